@@ -1,0 +1,5 @@
+"""``python -m surestep``."""
+
+from surestep.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The superstep machine: plain functions over plain data. No I/O, no await, no clock."""

@@ -1,0 +1,1 @@
+"""The engine's only contact with langchain-core, which may be absent."""

@@ -1,0 +1,1 @@
+"""Savers, which keep threads between runs."""

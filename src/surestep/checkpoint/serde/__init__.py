@@ -1,0 +1,1 @@
+"""Serializers, which turn state into bytes and back."""
