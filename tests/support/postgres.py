@@ -1,0 +1,1 @@
+"""A throw-away Postgres cluster on loopback."""
