@@ -1,0 +1,59 @@
+"""The logic that the built-in caches share. Each adds only a place to keep bytes."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+from surestep.cache.base import BaseCache, FullKey, Namespace, ValueT
+from surestep.errors import SerializationError
+
+T = TypeVar("T")
+Encoded = tuple[str, bytes]
+
+
+class Entry(NamedTuple):
+    """A value on its way into a cache."""
+
+    key: FullKey
+    encoded: Encoded
+    ttl: float | None
+
+
+class BuiltinCache(BaseCache[ValueT]):
+    """The async methods call the sync ones, so that a subclass need override only those."""
+
+    def get(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
+        found = {}
+        for key, encoded in self._read([(tuple(namespace), key) for namespace, key in keys]):
+            # An entry may outlive the class of its value. Computing it again mends that.
+            with suppress(SerializationError):
+                found[key] = self.serde.loads_typed(encoded)
+        return found
+
+    def set(self, pairs: Mapping[FullKey, tuple[ValueT, int | None]]) -> None:
+        dumps = self.serde.dumps_typed
+        self._write([Entry(key, dumps(value), ttl) for key, (value, ttl) in pairs.items()])
+
+    async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
+        return await self._call(self.get, keys)
+
+    async def aset(self, pairs: Mapping[FullKey, tuple[ValueT, int | None]]) -> None:
+        await self._call(self.set, pairs)
+
+    async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
+        await self._call(self.clear, namespaces)
+
+    async def _call(self, method: Callable[[Any], T], argument: Any) -> T:
+        """Run a sync method without blocking the event loop."""
+        from anyio import to_thread
+
+        return await to_thread.run_sync(method, argument)
+
+    @abstractmethod
+    def _read(self, keys: list[FullKey]) -> Iterable[tuple[FullKey, Encoded]]:
+        """Give the entries that are present and have not expired."""
+
+    @abstractmethod
+    def _write(self, entries: list[Entry]) -> None:
+        """Add or replace entries."""

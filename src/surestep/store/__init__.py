@@ -1,0 +1,1 @@
+"""Long-term memory: items that outlive a thread."""

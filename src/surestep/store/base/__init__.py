@@ -1,0 +1,52 @@
+"""The store protocol: what every store offers, and the parts to build one from."""
+
+from surestep.store.base._items import Item, SearchItem
+from surestep.store.base._ops import (
+    GetOp,
+    InvalidNamespaceError,
+    ListNamespacesOp,
+    MatchCondition,
+    NamespaceMatchType,
+    NamespacePath,
+    Op,
+    PutOp,
+    Result,
+    SearchOp,
+    validate_op_namespace,
+)
+from surestep.store.base._paths import get_text_at_path, tokenize_path
+from surestep.store.base._store import NOT_PROVIDED, BaseStore, NotProvided, TTLConfig
+from surestep.store.base.embed import (
+    AEmbeddingsFunc,
+    Embeddings,
+    EmbeddingsFunc,
+    IndexConfig,
+    ensure_embeddings,
+)
+
+__all__ = [
+    "NOT_PROVIDED",
+    "AEmbeddingsFunc",
+    "BaseStore",
+    "Embeddings",
+    "EmbeddingsFunc",
+    "GetOp",
+    "IndexConfig",
+    "InvalidNamespaceError",
+    "Item",
+    "ListNamespacesOp",
+    "MatchCondition",
+    "NamespaceMatchType",
+    "NamespacePath",
+    "NotProvided",
+    "Op",
+    "PutOp",
+    "Result",
+    "SearchItem",
+    "SearchOp",
+    "TTLConfig",
+    "ensure_embeddings",
+    "get_text_at_path",
+    "tokenize_path",
+    "validate_op_namespace",
+]
