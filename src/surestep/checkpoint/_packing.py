@@ -1,0 +1,204 @@
+"""Turns checkpoints and writes into rows, and rows back into them.
+
+A row's data is one call of the serializer, on ``[body, outlines]``. The body holds the small
+values in place, and ``None`` for each large one, which ``outlines`` describes.
+"""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from surestep.checkpoint._codec import Codec, Encoded
+from surestep.checkpoint._pieces import SMALL, Outline, Splitter, join, weigh
+from surestep.checkpoint._rows import (
+    CheckpointRow,
+    Piece,
+    Stored,
+    WritesRow,
+    pack_refs,
+    unpack_refs,
+)
+from surestep.checkpoint.base import (
+    WRITES_IDX_MAP,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    PendingWrite,
+)
+from surestep.checkpoint.serde.base import SerializerProtocol
+from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
+from surestep.errors import SerializationError
+
+Outlines = dict[Any, Outline]
+_MARSHAL = "marshal"
+_METADATA_SERDE = JsonPlusSerializer()
+
+
+class Packer:
+    """Encodes with one serializer. It keeps nothing between calls."""
+
+    def __init__(self, serde: SerializerProtocol, *, in_memory: bool) -> None:
+        self.serde = serde
+        self.codec = Codec(serde)
+        # marshal copies plain data several times faster than any codec. It is neither stable
+        # across versions of Python nor safe on foreign bytes, so it never meets a database.
+        self._marshals = in_memory and type(serde) is JsonPlusSerializer
+
+    def checkpoint(
+        self,
+        splitter: Splitter,
+        ns: str,
+        parent_id: str | None,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        base: Outlines,
+        changed: Collection[str],
+        kept: Mapping[str, int],
+    ) -> tuple[CheckpointRow, Outlines]:
+        """Encode a checkpoint. ``base`` holds the outlines that ``changed`` and ``kept`` mean."""
+        values = checkpoint["channel_values"]
+        outlines: Outlines = {}
+        for key, value in values.items():
+            if key in base and key not in changed:
+                outlines[key] = base[key]
+            elif type(value) is not int and weigh(value) >= SMALL:
+                outlines[key] = _split(splitter, key, value, base.get(key), kept.get(key, 0))
+        if outlines:
+            checkpoint = {**checkpoint, "channel_values": values | dict.fromkeys(outlines)}
+        run_id = metadata.get("run_id")
+        if self._marshals and weigh(metadata) < SMALL:
+            encoded = _MARSHAL, marshal.dumps(metadata, 2)
+        else:
+            encoded = _dump_metadata(metadata)
+        row = CheckpointRow(
+            ns,
+            checkpoint["id"],
+            parent_id,
+            None if run_id is None else str(run_id),
+            *encoded,
+            *self._seal(checkpoint, outlines, checkpoint["channel_values"].items()),
+        )
+        return row, outlines
+
+    def writes(
+        self,
+        splitter: Splitter,
+        ns: str,
+        checkpoint_id: str,
+        task_id: str,
+        task_path: str,
+        writes: Sequence[tuple[str, Any]],
+    ) -> list[WritesRow]:
+        slots: dict[int, tuple[list[Any], Outlines]] = {}
+        for key, value in writes:
+            slot = WRITES_IDX_MAP.get(key, 0)
+            if slot or 0 not in slots:
+                slots[slot] = [], {}
+            body, outlines = slots[slot]
+            if type(value) is not int and weigh(value) >= SMALL:
+                outlines[len(body)], value = _split(splitter, key, value), None
+            body.append([key, value])
+        return [
+            WritesRow(ns, checkpoint_id, task_id, slot, task_path, *self._seal(body, large, body))
+            for slot, (body, large) in slots.items()
+        ]
+
+    def _seal(
+        self, body: Any, outlines: Outlines, named: Iterable[tuple[str, Any]]
+    ) -> tuple[bytes, str, bytes]:
+        refs, described = b"", []
+        for place, outline in outlines.items():
+            refs += pack_refs(outline.refs())
+            described.append([place, outline.describe()])
+        if self._marshals:
+            try:
+                return refs, _MARSHAL, marshal.dumps([body, described], 2)
+            except ValueError:
+                pass  # Someone has put objects beside a checkpoint's values.
+        try:
+            return refs, *self.codec.dumps([body, described])
+        except Exception:
+            for key, value in named:
+                _check(self.serde, key, value)
+            raise
+
+    def unpack(
+        self, stored: Stored, pieces: Mapping[int, Piece]
+    ) -> tuple[CheckpointTuple, Outlines]:
+        """Decode a checkpoint and its writes. The outlines are those of its large values."""
+        thread_id, row, write_rows = stored
+        checkpoint, values, outlines = self._unseal(row, pieces)
+        if values:
+            checkpoint["channel_values"].update(values)
+        writes: list[PendingWrite] = []
+        for written in sorted(write_rows, key=lambda w: (w.task_path, w.task_id, w.slot)):
+            body, values, _ = self._unseal(written, pieces)
+            for index, (key, value) in enumerate(body):
+                writes.append((written.task_id, key, values.get(index, value)))
+        found = CheckpointTuple(
+            config_of(thread_id, row.ns, row.checkpoint_id),
+            checkpoint,
+            self.metadata(row),
+            config_of(thread_id, row.ns, row.parent_id) if row.parent_id else None,
+            writes,
+        )
+        return found, outlines
+
+    def _unseal(
+        self, row: CheckpointRow | WritesRow, pieces: Mapping[int, Piece]
+    ) -> tuple[Any, dict[Any, Any], Outlines]:
+        body, described = self._loads(self.serde, row.format, row.data)
+        values: dict[Any, Any] = {}
+        outlines: Outlines = {}
+        if described:
+            refs = iter(unpack_refs(row.refs))
+            for place, description in described:
+                values[place], outlines[place] = join(self.codec, pieces, description, refs)
+        return body, values, outlines
+
+    def metadata(self, row: CheckpointRow) -> Any:
+        return self._loads(_METADATA_SERDE, row.metadata_format, row.metadata)
+
+    def _loads(self, serde: SerializerProtocol, form: str, data: bytes) -> Any:
+        if form == _MARSHAL and self._marshals:
+            return marshal.loads(data)
+        return serde.loads_typed((form, data))
+
+
+def config_of(thread_id: str, ns: str, checkpoint_id: str) -> Any:
+    return {
+        "configurable": {
+            "thread_id": thread_id,
+            "checkpoint_ns": ns,
+            "checkpoint_id": checkpoint_id,
+        }
+    }
+
+
+def _split(
+    splitter: Splitter, key: str, value: Any, base: Outline | None = None, kept: int = 0
+) -> Outline:
+    try:
+        return splitter.split(value, base, kept)
+    except Exception as error:
+        raise _unstorable(key, error) from error
+
+
+def _dump_metadata(metadata: CheckpointMetadata) -> Encoded:
+    try:
+        return _METADATA_SERDE.dumps_typed(metadata)
+    except SerializationError as error:
+        raise _unstorable("metadata", error) from error
+
+
+def _check(serde: SerializerProtocol, key: str, value: Any) -> None:
+    try:
+        serde.dumps_typed(value)
+    except Exception as error:
+        raise _unstorable(key, error) from error
+
+
+def _unstorable(key: str, error: Exception) -> SerializationError:
+    return SerializationError(f"Cannot store the value of {key!r}: {error}")

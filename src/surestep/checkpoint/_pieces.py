@@ -1,0 +1,214 @@
+"""Splits large values into pieces, so that what they have in common is stored once.
+
+A list is cut into *batches* of items: a large item is a batch by itself, and small ones are
+cut where their content says. Runs of batches are gathered into *groups*, and runs of groups
+into higher groups, again cut by content. So two lists that share a stretch of items share its
+pieces, wherever it lies in each, and one changed item costs one path through the tree. Dicts
+and long strings are lists of their parts, and a large container inside another is split too.
+
+What is left over, a few ids and a few small items, is the value's `Outline`. It is stored with
+the checkpoint. Equal pieces are recognized by a digest that stays in memory: stored, it would
+let a reader of an encrypted database test guesses.
+"""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from hashlib import sha256
+from itertools import chain, islice
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from surestep.checkpoint._codec import Codec
+from surestep.checkpoint._rows import Piece, pack_refs, unique_number, unpack_refs
+
+SMALL = 512
+"""Plain data that weighs less than this is stored in place. Also the mean size of a batch."""
+_LARGE = 8192  # From this weight up, an item is split in its turn.
+_OPAQUE = 2048  # The weight of anything that is not plain data.
+_MAX_DEPTH = 8
+_SCALARS = frozenset({int, float, bool, type(None)})
+_CONTAINERS = frozenset({list, dict, tuple})
+GROUP = ""
+"""The format of a group, which has refs and no data."""
+
+
+def weigh(value: Any, limit: int = SMALL) -> int:
+    """Estimate a value's size in bytes, giving up at ``limit``."""
+    weight = 0
+    todo = [value]
+    for item in todo:
+        kind = type(item)
+        if kind is str:
+            weight += len(item) + 4
+        elif kind in _SCALARS:
+            weight += 8
+        elif kind in _CONTAINERS:
+            weight += 8
+            if weight + 4 * len(item) >= limit or 4 * len(todo) >= limit:
+                return limit
+            todo += item
+            if kind is dict:
+                todo += item.values()
+        else:
+            weight += _OPAQUE
+    return weight
+
+
+class Outline(NamedTuple):
+    """A split value: its parts are those of the pieces in ``levels``, then ``tail``."""
+
+    kind: str
+    levels: list[list[int]]
+    """Ids not yet in a group: of batches, of groups, of groups of groups, and so on."""
+    tail: list[Any]
+    covered: int
+    """How many parts the pieces hold."""
+
+    def refs(self) -> list[int]:
+        return [ref for level in reversed(self.levels) for ref in level]
+
+    def describe(self) -> list[Any]:
+        """Return, as plain data, what must be stored beside `refs`."""
+        return [self.kind, [len(level) for level in self.levels], self.tail]
+
+
+def _slices(text: str) -> Iterator[str]:
+    """Cut at places that stay put as the text grows, without making many pieces of a long one."""
+    start = 0
+    for size in (65536, 1024):
+        while len(text) - start >= size:
+            yield text[start : start + size]
+            start += size
+    yield text[start:]
+
+
+def _take_apart(value: Any) -> tuple[str, Sequence[Any]]:
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return kind.__name__, value
+    if kind is dict:
+        return "dict", list(chain.from_iterable(value.items()))
+    if kind is str and len(value) >= _LARGE:
+        return "text", list(_slices(value))
+    return "one", [value]
+
+
+_PUT_TOGETHER: dict[str, Callable[[list[Any]], Any]] = {
+    "list": lambda parts: parts,
+    "tuple": tuple,
+    "dict": lambda parts: dict(zip(parts[::2], parts[1::2])),
+    "text": "".join,
+    "one": lambda parts: parts[0],
+}
+
+
+def _copy(plain: list[Any]) -> Any:
+    # Version 2 keeps no shared references, which no serializer would keep either.
+    return marshal.loads(marshal.dumps(plain, 2))
+
+
+class Splitter:
+    """Splits the values of one thread, reusing the pieces that it has made or been shown."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+        self._ids: dict[tuple[bytes, str, bytes], int] = {}
+        self.unsaved: list[Piece] = []
+
+    def learn(self, pieces: Iterable[Piece]) -> None:
+        """Take note of pieces that are already stored."""
+        for piece in pieces:
+            form, data = piece.format, piece.data
+            if form != GROUP:
+                form, data = self._codec.reveal(form, data)
+            self._ids[piece.refs, form, sha256(data).digest()] = piece.id
+
+    def split(
+        self, value: Any, base: Outline | None = None, kept: int = 0, depth: int = 0
+    ) -> Outline:
+        """Split a value, of which the first ``kept`` items are as they were in ``base``."""
+        kind, parts = _take_apart(value)
+        levels: list[list[int]] = []
+        start = 0
+        if base and kind == base.kind == "list" and kept >= base.covered:
+            levels, start = [level.copy() for level in base.levels], base.covered
+        batch: list[Any] = []
+        size = 0
+        for part in parts[start:]:
+            weight = weigh(part, _LARGE)
+            if weight < SMALL:
+                batch.append(part)
+                size += weight
+                if size < 4 * SMALL and crc32(marshal.dumps(part, 2)) % SMALL >= weight:
+                    continue
+            if batch:
+                self._push(levels, self._piece(b"", batch, self._codec.fingerprint(batch)))
+                batch, size = [], 0
+            if weight >= SMALL:
+                deeper = depth + 1 if kind != "text" else _MAX_DEPTH
+                self._push(levels, self._large_item(part, weight, deeper))
+        return Outline(kind, levels, _copy(batch), len(parts) - len(batch))
+
+    def _large_item(self, item: Any, weight: int, depth: int) -> int:
+        divisible = depth < _MAX_DEPTH and (
+            type(item) in _CONTAINERS or (type(item) is str and len(item) >= _LARGE)
+        )
+        if not divisible or weight < _LARGE:
+            encoded = self._codec.fingerprint([item])
+            if not divisible or len(encoded[1]) < _LARGE:
+                return self._piece(b"", [item], encoded)
+        outline = self.split(item, depth=depth)
+        content = outline.describe() if outline.levels else [item]
+        return self._piece(pack_refs(outline.refs()), content, self._codec.fingerprint(content))
+
+    def _push(self, levels: list[list[int]], ref: int) -> None:
+        for level in levels:
+            level.append(ref)
+            # Ids are consecutive numbers, so they are hashed to choose one in eight.
+            if len(level) < 4 or (len(level) < 32 and crc32(ref.to_bytes(8)) % 8):
+                return
+            ref = self._piece(pack_refs(level), None, (GROUP, b""))
+            level.clear()
+        levels.append([ref])
+
+    def _piece(self, refs: bytes, content: Any, encoded: tuple[str, bytes]) -> int:
+        key = refs, encoded[0], sha256(encoded[1]).digest()
+        number = self._ids.get(key)
+        if number is None:
+            if content is not None:
+                encoded = self._codec.conceal(content, encoded)
+            number = unique_number()
+            # In this order, another OS thread that finds the id will also save the piece.
+            self.unsaved.append(Piece(number, refs, *encoded))
+            self._ids[key] = number
+        return number
+
+
+def join(
+    codec: Codec, pieces: Mapping[int, Piece], described: list[Any], refs: Iterator[int]
+) -> tuple[Any, Outline]:
+    """Build a fresh value from what `Outline.describe` gave, taking its ids from ``refs``."""
+    kind, sizes, tail = described
+    levels = [list(islice(refs, size)) for size in reversed(sizes)]
+    leaves = _leaves(pieces, chain.from_iterable(levels), [])
+    parts: list[Any] = []
+    for leaf, content in zip(leaves, codec.loads_all([leaf[2:] for leaf in leaves])):
+        if leaf.refs:
+            parts.append(join(codec, pieces, content, iter(unpack_refs(leaf.refs)))[0])
+        else:
+            parts += content
+    outline = Outline(kind, levels[::-1], tail, len(parts))
+    parts += _copy(tail)
+    return _PUT_TOGETHER[kind](parts), outline
+
+
+def _leaves(pieces: Mapping[int, Piece], refs: Iterable[int], found: list[Piece]) -> list[Piece]:
+    for ref in refs:
+        piece = pieces[ref]
+        if piece.format == GROUP:
+            _leaves(pieces, unpack_refs(piece.refs), found)
+        else:
+            found.append(piece)
+    return found

@@ -1,0 +1,283 @@
+"""The one body of `InMemorySaver`, `SqliteSaver` and `PostgresSaver`."""
+
+from __future__ import annotations
+
+import builtins
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from operator import attrgetter
+from typing import Any, Self, TypeVar
+
+from anyio import CancelScope, to_thread
+
+from surestep._langchain.bases import RunnableConfig
+from surestep.checkpoint import _pruning
+from surestep.checkpoint._hold import Hold
+from surestep.checkpoint._packing import Packer, config_of
+from surestep.checkpoint._reading import damaged, pieces_of, read_one, walk
+from surestep.checkpoint._rows import Address, Backend, CheckpointRow, Piece, Query, Row
+from surestep.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+from surestep.checkpoint.serde.base import SerializerProtocol
+from surestep.checkpoint.session import Session
+
+T = TypeVar("T")
+
+# Calls of `put` and `put_writes` on one thread take turns, rather than find each other busy.
+_TURNS = [threading.Lock() for _ in range(256)]
+_STEP_METHODS = attrgetter("get_tuple", "put", "put_writes", "aget_tuple", "aput", "aput_writes")
+
+
+class Saver(BaseCheckpointSaver[int]):
+    """The saver protocol, and sessions, over a `Backend`.
+
+    Each async method calls its sync twin, so a subclass need override only that one.
+    """
+
+    def __init__(self, backend: Backend, serde: SerializerProtocol | None) -> None:
+        super().__init__(serde=serde)
+        self._backend = backend
+        self._last_packer = Packer(self.serde, in_memory=not backend.blocking)
+        self._shared_holds: dict[str, Hold] = {}
+
+    @property
+    def _packer(self) -> Packer:
+        if self._last_packer.serde is not self.serde:
+            self._last_packer = Packer(self.serde, in_memory=not self.blocking)
+        return self._last_packer
+
+    @property
+    def blocking(self) -> bool:
+        """Whether this saver does I/O."""
+        return self._backend.blocking
+
+    @property
+    def customized(self) -> bool:
+        """Whether a method that runs read or write with has been overridden or mocked."""
+        return [getattr(method, "__func__", None) for method in _STEP_METHODS(self)] != _ORIGINALS
+
+    def claim(self, thread_id: str) -> Session:
+        """Take a thread for one run, or raise `ThreadBusyError`."""
+        # A customized saver's run writes through `put`, which must find the run's hold.
+        listed_in = self._shared_holds if self.customized else None
+        return Hold(self._backend, self._packer, thread_id, listed_in)
+
+    @contextmanager
+    def _holding(self, thread_id: str) -> Iterator[Hold]:
+        hold = Hold(self._backend, self._packer, thread_id, None)
+        try:
+            yield hold
+        finally:
+            hold.release()
+
+    @contextmanager
+    def _writing(self, thread_id: str) -> Iterator[Hold]:
+        if hold := self._shared_holds.get(thread_id):
+            yield hold
+        else:
+            with _TURNS[hash(thread_id) % len(_TURNS)], self._holding(thread_id) as hold:
+                yield hold
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        read = read_one(self._backend, Query(*_locate(config)))
+        return None if read is None else self._packer.unpack(*read)[0]
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        named = config.get("configurable", {}) if config else {}
+        thread_id = named.get("thread_id")
+        query = Query(
+            None if thread_id is None else str(thread_id),
+            named.get("checkpoint_ns"),
+            named.get("checkpoint_id") or None,
+            get_checkpoint_id(before) if before else None,
+        )
+        yield from islice(self._matches(query, filter), None if limit is None else max(limit, 0))
+
+    def _matches(self, query: Query, filter: dict[str, Any] | None) -> Iterator[CheckpointTuple]:
+        packer = self._packer
+        known: dict[int, Piece] = {}  # Neighbours share most of their pieces.
+        for stored in walk(self._backend, query):
+            if filter:
+                metadata = packer.metadata(stored.checkpoint)
+                if any(metadata.get(key) != wanted for key, wanted in filter.items()):
+                    continue
+            if (pieces := pieces_of(self._backend, stored, known)) is not None:
+                known = pieces
+                yield packer.unpack(stored, pieces)[0]
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread_id, ns, parent_id = _locate(config)
+        metadata = get_checkpoint_metadata(config, metadata)
+        with self._writing(thread_id) as hold:
+            # A subgraph's first checkpoint is most like the ones that its parents are at.
+            for address in ({ns: parent_id} if parent_id else metadata.get("parents", {})).items():
+                hold.compare_with(*address)
+            hold.write([hold.pack_checkpoint(ns, parent_id, checkpoint, metadata, None, (), {})])
+        saved: RunnableConfig = config_of(thread_id, ns, checkpoint["id"])
+        return saved
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        thread_id, ns, checkpoint_id = _locate(config)
+        if checkpoint_id is None:
+            raise ValueError(f"Writes to thread {thread_id!r} need a config with a checkpoint_id.")
+        with self._writing(thread_id) as hold:
+            hold.compare_with(ns, checkpoint_id)
+            hold.write([hold.pack_writes(ns, checkpoint_id, task_id, task_path, writes)])
+
+    def delete_thread(self, thread_id: str) -> None:
+        with self._holding(str(thread_id)) as hold:
+            hold.remove(None)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        runs = set(_texts(run_ids, "run_ids"))
+
+        def made_by_runs(rows: Sequence[Row]) -> set[Address]:
+            made = [row for row in rows if isinstance(row, CheckpointRow) and row.run_id in runs]
+            return {(row.ns, row.checkpoint_id) for row in made}
+
+        for thread_id in {found for run in runs for found in self._backend.threads_of_run(run)}:
+            self._remove(thread_id, made_by_runs)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete"):
+            raise ValueError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}.")
+        history = partial(
+            _pruning.history, parents_of=lambda row: self._packer.metadata(row).get("parents") or {}
+        )
+        for thread_id in _texts(thread_ids, "thread_ids"):
+            if strategy == "delete":
+                self.delete_thread(thread_id)
+            else:
+                self._remove(thread_id, history)
+
+    def _remove(self, thread_id: str, choose: Callable[[Sequence[Row]], set[Address]]) -> None:
+        with self._holding(thread_id) as hold:
+            rows = self._backend.rows(thread_id)
+            removal = _pruning.removal(rows, choose(rows))
+            if removal is None:
+                raise damaged(thread_id)
+            # With nothing to remove, a parked stream is not overtaken.
+            if removal.checkpoints or removal.pieces:
+                hold.remove(removal)
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        source, target = str(source_thread_id), str(target_thread_id)
+        with self._holding(target) as hold:
+            if self._backend.find(Query(target), 1):
+                raise ValueError(f"Thread {target!r} already exists. Delete it, or choose another.")
+            if rows := self._backend.rows(source):
+                hold.write([rows])
+
+    async def _call(self, method: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        if self.blocking:
+            return await to_thread.run_sync(partial(method, *args, **kwargs))
+        return method(*args, **kwargs)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await self._call(self.get_tuple, config)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        found = iter(await self._call(self.list, config, filter=filter, before=before, limit=limit))
+        size = 1
+        while page := await self._call(builtins.list, islice(found, size)):
+            for item in page:
+                yield item
+            size = min(size * 2, 16)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await self._call(self.put, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        await self._call(self.put_writes, config, writes, task_id, task_path)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._call(self.delete_thread, thread_id)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await self._call(self.delete_for_runs, run_ids)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await self._call(self.copy_thread, source_thread_id, target_thread_id)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await self._call(self.prune, thread_ids, strategy=strategy)
+
+    def close(self) -> None:
+        """Close the connections that this saver opened, but none that it was given."""
+        self._backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        with CancelScope(shield=True):
+            await self._call(self.close)
+
+
+_ORIGINALS = [*_STEP_METHODS(Saver)]
+
+
+def _locate(config: RunnableConfig) -> tuple[str, str, str | None]:
+    named = config["configurable"]
+    ns, checkpoint_id = named.get("checkpoint_ns") or "", named.get("checkpoint_id") or None
+    return str(named["thread_id"]), ns, checkpoint_id
+
+
+def _texts(ids: Sequence[str], name: str) -> list[str]:
+    if isinstance(ids, str):  # Or each of its letters would be taken for an id.
+        raise TypeError(f"{name} must be a list of ids, such as [{ids!r}].")
+    return [str(item) for item in ids]
