@@ -1,0 +1,71 @@
+"""Which classes messages have: langchain-core's where it is installed, otherwise our own."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from surestep._langchain.bases import INSTALLED
+from surestep._messages import standalone
+from surestep._messages.standalone import Message
+
+__all__ = ["LANGCHAIN_CLASSES", "RemoveMessage", "is_message", "is_whole", "to_message"]
+
+LANGCHAIN_CLASSES: dict[str, Any] = {}
+"""langchain-core's message classes, by their ``type``."""
+
+if TYPE_CHECKING or INSTALLED:
+    from langchain_core import messages as langchain
+    from langchain_core.messages import RemoveMessage
+
+    LANGCHAIN_CLASSES.update(
+        human=langchain.HumanMessage,
+        ai=langchain.AIMessage,
+        system=langchain.SystemMessage,
+        tool=langchain.ToolMessage,
+        chat=langchain.ChatMessage,
+        function=langchain.FunctionMessage,
+        remove=langchain.RemoveMessage,
+        HumanMessageChunk=langchain.HumanMessageChunk,
+        AIMessageChunk=langchain.AIMessageChunk,
+        SystemMessageChunk=langchain.SystemMessageChunk,
+        ToolMessageChunk=langchain.ToolMessageChunk,
+        ChatMessageChunk=langchain.ChatMessageChunk,
+        FunctionMessageChunk=langchain.FunctionMessageChunk,
+    )
+    _WHOLE, _CHUNK = langchain.BaseMessage, langchain.BaseMessageChunk
+
+    def _convert(value: Any) -> Any:
+        if isinstance(value, Message):
+            return LANGCHAIN_CLASSES[value.type](**{"id": None, **value.model_dump()})
+        return langchain.message_chunk_to_message(langchain.convert_to_messages([value])[0])
+
+else:
+    RemoveMessage = standalone.RemoveMessage
+    _WHOLE, _CHUNK = Message, ()
+    _convert = standalone.parse
+
+
+# The answers are kept because isinstance() on a pydantic class is slow.
+@lru_cache(maxsize=256)
+def _is_message_class(cls: type) -> bool:
+    return issubclass(cls, (_WHOLE, Message))
+
+
+@lru_cache(maxsize=256)
+def is_whole(cls: type) -> bool:
+    """Tell whether a conversation holds instances of ``cls`` as they are."""
+    return issubclass(cls, _WHOLE) and not issubclass(cls, _CHUNK)
+
+
+def is_message(value: object) -> bool:
+    """Tell whether ``value`` is a message object, as opposed to a dict, pair or string."""
+    cls: type = type(value)
+    return _is_message_class(cls)
+
+
+def to_message(value: object) -> Any:
+    """Make a whole message of a chunk, dict, ``(role, content)`` pair or string.
+
+    A whole message is returned as it is.
+    """
+    cls: type = type(value)
+    return value if is_whole(cls) else _convert(value)

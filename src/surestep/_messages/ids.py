@@ -1,0 +1,80 @@
+"""Giving messages their ids, once, before they are saved or shown."""
+
+from typing import Any
+from uuid import UUID, uuid4, uuid5
+
+from surestep._messages.classes import is_message, to_message
+
+Seed = tuple[UUID, str]
+"""A run's id and a state key, from which the ids of the run's input are derived."""
+
+
+def input_message_id(run_id: str | UUID, key: str, index: int) -> str:
+    """Return the id given to the message at ``index`` of ``key`` in a run's input.
+
+    A client that chooses the run's id can thus know its messages' ids in advance.
+    """
+    return str(uuid5(UUID(str(run_id)), f"input:{key}:{index}"))
+
+
+def is_batch(update: Any) -> bool:
+    """Tell several messages from one, which may be a ``(role, content)`` pair."""
+    if isinstance(update, tuple):
+        return not (update and isinstance(update[0], str))
+    return isinstance(update, list)
+
+
+def give_ids(update: Any) -> Any:
+    """Give an id to each message object in ``update`` that has none, and return ``update``."""
+    for item in update if isinstance(update, (list, tuple)) else (update,):
+        if is_message(item) and item.id is None:
+            item.id = str(uuid4())
+    return update
+
+
+def prepare(update: Any, seed: Seed | None = None) -> Any:
+    """Return ``update`` in the same shape, with an id on every message.
+
+    Message objects get theirs in place, dicts are copied, and strings and pairs become
+    messages. What is no message raises here, so that it is never saved.
+    """
+    if is_batch(update):
+        return [_prepare_one(item, seed, index) for index, item in enumerate(update)]
+    return _prepare_one(update, seed, 0)
+
+
+def _prepare_one(item: Any, seed: Seed | None, index: int) -> Any:
+    if is_message(item):
+        if _lacks_id(item.id, seed):
+            item.id = _new_id(seed, index)
+        return item
+    message = identified(item, seed, index)
+    if isinstance(item, dict) and not _is_dump(item):
+        return {**item, "id": message.id}
+    return message
+
+
+def identified(item: Any, seed: Seed | None = None, index: int = 0) -> Any:
+    """Make a whole message of ``item``, with the id it names or else a new one."""
+    message = to_message(item)
+    # Ask the item: langchain-core makes up an id of its own while it converts.
+    if isinstance(item, dict):
+        given = (item["kwargs"] if _is_dump(item) else item).get("id")
+    else:
+        given = getattr(item, "id", None)
+    if _lacks_id(given, seed):
+        message.id = _new_id(seed, index)
+    return message
+
+
+def _is_dump(item: dict[str, Any]) -> bool:
+    """Recognise langchain-core's ``dumpd`` form, whose own ``id`` names a class."""
+    return "lc" in item and "kwargs" in item
+
+
+def _lacks_id(given: object, seed: Seed | None) -> bool:
+    return given is None or (given == "" and seed is not None)
+
+
+def _new_id(seed: Seed | None, index: int) -> str:
+    return str(uuid4()) if seed is None else input_message_id(*seed, index)

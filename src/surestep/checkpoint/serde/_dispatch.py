@@ -1,0 +1,95 @@
+"""Choosing the writer of a type and the reader of a tag, the first time that each is met.
+
+The modules for numpy, pydantic and messages are imported only when a value needs them.
+"""
+
+from collections.abc import Callable
+from datetime import timezone, tzinfo
+from enum import Enum
+from functools import partial
+from typing import Any
+
+from surestep.checkpoint.serde import _objects, _standard
+from surestep.checkpoint.serde._layouts import layout_of
+from surestep.checkpoint.serde._names import Finder
+from surestep.checkpoint.serde._registry import REGISTERED, read_registered
+from surestep.checkpoint.serde._tags import MESSAGE_TYPES
+from surestep.checkpoint.serde._text import Writer, quote, unsupported
+from surestep.errors import SerializationError
+
+Reader = Callable[[dict[str, Any]], Any]
+"""Makes a value of a tagged object, whose tag has been taken out and whose parts are read."""
+
+_CORE_READERS: dict[str, Reader] = {
+    "tuple": lambda stored: tuple(stored["v"]),
+    "set": lambda stored: set(stored["v"]),
+    "frozenset": lambda stored: frozenset(stored["v"]),
+    "dict": lambda stored: dict(stored["v"]),
+    "int": lambda stored: int(stored["v"], 16),
+    "float": lambda stored: float(stored["v"]),
+    "registered": read_registered,
+}
+_PYDANTIC_TAGS = ("url", "secretstr", "secretbytes", "secret", "nameemail")
+
+
+def choose_writer(cls: type) -> Writer:
+    if writer := REGISTERED.get(cls) or _library_writer(cls):
+        return writer
+    if issubclass(cls, BaseException):
+        return lambda error, depth: quote(repr(error))
+    if issubclass(cls, Enum):
+        return _objects.enum_writer(cls)
+    if issubclass(cls, tzinfo):
+        return _standard.FORMS[timezone].write
+    if layout := layout_of(cls):
+        return _objects.object_writer(layout)
+    raise unsupported(cls)
+
+
+def _library_writer(cls: type) -> Writer | None:
+    if cls in _standard.FORMS:
+        return _standard.FORMS[cls].write
+    module = cls.__module__
+    if module == "numpy":
+        from surestep.checkpoint.serde import _numpy
+
+        return _numpy.FORM.write if _numpy.handles(cls) else None
+    if module.startswith(("pydantic.", "pydantic_core")):
+        from surestep.checkpoint.serde import _pydantic
+
+        return _pydantic.FORMS[cls].write if cls in _pydantic.FORMS else None
+    if module.startswith(("langchain_core.messages.", "surestep._messages.")):
+        from surestep.checkpoint.serde import _chat
+
+        if issubclass(cls, str):  # What ``message.text`` returns, which is meant as a string.
+            return lambda text, depth: quote(text)
+        return _chat.writer(cls)
+    return None
+
+
+def choose_reader(tag: str, finder: Finder) -> Reader:
+    if tag in _CORE_READERS:
+        return _CORE_READERS[tag]
+    if tag == "object":
+        return partial(_objects.read_object, finder)
+    if tag == "enum":
+        return partial(_objects.read_enum, finder)
+    if tag in MESSAGE_TYPES:
+        from surestep.checkpoint.serde import _chat
+
+        return _chat.reader(tag)
+    forms = list(_standard.FORMS.values())
+    if tag == "numpy":
+        from surestep.checkpoint.serde import _numpy
+
+        forms = [_numpy.FORM]
+    elif tag in _PYDANTIC_TAGS:
+        from surestep.checkpoint.serde import _pydantic
+
+        forms = list(_pydantic.FORMS.values())
+    for form in forms:
+        if form.tag == tag:
+            return lambda stored: form.join(**stored)
+    raise SerializationError(
+        f"Cannot load a value tagged {tag!r}. A newer surestep may have stored it: upgrade."
+    )

@@ -1,0 +1,197 @@
+"""Naming a class when a value is written, and finding it again when the value is read.
+
+Finding runs no code that stored bytes choose: it looks in dictionaries, and imports only from
+a fixed list and from the one that the user gave.
+"""
+
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+import attrs
+
+from surestep.checkpoint.serde._text import WRITERS
+from surestep.checkpoint.serde.base import expected_types
+from surestep.errors import SerializationError
+
+# Our classes are stored under these names, whichever private module defines them.
+_PUBLIC_MODULES = ("surestep.types", "surestep.store.base", "surestep.errors")
+
+_TRUSTED_MODULES = frozenset(
+    {*_PUBLIC_MODULES, "calendar", "decimal", "http", "re", "signal", "urllib.parse", "uuid"}
+    | {"pydantic.networks", "pydantic.types", "pydantic.root_model", "pydantic_core._pydantic_core"}
+    | {
+        f"langchain_core.{module}"
+        for module in (
+            *("agents", "documents.base", "prompt_values", "runnables.utils"),
+            *("messages.base", "outputs.chat_generation", "outputs.chat_result"),
+            *("outputs.generation", "outputs.llm_result", "outputs.run_info"),
+        )
+    }
+)
+
+_last_written: dict[str, type] = {}
+
+# Classes written by this process that their names do not lead to, by name and then by fields.
+# Only the latest of each shape is kept, so a class defined on every request does not pile up.
+_unreachable: dict[str, dict[frozenset[str], type]] = {}
+
+
+def name_of(cls: type) -> str:
+    module = cls.__module__
+    if module.startswith("surestep."):
+        module = next((m for m in _PUBLIC_MODULES if _look_up(m, cls.__name__) is cls), module)
+    # multiprocessing runs the main script under this other name in its workers.
+    return f"{'__main__' if module == '__mp_main__' else module}:{cls.__qualname__}"
+
+
+def remember(cls: type, fields: Iterable[str] = ()) -> str:
+    """Note that ``cls`` is being written, and return the name to write."""
+    name = name_of(cls)
+    if (previous := _last_written.get(name, cls)) is not cls:
+        WRITERS.pop(previous, None)  # It comes back through here if it is written again.
+    _last_written[name] = cls
+    if _look_up(*name.split(":", 1)) is cls:
+        _unreachable.pop(name, None)
+    else:
+        shape = frozenset(fields)
+        others = {s: c for s, c in _unreachable.get(name, {}).items() if s != shape}
+        _unreachable[name] = {**others, shape: cls}
+    return name
+
+
+@attrs.frozen
+class Finder:
+    """Finds classes by their stored names, within what one serializer allows."""
+
+    allowed: frozenset[str] = frozenset()
+    """Dotted names of classes and modules, which may be imported."""
+    strict: bool = False
+    """Whether a class must be allowed, or be part of the graph's schemas."""
+
+    def find(self, name: str, fields: Collection[str] = ()) -> type:
+        expected = _expected_classes()
+        if name in expected:
+            return expected[name]
+        module, _, qualname = name.partition(":")
+        allowed = (
+            module in _TRUSTED_MODULES
+            or module in self.allowed
+            or f"{module}.{qualname}" in self.allowed
+            or f"{module}.{qualname.rpartition('.')[2]}" in self.allowed
+        )
+        if self.strict and not allowed:
+            raise SerializationError(
+                f"Cannot load a stored {module}.{qualname}, which this serializer does not "
+                f"allow. Add {(module, qualname)!r} to its allowed_msgpack_modules."
+            )
+        if shapes := _unreachable.get(name):
+            return shapes.get(frozenset(fields)) or next(reversed(shapes.values()))
+        if allowed and module not in sys.modules:
+            import_module(module)
+        found = _look_up(module, qualname)
+        if isinstance(found, type):
+            return found
+        # A script's classes move when it is imported rather than run, as a web server does.
+        moved = [cls for cls in expected.values() if cls.__qualname__ == qualname]
+        if len(moved) == 1:
+            return moved[0]
+        raise SerializationError(
+            f"Cannot load a stored {module}.{qualname}: {_why_missing(module, qualname)}"
+        )
+
+
+def _why_missing(module: str, qualname: str) -> str:
+    if "<locals>" in qualname:
+        return (
+            "it was defined inside a function. Name it in the graph's state schema, or move it "
+            "to the top level of its module."
+        )
+    if module not in sys.modules:
+        return (
+            f"its module is not imported, and loading imports nothing unasked. Import {module} "
+            f"first, or pass JsonPlusSerializer(allowed_json_modules=[{(module, qualname)!r}])."
+        )
+    return (
+        f"{module} has no such class. If it has moved or been renamed, leave the old name behind "
+        "as an alias of the new class."
+    )
+
+
+def _look_up(module: str, qualname: str) -> object:
+    """Follow a name without ``getattr``, which could run a module's lazy imports."""
+    found: object = sys.modules.get(module)
+    for part in qualname.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found
+
+
+def _expected_classes() -> dict[str, type]:
+    roots = expected_types.get()
+    return _index(_Identity(roots)) if roots else {}
+
+
+class _Identity:
+    """A cache key for annotations, which may be unhashable and are slow to compare."""
+
+    __slots__ = ("roots",)
+
+    def __init__(self, roots: tuple[Any, ...]) -> None:
+        self.roots = roots
+
+    def __hash__(self) -> int:
+        return id(self.roots)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.roots is self.roots
+
+
+@lru_cache(maxsize=128)
+def _index(key: _Identity) -> dict[str, type]:
+    """Return every class that the annotations lead to, by name."""
+    classes: dict[str, type] = {}
+    seen: dict[int, object] = {}
+    queue = list(key.roots)
+    for hint in queue:
+        if id(hint) not in seen:
+            seen[id(hint)] = hint
+            if isinstance(hint, type):
+                classes.setdefault(name_of(hint), hint)
+            queue += _mentioned_by(hint)
+    return classes
+
+
+def _mentioned_by(hint: Any) -> Iterator[Any]:
+    if (origin := get_origin(hint)) is not None:
+        yield origin
+        yield from get_args(hint)
+    elif isinstance(hint, TypeVar):
+        yield from (hint.__bound__, *hint.__constraints__)
+    elif isinstance(hint, type):
+        yield from _mentioned_by_class(hint)
+    elif type(hint).__name__ in ("NewType", "TypeAliasType"):
+        yield getattr(hint, "__supertype__", None) or hint.__value__
+    else:
+        yield type(hint)  # Literal[Colour.RED] leads to Colour.
+
+
+def _mentioned_by_class(cls: type) -> Iterator[Any]:
+    if generic := getattr(cls, "__pydantic_generic_metadata__", None):
+        yield from (generic["origin"], *generic["args"])
+    # pydantic has resolved its fields where the class was defined, with the local names there.
+    yield from (field.annotation for field in getattr(cls, "__pydantic_fields__", {}).values())
+    for base in cls.__mro__:
+        for name, annotation in getattr(base, "__annotations__", {}).items():
+            # One at a time: a name that cannot be resolved must not hide the others.
+            holder = type("_", (), {"__annotations__": {name: annotation}})
+            scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
+            hint = annotation
+            with suppress(Exception):
+                hint = get_type_hints(holder, scope, {cls.__name__: cls})[name]
+            yield hint
+    # A field of an abstract type holds instances of its local subclasses.
+    if "<locals>" in cls.__qualname__:
+        yield from type.__subclasses__(cls)

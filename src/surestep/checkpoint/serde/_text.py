@@ -1,0 +1,185 @@
+"""Writing values as JSON text.
+
+A writer takes a value and its depth, and returns its text. It is chosen by the value's exact
+type, which the json module cannot do: that would write a tuple as a list and an enum as a
+number. What JSON lacks is written as an object whose first key is ``"$"``.
+"""
+
+from collections.abc import Callable, Iterable
+from json.encoder import encode_basestring as quote
+from math import isfinite
+from typing import Any
+
+MAX_DEPTH = 200
+
+Writer = Callable[[Any, int], str]
+
+
+class Refused(Exception):
+    """A value cannot be written. Each container that it passes adds itself to the trail."""
+
+    def __init__(self, what: str, advice: str) -> None:
+        self.what, self.advice = what, advice
+        self.trail: list[tuple[object, str]] = []
+
+    def explain(self) -> str:
+        return self._sentence(self.what, self.trail[::-1], self.advice)
+
+    @staticmethod
+    def _sentence(what: str, trail: list[tuple[object, str]], advice: str) -> str:
+        steps = [step for _, step in trail if step]
+        path = "".join(steps if len(steps) <= 12 else [*steps[:6], "...", *steps[-6:]])
+        return f"Cannot store {what}{f', found at value{path}' if path else ''}. {advice}"
+
+
+class TooDeep(Refused):
+    """The nesting limit was passed. Cycles end here too, so other values pay nothing for them."""
+
+    def __init__(self) -> None:
+        super().__init__(f"a value nested more than {MAX_DEPTH} levels deep", "Flatten it.")
+
+    def explain(self) -> str:
+        trail = self.trail[::-1]
+        seen = set()
+        for index, (container, _) in enumerate(trail):
+            if id(container) in seen:
+                what = f"a {type_name(type(container))} that contains itself"
+                return self._sentence(what, trail[:index], "Refer to it by an id instead.")
+            seen.add(id(container))
+        return super().explain()
+
+
+def type_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
+
+
+def unsupported(cls: type, advice: str = "") -> Refused:
+    return Refused(
+        f"a value of type {type_name(cls)}",
+        f"{advice or 'Keep it out of the state'}, or say how to store it with "
+        "surestep.checkpoint.serde.register_type().",
+    )
+
+
+class _Writers(dict[type, Writer]):
+    """The writer of each type met so far."""
+
+    def __missing__(self, cls: type) -> Writer:
+        from surestep.checkpoint.serde._dispatch import choose_writer
+
+        writer = self[cls] = choose_writer(cls)
+        return writer
+
+
+WRITERS = _Writers()
+
+
+def write(value: Any, depth: int) -> str:
+    return WRITERS[type(value)](value, depth)
+
+
+def write_tagged(tag: str, value: Any, depth: int, parts: dict[str, Any]) -> str:
+    """Write ``value`` as its ``parts``."""
+    text = f'{{"$":"{tag}"'
+    try:
+        for name, part in parts.items():
+            text += f',"{name}":{WRITERS[type(part)](part, depth)}'
+    except Refused as refusal:
+        refusal.trail.append((value, ""))
+        raise
+    return text + "}"
+
+
+def write_attributes(owner: Any, attributes: Iterable[tuple[str, Any]], depth: int) -> str:
+    """Write the members of a JSON object, without its braces."""
+    if depth >= MAX_DEPTH:
+        raise TooDeep
+    depth += 1
+    texts = []
+    try:
+        for name, item in attributes:
+            if name == "$":
+                raise Refused("an attribute named '$'", "Rename it, or keep it in a dict.")
+            cls = type(item)
+            texts.append(
+                f"{quote(name)}:{quote(item) if cls is str else WRITERS[cls](item, depth)}"
+            )
+    except Refused as refusal:
+        refusal.trail.append((owner, f".{name}"))
+        raise
+    return ",".join(texts)
+
+
+def _write_dict(value: dict[Any, Any], depth: int) -> str:
+    if depth >= MAX_DEPTH:
+        raise TooDeep
+    if "$" in value:
+        return _write_pairs(value, depth + 1)
+    for key in value:
+        if type(key) is not str:
+            return _write_pairs(value, depth + 1)
+    depth += 1
+    texts = []
+    try:
+        for key, item in value.items():
+            cls = type(item)
+            texts.append(f"{quote(key)}:{quote(item) if cls is str else WRITERS[cls](item, depth)}")
+    except Refused as refusal:
+        refusal.trail.append((value, f"[{key!r}]"))
+        raise
+    return f"{{{','.join(texts)}}}"
+
+
+def _write_pairs(value: dict[Any, Any], depth: int) -> str:
+    texts = []
+    try:
+        for key, item in value.items():
+            texts.append(f"[{WRITERS[type(key)](key, depth)},{WRITERS[type(item)](item, depth)}]")
+    except Refused as refusal:
+        refusal.trail.append((value, f"[{key!r}]"))
+        raise
+    return f'{{"$":"dict","v":[{",".join(texts)}]}}'
+
+
+def _sequence_writer(before: str, after: str, *, sort: bool = False) -> Writer:
+    def write_sequence(value: Iterable[Any], depth: int) -> str:
+        if depth >= MAX_DEPTH:
+            raise TooDeep
+        depth += 1
+        texts: list[str] = []
+        try:
+            for item in value:
+                cls = type(item)
+                texts.append(quote(item) if cls is str else WRITERS[cls](item, depth))
+        except Refused as refusal:
+            refusal.trail.append((value, "{...}" if sort else f"[{len(texts)}]"))
+            raise
+        if sort:  # A set's own order differs from one process to the next.
+            texts.sort()
+        return f"{before}{','.join(texts)}{after}"
+
+    return write_sequence
+
+
+def _write_int(value: int, depth: int) -> str:
+    # Python refuses to read or write a very long number in decimal.
+    return f"{value}" if value.bit_length() <= 1024 else f'{{"$":"int","v":"{value:#x}"}}'
+
+
+def _write_float(value: float, depth: int) -> str:
+    return f"{value!r}" if isfinite(value) else f'{{"$":"float","v":"{value}"}}'
+
+
+CORE: dict[type, Writer] = {
+    type(None): lambda value, depth: "null",
+    bool: lambda value, depth: "true" if value else "false",
+    str: lambda value, depth: quote(value),
+    int: _write_int,
+    float: _write_float,
+    dict: _write_dict,
+    list: _sequence_writer("[", "]"),
+    tuple: _sequence_writer('{"$":"tuple","v":[', "]}"),
+    set: _sequence_writer('{"$":"set","v":[', "]}", sort=True),
+    frozenset: _sequence_writer('{"$":"frozenset","v":[', "]}", sort=True),
+}
+WRITERS.update(CORE)
