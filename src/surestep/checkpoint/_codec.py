@@ -13,22 +13,23 @@ Encoded = tuple[str, bytes]
 class Codec:
     def __init__(self, serde: SerializerProtocol) -> None:
         self.dumps, self.loads = serde.dumps_typed, serde.loads_typed
-        self._serde: Any = serde
+        self._loads_many = getattr(serde, "loads_many", None)
         # Ciphertext differs every time, so encrypted values are compared by their plaintext.
-        self._encrypted = hasattr(serde, "cipher") and hasattr(serde, "serde")
-        self.fingerprint = self._serde.serde.dumps_typed if self._encrypted else self.dumps
+        inner = getattr(serde, "serde", None)
+        self._cipher: Any = inner and getattr(serde, "cipher", None)
+        self.fingerprint = inner.dumps_typed if inner and self._cipher else self.dumps
         """Encode a value so that equal values give equal bytes."""
 
     def conceal(self, value: Any, fingerprint: Encoded) -> Encoded:
         """Return what is stored for a value with this fingerprint."""
-        return self.dumps(value) if self._encrypted else fingerprint
+        return self.dumps(value) if self._cipher else fingerprint
 
-    def reveal(self, form: str, data: bytes) -> Encoded:
-        """Return the fingerprint of what is stored."""
-        if self._encrypted and "+" in form:
-            form, _, cipher = form.rpartition("+")
-            data = self._serde.cipher.decrypt(cipher, data)
-        return form, data
+    def reveal(self, form: str, data: bytes) -> Encoded | None:
+        """Return the fingerprint of what is stored, or ``None`` if it lacks its encryption."""
+        if not self._cipher:
+            return form, data
+        form, plus, cipher = form.rpartition("+")
+        return (form, self._cipher.decrypt(cipher, data)) if plus else None
 
-    def loads_all(self, encoded: Sequence[Any]) -> list[Any]:
-        return [self.loads(item) for item in encoded]
+    def loads_all(self, encoded: Sequence[Encoded]) -> Sequence[Any]:
+        return self._loads_many(encoded) if self._loads_many else list(map(self.loads, encoded))

@@ -9,15 +9,7 @@ from typing import Any
 from surestep.checkpoint._packing import Outlines, Packer
 from surestep.checkpoint._pieces import Splitter
 from surestep.checkpoint._reading import read_one
-from surestep.checkpoint._rows import (
-    Backend,
-    Query,
-    Removal,
-    Row,
-    Stored,
-    overtaken,
-    unique_number,
-)
+from surestep.checkpoint._rows import Backend, Query, Removal, Row, overtaken, unique_number
 from surestep.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
 from surestep.checkpoint.session import Session
 
@@ -54,17 +46,14 @@ class Hold(Session):
         if read is None:
             return None
         found, outlines = self._packer.unpack(*read)
-        self._splitter.learn(read[1].values())
-        self._bases[ns] = read[0].checkpoint.checkpoint_id, outlines
+        if self._splitter.learn(read[1].values()):
+            self._bases[ns] = read[0].checkpoint.checkpoint_id, outlines
         return found
 
-    def compare_with(self, ns: str, checkpoint_id: str) -> Stored | None:
+    def compare_with(self, ns: str, checkpoint_id: str) -> None:
         """Let what is packed next share the pieces of a checkpoint, without decoding it."""
-        read = read_one(self._backend, Query(self._thread_id, ns, checkpoint_id))
-        if read is None:
-            return None
-        self._splitter.learn(read[1].values())
-        return read[0]
+        if read := read_one(self._backend, Query(self._thread_id, ns, checkpoint_id)):
+            self._splitter.learn(read[1].values())
 
     def pack_checkpoint(
         self,

@@ -23,7 +23,6 @@ from surestep.checkpoint._rows import (
 from surestep.checkpoint.base import (
     WRITES_IDX_MAP,
     Checkpoint,
-    CheckpointMetadata,
     CheckpointTuple,
     PendingWrite,
 )
@@ -52,7 +51,7 @@ class Packer:
         ns: str,
         parent_id: str | None,
         checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
+        metadata: Any,
         base: Outlines,
         changed: Collection[str],
         kept: Mapping[str, int],
@@ -69,15 +68,16 @@ class Packer:
             checkpoint = {**checkpoint, "channel_values": values | dict.fromkeys(outlines)}
         run_id = metadata.get("run_id")
         if self._marshals and weigh(metadata) < SMALL:
-            encoded = _MARSHAL, marshal.dumps(metadata, 2)
+            form, data = _MARSHAL, marshal.dumps(metadata, 2)
         else:
-            encoded = _dump_metadata(metadata)
+            form, data = _dump_metadata(metadata)
         row = CheckpointRow(
             ns,
             checkpoint["id"],
             parent_id,
             None if run_id is None else str(run_id),
-            *encoded,
+            form,
+            data,
             *self._seal(checkpoint, outlines, checkpoint["channel_values"].items()),
         )
         return row, outlines
@@ -186,7 +186,7 @@ def _split(
         raise _unstorable(key, error) from error
 
 
-def _dump_metadata(metadata: CheckpointMetadata) -> Encoded:
+def _dump_metadata(metadata: Any) -> Encoded:
     try:
         return _METADATA_SERDE.dumps_typed(metadata)
     except SerializationError as error:

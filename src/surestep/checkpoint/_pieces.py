@@ -117,13 +117,15 @@ class Splitter:
         self._ids: dict[tuple[bytes, str, bytes], int] = {}
         self.unsaved: list[Piece] = []
 
-    def learn(self, pieces: Iterable[Piece]) -> None:
-        """Take note of pieces that are already stored."""
-        for piece in pieces:
-            form, data = piece.format, piece.data
-            if form != GROUP:
-                form, data = self._codec.reveal(form, data)
-            self._ids[piece.refs, form, sha256(data).digest()] = piece.id
+    def learn(self, pieces: Iterable[Piece]) -> bool:
+        """Take note of pieces that are already stored, and tell whether all may be reused."""
+        reusable = True
+        for number, refs, form, data in pieces:
+            if plain := (form, data) if form == GROUP else self._codec.reveal(form, data):
+                self._ids[refs, plain[0], sha256(plain[1]).digest()] = number
+            else:
+                reusable = False
+        return reusable
 
     def split(
         self, value: Any, base: Outline | None = None, kept: int = 0, depth: int = 0

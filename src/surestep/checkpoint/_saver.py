@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import builtins
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from operator import attrgetter
-from typing import Any, Self, TypeVar
-
-from anyio import CancelScope, to_thread
+from typing import Any
 
 from surestep._langchain.bases import RunnableConfig
+from surestep._sql import Connected
 from surestep.checkpoint import _pruning
 from surestep.checkpoint._hold import Hold
 from surestep.checkpoint._packing import Packer, config_of
@@ -31,14 +29,12 @@ from surestep.checkpoint.base import (
 from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.checkpoint.session import Session
 
-T = TypeVar("T")
-
 # Calls of `put` and `put_writes` on one thread take turns, rather than find each other busy.
 _TURNS = [threading.Lock() for _ in range(256)]
 _STEP_METHODS = attrgetter("get_tuple", "put", "put_writes", "aget_tuple", "aput", "aput_writes")
 
 
-class Saver(BaseCheckpointSaver[int]):
+class Saver(Connected, BaseCheckpointSaver[int]):
     """The saver protocol, and sessions, over a `Backend`.
 
     Each async method calls its sync twin, so a subclass need override only that one.
@@ -197,11 +193,6 @@ class Saver(BaseCheckpointSaver[int]):
             if rows := self._backend.rows(source):
                 hold.write([rows])
 
-    async def _call(self, method: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        if self.blocking:
-            return await to_thread.run_sync(partial(method, *args, **kwargs))
-        return method(*args, **kwargs)
-
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await self._call(self.get_tuple, config)
 
@@ -215,7 +206,7 @@ class Saver(BaseCheckpointSaver[int]):
     ) -> AsyncIterator[CheckpointTuple]:
         found = iter(await self._call(self.list, config, filter=filter, before=before, limit=limit))
         size = 1
-        while page := await self._call(builtins.list, islice(found, size)):
+        while page := await self._call(_take, found, size):
             for item in page:
                 yield item
             size = min(size * 2, 16)
@@ -251,21 +242,7 @@ class Saver(BaseCheckpointSaver[int]):
         await self._call(self.prune, thread_ids, strategy=strategy)
 
     def close(self) -> None:
-        """Close the connections that this saver opened, but none that it was given."""
         self._backend.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        with CancelScope(shield=True):
-            await self._call(self.close)
 
 
 _ORIGINALS = [*_STEP_METHODS(Saver)]
@@ -275,6 +252,10 @@ def _locate(config: RunnableConfig) -> tuple[str, str, str | None]:
     named = config["configurable"]
     ns, checkpoint_id = named.get("checkpoint_ns") or "", named.get("checkpoint_id") or None
     return str(named["thread_id"]), ns, checkpoint_id
+
+
+def _take(found: Iterator[CheckpointTuple], size: int) -> list[CheckpointTuple]:
+    return list(islice(found, size))
 
 
 def _texts(ids: Sequence[str], name: str) -> list[str]:

@@ -1,0 +1,163 @@
+"""What SQLite and Postgres have in common: statements, transactions and versioned tables."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, ClassVar, Protocol, Self, TypeVar
+
+import attrs
+from anyio import CancelScope, to_thread
+
+from surestep.errors import StorageError
+
+T = TypeVar("T")
+Rows = list[tuple[Any, ...]]
+
+_FORMATS = (
+    "CREATE TABLE IF NOT EXISTS surestep_formats (part TEXT PRIMARY KEY, version INTEGER NOT NULL)"
+)
+_RECORD = "INSERT INTO surestep_formats VALUES (?, ?) ON CONFLICT DO NOTHING"
+
+
+@attrs.frozen
+class Schema:
+    """The tables of one part of surestep."""
+
+    part: str
+    version: int
+    statements: Mapping[str, Sequence[str]]
+    """For each dialect, the statements that create the tables."""
+    langgraph_table: tuple[str, str]
+    """The table in which LangGraph keeps the same things, and a column that identifies it."""
+
+
+class Transaction(Protocol):
+    def execute(self, sql: str, params: Sequence[Any] = (), /) -> Rows: ...
+
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]], /) -> None: ...
+
+
+class Database(ABC):
+    dialect: ClassVar[str]
+    _COLUMN_EXISTS: ClassVar[str]
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._ready = False
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
+        """Run one statement, as a transaction of its own."""
+        if not self._ready:
+            self.setup()
+        return self._execute(sql, params)
+
+    def transaction(self) -> AbstractContextManager[Transaction]:
+        """Commit the statements of a block together. Do nothing slow inside it."""
+        if not self._ready:
+            self.setup()
+        return self._transaction()
+
+    def setup(self, *, migrating: bool = False) -> None:
+        """Create the tables if need be, and refuse a database that would be misread.
+
+        With ``migrating``, LangGraph's data may lie in the same database. Everyone else is
+        refused until `mark_migrated` has been called.
+        """
+        schema = self._schema
+        versions = self._versions(self._execute)
+        if not migrating and self._migrated_mark not in versions and self._holds_langgraph_data():
+            raise StorageError(
+                f"{self} holds LangGraph's {schema.part}, which surestep cannot read as they are. "
+                "Copy them with `surestep migrate SOURCE TARGET`; both may be this database."
+            )
+        if schema.part not in versions:
+            with self._creating() as tx:
+                tx.execute(_FORMATS)
+                versions = self._versions(tx.execute)
+                if schema.part not in versions:
+                    for statement in schema.statements[self.dialect]:
+                        tx.execute(statement)
+                    tx.execute(_RECORD, (schema.part, schema.version))
+        if versions.get(schema.part, 0) > schema.version:
+            raise StorageError(
+                f"{self} keeps its {schema.part} in format {versions[schema.part]}, and this "
+                f"release of surestep knows only up to {schema.version}. Upgrade surestep."
+            )
+        self._ready = True
+
+    def mark_migrated(self) -> None:
+        """Record that LangGraph's data in this database has been copied."""
+        self.execute(_RECORD, (self._migrated_mark, 1))
+
+    @property
+    def _migrated_mark(self) -> str:
+        return f"{self._schema.part} migrated from LangGraph"
+
+    def has_tables(self) -> bool:
+        """Tell, without creating anything, whether surestep or LangGraph has data here."""
+        return self._schema.part in self._versions(self._execute) or self._holds_langgraph_data()
+
+    def _versions(self, execute: Callable[[str, Sequence[Any]], Rows]) -> dict[str, int]:
+        if not execute(self._COLUMN_EXISTS, ("surestep_formats", "version")):
+            return {}
+        return dict(execute("SELECT part, version FROM surestep_formats", ()))
+
+    def _holds_langgraph_data(self) -> bool:
+        table, column = self._schema.langgraph_table
+        return bool(
+            self._execute(self._COLUMN_EXISTS, (table, column))
+            and self._execute(f"SELECT 1 FROM {table} LIMIT 1", ())
+        )
+
+    def _failure(self, error: Exception) -> StorageError:
+        # The tables may be what went missing, so the next call looks for them again.
+        self._ready = False
+        return StorageError(f"{self} failed: {str(error).strip()}")
+
+    @abstractmethod
+    def _execute(self, sql: str, params: Sequence[Any]) -> Rows: ...
+
+    @abstractmethod
+    def _transaction(self) -> AbstractContextManager[Transaction]: ...
+
+    @abstractmethod
+    def _creating(self) -> AbstractContextManager[Transaction]:
+        """Return a transaction that excludes every other process's attempt to create tables."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close the connections that were opened here. A later call opens new ones."""
+
+
+class Connected:
+    """Gives ``with`` and ``async with`` to a class that can be closed."""
+
+    @property
+    def blocking(self) -> bool:
+        """Whether calls do I/O, and so must stay off the event loop."""
+        return True
+
+    def close(self) -> None:
+        """Close the connections that this object opened, but none that it was given."""
+        raise NotImplementedError
+
+    async def _call(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        if self.blocking:
+            return await to_thread.run_sync(partial(method, *args, **kwargs))
+        return method(*args, **kwargs)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        with CancelScope(shield=True):
+            await self._call(self.close)

@@ -1,0 +1,176 @@
+"""Holding and changing threads on Postgres.
+
+A thread's row names its *owner*, the presence of a process, and its *holder*, the token of one
+hold within that process. A thread whose owner is dead is free. Every action is one statement,
+which checks that row and locks it: one round trip, and no transaction left open between two.
+"""
+
+from __future__ import annotations
+
+import json
+import threading
+from binascii import b2a_base64
+from collections.abc import Sequence
+from typing import Any, cast
+
+from surestep._sql.postgres import PostgresDatabase
+from surestep.checkpoint._rows import (
+    CheckpointRow,
+    Piece,
+    Removal,
+    Row,
+    WritesRow,
+    overtaken,
+    unique_number,
+)
+from surestep.checkpoint._tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
+from surestep.checkpoint.postgres._presence import Presence, is_dead
+from surestep.errors import StorageError, ThreadBusyError
+
+# A crash of the server ends every hold, so taking or ending one need not wait for the disk.
+_NO_FLUSH = "set_config('synchronous_commit', 'off', true) IS NOT NULL"
+_LOCK_NOT_AVAILABLE = "55P03"
+
+_ACQUIRE = f"""
+INSERT INTO surestep_threads AS t (thread_id, owner, holder)
+SELECT $1::text, $2::bigint, $3::bigint
+WHERE {_NO_FLUSH} AND set_config('lock_timeout', '2s', true) IS NOT NULL
+ON CONFLICT (thread_id) DO UPDATE SET owner = excluded.owner, holder = excluded.holder
+WHERE t.owner IS NULL OR {is_dead("t.owner")}
+RETURNING writer, {is_dead("owner")}"""
+
+_RELEASE = f"""
+UPDATE surestep_threads SET owner = NULL, holder = NULL
+WHERE thread_id = $1 AND holder = $2::bigint AND {_NO_FLUSH} RETURNING writer"""
+
+_FORGET = "DELETE FROM surestep_threads WHERE thread_id = $1 AND owner IS NULL AND writer IS NULL"
+
+# A client can freeze between the two messages that run a statement and commit it.
+_END_STUCK_STATEMENT = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity, surestep_threads t
+WHERE thread_id = $1 AND backend_xid = t.xmax AND wait_event = 'ClientRead'"""
+
+_EVICT = """
+UPDATE surestep_threads SET owner = NULL, holder = NULL, writer = $2::bigint WHERE thread_id = $1"""
+
+
+def _fenced(new_writer: str, changes: Sequence[str]) -> str:
+    """Return a statement that gives a row, and makes its changes, only for the holder."""
+    return f"""
+WITH fence AS (
+    UPDATE surestep_threads SET writer = {new_writer}
+    WHERE thread_id = $1 AND holder = $2::bigint AND writer IS NOT DISTINCT FROM $3::bigint
+    AND NOT {is_dead("owner")} RETURNING 1
+), {", ".join(f"change{index} AS ({sql})" for index, sql in enumerate(changes))}
+SELECT 1 FROM fence"""
+
+
+def _insert(kind: type[Row], parameter: str) -> str:
+    # Rows travel as JSON, so that one prepared statement takes any number of them.
+    fields = kind._fields
+    types = ", ".join(f"{f} {'bigint' if f in ('id', 'slot') else 'text'}" for f in fields)
+    values = (f"decode({f}, 'base64')" if f in ("metadata", "refs", "data") else f for f in fields)
+    return (
+        f"INSERT INTO {TABLES[kind]} SELECT $1, {', '.join(values)} "
+        f"FROM fence, json_to_recordset({parameter}::json) AS r({types}) {ON_CONFLICT[kind]}"
+    )
+
+
+def _delete(table: str, condition: str = "TRUE") -> str:
+    return f"DELETE FROM {table} USING fence WHERE thread_id = $1 AND {condition}"
+
+
+_AMONG_IDS = "id = ANY(string_to_array(?, ',')::bigint[])"
+_AMONG_CHECKPOINTS = (
+    "(ns, checkpoint_id) IN (SELECT a->>0, a->>1 FROM json_array_elements($4::json) a)"
+)
+_ADD = _fenced("$2", [_insert(Piece, "$4"), _insert(CheckpointRow, "$5"), _insert(WritesRow, "$6")])
+_REMOVE_ALL = _fenced("NULL", [_delete(table) for table in TABLES.values()])
+_REMOVE = _fenced(
+    "$2",
+    [
+        _delete("surestep_checkpoints", _AMONG_CHECKPOINTS),
+        _delete("surestep_writes", _AMONG_CHECKPOINTS),
+        _delete("surestep_pieces", _AMONG_IDS.replace("?", "$5")),
+    ],
+)
+_to_json = json.JSONEncoder(
+    check_circular=False, default=lambda data: b2a_base64(data, newline=False).decode()
+).encode
+
+
+class PostgresBackend(SqlBackend):
+    AMONG_IDS = _AMONG_IDS
+    database: PostgresDatabase
+
+    def __init__(self, source: Any, pool_size: int) -> None:
+        super().__init__(PostgresDatabase(source, SCHEMA, pool_size))
+        self._presence = Presence(self.database)
+
+    def acquire(self, thread_id: str, token: int) -> int | None:
+        owner = None
+        for _ in range(3):
+            owner = self._presence.key(dead=owner)
+            try:
+                found = self.database.execute(_ACQUIRE, (thread_id, owner, token))
+            except BaseException as error:
+                if getattr(error.__cause__, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
+                    raise ThreadBusyError(thread_id) from None
+                self._release_later(thread_id, token)  # It may have worked all the same.
+                raise
+            if not found:
+                raise ThreadBusyError(thread_id)
+            [(writer, owner_is_dead)] = found
+            if not owner_is_dead:
+                return cast("int | None", writer)
+        raise StorageError(
+            f"Cannot hold thread {thread_id!r}: Postgres does not keep this saver's session. "
+            "Connect to the server directly, or through a pooler in session mode."
+        )
+
+    def release(self, thread_id: str, token: int) -> None:
+        try:
+            if self.database.execute(_RELEASE, (thread_id, token)) == [(None,)]:
+                self.database.execute(_FORGET, (thread_id,))
+        except StorageError:
+            self._release_later(thread_id, token)
+
+    def _release_later(self, thread_id: str, token: int) -> None:
+        if self._presence.may_be_alive():  # Otherwise the thread is free already.
+            timer = threading.Timer(1, self.release, (thread_id, token))
+            timer.daemon = True
+            timer.start()
+
+    def evict(self, thread_id: str) -> None:
+        self.database.execute(_END_STUCK_STATEMENT, (thread_id,))
+        self.database.execute(_EVICT, (thread_id, unique_number()))
+
+    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> None:
+        # One statement cannot meet the same key twice, so those conflicts are settled here.
+        pieces: list[dict[str, Any]] = []
+        checkpoints: dict[tuple[Any, ...], dict[str, Any]] = {}
+        writes: dict[tuple[Any, ...], dict[str, Any]] = {}
+        for row in rows:
+            if isinstance(row, Piece):
+                pieces.append(row._asdict())
+            elif isinstance(row, CheckpointRow):
+                checkpoints[row[:2]] = row._asdict()
+            elif row.slot or row[:4] not in writes:
+                writes[row[:4]] = row._asdict()
+        tables = map(_to_json, (pieces, [*checkpoints.values()], [*writes.values()]))
+        self._change(_ADD, thread_id, token, writer, *tables)
+
+    def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
+        if what is None:
+            self._change(_REMOVE_ALL, thread_id, token, writer)
+        else:
+            checkpoints = _to_json([*what.checkpoints])
+            self._change(_REMOVE, thread_id, token, writer, checkpoints, listed(what.pieces))
+
+    def _change(self, sql: str, thread_id: str, *params: Any) -> None:
+        if not self.database.execute(sql, (thread_id, *params)):
+            raise overtaken(thread_id)
+
+    def close(self) -> None:
+        self._presence.close()
+        super().close()

@@ -1,0 +1,89 @@
+"""Holding and changing threads on SQLite."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from surestep._sql import Transaction
+from surestep._sql.sqlite import SqliteDatabase
+from surestep.checkpoint._rows import Removal, Row, overtaken
+from surestep.checkpoint._tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
+from surestep.checkpoint.sqlite import _locks
+from surestep.errors import StorageError, ThreadBusyError
+
+_INSERT = {
+    kind: f"INSERT INTO {table} VALUES (?{', ?' * len(kind._fields)}) {ON_CONFLICT[kind]}"
+    for kind, table in TABLES.items()
+}
+
+
+class SqliteBackend(SqlBackend):
+    AMONG_IDS = "id IN (SELECT value FROM json_each('[' || ? || ']'))"
+    database: SqliteDatabase
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(SqliteDatabase(source, SCHEMA))
+
+    @cached_property
+    def _place(self) -> _locks.Place:
+        sql = "SELECT file FROM pragma_database_list WHERE name = 'main'"
+        [(path,)] = self.database.execute(sql)
+        return os.path.realpath(path) if path else id(self.database.connection)
+
+    def acquire(self, thread_id: str, token: int) -> int | None:
+        try:
+            if not _locks.lock(self._place, thread_id, token):
+                raise ThreadBusyError(thread_id)
+        except OSError as error:
+            raise StorageError(f"Cannot lock thread {thread_id!r}: {error}") from error
+        try:
+            return _writer(self.database, thread_id)
+        except BaseException:
+            self.release(thread_id, token)
+            raise
+
+    def release(self, thread_id: str, token: int) -> None:
+        _locks.unlock(self._place, thread_id, token)
+
+    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> None:
+        by_kind: dict[type[Row], list[tuple[Any, ...]]] = {}
+        for row in rows:
+            by_kind.setdefault(type(row), []).append((thread_id, *row))
+        with self.database.transaction() as tx:
+            _fence(tx, thread_id, token, writer)
+            for kind, values in by_kind.items():
+                tx.execute_many(_INSERT[kind], values)
+
+    def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
+        with self.database.transaction() as tx:
+            _fence(tx, thread_id, token, writer)
+            if what is None:
+                for table in (*TABLES.values(), "surestep_threads"):
+                    tx.execute(f"DELETE FROM {table} WHERE thread_id = ?", (thread_id,))
+            else:
+                for table in ("surestep_checkpoints", "surestep_writes"):
+                    tx.execute_many(
+                        f"DELETE FROM {table} WHERE thread_id = ? AND ns = ? AND checkpoint_id = ?",
+                        [(thread_id, *address) for address in what.checkpoints],
+                    )
+                tx.execute(
+                    f"DELETE FROM surestep_pieces WHERE thread_id = ? AND {self.AMONG_IDS}",
+                    (thread_id, listed(what.pieces)),
+                )
+        self.database.shrink()
+
+
+def _writer(source: SqliteDatabase | Transaction, thread_id: str) -> int | None:
+    found = source.execute("SELECT writer FROM surestep_threads WHERE thread_id = ?", (thread_id,))
+    return found[0][0] if found else None
+
+
+def _fence(tx: Transaction, thread_id: str, token: int, writer: int | None) -> None:
+    """Keep two holders apart even where the lock has not, as when its file was deleted."""
+    if _writer(tx, thread_id) != writer:
+        raise overtaken(thread_id)
+    if writer != token:
+        tx.execute("INSERT OR REPLACE INTO surestep_threads VALUES (?, ?)", (thread_id, token))

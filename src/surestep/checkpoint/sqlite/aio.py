@@ -1,0 +1,10 @@
+"""`SqliteSaver` under the name that async programs import."""
+
+from surestep.checkpoint._tables import AsyncSetup
+from surestep.checkpoint.sqlite import SqliteSaver
+
+__all__ = ["AsyncSqliteSaver"]
+
+
+class AsyncSqliteSaver(AsyncSetup, SqliteSaver):
+    """A `SqliteSaver` whose ``setup`` is awaited."""
