@@ -46,20 +46,19 @@ else:
 
 # The answers are kept because isinstance() on a pydantic class is slow.
 @lru_cache(maxsize=256)
-def _is_message_class(cls: type) -> bool:
+def _is_message_class(cls: Any) -> bool:
     return issubclass(cls, (_WHOLE, Message))
 
 
 @lru_cache(maxsize=256)
-def is_whole(cls: type) -> bool:
+def is_whole(cls: Any) -> bool:
     """Tell whether a conversation holds instances of ``cls`` as they are."""
     return issubclass(cls, _WHOLE) and not issubclass(cls, _CHUNK)
 
 
 def is_message(value: object) -> bool:
     """Tell whether ``value`` is a message object, as opposed to a dict, pair or string."""
-    cls: type = type(value)
-    return _is_message_class(cls)
+    return _is_message_class(type(value))
 
 
 def to_message(value: object) -> Any:
@@ -67,5 +66,4 @@ def to_message(value: object) -> Any:
 
     A whole message is returned as it is.
     """
-    cls: type = type(value)
-    return value if is_whole(cls) else _convert(value)
+    return value if is_whole(type(value)) else _convert(value)

@@ -21,10 +21,12 @@ def reformat(message: Any) -> list[Any]:
     return parts
 
 
-def is_formatted(message: Any) -> bool:
-    """Tell cheaply whether the content is already such as `reformat` gives."""
+def conform(message: Any) -> list[Any]:
+    """`reformat` a message of the conversation so far, which has nearly always had that done."""
     if isinstance(message.content, str):
-        return True
+        return [message]
     kinds = {block.get("type") if isinstance(block, dict) else None for block in message.content}
-    media = kinds - {"text"}
-    return bool(media) and media <= _MEDIA_BLOCKS
+    if (media := kinds - {"text"}) and media <= _MEDIA_BLOCKS:
+        return [message]
+    parts = reformat(message)
+    return [message] if parts == [message] else parts

@@ -80,14 +80,8 @@ class _Conversation:
                 self._start(_messages_of(current))
         else:
             self._start(_messages_of(current))
-        if as_openai and not all(map(openai.is_formatted, self._messages)):
-            self._start(
-                [
-                    part
-                    for old in self._messages
-                    for part in ([old] if openai.is_formatted(old) else openai.reformat(old))
-                ]
-            )
+        if as_openai:
+            self._start([part for old in self._messages for part in openai.conform(old)])
 
     def _start(self, messages: list[Any]) -> None:
         self._messages = messages

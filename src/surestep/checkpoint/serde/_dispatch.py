@@ -14,7 +14,7 @@ from surestep.checkpoint.serde._layouts import layout_of
 from surestep.checkpoint.serde._names import Finder
 from surestep.checkpoint.serde._registry import REGISTERED, read_registered
 from surestep.checkpoint.serde._tags import MESSAGE_TYPES
-from surestep.checkpoint.serde._text import Writer, quote, unsupported
+from surestep.checkpoint.serde._text import Writer, quote
 from surestep.errors import SerializationError
 
 Reader = Callable[[dict[str, Any]], Any]
@@ -29,10 +29,10 @@ _CORE_READERS: dict[str, Reader] = {
     "float": lambda stored: float(stored["v"]),
     "registered": read_registered,
 }
-_PYDANTIC_TAGS = ("url", "secretstr", "secretbytes", "secret", "nameemail")
+_PYDANTIC_TAGS = ("url", "secretstr", "secretbytes", "secret", "nameemail", "tzinfo")
 
 
-def choose_writer(cls: type) -> Writer:
+def choose_writer(cls: Any) -> Writer | None:
     if writer := REGISTERED.get(cls) or _library_writer(cls):
         return writer
     if issubclass(cls, BaseException):
@@ -41,9 +41,8 @@ def choose_writer(cls: type) -> Writer:
         return _objects.enum_writer(cls)
     if issubclass(cls, tzinfo):
         return _standard.FORMS[timezone].write
-    if layout := layout_of(cls):
-        return _objects.object_writer(layout)
-    raise unsupported(cls)
+    layout = layout_of(cls)
+    return layout and _objects.object_writer(layout)
 
 
 def _library_writer(cls: type) -> Writer | None:

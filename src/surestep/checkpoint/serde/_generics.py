@@ -42,7 +42,7 @@ def describe(hint: Any) -> Any:
     if hint is None:
         return "NoneType"
     if _is_data(hint):
-        return remember(hint, getattr(layout_of(hint), "fields", ()))
+        return remember(hint)
     raise Indescribable
 
 

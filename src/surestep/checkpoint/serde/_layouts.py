@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, Generic
 
 import attrs
 
@@ -20,6 +20,7 @@ _VALUE_BASES = (str, bytes, int, float, tuple, frozenset)
 _CONTAINER_BASES = (list, dict, set)
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _MISSING = object()
+_CACHED_HASH = "_attrs_cached_hash"
 
 
 def inherits(cls: type, package: str, name: str) -> bool:
@@ -35,12 +36,13 @@ class Layout:
         self.fields: dict[str, Default | None] = {}
         self.required: set[str] = set()
         self.post_init: Callable[[Any], object] | None = None
+        self.caches_hash = False
         members = {name: m for parent in cls.__mro__[::-1] for name, m in vars(parent).items()}
         # Caches are left out, or reading a property would change the stored bytes.
-        self.ignored = {"__orig_class__", "_attrs_cached_hash"}
+        self.ignored = {"__orig_class__", _CACHED_HASH}
         self.ignored.update(n for n, m in members.items() if isinstance(m, cached_property))
         self.slots = {n for n, m in members.items() if isinstance(m, MemberDescriptorType)}
-        self.descriptors = {n for n, m in members.items() if inspect.isdatadescriptor(m)}
+        self.computed = {n for n, m in members.items() if inspect.isdatadescriptor(m)} - self.slots
 
     def split(self, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the instance's fields, and its other attributes."""
@@ -64,9 +66,9 @@ class Layout:
         fields, attributes = stored.get("fields", {}), stored.get("attributes", {})
         self.fill(instance, fields, attributes)
         remake = stored.get("remake", False)
-        if len(fields) != len(self.fields) or fields.keys() != self.fields.keys():
+        if fields.keys() != self.fields.keys():
             for name, default in self.fields.items():
-                if name in fields or name in self.descriptors - self.slots:
+                if name in fields or name in self.computed:
                     continue
                 if default is not None:
                     self.fill(instance, {name: default(instance)}, {})
@@ -86,6 +88,8 @@ class Layout:
         instance = base.__new__(self.cls)
         if base is not object:
             base.__init__(instance, content)
+        if self.caches_hash:
+            self._set(instance, _CACHED_HASH, None)
         return instance
 
     def fill(self, instance: Any, fields: dict[str, Any], attributes: dict[str, Any]) -> None:
@@ -129,14 +133,13 @@ class _NamedTuple(Layout):
 
 
 @lru_cache(maxsize=1024)
-def layout_of(cls: type) -> Layout | None:
+def layout_of(cls: Any) -> Layout | None:
     """Return the layout of a data class, or None for any other class."""
-    native = [c for c in cls.__mro__ if c.__flags__ & _IMMUTABLE_TYPE or ~c.__flags__ & _HEAP_TYPE]
-    base = next(c for c in native if c.__name__ != "Generic")
-    if base not in (object, *_VALUE_BASES, *_CONTAINER_BASES) or base is cls:
-        return None
     # A finalizer runs unasked. Models and tools are pydantic classes, but hold keys and code.
     if hasattr(cls, "__del__") or inherits(cls, "langchain_core.", "Runnable"):
+        return None
+    base = _native_base(cls)
+    if base is None:
         return None
     if inherits(cls, "pydantic.", "BaseModel"):
         from surestep.checkpoint.serde._pydantic import model_layout
@@ -149,9 +152,28 @@ def layout_of(cls: type) -> Layout | None:
         _declare_attrs(layout)
     elif dataclasses.is_dataclass(cls):
         _declare_dataclass(layout, cls)
+    elif inherits(cls, "surestep.store.", "Item"):
+        layout.fields = dict.fromkeys(sorted(layout.slots))
     elif base is object:
         return None
     return layout
+
+
+def _native_base(cls: type) -> Any:
+    """Return the built-in type that ``cls`` extends, if there is no state in C besides its."""
+    base: Any = next(
+        parent
+        for parent in cls.__mro__
+        if parent is not Generic
+        and (parent.__flags__ & _IMMUTABLE_TYPE or not parent.__flags__ & _HEAP_TYPE)
+    )
+    if base is cls or base not in (object, *_VALUE_BASES, *_CONTAINER_BASES):
+        return None
+    try:
+        base.__new__(cls)
+    except TypeError:  # An extension class, or an abstract one.
+        return None
+    return base
 
 
 def _declare_dataclass(layout: Layout, cls: Any) -> None:
@@ -183,7 +205,10 @@ def _declare_attrs(layout: Layout) -> None:
         if default is not None and field.converter is not None:
             default = _converting(default, field)
         layout.declare(field.name, default, field.init)
-    layout.slots &= layout.fields.keys()  # attrs turns cached properties into slots as well.
+    # attrs turns cached properties into slots as well.
+    layout.slots &= {*layout.fields, _CACHED_HASH}
+    hash_code = getattr(layout.cls.__hash__, "__code__", None)
+    layout.caches_hash = hash_code is not None and _CACHED_HASH in hash_code.co_names
     layout.post_init = getattr(layout.cls, "__attrs_post_init__", None)
 
 

@@ -5,14 +5,16 @@ a fixed list and from the one that the user gave.
 """
 
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from enum import Enum
 from functools import lru_cache
 from importlib import import_module
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import attrs
 
+from surestep.checkpoint.serde._layouts import layout_of
 from surestep.checkpoint.serde._text import WRITERS
 from surestep.checkpoint.serde.base import expected_types
 from surestep.errors import SerializationError
@@ -35,9 +37,9 @@ _TRUSTED_MODULES = frozenset(
 
 _last_written: dict[str, type] = {}
 
-# Classes written by this process that their names do not lead to, by name and then by fields.
-# Only the latest of each shape is kept, so a class defined on every request does not pile up.
-_unreachable: dict[str, dict[frozenset[str], type]] = {}
+# Classes written by this process that their names do not lead to, latest first. Only one of
+# each name and shape is kept, so a class that is defined on every request does not pile up.
+_unreachable: dict[str, list[type]] = {}
 
 
 def name_of(cls: type) -> str:
@@ -48,7 +50,7 @@ def name_of(cls: type) -> str:
     return f"{'__main__' if module == '__mp_main__' else module}:{cls.__qualname__}"
 
 
-def remember(cls: type, fields: Iterable[str] = ()) -> str:
+def remember(cls: type) -> str:
     """Note that ``cls`` is being written, and return the name to write."""
     name = name_of(cls)
     if (previous := _last_written.get(name, cls)) is not cls:
@@ -57,10 +59,27 @@ def remember(cls: type, fields: Iterable[str] = ()) -> str:
     if _look_up(*name.split(":", 1)) is cls:
         _unreachable.pop(name, None)
     else:
-        shape = frozenset(fields)
-        others = {s: c for s, c in _unreachable.get(name, {}).items() if s != shape}
-        _unreachable[name] = {**others, shape: cls}
+        shape = _shape(cls)
+        others = [other for other in _unreachable.get(name, ()) if _shape(other) != shape]
+        _unreachable[name] = [cls, *others]
     return name
+
+
+def _shape(cls: Any) -> set[str]:
+    """Return the names of the fields or members, which tell namesakes apart."""
+    return set(cls.__members__ if issubclass(cls, Enum) else getattr(layout_of(cls), "fields", ()))
+
+
+def _best_fit(namesakes: Sequence[type], fields: Collection[str]) -> type:
+    if len(namesakes) == 1:
+        return namesakes[0]
+    stored = set(fields)
+
+    def misfit(cls: type) -> tuple[int, int]:
+        shape = _shape(cls)
+        return len(stored - shape), 0 if issubclass(cls, Enum) else len(shape - stored)
+
+    return min(namesakes, key=misfit)
 
 
 @attrs.frozen
@@ -73,10 +92,10 @@ class Finder:
     """Whether a class must be allowed, or be part of the graph's schemas."""
 
     def find(self, name: str, fields: Collection[str] = ()) -> type:
-        expected = _expected_classes()
-        if name in expected:
-            return expected[name]
         module, _, qualname = name.partition(":")
+        expected = {} if module in _TRUSTED_MODULES else _expected_classes()
+        if name in expected:
+            return _best_fit(expected[name], fields)
         allowed = (
             module in _TRUSTED_MODULES
             or module in self.allowed
@@ -88,15 +107,17 @@ class Finder:
                 f"Cannot load a stored {module}.{qualname}, which this serializer does not "
                 f"allow. Add {(module, qualname)!r} to its allowed_msgpack_modules."
             )
-        if shapes := _unreachable.get(name):
-            return shapes.get(frozenset(fields)) or next(reversed(shapes.values()))
+        if name in _unreachable:
+            return _best_fit(_unreachable[name], fields)
         if allowed and module not in sys.modules:
             import_module(module)
         found = _look_up(module, qualname)
         if isinstance(found, type):
             return found
         # A script's classes move when it is imported rather than run, as a web server does.
-        moved = [cls for cls in expected.values() if cls.__qualname__ == qualname]
+        moved = [
+            cls for known in expected.values() for cls in known if cls.__qualname__ == qualname
+        ]
         if len(moved) == 1:
             return moved[0]
         raise SerializationError(
@@ -123,13 +144,14 @@ def _why_missing(module: str, qualname: str) -> str:
 
 def _look_up(module: str, qualname: str) -> object:
     """Follow a name without ``getattr``, which could run a module's lazy imports."""
-    found: object = sys.modules.get(module)
-    for part in qualname.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    return found
+    scope = getattr(sys.modules.get(module), "__dict__", {})
+    *outer, last = qualname.split(".")
+    for part in outer:
+        scope = vars(scope[part]) if isinstance(scope.get(part), type) else {}
+    return scope.get(last)
 
 
-def _expected_classes() -> dict[str, type]:
+def _expected_classes() -> dict[str, list[type]]:
     roots = expected_types.get()
     return _index(_Identity(roots)) if roots else {}
 
@@ -150,16 +172,16 @@ class _Identity:
 
 
 @lru_cache(maxsize=128)
-def _index(key: _Identity) -> dict[str, type]:
+def _index(key: _Identity) -> dict[str, list[type]]:
     """Return every class that the annotations lead to, by name."""
-    classes: dict[str, type] = {}
+    classes: dict[str, list[type]] = {}
     seen: dict[int, object] = {}
     queue = list(key.roots)
     for hint in queue:
         if id(hint) not in seen:
             seen[id(hint)] = hint
-            if isinstance(hint, type):
-                classes.setdefault(name_of(hint), hint)
+            if isinstance(hint, type) and get_origin(hint) is None:
+                classes.setdefault(name_of(hint), []).append(hint)
             queue += _mentioned_by(hint)
     return classes
 

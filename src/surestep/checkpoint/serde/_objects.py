@@ -21,7 +21,7 @@ from surestep.errors import SerializationError
 
 
 def enum_writer(cls: type[Enum]) -> Writer:
-    name = remember(cls, cls.__members__)
+    name = remember(cls)
 
     def write_member(member: Enum, depth: int) -> str:
         parts: dict[str, Any] = {"class": name}
@@ -35,7 +35,7 @@ def enum_writer(cls: type[Enum]) -> Writer:
 
 
 def read_enum(finder: Finder, stored: dict[str, Any]) -> Enum:
-    cls = finder.find(stored["class"])
+    cls = finder.find(stored["class"], [stored.get("name", "")])
     if not issubclass(cls, Enum):
         raise SerializationError(f"Cannot load a stored {type_name(cls)}: it is not an enum.")
     if stored.get("name") in cls.__members__:
@@ -52,7 +52,7 @@ def read_enum(finder: Finder, stored: dict[str, Any]) -> Enum:
 
 def object_writer(layout: Layout) -> Writer:
     cls, base = layout.cls, layout.base
-    described = remember(cls, layout.fields)
+    described = remember(cls)
     if getattr(cls, "__pydantic_generic_metadata__", {}).get("origin"):
         with suppress(_generics.Indescribable):
             described = _generics.describe(cls)

@@ -34,7 +34,7 @@ def _simplify(tag: str, stored: dict[str, Any]) -> Any:
             return plain if len(plain) == len(value) else value  # 1 and "1" must both show.
         case "datetime" | "time":
             return value + stored.get("zone", "")
-        case "timezone":
+        case "timezone" | "tzinfo":
             return timezone(timedelta(seconds=value)).tzname(None)[3:] or "+00:00"
         case "zoneinfo":
             return f"[{value}]"

@@ -4,6 +4,7 @@ from copy import deepcopy
 from typing import Any
 
 import pydantic
+import pydantic.networks
 import pydantic_core
 
 from surestep.checkpoint.serde._layouts import Default, Layout
@@ -27,15 +28,16 @@ class _Model(Layout):
         super().__init__(cls)
         for name, field in cls.model_fields.items():
             self.declare(name, default_of(field), True)
-        self.descriptors = set()
         self.private = cls.__private_attributes__
         self.keeps_extra = cls.model_config.get("extra") == "allow"
         self.is_root = cls.__pydantic_root_model__
+        decorators = cls.__pydantic_decorators__.model_validators.values()
+        self.validators = [d.func for d in decorators if d.info.mode == "after"]
         self.has_hook = any(
             getattr(vars(parent).get("model_post_init"), "__module__", "pydantic.").split(".")[0]
             != "pydantic"
             for parent in cls.__mro__
-        ) or any(v.info.mode != "before" for v in _validators(cls))
+        ) or bool(self.validators)
         self.post_init = self._remake
 
     def split(self, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -88,13 +90,8 @@ class _Model(Layout):
         for name, attribute in self.private.items():
             _default_private(instance, name, attribute)
         instance.model_post_init(None)
-        for validator in _validators(self.cls):
-            if validator.info.mode == "after":
-                validator.func(instance)
-
-
-def _validators(cls: Any) -> Any:
-    return cls.__pydantic_decorators__.model_validators.values()
+        for validator in self.validators:
+            validator(instance)
 
 
 def _default_private(instance: Any, name: str, attribute: Any) -> None:
@@ -135,7 +132,7 @@ _BY_TEXT: dict[str, Any] = {
 def _join_url(v: str, type: str) -> Any:
     url = _BY_TEXT[type](v)
     # A field may have been told not to add the "/" that a URL with no path is given.
-    return url if str(url) == v else _BY_TEXT[type](pydantic_core.Url(v, preserve_empty_path=True))
+    return url if str(url) == v else _BY_TEXT[type](_BY_TEXT["Url"](v, preserve_empty_path=True))
 
 
 def _secret(cls: Any) -> Form:
@@ -149,6 +146,11 @@ FORMS: dict[type, Form] = {
     pydantic.SecretStr: _secret(pydantic.SecretStr),
     pydantic.SecretBytes: _secret(pydantic.SecretBytes),
     pydantic.Secret: _secret(pydantic.Secret),
+    pydantic_core.TzInfo: Form(
+        "tzinfo",
+        lambda zone: {"v": zone.utcoffset(None).total_seconds()},
+        lambda v: pydantic_core.TzInfo(v),
+    ),
     pydantic.NameEmail: Form(
         "nameemail", lambda e: {"v": [e.name, e.email]}, lambda v: pydantic.NameEmail(*v)
     ),

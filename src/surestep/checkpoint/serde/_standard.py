@@ -38,8 +38,10 @@ from_base64 = partial(b64decode, validate=True)
 
 _FACTORIES = {
     cls.__name__: cls
-    for cls in (list, dict, set, frozenset, tuple, str, bytes, int, float, bool)
-    + (Counter, OrderedDict, defaultdict, deque, Decimal, Fraction)
+    for cls in (
+        *(list, dict, set, frozenset, tuple, str, bytes, int, float, bool),
+        *(Counter, OrderedDict, defaultdict, deque, Decimal, Fraction),
+    )
 }
 
 
@@ -57,7 +59,13 @@ def _split_defaultdict(value: defaultdict[Any, Any]) -> dict[str, Any]:
 
 def _split_clock(value: datetime | time) -> dict[str, Any]:
     parts: dict[str, Any] = {"v": value.replace(tzinfo=None).isoformat()}
-    if value.tzinfo is not None:
+    if (
+        type(value.tzinfo).__module__.startswith("pytz")
+        and (offset := value.utcoffset()) is not None
+    ):
+        # pytz picks one offset when it localizes a time, and keeps to it in arithmetic.
+        parts["zone"] = _join_timezone(offset.total_seconds(), value.tzname())
+    elif value.tzinfo is not None:
         parts["zone"] = value.tzinfo
     if value.fold:
         parts["fold"] = 1

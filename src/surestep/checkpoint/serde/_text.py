@@ -6,13 +6,19 @@ number. What JSON lacks is written as an object whose first key is ``"$"``.
 """
 
 from collections.abc import Callable, Iterable
-from json.encoder import encode_basestring as quote
+from contextvars import ContextVar
+from json.encoder import encode_basestring
 from math import isfinite
 from typing import Any
 
 MAX_DEPTH = 200
 
 Writer = Callable[[Any, int], str]
+
+quote = encode_basestring
+
+last_resort: ContextVar[Writer | None] = ContextVar("last_resort", default=None)
+"""Writes the types that have no writer, for a serializer that was told to pickle them."""
 
 
 class Refused(Exception):
@@ -67,7 +73,10 @@ class _Writers(dict[type, Writer]):
     def __missing__(self, cls: type) -> Writer:
         from surestep.checkpoint.serde._dispatch import choose_writer
 
-        writer = self[cls] = choose_writer(cls)
+        if writer := choose_writer(cls):
+            self[cls] = writer
+        elif not (writer := last_resort.get()):
+            raise unsupported(cls)
         return writer
 
 

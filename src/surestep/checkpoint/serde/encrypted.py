@@ -1,6 +1,8 @@
 """A serializer that encrypts what another one writes."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 from surestep._extras import needs_extra
@@ -23,23 +25,27 @@ class EncryptedSerializer(SerializerProtocol):
 
     @classmethod
     def from_pycryptodome_aes(
-        cls, serde: SerializerProtocol | None = None, *, key: bytes | None = None, **options: Any
+        cls,
+        serde: SerializerProtocol | None = None,
+        *,
+        key: bytes | None = None,
+        mode: int | None = None,
     ) -> Self:
         """Encrypt with AES, authenticated, and with a fresh nonce for each value.
 
         Args:
             serde: The serializer to wrap.
             key: 16, 24 or 32 bytes; by default the environment variable ``LANGGRAPH_AES_KEY``.
-            options: For pycryptodome's ``AES.new``. ``mode`` is EAX unless it is set to GCM.
+            mode: pycryptodome's ``AES.MODE_EAX``, which is the default, or ``AES.MODE_GCM``.
 
         Raises:
-            ValueError: There is no key, or the key or the options are unfit.
+            ValueError: There is no key, or the key or the mode is unfit.
         """
         if key is None:
             if "LANGGRAPH_AES_KEY" not in os.environ:
                 raise ValueError("LANGGRAPH_AES_KEY environment variable is not set.")
-            key = os.environb[b"LANGGRAPH_AES_KEY"] if os.supports_bytes_environ else b""
-        return cls(_Aes(key, options), serde)
+            key = os.environ["LANGGRAPH_AES_KEY"].encode()
+        return cls(_Aes(key, mode), serde)
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         format, plaintext = self.serde.dumps_typed(obj)
@@ -56,20 +62,19 @@ class EncryptedSerializer(SerializerProtocol):
 class _Aes:
     """Writes the nonce, the authentication tag and the ciphertext, in that order."""
 
-    def __init__(self, key: bytes, options: dict[str, Any]) -> None:
+    def __init__(self, key: bytes, mode: Any) -> None:
         with needs_extra("encryption", "EncryptedSerializer.from_pycryptodome_aes()"):
             from Crypto.Cipher import AES
 
         if not isinstance(key, bytes) or len(key) not in (16, 24, 32):
             raise ValueError("The AES key must be 16, 24, or 32 bytes long.")
-        options = {"mode": AES.MODE_EAX, **options}
-        if options["mode"] not in (AES.MODE_EAX, AES.MODE_GCM) or len(options) > 1:
-            raise ValueError("The only AES option is mode, which is MODE_EAX or MODE_GCM.")
-        self._cipher = lambda nonce: AES.new(key, nonce=nonce, **options)
+        if mode not in (None, AES.MODE_EAX, AES.MODE_GCM):
+            raise ValueError("The AES mode must be MODE_EAX or MODE_GCM, which detect tampering.")
+        self._cipher: Callable[..., Any] = partial(AES.new, key, mode or AES.MODE_EAX)
 
     def encrypt(self, plaintext: bytes) -> tuple[str, bytes]:
         nonce = os.urandom(16)
-        ciphertext, tag = self._cipher(nonce).encrypt_and_digest(plaintext)
+        ciphertext, tag = self._cipher(nonce=nonce).encrypt_and_digest(plaintext)
         return "aes", nonce + tag + ciphertext
 
     def decrypt(self, ciphername: str, ciphertext: bytes) -> bytes:
@@ -77,7 +82,7 @@ class _Aes:
             raise SerializationError(f"Cannot decrypt a value that {ciphername!r} encrypted.")
         nonce, tag, body = ciphertext[:16], ciphertext[16:32], ciphertext[32:]
         try:
-            plaintext: bytes = self._cipher(nonce).decrypt_and_verify(body, tag)
+            plaintext: bytes = self._cipher(nonce=nonce).decrypt_and_verify(body, tag)
         except ValueError as error:
             raise SerializationError(
                 "Cannot decrypt a stored value: the key is wrong, or the value was altered."

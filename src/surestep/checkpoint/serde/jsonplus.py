@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import copy_context
 from typing import Any, Literal
 
 from surestep.checkpoint.serde._names import Finder
 from surestep.checkpoint.serde._reading import parse, tag_decoder
 from surestep.checkpoint.serde._tags import FORMAT
-from surestep.checkpoint.serde._text import WRITERS, Refused, TooDeep, type_name
+from surestep.checkpoint.serde._text import WRITERS, Refused, TooDeep, last_resort, type_name
 from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.errors import SerializationError
 
@@ -20,11 +21,11 @@ AllowList = Iterable[tuple[str, ...] | type]
 class JsonPlusSerializer(SerializerProtocol):
     """Stores values so that they come back equal and of the same type.
 
-    Equal input gives equal bytes. Loading builds only data classes whose modules are already
-    imported, and does not call their constructors.
+    The same value always gives the same bytes. Loading builds only data classes whose modules
+    are already imported, and does not call their constructors.
 
     Args:
-        pickle_fallback: Pickle values that cannot be stored otherwise, and unpickle them.
+        pickle_fallback: Pickle values of types that cannot be stored, and unpickle them.
             Whoever can write to the database can then run code in this process.
         allowed_json_modules: Classes whose modules loading may import, each as a class, as
             ``("module", "Class")``, or as ``("module",)`` for all of a module's.
@@ -63,9 +64,11 @@ class JsonPlusSerializer(SerializerProtocol):
         try:
             text = WRITERS[type(obj)](obj, 0)
         except Refused as refusal:
-            text = self._fall_back(obj, refusal)
+            if self.pickle_fallback and last_resort.get() is None:
+                return copy_context().run(self._dumps_with_pickle, obj)
+            raise SerializationError(refusal.explain()) from refusal.__cause__
         except RecursionError:
-            text = self._fall_back(obj, TooDeep())
+            raise SerializationError(TooDeep().explain()) from None
         return FORMAT, text.encode("utf-8", "surrogatepass")
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
@@ -87,34 +90,25 @@ class JsonPlusSerializer(SerializerProtocol):
             raise SerializationError("Cannot load a stored list: one of its items is damaged.")
         return values
 
-    def _fall_back(self, obj: Any, refusal: Refused) -> str:
-        if not self.pickle_fallback:
-            raise SerializationError(refusal.explain()) from refusal.__cause__
-        import pickle
-        from base64 import b64encode
+    def _dumps_with_pickle(self, obj: Any) -> tuple[str, bytes]:
+        from surestep.checkpoint.serde._pickle import write_pickled
 
-        try:
-            return f'{{"$":"pickle","v":"{b64encode(pickle.dumps(obj)).decode()}"}}'
-        except Exception as error:
-            raise SerializationError(f"{refusal.explain()} Pickling failed too.") from error
+        last_resort.set(write_pickled)
+        return JsonPlusSerializer.dumps_typed(self, obj)
 
     def _choose_reader(self, tag: str) -> Callable[[dict[str, Any]], Any]:
-        if tag == "pickle":
-            return self._unpickle
         from surestep.checkpoint.serde._dispatch import choose_reader
 
-        return choose_reader(tag, self._finder)
-
-    def _unpickle(self, stored: dict[str, Any]) -> Any:
+        if tag != "pickle":
+            return choose_reader(tag, self._finder)
         if not self.pickle_fallback:
             raise SerializationError(
                 "Cannot load a pickled value, since unpickling can run any code. If you trust "
                 "whoever stored it, use JsonPlusSerializer(pickle_fallback=True)."
             )
-        import pickle
-        from base64 import b64decode
+        from surestep.checkpoint.serde._pickle import read_pickled
 
-        return pickle.loads(b64decode(stored["v"]))
+        return read_pickled
 
 
 def _dotted(allowed: AllowList | Literal[True] | None) -> list[str]:
