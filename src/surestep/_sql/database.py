@@ -46,7 +46,7 @@ class Database(ABC):
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._ready = False
+        self._ready = self._migrating = False
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
         """Run one statement, as a transaction of its own."""
@@ -68,7 +68,11 @@ class Database(ABC):
         """
         schema = self._schema
         versions = self._versions(self._execute)
-        if not migrating and self._migrated_mark not in versions and self._holds_langgraph_data():
+        self._migrating |= migrating
+        if (
+            not (self._migrating or self._migrated_mark in versions)
+            and self._holds_langgraph_data()
+        ):
             raise StorageError(
                 f"{self} holds LangGraph's {schema.part}, which surestep cannot read as they are. "
                 "Copy them with `surestep migrate SOURCE TARGET`; both may be this database."

@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -31,6 +31,7 @@ class _Link:
         if self._connection is None and self.path is not None:
             opened = sqlite3.connect(self.path, _PATIENCE, check_same_thread=False)
             opened.execute("PRAGMA synchronous = FULL")
+            opened.execute(f"PRAGMA journal_size_limit = {2**23}")
             self._connection = opened
         return self._connection
 
@@ -47,6 +48,9 @@ class _Link:
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self.connection.executemany(sql, rows)
+
+    def execute_script(self, sql: str) -> None:
+        self.connection.executescript(sql)
 
     def close(self) -> None:
         if self.path is not None and self._connection is not None:
@@ -85,6 +89,9 @@ class _AsyncLink(_Link):
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._bridge.call(self.connection.executemany, sql, rows)
+
+    def execute_script(self, sql: str) -> None:
+        self._bridge.call(self.connection.executescript, sql)
 
 
 # By the id of the user's connection, since a saver and a store may be given the same one.
@@ -142,6 +149,8 @@ class SqliteDatabase(Database):
     def __init__(self, source: Any, schema: Schema) -> None:
         super().__init__(schema)
         self._link = _link_to(source)
+        self.joined = False
+        """Inside `transaction`: whether it is part of the user's, who may yet roll it back."""
 
     def __str__(self) -> str:
         return f"The SQLite database {self._link.path or ''}".rstrip()
@@ -150,6 +159,12 @@ class SqliteDatabase(Database):
     def connection(self) -> Any:
         with self._using() as link:
             return link.connection
+
+    def setup(self, *, migrating: bool = False) -> None:
+        with self._using() as link:
+            super().setup(migrating=migrating)
+            # Tables that were made in the user's transaction may be gone by the next call.
+            self._ready = not link.in_transaction()
 
     @contextmanager
     def _using(self) -> Iterator[_Link]:
@@ -173,7 +188,7 @@ class SqliteDatabase(Database):
     @contextmanager
     def _transaction(self) -> Iterator[Transaction]:
         with self._using() as link:
-            nested = link.in_transaction()
+            self.joined = nested = link.in_transaction()
             try:
                 link.execute("SAVEPOINT surestep" if nested else "BEGIN IMMEDIATE")
                 yield link
@@ -194,11 +209,11 @@ class SqliteDatabase(Database):
                 yield tx
 
     def shrink(self) -> None:
-        """Give the file's unused pages back to the file system."""
-        with self._using() as link:
+        """Give the file's unused pages back to the file system, if that can be done now."""
+        with suppress(StorageError), self._using() as link:
             if not link.in_transaction():
-                link.execute("PRAGMA incremental_vacuum")
-                link.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                # As a script, since `execute` would stop after the first page.
+                link.execute_script("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
 
     def close(self) -> None:
         if self._link.path is not None:

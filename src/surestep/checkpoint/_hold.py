@@ -95,8 +95,7 @@ class Hold(Session):
             pieces = len(rows)
             for some in packed:
                 rows += some
-            self._backend.add(self._thread_id, self._token, self._writer, rows)
-            self._writer = self._token
+            self._writer = self._backend.add(self._thread_id, self._token, self._writer, rows)
             del unsaved[:pieces]
 
     def remove(self, what: Removal | None) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from surestep.checkpoint._codec import Codec, Encoded
-from surestep.checkpoint._pieces import SMALL, Outline, Splitter, join, weigh
+from surestep.checkpoint._pieces import BUILDERS, SMALL, Outline, Splitter, join, weigh
 from surestep.checkpoint._rows import (
     CheckpointRow,
     Piece,
@@ -37,6 +37,8 @@ _METADATA_SERDE = JsonPlusSerializer()
 
 class Packer:
     """Encodes with one serializer. It keeps nothing between calls."""
+
+    builders = BUILDERS
 
     def __init__(self, serde: SerializerProtocol, *, in_memory: bool) -> None:
         self.serde = serde
@@ -155,7 +157,9 @@ class Packer:
         if described:
             refs = iter(unpack_refs(row.refs))
             for place, description in described:
-                values[place], outlines[place] = join(self.codec, pieces, description, refs)
+                values[place], outlines[place] = join(
+                    self.codec, self.builders, pieces, description, refs
+                )
         return body, values, outlines
 
     def metadata(self, row: CheckpointRow) -> Any:

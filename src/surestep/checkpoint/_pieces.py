@@ -3,8 +3,8 @@
 A list is cut into *batches* of items: a large item is a batch by itself, and small ones are
 cut where their content says. Runs of batches are gathered into *groups*, and runs of groups
 into higher groups, again cut by content. So two lists that share a stretch of items share its
-pieces, wherever it lies in each, and one changed item costs one path through the tree. Dicts
-and long strings are lists of their parts, and a large container inside another is split too.
+pieces, wherever it lies in each, and one changed item costs one path through the tree. Dicts,
+sets and long strings are lists of their parts, and a large container inside another is split too.
 
 What is left over, a few ids and a few small items, is the value's `Outline`. It is stored with
 the checkpoint. Equal pieces are recognized by a digest that stays in memory: stored, it would
@@ -90,15 +90,19 @@ def _take_apart(value: Any) -> tuple[str, Sequence[Any]]:
         return kind.__name__, value
     if kind is dict:
         return "dict", list(chain.from_iterable(value.items()))
+    if kind is set and set(map(type, value)) in ({str}, {int}):
+        return "set", sorted(value)
     if kind is str and len(value) >= _LARGE:
         return "text", list(_slices(value))
     return "one", [value]
 
 
-_PUT_TOGETHER: dict[str, Callable[[list[Any]], Any]] = {
+Builders = Mapping[str, Callable[[list[Any]], Any]]
+BUILDERS: Builders = {
     "list": lambda parts: parts,
     "tuple": tuple,
     "dict": lambda parts: dict(zip(parts[::2], parts[1::2])),
+    "set": set,
     "text": "".join,
     "one": lambda parts: parts[0],
 }
@@ -189,7 +193,11 @@ class Splitter:
 
 
 def join(
-    codec: Codec, pieces: Mapping[int, Piece], described: list[Any], refs: Iterator[int]
+    codec: Codec,
+    builders: Builders,
+    pieces: Mapping[int, Piece],
+    described: list[Any],
+    refs: Iterator[int],
 ) -> tuple[Any, Outline]:
     """Build a fresh value from what `Outline.describe` gave, taking its ids from ``refs``."""
     kind, sizes, tail = described
@@ -198,12 +206,12 @@ def join(
     parts: list[Any] = []
     for leaf, content in zip(leaves, codec.loads_all([leaf[2:] for leaf in leaves])):
         if leaf.refs:
-            parts.append(join(codec, pieces, content, iter(unpack_refs(leaf.refs)))[0])
+            parts.append(join(codec, builders, pieces, content, iter(unpack_refs(leaf.refs)))[0])
         else:
             parts += content
     outline = Outline(kind, levels[::-1], tail, len(parts))
     parts += _copy(tail)
-    return _PUT_TOGETHER[kind](parts), outline
+    return builders[kind](parts), outline
 
 
 def _leaves(pieces: Mapping[int, Piece], refs: Iterable[int], found: list[Piece]) -> list[Piece]:

@@ -85,7 +85,7 @@ class Backend(ABC):
     """Keeps rows, and lets one holder at a time change each thread.
 
     A holder is known by a token that is never used again. Each thread remembers its *writer*:
-    the token of the holder that last changed it, or ``None`` if it is empty.
+    a number that belongs to the holder that last changed it, or ``None`` if it is empty.
     """
 
     blocking = True
@@ -99,8 +99,8 @@ class Backend(ABC):
         """End the hold of ``token``. Never raises."""
 
     @abstractmethod
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> None:
-        """Store all of ``rows`` or none, and make ``token`` the writer.
+    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> int:
+        """Store all of ``rows`` or none, and return the thread's new writer.
 
         Raises `ThreadBusyError` unless ``token`` still holds the thread as ``writer`` left it.
         """

@@ -52,7 +52,7 @@ class MemoryBackend(Backend):
     def release(self, thread_id: str, token: int) -> None:
         del self._holders[thread_id]
 
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> None:
+    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> int:
         with _lock:
             thread = self._threads.get(thread_id) or self._threads.setdefault(thread_id, _Thread())
             thread.writer = token
@@ -72,6 +72,7 @@ class MemoryBackend(Backend):
                         writes[row[2:4]] = row
                 elif type(row) is Piece:
                     thread.pieces[row.id] = row
+        return token
 
     def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
         with _lock:

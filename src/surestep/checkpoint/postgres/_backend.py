@@ -145,7 +145,7 @@ class PostgresBackend(SqlBackend):
         self.database.execute(_END_STUCK_STATEMENT, (thread_id,))
         self.database.execute(_EVICT, (thread_id, unique_number()))
 
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> None:
+    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> int:
         # One statement cannot meet the same key twice, so those conflicts are settled here.
         pieces: list[dict[str, Any]] = []
         checkpoints: dict[tuple[Any, ...], dict[str, Any]] = {}
@@ -159,6 +159,7 @@ class PostgresBackend(SqlBackend):
                 writes[row[:4]] = row._asdict()
         tables = map(_to_json, (pieces, [*checkpoints.values()], [*writes.values()]))
         self._change(_ADD, thread_id, token, writer, *tables)
+        return token
 
     def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
         if what is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from surestep._sql import Transaction
 from surestep._sql.sqlite import SqliteDatabase
-from surestep.checkpoint._rows import Removal, Row, overtaken
+from surestep.checkpoint._rows import Removal, Row, overtaken, unique_number
 from surestep.checkpoint._tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
 from surestep.checkpoint.sqlite import _locks
 from surestep.errors import StorageError, ThreadBusyError
@@ -48,14 +48,18 @@ class SqliteBackend(SqlBackend):
     def release(self, thread_id: str, token: int) -> None:
         _locks.unlock(self._place, thread_id, token)
 
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> None:
+    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> int:
         by_kind: dict[type[Row], list[tuple[Any, ...]]] = {}
         for row in rows:
             by_kind.setdefault(type(row), []).append((thread_id, *row))
         with self.database.transaction() as tx:
+            if self.database.joined:
+                # So that the hold notices a rollback, and builds nothing on rows that are gone.
+                token = unique_number()
             _fence(tx, thread_id, token, writer)
             for kind, values in by_kind.items():
                 tx.execute_many(_INSERT[kind], values)
+        return token
 
     def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
         with self.database.transaction() as tx:

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.support.savers import open_saver
+
+
+def locate(request):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
+    if request.param == "sqlite":
+        return str(request.getfixturevalue("tmp_path") / "threads.db")
+    return "memory"
+
+
+location = pytest.fixture(locate, name="location", params=["memory", "sqlite", "postgres"])
+database = pytest.fixture(locate, name="database", params=["sqlite", "postgres"])
+
+
+@pytest.fixture
+def saver(location):
+    with open_saver(location) as opened:
+        yield opened

@@ -1,0 +1,54 @@
+"""Savers by location, and checkpoints made by hand."""
+
+from surestep.checkpoint.base.id import new_id
+from surestep.checkpoint.memory import InMemorySaver
+from surestep.checkpoint.sqlite import SqliteSaver
+
+
+def open_saver(location, **options):
+    """``location`` is "memory", a path or a Postgres URL."""
+    if location == "memory":
+        return InMemorySaver(**options)
+    if location.startswith("postgresql:"):
+        from surestep.checkpoint.postgres import PostgresSaver
+
+        return PostgresSaver.from_conn_string(location, **options)
+    return SqliteSaver.from_conn_string(location, **options)
+
+
+def thread(thread_id="t", **more):
+    return {"configurable": {"thread_id": thread_id, **more}}
+
+
+def checkpoint(**values):
+    return {
+        "v": 4,
+        "id": new_id(),
+        "ts": "2026-01-01T00:00:00+00:00",
+        "channel_values": values,
+        "channel_versions": {},
+        "versions_seen": {},
+        "updated_channels": None,
+    }
+
+
+def put(saver, config, metadata=None, /, **values):
+    return saver.put(config, checkpoint(**values), metadata or {}, {})
+
+
+def write(session, **values):
+    """Store a checkpoint of the root namespace through a session."""
+    made = checkpoint(**values)
+    session.write([session.pack_checkpoint("", None, made, {}, None, values, {})])
+    return made["id"]
+
+
+def latest(saver, thread_id="t"):
+    found = saver.get(thread(thread_id))
+    return found and found["channel_values"]
+
+
+def stored_bytes(saver, thread_id="t"):
+    """The size of a thread's rows, without a database's own overheads."""
+    rows = saver._backend.rows(thread_id)
+    return sum(len(field) for row in rows for field in row if isinstance(field, (str, bytes)))
