@@ -14,6 +14,7 @@ from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.errors import SerializationError
+from surestep.types import Command, Overwrite
 from tests.support.savers import checkpoint, latest, open_saver, put, stored_bytes, thread
 
 
@@ -44,6 +45,8 @@ VALUES = {
     "bytes": bytes(range(256)) * 100,
     "object": date(2026, 1, 2),
     "nested": {"a": [{"b": [Note(text(n)) for n in range(40)], "c": text(1, 9000)}, 5]},
+    "wrapped": [Overwrite([text(0, 9000)]), Command(update={"a": text(1, 9000)}, goto="b")],
+    "overwrite": Overwrite(1),
     "$": {"$": "tuple", "v": [text(2)]},
 }
 

@@ -22,6 +22,7 @@ from zlib import crc32
 
 from surestep.checkpoint._codec import Codec
 from surestep.checkpoint._rows import Piece, pack_refs, unique_number, unpack_refs
+from surestep.types import Command, Overwrite
 
 SMALL = 512
 """Plain data that weighs less than this is stored in place. Also the mean size of a batch."""
@@ -30,6 +31,7 @@ _OPAQUE = 2048  # The weight of anything that is not plain data.
 _MAX_DEPTH = 8
 _SCALARS = frozenset({int, float, bool, type(None)})
 _CONTAINERS = frozenset({list, dict, tuple})
+_WRAPPERS = frozenset({Overwrite, Command})  # They often carry a whole list.
 GROUP = ""
 """The format of a group, which has refs and no data."""
 
@@ -53,6 +55,10 @@ def weigh(value: Any, limit: int = SMALL) -> int:
                 todo += item.values()
         else:
             weight += _OPAQUE
+            if weight >= limit:
+                return limit
+            if kind in _WRAPPERS:
+                todo += _take_apart(item)[1]
     return weight
 
 
@@ -94,6 +100,10 @@ def _take_apart(value: Any) -> tuple[str, Sequence[Any]]:
         return "set", sorted(value)
     if kind is str and len(value) >= _LARGE:
         return "text", list(_slices(value))
+    if kind is Overwrite:
+        return "overwrite", [value.value]
+    if kind is Command:
+        return "command", [value.graph, value.update, value.resume, value.goto]
     return "one", [value]
 
 
@@ -104,6 +114,8 @@ BUILDERS: Builders = {
     "dict": lambda parts: dict(zip(parts[::2], parts[1::2])),
     "set": set,
     "text": "".join,
+    "overwrite": lambda parts: Overwrite(*parts),
+    "command": lambda parts: Command(**dict(zip(("graph", "update", "resume", "goto"), parts))),
     "one": lambda parts: parts[0],
 }
 
@@ -158,8 +170,9 @@ class Splitter:
         return Outline(kind, levels, _copy(batch), len(parts) - len(batch))
 
     def _large_item(self, item: Any, weight: int, depth: int) -> int:
+        kind = type(item)
         divisible = depth < _MAX_DEPTH and (
-            type(item) in _CONTAINERS or (type(item) is str and len(item) >= _LARGE)
+            kind in _CONTAINERS or kind in _WRAPPERS or (kind is str and len(item) >= _LARGE)
         )
         if not divisible or weight < _LARGE:
             encoded = self._codec.fingerprint([item])

@@ -58,6 +58,17 @@ def read_one(backend: Backend, query: Query) -> tuple[Stored, dict[int, Piece]] 
     return None
 
 
+def complete(
+    backend: Backend, found: Iterable[Stored]
+) -> Iterator[tuple[Stored, dict[int, Piece]]]:
+    """Yield each checkpoint with its pieces, unless it has been removed in the meantime."""
+    known: dict[int, Piece] = {}  # Neighbours share most of their pieces.
+    for stored in found:
+        if (pieces := pieces_of(backend, stored, known)) is not None:
+            known = pieces
+            yield stored, pieces
+
+
 def walk(backend: Backend, query: Query) -> Iterator[Stored]:
     """Yield every match of ``query``, reading longer pages the further the caller goes."""
     size = 8

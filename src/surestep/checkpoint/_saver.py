@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,8 +16,8 @@ from surestep._sql import Connected
 from surestep.checkpoint import _pruning
 from surestep.checkpoint._hold import Hold
 from surestep.checkpoint._packing import Packer, config_of
-from surestep.checkpoint._reading import damaged, pieces_of, read_one, walk
-from surestep.checkpoint._rows import Address, Backend, CheckpointRow, Piece, Query, Row
+from surestep.checkpoint._reading import complete, damaged, read_one, walk
+from surestep.checkpoint._rows import Address, Backend, CheckpointRow, Query, Row, Stored
 from surestep.checkpoint.base import (
     BaseCheckpointSaver,
     ChannelVersions,
@@ -104,19 +105,15 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             named.get("checkpoint_id") or None,
             get_checkpoint_id(before) if before else None,
         )
-        yield from islice(self._matches(query, filter), None if limit is None else max(limit, 0))
-
-    def _matches(self, query: Query, filter: dict[str, Any] | None) -> Iterator[CheckpointTuple]:
         packer = self._packer
-        known: dict[int, Piece] = {}  # Neighbours share most of their pieces.
-        for stored in walk(self._backend, query):
-            if filter:
-                metadata = packer.metadata(stored.checkpoint)
-                if any(metadata.get(key) != wanted for key, wanted in filter.items()):
-                    continue
-            if (pieces := pieces_of(self._backend, stored, known)) is not None:
-                known = pieces
-                yield packer.unpack(stored, pieces)[0]
+
+        def matches(stored: Stored) -> bool:
+            metadata = packer.metadata(stored.checkpoint) if filter else {}
+            return all(metadata.get(key) == wanted for key, wanted in (filter or {}).items())
+
+        found = complete(self._backend, builtins.filter(matches, walk(self._backend, query)))
+        for stored, pieces in islice(found, None if limit is None else max(limit, 0)):
+            yield packer.unpack(stored, pieces)[0]
 
     def put(
         self,

@@ -132,10 +132,10 @@ class SqlBackend(Backend):
         sql = "SELECT DISTINCT thread_id FROM surestep_checkpoints WHERE run_id = ?"
         return [thread_id for (thread_id,) in self.database.execute(sql, (run_id,))]
 
-    def census(self) -> list[tuple[str, int]]:
-        """Return each thread's id and its number of checkpoints, the last to change first."""
+    def census(self) -> list[tuple[str, int, str]]:
+        """Return each thread's id, number of checkpoints and newest checkpoint, newest first."""
         return self.database.execute(
-            "SELECT thread_id, COUNT(*) FROM surestep_checkpoints "
+            "SELECT thread_id, COUNT(*), MAX(checkpoint_id) FROM surestep_checkpoints "
             "GROUP BY thread_id ORDER BY MAX(checkpoint_id) DESC"
         )
 

@@ -1,0 +1,85 @@
+"""Describes checkpoints as plain data, without the program that wrote them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+from typing import Any, cast
+
+from surestep._core.records import load_progress
+from surestep.checkpoint._packing import Packer
+from surestep.checkpoint._pieces import BUILDERS
+from surestep.checkpoint._reading import complete, walk
+from surestep.checkpoint._rows import Backend, Query
+from surestep.checkpoint.base import CheckpointTuple, SerializerProtocol
+from surestep.checkpoint.serde import FORMAT, loads_plain
+from surestep.checkpoint.serde.types import FRONTIER, WROTE
+
+
+def _plain_dict(parts: list[Any]) -> dict[str, Any]:
+    keys = (key if isinstance(key, str) else json.dumps(key) for key in parts[::2])
+    return dict(zip(keys, parts[1::2]))
+
+
+class _PlainPacker(Packer):
+    builders = {**BUILDERS, "dict": _plain_dict, "set": list, "overwrite": list, "command": list}
+
+    def __init__(self) -> None:
+        reader = SimpleNamespace(loads_typed=loads_plain, dumps_typed=None)
+        super().__init__(cast(SerializerProtocol, reader), in_memory=False)
+
+    def metadata(self, row: Any) -> Any:
+        return loads_plain((row.metadata_format, row.metadata))
+
+
+def time_of(checkpoint_id: str) -> datetime | None:
+    """Return when an id was made, which can be read even where the checkpoint cannot."""
+    if not (parts := re.match(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-", checkpoint_id)):
+        return None
+    ticks = int("".join(parts.groups()), 16)
+    return datetime(1582, 10, 15, tzinfo=UTC) + timedelta(microseconds=ticks // 10)
+
+
+def describe(backend: Backend, thread_id: str, ns: str = "") -> Iterator[dict[str, Any]]:
+    """Yield a namespace's checkpoints, newest first."""
+    packer = _PlainPacker()
+    for stored, pieces in complete(backend, walk(backend, Query(thread_id, ns))):
+        row = stored.checkpoint
+        made = time_of(row.checkpoint_id)
+        facts = {
+            "checkpoint_id": row.checkpoint_id,
+            "parent_id": row.parent_id,
+            "created_at": made and made.isoformat(),
+            "metadata": packer.metadata(row),
+        }
+        if {part.format for part in (row, *stored.writes, *pieces.values())} <= {FORMAT, ""}:
+            yield facts | _contents(packer.unpack(stored, pieces)[0])
+        else:  # Only its own serializer or key can open it.
+            yield (
+                facts
+                | {"status": "sealed"}
+                | dict.fromkeys(("next", "interrupts", "errors", "values"))
+            )
+
+
+def _contents(found: CheckpointTuple) -> dict[str, Any]:
+    values = found.checkpoint["channel_values"]
+    values.pop(WROTE, None)
+    frontier = values.pop(FRONTIER, {})
+    sends = [frontier["start"]] if "start" in frontier else frontier.get("sends", ())
+    due = [*frontier.get("nodes", ()), *(send[0] for send in sends)]
+    progress = load_progress(found)
+    records = progress.records.values()
+    questions = [{"id": i.id, "value": i.value} for r in records for i in progress.waiting(r)]
+    errors = [record.error for record in records if record.error and not record.done]
+    status = "failed" if errors else "waiting" if questions else "unfinished" if due else "done"
+    return {
+        "status": status,
+        "next": due,
+        "interrupts": questions,
+        "errors": errors,
+        "values": values,
+    }

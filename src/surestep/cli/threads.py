@@ -1,0 +1,208 @@
+"""``surestep threads``, ``history`` and ``prune``."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from surestep.cli import CommandError
+from surestep.errors import ThreadBusyError
+
+if TYPE_CHECKING:
+    from surestep.checkpoint._tables import SqlSaver
+
+Facts = dict[str, Any]
+_TABLE_ROWS = 50
+
+
+def register(commands: Any) -> None:
+    def add(name: str, run: Callable[[argparse.Namespace], int | None], summary: str) -> Any:
+        parser = commands.add_parser(name, help=summary, description=summary)
+        parser.add_argument("database", help="a SQLite file or a postgresql:// URL")
+        parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+        parser.set_defaults(run=run)
+        return parser
+
+    threads = add("threads", _threads, "list threads, the last to change first")
+    history = add("history", _history, "list a thread's checkpoints, newest first")
+    history.add_argument("thread")
+    history.add_argument("--namespace", default="", help="a subgraph's checkpoint_ns")
+    for parser in (threads, history):
+        parser.add_argument(
+            "--limit", type=_count, help=f"show at most this many (in a table, {_TABLE_ROWS})"
+        )
+    prune = add("prune", _prune, "remove the history of threads, which can still be continued")
+    prune.add_argument("threads", nargs="*", metavar="thread")
+    prune.add_argument("--all", action="store_true", help="every thread")
+    prune.add_argument(
+        "--older-than", type=_count, metavar="DAYS", help="only threads unchanged for so long"
+    )
+    prune.add_argument("--delete", action="store_true", help="remove the threads altogether")
+    prune.add_argument("--dry-run", action="store_true", help="only list the threads")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+@contextmanager
+def _open(database: str) -> Iterator[SqlSaver]:
+    """Open a database that exists. A mistyped name must not create one."""
+    saver: SqlSaver
+    if os.path.isfile(database):
+        from surestep.checkpoint.sqlite import SqliteSaver
+
+        saver = SqliteSaver.from_conn_string(database)
+    elif database.startswith(("postgresql://", "postgres://")):
+        from surestep.checkpoint.postgres import PostgresSaver
+
+        saver = PostgresSaver.from_conn_string(database)
+    elif "://" in database:
+        raise CommandError("Give the plain path of a SQLite file, or a postgresql:// URL.")
+    else:
+        raise CommandError(f"There is no file {database!r}.")
+    with saver:
+        if not saver._database.has_tables():
+            raise CommandError(f"{saver._database} holds no threads of surestep's.")
+        yield saver
+
+
+def _threads(arguments: argparse.Namespace) -> None:
+    from surestep.cli._inspection import describe
+
+    def found(saver: SqlSaver) -> Iterator[Facts]:
+        for thread_id, count, _ in saver._backend.census():
+            for facts in islice(describe(saver._backend, thread_id), 1):
+                del facts["values"]
+                yield {"thread_id": thread_id, "checkpoints": count, **facts}
+
+    with _open(arguments.database) as saver:
+        _show(
+            arguments, found(saver), ["thread_id", "checkpoints", "time", "step", "status", "next"]
+        )
+
+
+def _history(arguments: argparse.Namespace) -> None:
+    from surestep.checkpoint._rows import Query
+    from surestep.cli._inspection import describe
+
+    thread_id, ns = arguments.thread, arguments.namespace
+    with _open(arguments.database) as saver:
+        if not saver._backend.find(Query(thread_id, ns), 1):
+            where = f" with namespace {ns!r}" if ns else ""
+            raise CommandError(f"There is no thread {thread_id!r}{where}.")
+        columns = ["checkpoint_id", "time", "step", "source", "next", "values"]
+        _show(arguments, describe(saver._backend, thread_id, ns), columns)
+
+
+def _prune(arguments: argparse.Namespace) -> int:
+    from surestep.cli._inspection import time_of
+
+    if bool(arguments.threads) == arguments.all:
+        raise CommandError("Name the threads to prune, or pass --all, but not both.")
+
+    def is_due(newest: str) -> bool:
+        if arguments.older_than is None:
+            return True
+        made = time_of(newest)
+        return made is not None and (datetime.now(UTC) - made).days >= arguments.older_than
+
+    results: list[Facts] = []
+    with _open(arguments.database) as saver:
+        census = {thread_id: newest for thread_id, _, newest in saver._backend.census()}
+        if unknown := [name for name in arguments.threads if name not in census]:
+            raise CommandError(f"There is no thread {unknown[0]!r}. Nothing was removed.")
+        for thread_id in arguments.threads or census:
+            if is_due(census[thread_id]):
+                result = _prune_one(saver, thread_id, census[thread_id], arguments)
+                results.append({"thread_id": thread_id, "result": result})
+    _print(results, ["thread_id", "result"], arguments.json)
+    return int(any(facts["result"] == "busy" for facts in results))
+
+
+def _prune_one(saver: SqlSaver, thread_id: str, newest: str, arguments: argparse.Namespace) -> str:
+    from surestep.checkpoint._rows import Query
+
+    result = "deleted" if arguments.delete else "pruned"
+    if arguments.dry_run:
+        return f"would be {result}"
+    try:
+        if not arguments.delete:
+            saver.prune([thread_id])
+            return result
+        with saver._holding(thread_id) as hold:
+            # A thread that has been used since it was chosen is no longer an old one.
+            if [s.checkpoint.checkpoint_id for s in saver._backend.find(Query(thread_id), 1)] > [
+                newest
+            ]:
+                return "busy"
+            hold.remove(None)
+            return result
+    except ThreadBusyError:
+        return "busy"
+
+
+def _show(arguments: argparse.Namespace, found: Iterator[Facts], columns: Sequence[str]) -> None:
+    cut_short = arguments.limit is None and not arguments.json
+    _print(islice(found, _TABLE_ROWS if cut_short else arguments.limit), columns, arguments.json)
+    if cut_short and next(found, None):
+        print(f"These are the first {_TABLE_ROWS}. For more, use --limit.", file=sys.stderr)
+
+
+def _print(found: Iterable[Facts], columns: Sequence[str], as_json: bool) -> None:
+    try:
+        for line in _json_lines(found) if as_json else _table_lines(found, columns):
+            print(line)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _json_lines(found: Iterable[Facts]) -> Iterator[str]:
+    """Yield an array a line at a time, since a long history may not fit in memory."""
+    opening = "["
+    for facts in found:
+        yield opening + json.dumps(facts)
+        opening = ","
+    yield "]" if opening == "," else "[]"
+
+
+def _table_lines(found: Iterable[Facts], columns: Sequence[str]) -> Iterator[str]:
+    rows = [[column.removesuffix("_id").upper() for column in columns]]
+    rows += ([_printable(_cell(facts, column)) for column in columns] for facts in found)
+    widths = [max(map(len, cells)) for cells in zip(*rows)]
+    for row in rows:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def _cell(facts: Facts, column: str) -> str:
+    match column:
+        case "time":
+            made = facts["created_at"]
+            return f"{made[:10]} {made[11:19]}Z" if made else ""
+        case "step" | "source":
+            return str(facts["metadata"].get(column, ""))
+        case "next":
+            due = Counter(facts["next"] or ())
+            return ", ".join(name if n == 1 else f"{name} x{n}" for name, n in due.items())
+        case "values" if facts["values"] is None:
+            return "(sealed)"
+        case "values":
+            text = json.dumps(facts["values"], ensure_ascii=False)
+            return text if len(text) <= 60 else text[:57] + "..."
+    return str(facts[column])
+
+
+def _printable(text: str) -> str:
+    """Escape what would break a row, or be obeyed by a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
