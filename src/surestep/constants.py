@@ -12,6 +12,7 @@ TAG_NOSTREAM: Final = "nostream"
 TAG_HIDDEN: Final = "langsmith:hidden"
 """Keeps a run out of traces."""
 
+PREVIOUS: Final = "__previous__"
 CONF: Final = "configurable"
 TASKS: Final = "__pregel_tasks"
 CONFIG_KEY_CHECKPOINTER: Final = "__pregel_checkpointer"

@@ -1,0 +1,116 @@
+"""A user's callable, with what its signature asks for already worked out."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, get_type_hints
+
+import attrs
+
+# Each parameter that the engine fills in, and a word that its annotation must have, if any.
+_INJECTED = {
+    "config": "Config",
+    "writer": "Callable",
+    "store": "Store",
+    "runtime": "",
+    "previous": "",
+    "error": "NodeError",
+}
+
+Wants = tuple[str, ...]
+
+
+@attrs.define(eq=False)
+class Action:
+    """A sync function, an async one, or one of each."""
+
+    name: str
+    source: Any
+    func: Callable[..., Any] | None = None
+    afunc: Callable[..., Awaitable[Any]] | None = None
+    wants: Wants = ()
+    awants: Wants = ()
+    spreads: bool = False
+    """Whether its input is ``(args, kwargs)``, and not one value."""
+    graph: Any = None
+    """The compiled graph, if that is what this runs."""
+    mentions: tuple[Any] | None = None
+    """The graph that it runs or mentions, if any, once somebody has looked."""
+    fingerprint: str = ""
+    harmless: bool | None = False
+    """Whether ``func`` cannot block. None if that is worth finding out."""
+
+
+def action_of(function: Callable[..., Any], name: str, *, spreads: bool = False) -> Action:
+    wants = wanted_by(function, skip=0 if spreads else 1)
+    if is_async(function):
+        return Action(name, function, afunc=function, awants=wants, spreads=spreads)
+    return Action(name, function, func=function, wants=wants, spreads=spreads)
+
+
+def is_async(function: Any) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return getattr(function, "__name__", None) or type(function).__name__
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # some builtins have no signature
+        return []
+
+
+def wanted_by(function: Any, skip: int = 1) -> Wants:
+    """List the parameters of ``function`` that the engine should fill in."""
+    code = getattr(function, "__code__", None)
+    if (
+        code
+        and not hasattr(function, "__wrapped__")
+        and _INJECTED.keys().isdisjoint(code.co_varnames)
+    ):
+        return ()  # most nodes, and far cheaper than a signature
+    bound = function.keywords if isinstance(function, partial) else ()
+    return tuple(p.name for p in _parameters(function)[skip:] if p.name not in bound and _fits(p))
+
+
+def _fits(parameter: inspect.Parameter) -> bool:
+    word = _INJECTED.get(parameter.name)
+    if word is None or parameter.kind not in (
+        parameter.POSITIONAL_OR_KEYWORD,
+        parameter.KEYWORD_ONLY,
+    ):
+        return False
+    if parameter.default is parameter.empty:
+        return True
+    if parameter.annotation is parameter.empty:
+        return parameter.name != "error"
+    # By text, so that postponed annotations need not be resolvable.
+    text = str(parameter.annotation).replace("StreamWriter", "Callable")
+    if parameter.name == "config":
+        return "RunnableConfig" in text or text.startswith("dict[str, typing.Any]")
+    return word in text
+
+
+def annotations_of(function: Any) -> tuple[Any, Any]:
+    """Return the types of the first parameter and of the result, or None where unknown."""
+    if not inspect.isroutine(function):
+        function = getattr(function, "__call__", None)  # noqa: B004
+    if not getattr(function, "__annotations__", None):
+        return None, None
+    try:
+        hints = get_type_hints(function)
+    except (NameError, TypeError):  # names that exist only for type checkers
+        return None, None
+    first = next(iter(_parameters(function)), None)
+    return hints.get(first.name) if first else None, hints.get("return")

@@ -1,0 +1,105 @@
+"""What a subgraph that is a node gives to its parent.
+
+Its output holds what it was given as well as what it made. Merging all of that would apply
+the parent's own values a second time. So the subgraph logs its nodes' writes, and:
+
+* for a key that shares the parent's reducer, the parent merges just those writes;
+* a plain key that it never wrote is an echo, which competes with no other write;
+* any other key is an ordinary write of the subgraph's final value.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from surestep._core.outcome import Outcome, Write, prepare
+from surestep._core.schema import ROOT
+from surestep._core.step import State
+from surestep._core.topology import Node, Topology
+from surestep.channels import BinaryOperatorAggregate
+from surestep.channels.base import ValueChannel
+from surestep.channels.binop import as_overwrite
+from surestep.constants import START
+from surestep.types import Overwrite
+
+
+def _repeats(channel: ValueChannel[Any]) -> bool:
+    """Tell whether merging a write twice may differ from merging it once."""
+    return channel.reducer is not None and not hasattr(channel.reducer, "fold")
+
+
+def _shares(parent: Topology, child: Topology, key: str) -> bool:
+    ours, theirs = child.channels[key], parent.channels.get(key)
+    return theirs is not None and _repeats(ours) and ours.reducer == theirs.reducer
+
+
+def hand_down(parent: Topology, child: Topology, state: State, writes: list[Write]) -> list[Write]:
+    """Make shared keys start at the parent's value, where merging it in would give another."""
+    return [
+        (key, Overwrite(value))
+        if _shares(parent, child, key)
+        and (state.step > -2 or child.channels[key].reducer is not operator.add)
+        else (key, value)
+        for key, value in writes
+    ]
+
+
+def note_writes(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> None:
+    assert state.wrote is not None
+    for outcome in outcomes:
+        if outcome.node.name == START:
+            continue
+        for key, value in outcome.writes:
+            if _repeats(topology.channels[key]):
+                state.wrote.append((key, value))
+            elif key not in outcome.echoes and not any(key == k for k, _ in state.wrote):
+                state.wrote.insert(0, (key, None))  # in front, where the next search ends soon
+
+
+def hand_back(
+    parent: Topology, node: Node, child: Topology, state: State, *, sent: bool
+) -> Outcome:
+    """Return the outcome of ``node``, whose subgraph has finished in ``state``.
+
+    A subgraph that was ``sent`` its input got nothing from the parent's keys, so shares none.
+    """
+    wrote: dict[str, list[Any]] = {}
+    for key, value in state.wrote or ():
+        wrote.setdefault(key, []).append(value)
+    output = child.output.pick(state.values)
+    writes: list[Write] = []
+    shown: list[Write] = []
+    echoes = []
+    for key, value in [(ROOT, output)] if child.output.only else output.items():
+        if (theirs := parent.channels.get(key)) is None:
+            continue
+        own = [value]
+        if key not in wrote and not isinstance(theirs, BinaryOperatorAggregate):
+            echoes.append(key)
+        elif not sent and _shares(parent, child, key):
+            own = wrote.get(key, [])
+            if any(map(as_overwrite, own)):
+                own = [Overwrite(value)]
+            elif len(own) > 1 and theirs.reducer is operator.add:
+                own = [theirs.merge(own[0], own[1:])]
+        elif not sent and key not in wrote and _repeats(theirs) and not child.channels[key].reducer:
+            own = []
+        writes += [(key, write) for write in own]
+        if own:
+            shown.append((key, _summary(theirs, own)))
+    outcome = Outcome(node, prepare(parent, writes) if parent.preparing else writes, [])
+    outcome.echoes = echoes
+    if len(shown) != len(writes):
+        outcome.shown = shown
+    return outcome
+
+
+def _summary(channel: ValueChannel[Any], writes: list[Any]) -> Any:
+    """Show several writes as one update, since that is what readers of a stream expect."""
+    if len(writes) > 1:
+        with suppress(Exception):  # say, a removal that makes no sense on an empty value
+            return channel.merge(channel.empty(), writes)
+    return writes[-1]

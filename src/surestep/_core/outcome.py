@@ -1,0 +1,190 @@
+"""Turns whatever a node or a router returned into checked writes and targets."""
+
+from __future__ import annotations
+
+import logging
+import reprlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from surestep._core.schema import ROOT, field_names, is_model
+from surestep._core.topology import Node, Router, Topology
+from surestep.channels.binop import as_overwrite
+from surestep.constants import END, START
+from surestep.errors import InvalidUpdateError
+from surestep.types import Command, Overwrite, Send
+
+logger = logging.getLogger("surestep")
+
+Write = tuple[str, Any]
+Merged = tuple[dict[str, Any], dict[str, list[Any]]]
+"""Values after some writes, and those writes by key."""
+
+
+class Outcome:
+    """All that a finished task contributes to its step."""
+
+    echoes: Collection[str] = ()
+    """Keys among the writes that a subgraph merely hands back. Any real write beats them."""
+    handed_up: Sequence[Command[Any]] = ()
+    """Commands for the parent graph."""
+    shown: Sequence[Write] | None = None
+    """What streams show, if not the writes."""
+    merged: Merged | None = None
+    """The step's result if this is its only task, when a router has already needed it."""
+
+    def __init__(self, node: Node, writes: list[Write], goto: list[str | Send]) -> None:
+        self.node = node
+        self.writes = writes
+        self.goto = goto
+
+
+def read_result(topology: Topology, node: Node, result: Any) -> Outcome:
+    """Raises `InvalidUpdateError` if ``result`` is nothing that a node may return."""
+    if type(result) is dict and result.keys() <= topology.channels.keys():
+        outcome = Outcome(node, [*result.items()], [])
+    else:
+        outcome = Outcome(node, [], [])
+        many = isinstance(result, list | tuple) and any(isinstance(r, Command) for r in result)
+        for part in result if many else (result,):
+            _add(topology, outcome, part)
+    if topology.preparing:
+        outcome.writes = prepare(topology, outcome.writes)
+    return outcome
+
+
+def _add(topology: Topology, outcome: Outcome, part: Any) -> None:
+    name = outcome.node.name
+    if isinstance(part, Send):
+        outcome.goto += targets(topology, name, part)
+    elif not isinstance(part, Command):
+        outcome.writes += writes_in(topology, name, part)
+    elif part.graph == Command.PARENT:
+        outcome.handed_up = [*outcome.handed_up, replace(part, graph=None)]
+    elif part.graph is not None:
+        raise InvalidUpdateError(
+            f"Node {name!r} returned Command(graph={part.graph!r}). "
+            "Use Command.PARENT for the parent graph, or leave it out for this one."
+        )
+    else:
+        update = part.update
+        if _is_pairs(update) and (ROOT not in topology.channels or _is_pairs(update, ROOT)):
+            outcome.writes += known(topology, name, update)
+        else:
+            outcome.writes += writes_in(topology, name, update)
+        if part.goto:
+            outcome.goto += targets(topology, name, part.goto)
+
+
+def _is_pairs(update: Any, key: str | None = None) -> bool:
+    return isinstance(update, list | tuple) and all(
+        type(pair) is tuple
+        and len(pair) == 2
+        and isinstance(pair[0], str)
+        and key in (None, pair[0])
+        for pair in update
+    )
+
+
+def writes_in(topology: Topology, name: str, update: Any, *, quiet: bool = False) -> list[Write]:
+    """Read an update: a mapping, an instance of a state class, or the root value."""
+    if update is None:
+        return []
+    if ROOT in topology.channels:
+        return [(ROOT, update)]
+    if isinstance(update, Mapping):
+        return known(topology, name, update.items(), quiet=quiet)
+    kind: type = type(update)
+    if not (keys := _field_names(kind)):
+        hint = " It is a coroutine: await it in an `async def` node." * hasattr(update, "__await__")
+        what = "The input" if name == START else f"The result of node {name!r}"
+        raise InvalidUpdateError(
+            f"Expected dict, got {reprlib.repr(update)}. {what} must be a dict of state keys, "
+            f"a state object, a Command or None.{hint}"
+        )
+    pairs = [(key, getattr(update, key)) for key in keys if hasattr(update, key)]
+    if is_model(kind):
+        # A None that is only the field's default is no update.
+        fields, given = update.__pydantic_fields__, update.model_fields_set
+        pairs = [p for p in pairs if not (p[1] is fields[p[0]].default is None) or p[0] in given]
+    return known(topology, name, pairs, quiet=True)
+
+
+_field_names = lru_cache(256)(field_names)
+
+
+def known(
+    topology: Topology, name: str, pairs: Iterable[Write], *, quiet: bool = False
+) -> list[Write]:
+    """Keep the writes to keys that exist, and warn once of each other."""
+    channels, reported, writes = topology.channels, topology.reported, []
+    for key, value in pairs:
+        if key in channels:
+            writes.append((key, value))
+        elif key in topology.aliases:
+            writes.append((topology.aliases[key], value))
+        elif quiet or key in topology.unstored or (name, key) in reported:
+            continue
+        elif len(reported) < 100:  # the keys may come from outside, without end
+            reported.add((name, key))
+            logger.warning(
+                "Ignoring key %r from %r: the state has only %s.", key, name, list(channels)
+            )
+    return writes
+
+
+def prepare(topology: Topology, writes: list[Write], run_id: Any = None) -> list[Write]:
+    """Give the messages among ``writes`` their ids, so that no replay gives them others."""
+    prepared = []
+    for key, value in writes:
+        if fix := topology.preparing.get(key):
+            seed = run_id and (run_id, key)
+            overwrite = as_overwrite(value)
+            value = Overwrite(fix(overwrite.value, seed)) if overwrite else fix(value, seed)
+        prepared.append((key, value))
+    return prepared
+
+
+def route(topology: Topology, node: Node, router: Router, choice: Any) -> list[str | Send]:
+    """Return the targets that a router's ``choice`` stands for."""
+    ends = router.ends
+    choices = choice if isinstance(choice, (list, tuple)) else (choice,)
+    if ends is not None:
+        try:
+            choices = [c if isinstance(c, Send) else ends[c] for c in choices]
+        except KeyError as error:
+            error.add_note(
+                f"Router {router.action.name!r} of node {node.name!r} returned {error}, "
+                f"but its path map has only {list(ends)}."
+            )
+            raise
+    return targets(topology, node.name, choices)
+
+
+def targets(topology: Topology, source: str, goto: Any) -> list[str | Send]:
+    """Check that each target is a node, so that a run never skips work and reports success."""
+    nodes = topology.nodes
+    found: list[str | Send] = []
+    for target in goto if isinstance(goto, (list, tuple)) else (goto,):
+        name = target.node if isinstance(target, Send) else target
+        if isinstance(name, str) and name in nodes and name != START:
+            found.append(nodes[name].name if name is target else target)
+        elif name is None or name == START:
+            raise ValueError(
+                f"Branch did not return a valid destination: node {source!r} was routed to "
+                f"{name!r}. Return a node's name, a Send or END."
+            )
+        elif name != END:
+            raise InvalidUpdateError(
+                f"Node {source!r} was routed to {name!r}, which is not a node of this graph. "
+                f"Its nodes are {_some([n for n in nodes if n != START])}."
+            )
+        elif name is not target:
+            raise InvalidUpdateError(f"Cannot send a packet to the END node, as {source!r} did.")
+    return found
+
+
+def _some(names: list[str]) -> str:
+    return str(names) if len(names) <= 30 else f"{names[:30]} and {len(names) - 30} more"

@@ -1,0 +1,222 @@
+"""A state, and the results of its tasks, as the plain data that any saver can keep."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import attrs
+
+from surestep._core.outcome import Outcome, Write
+from surestep._core.step import State, new_state, steer
+from surestep._core.topology import Node, Topology
+from surestep.checkpoint.base import CheckpointTuple
+from surestep.checkpoint.serde.types import (
+    ERROR,
+    FRONTIER,
+    INTERRUPT,
+    RESUME,
+    ROUTE,
+    SCHEDULED,
+    WROTE,
+)
+from surestep.constants import START
+from surestep.types import Command, Interrupt, Send, TimeoutPolicy
+
+PULL = "__pregel_pull"
+PUSH = "__pregel_push"
+
+_CALLER = "00000000-0000-0000-0000-"
+
+
+def caller_id(number: int) -> str:
+    """Return the task id of the caller's own writes: 0 for answers, then one per `Command`."""
+    return f"{_CALLER}{number:012}"
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2s(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+
+
+def task_id(anchor: str, name: str, index: int | str | None) -> str:
+    """Return an id that is the same whenever this task of this checkpoint is planned."""
+    h = digest(f"{anchor}|{name}|{index}")
+    return f"{h[:8]}-{h[8:12]}-{h[12:16]}-{h[16:20]}-{h[20:]}"
+
+
+def task_path(name: str, index: int | None) -> tuple[Any, ...]:
+    return (PULL, name) if index is None else (PUSH, index, False)
+
+
+@attrs.define
+class Record:
+    """What is stored about one task."""
+
+    writes: list[Write] = attrs.Factory(list)
+    route: dict[str, Any] | None = None
+    interrupts: tuple[Interrupt[Any], ...] | None = None
+    """Its questions when it last paused. Empty if a subgraph stopped at a breakpoint."""
+    error: str | None = None
+    handling: bool = False
+    """Whether its error has been given to a handler."""
+
+    @property
+    def done(self) -> bool:
+        return bool(self.writes) or self.route is not None
+
+    def dump(self) -> list[Write]:
+        return self.writes if self.route is None else [(ROUTE, self.route), *self.writes]
+
+
+@attrs.define
+class Progress:
+    """How far the step that is due at a checkpoint has got."""
+
+    records: dict[str, Record] = attrs.Factory(dict)
+    answers: dict[str, Any] = attrs.Factory(dict)
+    """By interrupt id, at any depth. Only the outermost graph holds them."""
+    commands: int = 0
+
+    def waiting(self, record: Record) -> tuple[Interrupt[Any], ...]:
+        """Return a task's open questions. One whose answer led to an error is open again."""
+        if record.done or not record.interrupts:
+            return ()
+        return tuple(i for i in record.interrupts if record.error or i.id not in self.answers)
+
+
+def dump_state(topology: Topology, state: State) -> dict[str, Any]:
+    """Return a checkpoint's ``channel_values``."""
+    values = state.strays | state.values
+    for key in (*topology.untracked, *state.unset):
+        values.pop(key, None)
+    frontier: dict[str, Any] = {}
+    if state.nodes:
+        frontier["nodes"] = list(state.nodes)
+    if state.start:
+        frontier["start"] = _dump_send(topology, state.start)
+    if state.sends:
+        frontier["sends"] = [_dump_send(topology, send) for send in state.sends]
+    if state.joins:
+        frontier["joins"] = {name: sorted(sources) for name, sources in state.joins.items()}
+    if state.deferred:
+        frontier["deferred"] = sorted(state.deferred)
+    if state.seed or state.caller or state.gaps:
+        frontier.update(seed=state.seed, caller=state.caller, gaps=list(state.gaps))
+    if frontier:
+        values[FRONTIER] = frontier
+    if state.wrote is not None:
+        values[WROTE] = state.wrote
+    return values
+
+
+def load_state(topology: Topology, saved: CheckpointTuple) -> tuple[State, Progress]:
+    stored = saved.checkpoint["channel_values"]
+    frontier = stored.get(FRONTIER) or {}
+    state = new_state(topology, stored)
+    state.id = saved.checkpoint["id"]
+    state.step = saved.metadata.get("step", -1)
+    state.writers = list(saved.checkpoint.get("versions_seen") or ())
+    state.strays = {k: stored[k] for k in stored.keys() - state.values.keys() - {FRONTIER, WROTE}}
+    if WROTE in stored:
+        state.wrote = list(stored[WROTE])
+    if frontier:
+        state.start = _load_send(frontier["start"]) if "start" in frontier else None
+        state.nodes = frontier.get("nodes", ())
+        state.sends = [_load_send(send) for send in frontier.get("sends", ())]
+        joins = frontier.get("joins", {})
+        state.joins = {name: frozenset(joins[name]) for name in joins if name in topology.joins}
+        state.deferred = frozenset(frontier.get("deferred", ()))
+        state.seed, state.caller = frontier.get("seed", ""), frontier.get("caller", "")
+        state.gaps = frontier.get("gaps", ())
+
+    progress = load_progress(saved)
+    written: dict[str, list[Any]] = defaultdict(list)
+    while record := progress.records.pop(caller_id(progress.commands + 1), None):
+        progress.commands += 1
+        steer(topology, state, load_outcome(topology, topology.nodes[topology.entry], record))
+        for key, batch in state.written.items():
+            written[key] += batch
+    state.written = dict(written)
+    return state, progress
+
+
+def load_progress(saved: CheckpointTuple) -> Progress:
+    progress = Progress()
+    for task, key, value in saved.pending_writes or ():
+        if key == RESUME:
+            progress.answers = dict(value)
+            continue
+        record = progress.records.get(task) or progress.records.setdefault(task, Record())
+        if key == INTERRUPT:
+            record.interrupts = tuple(Interrupt(**fields) for fields in value)
+        elif key == ERROR:
+            record.error = value
+        elif key == SCHEDULED:
+            record.handling = True
+        elif key == ROUTE:
+            record.route = value
+        else:
+            record.writes.append((key, value))
+    return progress
+
+
+def dump_interrupts(interrupts: Iterable[Interrupt[Any]]) -> list[dict[str, Any]]:
+    return [
+        {"value": i.value, "id": i.id, "response_schema": i.response_schema} for i in interrupts
+    ]
+
+
+def dump_outcome(topology: Topology, node: Node, outcome: Outcome) -> Sequence[Write]:
+    """Return a task's writes and its routing as one list, so that they are saved together."""
+    writes = outcome.writes
+    if topology.untracked:
+        writes = [write for write in writes if write[0] not in topology.untracked]
+    route: dict[str, Any] = {}
+    if outcome.goto:
+        route["goto"] = _dump_targets(topology, outcome.goto)
+    if outcome.echoes:
+        route["echoes"] = list(outcome.echoes)
+    if outcome.node is not node:
+        route["handled"] = True
+    if outcome.handed_up:
+        route["up"] = [[c.update, _dump_targets(topology, c.goto)] for c in outcome.handed_up]
+    return [(ROUTE, route), *writes] if route or not writes else writes
+
+
+def load_outcome(topology: Topology, node: Node, record: Record) -> Outcome:
+    route = record.route or {}
+    if route.get("handled"):
+        node = node.handler or Node(node.name, node.action)
+    writes = [write for write in record.writes if write[0] in topology.channels]
+    outcome = Outcome(node, writes, _load_targets(route.get("goto", ())))
+    outcome.echoes = route.get("echoes", ())
+    outcome.handed_up = [Command(update=u, goto=_load_targets(g)) for u, g in route.get("up", ())]
+    return outcome
+
+
+def _dump_targets(topology: Topology, goto: Any) -> list[Any]:
+    goto = goto if isinstance(goto, (list, tuple)) else [goto]
+    return [_dump_send(topology, t) if isinstance(t, Send) else t for t in goto]
+
+
+def _load_targets(goto: Iterable[Any]) -> list[str | Send]:
+    return [target if isinstance(target, str) else _load_send(target) for target in goto]
+
+
+def _dump_send(topology: Topology, send: Send) -> list[Any]:
+    arg = send.arg
+    if topology.untracked and type(arg) is dict:
+        arg = {key: value for key, value in arg.items() if key not in topology.untracked}
+    elif send.node == START and isinstance(arg, Command):
+        update = [pair for pair in arg.update or () if pair[0] not in topology.untracked]
+        arg = Command(update=update, goto=arg.goto)
+    name = str.__str__(send.node)
+    return [name, arg, asdict(send.timeout)] if send.timeout else [name, arg]
+
+
+def _load_send(fields: Sequence[Any]) -> Send:
+    timeout = TimeoutPolicy(**fields[2]) if len(fields) > 2 else None
+    return Send(fields[0], fields[1], timeout=timeout)

@@ -1,0 +1,275 @@
+"""The superstep machine.
+
+A `State` is values and a frontier: the work that is due. A step is
+
+    plan(state)  ->  the engine runs the tasks, in any order  ->  commit(state, outcomes)
+
+Tasks read ``state.values``, which nothing changes until `commit` replaces it, so no task sees
+a write of its own step. `commit` takes outcomes in the order of `plan`, so the order in which
+tasks finish never shows. Both cost O(the step's tasks and writes).
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from surestep._core.outcome import Merged, Outcome, Write
+from surestep._core.topology import Topology
+from surestep._messages import is_message
+from surestep.channels.base import MISSING
+from surestep.constants import START
+from surestep.types import Send
+
+Due = tuple[str, int | None, Send | None]
+"""A task: its node, its place among the step's Sends, and the input that it is given."""
+
+
+class State:
+    """One checkpoint. The class holds the defaults, so that a new one costs next to nothing."""
+
+    step = -2
+    """The number of the step that made it. A thread's first input makes -1."""
+
+    # The frontier.
+    start: Send | None = None
+    """Input that the entry has yet to take."""
+    nodes: Sequence[str] = ()
+    sends: Sequence[Send] = ()
+    joins: dict[str, frozenset[str]] = {}
+    """The sources that each unfinished join has heard from."""
+    deferred: frozenset[str] = frozenset()
+
+    unset: frozenset[str] = frozenset()
+    """Reducer keys that hold their declared default, which the first input replaces."""
+    written: dict[str, list[Any]] = {}
+    """The writes of the latest merge, by key."""
+    wrote: list[Write] | None = None
+    """For a subgraph that is a node: what its own nodes have written. See `handback`."""
+
+    # Only a saver needs the rest.
+    id = ""
+    seed = ""
+    """The checkpoint whose task ids this one keeps, if it is a copy that continues them."""
+    writers: Sequence[str] = ()
+    """The nodes that ran last, for an edit that does not say which node it speaks for."""
+    caller = ""
+    """For a subgraph that remembers between calls: the call that it is serving."""
+    gaps: Sequence[Sequence[str]] = ()
+    """Ranges of checkpoint ids that belong to branches which this one has left."""
+    strays: dict[str, Any] = {}
+    """Stored values of keys that the schema no longer has. They are kept, but not shown."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+
+
+def new_state(topology: Topology, stored: dict[str, Any] | None = None) -> State:
+    """Return a state with nothing due, in which each key has its stored or its first value."""
+    state = State({})
+    for key, channel in topology.channels.items():
+        if stored and key in stored:
+            state.values[key] = stored[key]
+        elif channel.default and (default := channel.default()) is not None:
+            state.values[key] = default
+            state.unset |= {key}
+        elif channel.value is not MISSING:
+            state.values[key] = channel.empty()
+    return state
+
+
+def begin(topology: Topology, state: State, arg: Any) -> None:
+    """Take new input. Whatever was due is abandoned."""
+    if topology.fading:
+        state.values, _ = merge(topology, state.values, ())
+    state.start = Send(topology.entry, arg)
+    state.nodes = state.sends = ()
+    state.written = {}
+    state.seed = ""
+    state.step += 1
+
+
+def plan(state: State) -> list[Due]:
+    """List the next step's tasks in merge order: nodes by name, then Sends as they were sent."""
+    due: list[Due] = []
+    if state.start:
+        due.append((state.start.node, None, state.start))
+    for name in state.nodes:
+        due.append((name, None, None))
+    for index, send in enumerate(state.sends):
+        due.append((send.node, index, send))
+    return due
+
+
+def merge(
+    topology: Topology, values: dict[str, Any], writes: Iterable[Write], *, fade: bool = True
+) -> Merged:
+    """Return new values with ``writes`` applied. If a reducer raises, nothing has changed."""
+    written: dict[str, list[Any]] = {}
+    for key, value in writes:
+        if key in written:
+            written[key].append(value)
+        else:
+            written[key] = [value]
+    channels, merged = topology.channels, values.copy()
+    try:
+        for key, batch in written.items():
+            merged[key] = channels[key].merge(values.get(key, MISSING), batch)
+    except Exception as error:
+        error.add_note(f"While merging the writes to key {key!r}")
+        raise
+    grew = len(merged) != len(values)
+    for key in topology.fading:
+        if fade and key not in written:
+            merged[key] = channels[key].merge(values.get(key, MISSING), ())
+        if merged.get(key) is MISSING:
+            del merged[key]
+    if grew and len(merged) > 1:  # keys stay in the schema's order, so that a view is one copy
+        merged = {key: merged[key] for key in channels if key in merged}
+    return merged, written
+
+
+def preview(topology: Topology, state: State, outcome: Outcome, *, alone: bool) -> dict[str, Any]:
+    """Return the values that a router sees: the step's, with its own node's writes.
+
+    For a task that is ``alone``, this is the step's one merge. Otherwise the writes will be
+    merged again, so a reducer that may work in place is given a copy.
+    """
+    values = _base(topology, state, outcome) if state.unset else state.values
+    if alone:
+        outcome.merged = merge(topology, values, outcome.writes)
+        return outcome.merged[0]
+    risky = {key for key, _ in outcome.writes if not topology.channels[key].pure}
+    if not risky:
+        return merge(topology, values, outcome.writes)[0]
+    values = {key: _detach(value, {}) if key in risky else value for key, value in values.items()}
+    writes = [(key, _detach(new, {}) if key in risky else new) for key, new in outcome.writes]
+    return merge(topology, values, writes)[0]
+
+
+def combine(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Merged:
+    """Merge the writes of ``outcomes``, in order."""
+    if len(outcomes) == 1:
+        only = outcomes[0]
+        return only.merged or merge(topology, _base(topology, state, only), only.writes)
+    writes = [write for outcome in outcomes for write in outcome.writes]
+    if any(outcome.echoes for outcome in outcomes):
+        counts = dict.fromkeys(topology.channels, 0)
+        for key, _ in writes:
+            counts[key] += 1
+        writes = [
+            (key, value)
+            for outcome in outcomes
+            for key, value in outcome.writes
+            if counts[key] == 1 or key not in outcome.echoes
+        ]
+    return merge(topology, state.values, writes)
+
+
+def glimpse(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Merged:
+    """Return the values with the writes of a step's finished tasks, for showing a stopped step."""
+    try:
+        return combine(topology, state, outcomes)
+    except Exception:  # the step will fail for this, but the thread must stay readable
+        return state.values, {}
+
+
+def commit(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> None:
+    """Finish a step: merge its writes, and make due whatever its tasks lead to."""
+    state.values, state.written = combine(topology, state, outcomes)
+    due: set[str] = set()
+    sends: list[Send] = []
+    for outcome in outcomes:
+        node = outcome.node
+        due.update(node.successors)
+        for target in outcome.goto:
+            if isinstance(target, str):
+                due.add(target)
+            else:
+                sends.append(target)
+    if topology.joins:
+        due.update(_arrive(topology, state, outcomes))
+    state.start = None
+    state.sends = sends
+    state.nodes = sorted(_defer(topology, state, due) if topology.deferred else due)
+    state.step += 1
+    if state.unset:
+        state.written = dict.fromkeys(state.unset, []) | state.written  # noqa: RUF024
+        state.unset = frozenset()
+
+
+def steer(topology: Topology, state: State, outcome: Outcome) -> None:
+    """Apply a caller's `Command` to the step that is due, without finishing it."""
+    state.values, state.written = merge(topology, state.values, outcome.writes, fade=False)
+    state.unset -= state.written.keys()
+    due = {target for target in outcome.goto if isinstance(target, str)}
+    state.sends = [*state.sends, *(t for t in outcome.goto if isinstance(t, Send))]
+    if state.nodes:
+        state.deferred |= due & topology.deferred
+        state.nodes = sorted({*state.nodes, *(due - topology.deferred)})
+    elif due:
+        state.nodes = sorted(_defer(topology, state, due))
+
+
+def _base(topology: Topology, state: State, outcome: Outcome) -> dict[str, Any]:
+    """Return the values to merge into. Input replaces a declared default, and is not added to it."""
+    if not state.unset or outcome.node.name != START:
+        return state.values
+    given = state.unset.intersection(key for key, _ in outcome.writes)
+    return state.values | {key: topology.channels[key].empty() for key in given}
+
+
+def _arrive(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> set[str]:
+    """Tell joins which of their sources ran, and return the targets of those now complete."""
+    arrivals: dict[str, set[str]] = {}
+    for outcome in outcomes:
+        for join in outcome.node.joins:
+            arrivals.setdefault(join.name, set()).add(outcome.node.name)
+    joins, ready = state.joins.copy(), set()
+    for name, sources in arrivals.items():
+        join = topology.joins[name]
+        joins[name] = joins.get(name, frozenset()) | sources
+        if len(joins[name]) == len(join.sources):
+            ready.add(join.target)
+            if join.target not in topology.deferred:
+                del joins[name]
+    state.joins = joins
+    return ready
+
+
+def _defer(topology: Topology, state: State, due: set[str]) -> Iterable[str]:
+    """Hold deferred nodes back while anything else is due."""
+    waiting = state.deferred | (due & topology.deferred)
+    due = due - waiting
+    if due or state.sends:
+        state.deferred = waiting
+        return due
+    state.deferred = frozenset()
+    # A deferred node's join stays complete until the node is released, which is now.
+    state.joins = {n: seen for n, seen in state.joins.items() if seen != topology.joins[n].sources}
+    return waiting
+
+
+def _detach(value: Any, seen: dict[int, Any]) -> Any:
+    """Copy containers and records. Unlike `deepcopy`, share messages, clients and locks."""
+    if id(value) in seen:
+        return seen[id(value)]
+    kind = type(value)
+    if isinstance(value, list | dict | set | deque):
+        twin = seen[id(value)] = copy.copy(value)
+        if not isinstance(value, set):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                twin[key] = _detach(item, seen)
+        return twin
+    marks = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__")
+    fields = next((getattr(kind, mark) for mark in marks if hasattr(kind, mark)), None)
+    if fields is None or is_message(value):
+        return value
+    twin = seen[id(value)] = copy.copy(value)
+    for field in fields:
+        name = getattr(field, "name", field)
+        if hasattr(value, name):
+            object.__setattr__(twin, name, _detach(getattr(value, name), seen))
+    return twin

@@ -1,0 +1,101 @@
+"""A compiled graph, as data. Everything that a step looks up is worked out before it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import attrs
+
+from surestep._core.action import Action
+from surestep._core.view import View
+from surestep.channels.base import ValueChannel
+from surestep.constants import START
+from surestep.types import CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
+
+
+@attrs.frozen
+class Router:
+    """A conditional edge. ``ends`` maps what it returns to nodes, if it has a path map."""
+
+    action: Action
+    view: View
+    ends: Mapping[Hashable, str] | None
+
+
+@attrs.frozen
+class Join:
+    """An edge that fires once all of its sources have run."""
+
+    sources: frozenset[str]
+    target: str
+    name: str
+
+
+@attrs.define(eq=False)
+class Node:
+    name: str
+    action: Action
+    view: View | None = None
+    """How it reads the state. None for the entry and for calls, which are given their input."""
+    successors: tuple[str, ...] = ()
+    routers: tuple[Router, ...] = ()
+    joins: tuple[Join, ...] = ()
+    """The joins that wait for this node."""
+    triggers: tuple[str, ...] = ()
+    metadata: Mapping[str, Any] | None = None
+    retry_policy: tuple[RetryPolicy, ...] = ()
+    cache_policy: CachePolicy | None = None
+    timeout: TimeoutPolicy | None = None
+    trace_policy: TracePolicy | None = None
+    handler: Node | None = None
+    """Runs in this node's place when it has failed."""
+
+    read: Callable[[Topology, Node, Any], Any] | None = None
+    """Makes an outcome of what it returns, if that is not an update."""
+
+    guarded: bool = attrs.field(init=False)
+    blocking: bool = attrs.field(init=False)
+    """Whether the node and all its routers are sync, and so can share a worker thread."""
+
+    def __attrs_post_init__(self) -> None:
+        self.guarded = bool(self.retry_policy or self.cache_policy or self.timeout or self.handler)
+        actions = [self.action, *(router.action for router in self.routers)]
+        self.blocking = self.name != START and not any(a.afunc for a in actions)
+
+    @property
+    def bound(self) -> Any:
+        """The function, Runnable or graph that was added."""
+        return self.action.source
+
+
+@attrs.define(eq=False)
+class Topology:
+    channels: dict[str, ValueChannel[Any]]
+    nodes: dict[str, Node]
+    entry: str
+    input: View | None
+    """The keys that input may set. None if the entry takes the input as it is."""
+    output: View
+    shown: View
+    """The keys that streams and snapshots show."""
+    deferred: frozenset[str] = frozenset()
+    aliases: Mapping[str, str] = attrs.Factory(dict)
+    unstored: frozenset[str] = frozenset()
+    """Keys that a schema declares, but that take no writes."""
+    types: tuple[Any, ...] = ()
+    """The schemas, in which a serializer can find classes that it cannot import."""
+
+    joins: dict[str, Join] = attrs.field(init=False)
+    fading: tuple[str, ...] = attrs.field(init=False)
+    untracked: tuple[str, ...] = attrs.field(init=False)
+    preparing: dict[str, Any] = attrs.field(init=False)
+    reported: set[tuple[str, str]] = attrs.field(init=False, factory=set)
+    """The misspelt keys that have been warned of, by node."""
+
+    def __attrs_post_init__(self) -> None:
+        channels = self.channels.items()
+        self.joins = {join.name: join for node in self.nodes.values() for join in node.joins}
+        self.fading = tuple(key for key, channel in channels if channel.fades)
+        self.untracked = tuple(key for key, channel in channels if not channel.tracked)
+        self.preparing = {key: channel.prepare for key, channel in channels if channel.prepare}

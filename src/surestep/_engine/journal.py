@@ -1,0 +1,250 @@
+"""Writes one namespace's checkpoints and task results, when its durability says to.
+
+``add_*`` only queues, and `save` sends the queue as one transaction. The order is the promise:
+a task's result is saved before it is shown, and a checkpoint before its tasks start.
+"""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Sequence
+from contextvars import copy_context
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from surestep._core.outcome import Write
+from surestep._core.records import PULL, PUSH, caller_id, dump_state
+from surestep._core.step import State
+from surestep._core.topology import Topology
+from surestep._engine.scheduling import Group, Scheduler, Slots
+from surestep._engine.storage import Storage
+from surestep.checkpoint.base import CheckpointTuple, get_checkpoint_metadata
+from surestep.checkpoint.base.id import new_id
+from surestep.checkpoint.serde.types import FRONTIER, RESUME, WROTE
+from surestep.types import Durability, Overwrite
+
+if TYPE_CHECKING:
+    from surestep._engine.task import Task
+
+
+class Journal:
+    parent_id: str | None = None
+    """The parent of the current checkpoint."""
+    metadata: dict[str, Any]
+    """The current checkpoint's source, step and parents."""
+
+    _base: str | None = None
+    """The last checkpoint that was loaded or queued."""
+    _version: Any = None
+    _background: Group | None = None
+
+    def __init__(
+        self,
+        storage: Storage,
+        topology: Topology,
+        ns: str,
+        parents: dict[str, str],
+        durability: Durability,
+        config: Any,
+    ) -> None:
+        self.storage, self.ns, self.parents, self.durability = storage, ns, parents, durability
+        self._topology = topology
+        self._labels = get_checkpoint_metadata(config, {})
+        self._queue: list[Any] = []
+        self._lock = threading.Lock()
+        self._turn = Slots(1)
+        self._versions: dict[str, Any] = {}
+        """The keys of the base, with their versions if the saver wants any."""
+        self._dirty: dict[str, list[Any]] = {}
+        """The writes since the base, by key."""
+        self._lists: dict[str, list[Any]] = {}
+        """Shallow copies of the base's lists, for keys whose reducer only appends or replaces."""
+        self._held: State | None = None
+        self._held_writes: list[tuple[Any, ...]] = []
+        self._id = ""
+
+    def continue_from(self, saved: CheckpointTuple, state: State) -> None:
+        checkpoint = saved.checkpoint
+        self._id = self._base = state.id
+        self.parent_id = (
+            saved.parent_config and saved.parent_config["configurable"]["checkpoint_id"]
+        )  # type: ignore[assignment]
+        self.metadata = dict(saved.metadata)
+        self._versions = dict.fromkeys(checkpoint["channel_values"])
+        if self.storage.session is None:
+            self._versions = dict(checkpoint["channel_versions"])
+            self._version = max(self._versions.values(), default=None)
+        self.note_changes(state)
+        self._lists = {
+            key: value.copy()
+            for key, value in state.values.items()
+            if type(value) is list and self._topology.channels[key].appends
+            if key not in state.written and key in checkpoint["channel_values"]
+        }
+
+    def note_changes(self, state: State) -> None:
+        for key, writes in state.written.items():
+            self._dirty[key] = self._dirty[key] + writes if key in self._dirty else writes
+
+    def add_checkpoint(self, state: State, source: str, *, parent_id: Any = ...) -> None:
+        """Give ``state`` a new id, as a child of the current checkpoint."""
+        if self.durability != "exit":
+            self.parent_id = self._id or None
+        elif self._held is None:
+            self.parent_id = self._base
+        if parent_id is not ...:
+            self.parent_id = parent_id
+        self._id = state.id = new_id()
+        self.metadata = {"source": source, "step": state.step, "parents": self.parents}
+        self.note_changes(state)
+        if self.durability == "exit":
+            self._held = state
+            self._held_writes.clear()
+            # Only the last step's writes are remembered, so make no claims about any list.
+            self._dirty = dict.fromkeys(self._dirty, [])  # noqa: RUF024
+            self._lists = {}
+        else:
+            self._queue_checkpoint(state)
+
+    def add_writes(self, task: Task, writes: Sequence[Write]) -> None:
+        # Savers sort by this text, so it must give the order of the step's tasks.
+        index = task.index
+        path = f"~{PULL}, {task.node.name}" if index is None else f"~{PUSH}, {index:>010}"
+        self.add_writes_as(task.id, path, writes)
+
+    def add_answers(self, answers: dict[str, Any]) -> None:
+        self.add_writes_as(caller_id(0), "", [(RESUME, dict(answers))])
+
+    def add_command(self, number: int, writes: Sequence[Write]) -> None:
+        if self._held is None:  # a checkpoint that is yet to be encoded will include its effect
+            self.add_writes_as(caller_id(number), "", writes)
+
+    def add_writes_as(
+        self, task_id: str, path: str, writes: Sequence[Write], checkpoint_id: str | None = None
+    ) -> None:
+        entry = (checkpoint_id or self._id, task_id, path, writes)
+        if self.durability == "exit":
+            self._held_writes.append(entry)
+        else:
+            self._queue_writes(*entry)
+
+    def _queue_writes(self, checkpoint_id: str, task_id: str, path: str, writes: Any) -> None:
+        storage = self.storage
+        if storage.session:
+            packed = storage.session.pack_writes(self.ns, checkpoint_id, task_id, path, writes)
+        else:
+            config = storage.config(self.ns, checkpoint_id)
+            lagging = self.durability == "async"
+            packed = storage.postpone("put_writes", config, writes, task_id, path, snapshot=lagging)
+        with self._lock:
+            self._queue.append(packed)
+
+    def _queue_checkpoint(self, state: State) -> None:
+        storage, dirty, known = self.storage, self._dirty, self._versions
+        values = dump_state(self._topology, state)
+        always = (FRONTIER, WROTE, *self._topology.fading)
+        changed = [key for key in values if key in dirty or key in always or key not in known]
+        checkpoint: Any = {
+            "v": 4,
+            "id": state.id,
+            "ts": datetime.now(UTC).isoformat(),
+            "channel_values": values,
+            "channel_versions": {},
+            "versions_seen": {name: {} for name in state.writers},
+            "updated_channels": sorted(dirty),
+        }
+        metadata: Any = self._labels | self.metadata
+        if storage.session:
+            kept = self._kept(values, changed)
+            packed = storage.session.pack_checkpoint(
+                self.ns, self.parent_id, checkpoint, metadata, self._base, changed, kept
+            )
+            self._versions = dict.fromkeys(values)
+        else:
+            self._version = storage.saver.get_next_version(self._version, None)
+            new = dict.fromkeys([*changed, *known.keys() - values.keys()], self._version)
+            checkpoint["channel_versions"] = self._versions = known | new
+            config, lagging = storage.config(self.ns, self.parent_id), self.durability == "async"
+            if WROTE in values:
+                values[WROTE] = list(values[WROTE])
+            packed = storage.postpone("put", config, checkpoint, metadata, new, snapshot=lagging)
+        self._base, self._dirty = state.id, {}
+        self._queue.append(packed)
+
+    def _kept(self, values: dict[str, Any], changed: list[str]) -> dict[str, int]:
+        """Count the leading items of each changed list that need not be encoded again."""
+        kept = {}
+        for key in changed:
+            new, old = values[key], self._lists.pop(key, None)
+            channel = self._topology.channels.get(key)
+            if type(new) is not list or not (key == WROTE or (channel and channel.appends)):
+                continue
+            self._lists[key] = new.copy()
+            if old:
+                kept[key] = _unchanged(old, new, self._dirty.get(key, ()))
+        return kept
+
+    async def save(self, scheduler: Scheduler) -> None:
+        """Return once all that is queued is stored."""
+        storage = self.storage
+        if storage.instant:
+            with self._lock:
+                if batch := self._queue:
+                    self._queue = []
+                    storage.write_now(batch)
+            return
+        # Tasks that finish during a write share the next one.
+        await Slots.acquire(scheduler, self._turn)
+        try:
+            with self._lock:
+                batch, self._queue = self._queue, []
+            if batch or storage.broken:
+                await storage.write(scheduler, batch)
+        finally:
+            self._turn.release()
+
+    async def save_step(self, scheduler: Scheduler) -> None:
+        """Like `save`. But under "async" durability, wait only for the step before."""
+        if self.durability != "async" or self.storage.instant:
+            return await self.save(scheduler)
+        group = self._background = self._background or scheduler.group()
+        await group.settle()
+        if group.error:
+            raise group.error
+        group.start(copy_context(), self.save, scheduler)
+
+    async def close(self, scheduler: Scheduler, *, keep: bool = True) -> None:
+        """Store all that is left. Unless ``keep``, drop what was held back until the exit."""
+        if self._background:
+            await self._background.settle()
+        held, self._held = self._held, None
+        writes, self._held_writes = self._held_writes, []
+        try:
+            if keep and held:
+                self._queue_checkpoint(held)
+            for entry in writes if keep else ():
+                self._queue_writes(*entry)
+        finally:
+            await self.save(scheduler)
+
+
+def _unchanged(old: list[Any], new: list[Any], writes: Sequence[Any]) -> int:
+    """Count the leading items that are the same objects as before, and were not written.
+
+    A node may change an item in place and then return it, so a written item has always changed.
+    """
+    written: set[int] = set()
+    for write in writes:
+        if type(write) is Overwrite:
+            return 0
+        written.update(map(id, write) if isinstance(write, list | tuple) else (id(write),))
+    same = list(map(operator.is_, old, new))
+    count = len(same) if all(same) else same.index(False)
+    if written.isdisjoint(map(id, old)):
+        return count
+    touched = (i for i in range(count) if id(old[i]) in written and type(old[i]) not in _IMMUTABLE)
+    return next(touched, count)
+
+
+_IMMUTABLE = (str, int, float, bool, bytes, type(None))

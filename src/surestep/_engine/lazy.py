@@ -1,0 +1,21 @@
+"""An attribute that is worked out when first read."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class lazy(Generic[T]):
+    """Like `functools.cached_property`, which before 3.12 takes one lock for all instances."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+        self._name = compute.__name__
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        # If two threads race, both get the first one's value.
+        return instance.__dict__.setdefault(self._name, self._compute(instance))  # type: ignore[no-any-return]

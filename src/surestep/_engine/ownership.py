@@ -1,0 +1,166 @@
+"""One run owns a thread at a time.
+
+Within a process that is settled here, for any saver. Across processes it is settled by a
+built-in saver's session.
+
+A stream whose consumer holds a chunk between two steps is *parked*. The consumer may never
+come back, so a parked run can be overtaken: at once by that same consumer, and by anyone else
+after `GRACE`. It fails if it is pulled after that.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from surestep._engine.scheduling import Bell, Scheduler, current_scheduler
+from surestep.checkpoint.session import Session
+from surestep.errors import ThreadBusyError
+
+if TYPE_CHECKING:
+    from surestep._engine.stream import Stream
+
+GRACE = 1.0
+_LONGEST_POLL = 0.1
+
+_lock = threading.RLock()  # a finalizer may release a claim while the lock is held
+_holders: dict[tuple[int, str], Claim] = {}
+_queues: dict[tuple[int, str], deque[Bell]] = {}
+
+
+class Claim:
+    session: Session | None = None
+    parked_at: float | None = None
+    overtaken = False
+
+    def __init__(self, saver: Any, thread_id: str, stream: Stream | None) -> None:
+        self._saver, self._thread_id, self._stream = saver, thread_id, stream
+        self._key = (id(saver), thread_id)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the run may no longer write."""
+        return self.overtaken or self.parked_at is not None
+
+    def holder(self) -> Claim | None:
+        return _holders.get(self._key)
+
+    async def take(
+        self, scheduler: Scheduler, *, patient: bool, before_waiting: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Own the thread, or raise `ThreadBusyError`. Call `release` afterwards in either case."""
+        with _lock:
+            free = self._key not in _holders and self._key not in _queues
+            if free:
+                _holders[self._key] = self
+        if not free:
+            await self._wait_in_line(scheduler, patient, before_waiting)
+        delay = 0.002
+        while hasattr(self._saver, "claim"):
+            try:
+                return await self._do(scheduler, self._open_session)
+            except ThreadBusyError:
+                if not patient:
+                    raise
+            await before_waiting()
+            await scheduler.sleep(delay)
+            delay = min(2 * delay, _LONGEST_POLL)
+
+    async def _wait_in_line(
+        self, scheduler: Scheduler, patient: bool, before_waiting: Callable[[], Awaitable[None]]
+    ) -> None:
+        bell, first = scheduler.bell(), self.holder()
+        first_park = first and first.parked_at
+        with _lock:
+            queue = _queues.setdefault(self._key, deque())
+            queue.append(bell)
+        try:
+            while True:
+                with _lock:
+                    holder = self.holder()
+                    parked_at = holder and holder.parked_at
+                    ours = holder is not None and holder._is_read_by(scheduler)
+                    stale = parked_at and (ours or monotonic() - parked_at >= GRACE)
+                    if (holder is None or stale) and (ours or queue[0] is bell):
+                        if holder:
+                            holder.overtaken = True
+                        _holders[self._key] = self
+                        return
+                if not (patient or ours or (parked_at and parked_at == first_park)):
+                    raise ThreadBusyError(self._thread_id)
+                await before_waiting()
+                await bell.wait(GRACE / 4)
+        finally:
+            with _lock:
+                queue.remove(bell)
+                if not queue:
+                    del _queues[self._key]
+            self._call_next()
+
+    def _is_read_by(self, scheduler: Scheduler) -> bool:
+        """Tell whether the caller is this run's consumer, calling from inside or after its loop."""
+        stream = self._stream
+        if stream is None or stream.reader is None:
+            return False
+        if stream.reader == scheduler.caller():
+            return True
+        # Sync code in an async consumer must not wait for a step that needs its event loop.
+        return self.parked_at is not None and stream.reader == current_scheduler().caller()
+
+    def _call_next(self) -> None:
+        with _lock:
+            queue = _queues.get(self._key, ())
+            # Whoever waits for a parked run may be anywhere in the line, but such lines are short.
+            bells = list(queue) if self._stream else [queue[0]] if queue else []
+        for bell in bells:
+            bell.ring()
+
+    def _open_session(self) -> None:
+        self.session = self._saver.claim(self._thread_id)
+
+    async def _do(self, scheduler: Scheduler, work: Callable[[], None]) -> None:
+        if self._saver.blocking:
+            await scheduler.io(work)
+        else:
+            work()
+
+    async def park(self, scheduler: Scheduler) -> None:
+        try:
+            if self.session:
+                await self._do(scheduler, self.session.release)
+        finally:
+            self.parked_at = monotonic()
+            if self._key in _queues:
+                self._call_next()
+
+    async def unpark(self, scheduler: Scheduler) -> None:
+        with _lock:
+            self.parked_at = None
+        if self._key in _queues:
+            self._call_next()
+        try:
+            if self.overtaken:
+                raise ThreadBusyError(
+                    self._thread_id,
+                    "was taken over by another call while this stream was not being read. "
+                    "Start a new stream to continue it",
+                )
+            if self.session:
+                await self._do(scheduler, self.session.reclaim)
+        except ThreadBusyError:
+            self.overtaken = True
+            raise
+
+    async def release(self, scheduler: Scheduler) -> None:
+        try:
+            if self.session:
+                await self._do(scheduler, self.session.release)
+        finally:
+            with _lock:
+                if self.holder() is self:
+                    del _holders[self._key]
+            if self._key in _queues:
+                self._call_next()

@@ -1,0 +1,133 @@
+"""Timeouts, retries and error handlers, around `perform`."""
+
+from __future__ import annotations
+
+import logging
+import math
+import random
+from contextvars import copy_context
+from time import monotonic
+
+from surestep._engine.perform import perform
+from surestep._engine.scheduling import Scheduler, within
+from surestep._engine.task import Task
+from surestep.checkpoint.serde.types import ERROR, SCHEDULED
+from surestep.errors import (
+    GraphBubbleUp,
+    NodeError,
+    NodeTimeoutError,
+    StorageError,
+    ThreadBusyError,
+    is_invalid_resume,
+)
+from surestep.types import RetryPolicy, TimeoutPolicy
+
+logger = logging.getLogger("surestep")
+
+
+def sync_timeout_error(name: str) -> ValueError:
+    return ValueError(
+        "Node timeouts are only supported for async nodes, since a thread cannot be stopped. "
+        f"Make {name!r} async and run it with ainvoke or astream, or remove its timeout."
+    )
+
+
+async def perform_guarded(task: Task, scheduler: Scheduler) -> None:
+    """Like `perform`, under the node's policies."""
+    handler, run = task.node.handler, task.run
+    record = run.progress.records.get(task.id) if handler and task.revisit else None
+    failure: Exception
+    if record and record.handling:  # it has failed already, and only the text of that is left
+        failure = RuntimeError(record.error)
+    else:
+        try:
+            return await _retry(task, scheduler)
+        except Exception as error:
+            if handler is None or not _is_the_nodes_own(task, error):
+                raise
+            failure = task.handled = error
+        if run.journal:
+            run.journal.add_writes(task, [(ERROR, repr(failure)), (SCHEDULED, handler.name)])
+            await run.journal.save(scheduler)
+    assert handler
+    standin = task.standin = task.again(handler)
+    standin.failure = NodeError(task.node.name, failure)
+    try:
+        await _retry(standin, scheduler)
+    finally:
+        task.outcome = standin.outcome
+
+
+def _is_the_nodes_own(task: Task, error: Exception) -> bool:
+    """Pauses, bad answers and a lost thread are not for policies to deal with."""
+    journal = task.run.journal
+    if journal and journal.storage.broken and isinstance(error, StorageError | ThreadBusyError):
+        return False
+    return not isinstance(error, GraphBubbleUp) and not is_invalid_resume(error)
+
+
+async def _retry(task: Task, scheduler: Scheduler) -> None:
+    policies = task.node.retry_policy or task.run.graph.retry_policy
+    limits = (not task.failure and task.send and task.send.timeout) or task.node.timeout
+    attempt = task
+    while True:
+        try:
+            if limits:
+                await _limit(attempt, scheduler, limits)
+            else:
+                await scheduler.inline(copy_context(), perform(attempt, scheduler))
+            return
+        except Exception as error:
+            policy = next((p for p in policies if _matches(p, error)), None)
+            if not policy or attempt.attempt >= policy.max_attempts:
+                raise
+            if not _is_the_nodes_own(task, error):
+                raise
+            delay = _delay(policy, attempt.attempt)
+            logger.info("Retrying %r in %.2f s after %r.", task.node.name, delay, error)
+        finally:
+            task.outcome, task.result, task.cached = attempt.outcome, attempt.result, attempt.cached
+        await scheduler.sleep(delay)
+        attempt = attempt.again()
+
+
+def _matches(policy: RetryPolicy, error: Exception) -> bool:
+    rule = policy.retry_on
+    if isinstance(error, GraphBubbleUp):
+        return False
+    if isinstance(rule, type):
+        return isinstance(error, rule)
+    return rule(error) if callable(rule) else isinstance(error, tuple(rule))
+
+
+def _delay(policy: RetryPolicy, failures: int) -> float:
+    try:
+        delay = policy.initial_interval * policy.backoff_factor ** (failures - 1)
+    except OverflowError:
+        delay = math.inf
+    return min(delay, policy.max_interval) + (random.uniform(0, 1) if policy.jitter else 0)
+
+
+async def _limit(task: Task, scheduler: Scheduler, limits: TimeoutPolicy) -> None:
+    action = task.node.action
+    if not scheduler.is_async or not action.afunc:
+        raise sync_timeout_error(task.node.name)
+    run_timeout, idle_timeout = limits.run_timeout, limits.idle_timeout
+    assert isinstance(run_timeout, float | None) and isinstance(idle_timeout, float | None)
+    task.watched = idle_timeout is not None and limits.refresh_on == "auto"
+    began = task.last_beat = monotonic()
+    deadline = began + (run_timeout or math.inf)
+
+    def time_left() -> float:
+        return min(deadline, task.last_beat + (idle_timeout or math.inf)) - monotonic()
+
+    if not await within(scheduler, time_left, lambda: perform(task, scheduler)):
+        task.outcome = None
+        idle = task.last_beat + (idle_timeout or math.inf) < deadline
+        raise NodeTimeoutError(
+            task.node.name,
+            monotonic() - began,
+            kind="idle" if idle else "run",
+            idle_timeout=idle_timeout,
+            run_timeout=run_timeout,
+        )

@@ -1,0 +1,167 @@
+"""The two ways to take a run's results: all at the end, or chunk by chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
+from typing import Any
+
+from surestep._engine.options import Options
+from surestep._engine.program import Program
+from surestep._engine.run import Abandoned, Run
+from surestep._engine.scheduling import Group, Scheduler
+from surestep._engine.stream import Stream
+from surestep.checkpoint.serde.types import INTERRUPT
+from surestep.constants import START
+from surestep.types import GraphOutput
+
+
+class Reader:
+    """Pulls a run along by one step each time that its consumer has read everything.
+
+    A step in which chunks may arrive early runs beside the consumer. Any other runs in the
+    consumer's own task or thread, which is several times cheaper.
+    """
+
+    _step: Group | None = None
+    _error: BaseException | None = None
+
+    def __init__(
+        self,
+        graph: Program,
+        input: Any,
+        config: Any,
+        scheduler: Scheduler,
+        stream_mode: str | Sequence[str] | None,
+        options: Options,
+        *,
+        output_only: bool = False,
+    ) -> None:
+        run = Run(graph, config, scheduler, options)
+        if stream_mode is None:
+            stream_mode = "values" if run.parent else graph.stream_mode
+        stream = Stream(stream_mode, subgraphs=options.subgraphs, version=options.version)
+        run.stream, stream.depth = stream, run.depth
+        if output_only or options.output_keys is not None:
+            stream.view = run.output_view
+        # An entrypoint's only step is made of calls, each of which is shown as it ends.
+        stream.live |= graph.topology.entry != START
+        run.connect(stream)
+        self._run, self._stream, self._input = run, stream, input
+
+    async def take(self) -> list[Any]:
+        """Return the next chunks, or none when the run is over. Errors come after the chunks."""
+        run, stream = self._run, self._stream
+        chunks = stream.chunks
+        stream.reader = None
+        while True:
+            step = self._step
+            if step and not step.running:
+                self._step, self._error, step = None, step.error, None
+            if chunks and not (step and stream.held):
+                if run.claim:
+                    stream.reader = run.scheduler.caller()
+                return [chunks.popleft() for _ in range(len(chunks))]
+            stream.hungry = not chunks
+            if step:
+                await step.bell.wait()
+            elif self._error:
+                error, self._error = self._error, None
+                raise error
+            elif run.closed:
+                return []
+            else:
+                stream.held = False
+                input, self._input = self._input, None
+                if self._may_speak_early():
+                    self._step = run.scheduler.group(stream.bell)
+                    stream.bell = self._step.bell
+                    self._step.start(copy_context(), run.proceed)
+                    continue
+                try:
+                    await run.proceed(input)
+                except Exception as error:
+                    self._error = error
+
+    def _may_speak_early(self) -> bool:
+        tasks = self._run.tasks
+        if len(tasks) != 1:
+            return bool(tasks)
+        return self._stream.live and tasks[0].node.name != START
+
+    async def close(self) -> None:
+        """Stop the run if it is not over, and leave nothing of it running."""
+        run = self._run
+        if run.closed and not self._step:
+            return
+        run.abandoned = True
+        try:
+            if self._step:
+                await self._step.stop()
+        finally:
+            if run.opened:
+                await run.close(Abandoned())
+
+
+async def invoke(
+    graph: Program,
+    input: Any,
+    config: Any,
+    scheduler: Scheduler,
+    stream_mode: str | Sequence[str],
+    options: Options,
+) -> Any:
+    if stream_mode != "values":
+        reader = Reader(graph, input, config, scheduler, stream_mode, options, output_only=True)
+        chunks: list[Any] = []
+        try:
+            while taken := await reader.take():
+                chunks += taken
+        finally:
+            await reader.close()
+        return chunks
+    run = Run(graph, config, scheduler, options)
+    await run.proceed(input)
+    output = run.output()
+    if options.version == "v2":
+        if run.values is not None:
+            output = run.output_view.read(run.values, run.stop - run.state.step)
+        return GraphOutput(output, tuple(run.interrupts))
+    if run.interrupts:
+        return {**(output if isinstance(output, dict) else {}), INTERRUPT: list(run.interrupts)}
+    return output
+
+
+async def batch(
+    scheduler: Scheduler,
+    call: Callable[[Any, Any], Any],
+    inputs: Sequence[Any],
+    config: Any,
+    return_exceptions: bool,
+) -> list[Any]:
+    """Await ``call(input, config)`` for all inputs at once, and return the results in order."""
+    configs = list(config) if isinstance(config, Sequence) else [config] * len(inputs)
+    if len(configs) != len(inputs):
+        raise ValueError(
+            f"Got {len(configs)} configs for {len(inputs)} inputs. Give one, or one each."
+        )
+    results: list[Any] = [None] * len(inputs)
+    width = (configs[0] or {}).get("max_concurrency") if configs else None
+    todo = iter(range(len(inputs)))
+
+    async def work() -> None:
+        for index in todo:
+            try:
+                results[index] = await call(inputs[index], configs[index])
+            except Exception as error:
+                if not return_exceptions:
+                    raise
+                results[index] = error
+            if group.cancelled:
+                return
+
+    group = scheduler.group(width=width)
+    for _ in range(min(width or len(inputs), len(inputs))):
+        group.start(copy_context(), work)
+    await group.join()
+    return results

@@ -1,0 +1,47 @@
+"""Schedulers: asyncio, trio, and one that blocks."""
+
+import sys
+import threading
+from typing import Any
+
+from surestep._engine.scheduling.base import Bell, Group, Scheduler, drive, within
+from surestep._engine.scheduling.blocking import BLOCKING
+from surestep._engine.scheduling.slots import Slots
+from surestep._engine.scheduling.threads import Lane
+
+__all__ = [
+    "BLOCKING",
+    "Bell",
+    "Group",
+    "Lane",
+    "Scheduler",
+    "Slots",
+    "current_scheduler",
+    "drive",
+    "within",
+]
+
+_local = threading.local()
+
+
+def current_scheduler() -> Scheduler:
+    """Return the scheduler of this thread's running event loop, or `BLOCKING` if it has none."""
+    # Neither library is imported until the program has imported it.
+    asyncio, trio = sys.modules.get("asyncio"), sys.modules.get("trio")
+    on_trio = trio is not None and trio.lowlevel.in_trio_task()
+    loop = trio.lowlevel.current_trio_token() if trio and on_trio else None
+    loop = loop or (asyncio and asyncio._get_running_loop())
+    if loop is None:
+        return BLOCKING
+    scheduler: Any = getattr(_local, "scheduler", None)
+    if scheduler is None or scheduler.loop is not loop:
+        if on_trio:
+            from surestep._engine.scheduling.on_trio import TrioScheduler
+
+            scheduler = TrioScheduler(loop)
+        else:
+            from surestep._engine.scheduling.on_asyncio import AsyncioScheduler
+
+            scheduler = AsyncioScheduler(loop)
+        _local.scheduler = scheduler
+    return scheduler  # type: ignore[no-any-return]

@@ -1,0 +1,224 @@
+"""The little that the run loop needs from whatever is running it.
+
+The loop is one coroutine. On asyncio and trio its awaits suspend. Under the blocking scheduler
+they block instead, so the coroutine runs to its end in a single `drive`.
+"""
+
+from __future__ import annotations
+
+import types
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextvars import Context, copy_context
+from time import monotonic
+from typing import Any, TypeVar
+
+from surestep._engine.scheduling.threads import Job, Lane
+
+T = TypeVar("T")
+Work = Callable[..., Coroutine[Any, Any, Any]]
+
+TIME_SLICE = 0.001
+"""Seconds for which nodes that never suspend may keep the event loop."""
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    coroutine.close()
+    raise RuntimeError("A sync run tried to await. Use ainvoke or astream for async code.")
+
+
+class Bell(ABC):
+    """Wakes one waiter, from any thread. It may wake early, so wait in a loop."""
+
+    rung = False
+
+    def ring(self) -> None:
+        if not self.rung:
+            self.rung = True
+            self._wake()
+
+    @abstractmethod
+    def _wake(self) -> None: ...
+
+    @abstractmethod
+    async def wait(self, timeout: float | None = None) -> None:
+        """Return once the bell has rung since the last wait, or after ``timeout``."""
+
+
+class Group(ABC):
+    """Work that runs beside its starter, who must `join` or `stop` it.
+
+    Unlike a task group it is not tied to a block, so it can outlive a generator's ``yield``.
+    The first error cancels the rest.
+    """
+
+    error: BaseException | None = None
+    cancelled = False
+
+    def __init__(self, scheduler: Scheduler, bell: Bell) -> None:
+        self.scheduler = scheduler
+        self.bell = bell
+        self.running: set[Any] = set()
+
+    @abstractmethod
+    def start(self, context: Context, work: Work, *args: Any) -> Any: ...
+
+    def cancel(self) -> None:
+        if not self.cancelled:
+            self.cancelled = True
+            for handle in list(self.running):
+                handle.cancel()
+
+    def _finished(self, handle: Any, error: BaseException | None) -> None:
+        first = error is not None and self.error is None
+        if first:
+            self.error = error
+        self.running.discard(handle)
+        if first:
+            self.cancel()
+        if not self.running:
+            self.bell.ring()
+
+    async def join(self) -> None:
+        """Wait for all, and raise the first error. If cancelled, leave nothing running."""
+        try:
+            while self.running:
+                await self.bell.wait()
+        except BaseException:
+            await self.stop()
+            raise
+        if self.error:
+            raise self.error
+
+    async def settle(self) -> None:
+        """Wait for all, even if cancelled."""
+        if self.running:
+            await self.scheduler.outlast(self.bell, lambda: not self.running)
+
+    async def stop(self) -> None:
+        self.cancel()
+        await self.settle()
+
+
+class Scheduler(ABC):
+    is_async = True
+    is_asyncio = False
+
+    def __init__(self) -> None:
+        self.next_breath = monotonic() + TIME_SLICE
+        # Apart, so that saving never queues behind nodes.
+        self._nodes = Lane(64)
+        self._storage = Lane(32)
+
+    @abstractmethod
+    def bell(self) -> Bell: ...
+
+    @abstractmethod
+    def group(self, bell: Bell | None = None, width: int | None = None) -> Group:
+        """``width`` is how many threads it may use, where it uses threads."""
+
+    @abstractmethod
+    async def sleep(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def outlast(self, bell: Bell, done: Callable[[], bool]) -> None:
+        """Wait until ``done()``, and only then let a cancellation through."""
+
+    @abstractmethod
+    def caller(self) -> object:
+        """Identify the task or thread that is calling."""
+
+    def cancellations(self) -> int:
+        """Count the requests to cancel the calling task, where code can swallow them."""
+        return 0
+
+    def is_stray_cancellation(self, error: BaseException) -> bool:
+        """Tell whether ``error`` looks like cancellation, though nobody cancelled this task."""
+        return False
+
+    async def breathe(self) -> None:
+        """Let other tasks run. Call it once `next_breath` has passed."""
+        await self.sleep(0)
+        self.next_breath = monotonic() + TIME_SLICE
+
+    async def to_thread(self, work: Callable[..., T], *args: Any, lane: Lane | None = None) -> T:
+        """Run blocking code. Cancelling drops it if it has not begun, and otherwise waits."""
+        return await self._hop(lane or self._nodes, work, args, droppable=True)
+
+    async def io(self, work: Callable[..., T], *args: Any) -> T:
+        """Run blocking code to its end, whatever happens to the caller."""
+        return await self._hop(self._storage, work, args, droppable=False)
+
+    async def _hop(self, lane: Lane, work: Callable[..., T], args: Any, *, droppable: bool) -> T:
+        bell = self.bell()
+        job = Job(copy_context(), work, args, lambda job: bell.ring())
+        lane.submit(job)
+        try:
+            while not job.done:
+                await bell.wait()
+        except BaseException:
+            if droppable:
+                job.cancel()
+            await self.outlast(bell, lambda: job.done)
+            raise
+        if job.error:
+            raise job.error
+        return job.result  # type: ignore[no-any-return]
+
+    async def shield(self, work: Work, *args: Any) -> None:
+        """Run async code to its end, whatever happens to the caller."""
+        group = self.group()
+        group.start(copy_context(), work, *args)
+        await group.settle()
+        if group.error:
+            raise group.error
+
+    @types.coroutine
+    def inline(self, context: Context, coroutine: Any) -> Generator[Any, Any, Any]:
+        """Await ``coroutine`` in ``context``, without the cost of a task.
+
+        It stays in the caller's task throughout, so timeouts and cancel scopes work in it.
+        """
+        resume, value = coroutine.send, None
+        cancellation, level = None, 0
+        while True:
+            try:
+                signal = context.run(resume, value)
+            except StopIteration as stop:
+                result = stop.value
+                break
+            try:
+                resume, value = coroutine.send, (yield signal)
+            except BaseException as error:
+                resume, value = coroutine.throw, error
+                if not isinstance(error, Exception) and not 0 < level <= self.cancellations():
+                    cancellation, level = error, self.cancellations()
+        if cancellation and 0 < level <= self.cancellations():
+            raise cancellation  # the node swallowed it, but the run must still stop
+        return result
+
+
+async def within(
+    scheduler: Scheduler, time_left: Callable[[], float], work: Callable[[], Awaitable[Any]]
+) -> bool:
+    """Run ``work``, but cancel it and return False once ``time_left()`` is used up."""
+
+    async def run() -> None:
+        await work()
+
+    group = scheduler.group()
+    group.start(copy_context(), run)
+    try:
+        while group.running and (left := time_left()) > 0:
+            await group.bell.wait(left)
+        in_time = not group.running
+    finally:
+        await group.stop()
+    if in_time and group.error:
+        raise group.error
+    return in_time

@@ -1,0 +1,104 @@
+"""The scheduler for asyncio and uvloop. Native tasks cost a quarter of anyio's."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from threading import get_ident
+from typing import Any
+
+import anyio
+
+from surestep._engine.scheduling.base import Bell, Group, Scheduler, Work
+
+
+class _Bell(Bell):
+    _waiter: asyncio.Future[None] | None = None
+
+    def __init__(self, scheduler: AsyncioScheduler) -> None:
+        self._scheduler = scheduler
+
+    def _wake(self) -> None:
+        if get_ident() == self._scheduler.thread:
+            self._resolve()
+        else:
+            with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
+                self._scheduler.loop.call_soon_threadsafe(self._resolve)
+
+    def _resolve(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def wait(self, timeout: float | None = None) -> None:
+        if not self.rung:
+            loop = self._scheduler.loop
+            self._waiter = loop.create_future()
+            timer = None if timeout is None else loop.call_later(timeout, self._resolve)
+            try:
+                await self._waiter
+            finally:
+                if timer:
+                    timer.cancel()
+        self.rung = False
+
+
+class _Group(Group):
+    scheduler: AsyncioScheduler
+
+    def start(self, context: Context, work: Work, *args: Any) -> None:
+        if not self.cancelled:
+            task = self.scheduler.loop.create_task(work(*args), context=context)
+            self.running.add(task)
+            task.add_done_callback(self._reap, context=context)
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        if task.cancelled():
+            # Unless we asked, somebody else did: a loop that is shutting down, say.
+            self._finished(task, None if self.cancelled else asyncio.CancelledError())
+        else:
+            self._finished(task, task.exception())
+
+
+class AsyncioScheduler(Scheduler):
+    is_asyncio = True
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__()
+        self.loop = loop
+        self.thread = get_ident()
+
+    def bell(self) -> Bell:
+        return _Bell(self)
+
+    def group(self, bell: Bell | None = None, width: int | None = None) -> Group:
+        return _Group(self, bell or _Bell(self))
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def outlast(self, bell: Bell, done: Callable[[], bool]) -> None:
+        cancellation = None
+        while not done():
+            try:
+                if cancellation is None:
+                    await bell.wait()
+                else:
+                    # A cancelled anyio scope would otherwise wake us on every turn of the loop.
+                    with anyio.CancelScope(shield=True):
+                        await bell.wait()
+            except asyncio.CancelledError as error:
+                cancellation = cancellation or error
+        if cancellation:
+            raise cancellation
+
+    def caller(self) -> object:
+        return asyncio.current_task()
+
+    def cancellations(self) -> int:
+        task = asyncio.current_task(self.loop)
+        return task.cancelling() if task else 0
+
+    def is_stray_cancellation(self, error: BaseException) -> bool:
+        return isinstance(error, asyncio.CancelledError) and not self.cancellations()

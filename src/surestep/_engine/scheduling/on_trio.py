@@ -1,0 +1,75 @@
+"""The scheduler for trio."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from typing import Any
+
+import trio
+
+from surestep._engine.scheduling.base import Bell, Group, Scheduler, Work
+
+
+class _Bell(Bell):
+    _waiter: trio.Event | None = None
+
+    def __init__(self, token: trio.lowlevel.TrioToken) -> None:
+        self._token = token
+
+    def _wake(self) -> None:
+        if waiter := self._waiter:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(waiter.set)
+
+    async def wait(self, timeout: float | None = None) -> None:
+        self._waiter = trio.Event()
+        if not self.rung:
+            with trio.move_on_after(math.inf if timeout is None else timeout):
+                await self._waiter.wait()
+        self.rung = False
+
+
+class _Group(Group):
+    """A nursery cannot span a ``yield``, so these are system tasks with a scope each."""
+
+    def start(self, context: Context, work: Work, *args: Any) -> None:
+        if not self.cancelled:
+            scope = trio.CancelScope()
+            self.running.add(scope)
+            trio.lowlevel.spawn_system_task(self._run, scope, work, args, context=context)
+
+    async def _run(self, scope: trio.CancelScope, work: Work, args: Any) -> None:
+        failure = None
+        try:
+            with scope:
+                if not self.cancelled:
+                    await work(*args)
+        except BaseException as error:
+            failure = error
+        self._finished(scope, failure)
+
+
+class TrioScheduler(Scheduler):
+    def __init__(self, loop: trio.lowlevel.TrioToken) -> None:
+        super().__init__()
+        self.loop = loop
+
+    def bell(self) -> Bell:
+        return _Bell(self.loop)
+
+    def group(self, bell: Bell | None = None, width: int | None = None) -> Group:
+        return _Group(self, bell or self.bell())
+
+    async def sleep(self, seconds: float) -> None:
+        await trio.sleep(seconds)
+
+    async def outlast(self, bell: Bell, done: Callable[[], bool]) -> None:
+        with trio.CancelScope(shield=True):
+            while not done():
+                await bell.wait()
+
+    def caller(self) -> object:
+        return trio.lowlevel.current_task()

@@ -1,0 +1,122 @@
+"""Worker threads.
+
+The supply of threads has no bound: with one, nodes that hold every thread could all be waiting
+for subgraphs that need another. Each user of threads has its own bounded `Lane` instead.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context
+from queue import Empty, SimpleQueue
+from typing import Any
+
+_IDLE_SECONDS = 10
+_idle: list[SimpleQueue[Callable[[], None]]] = []
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _start_thread_soon(work: Callable[[], None]) -> None:
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), name="surestep", daemon=True).start()
+    inbox.put(work)
+
+
+def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        try:
+            work = inbox.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            try:
+                _idle.remove(inbox)
+            except ValueError:  # just chosen for more work
+                continue
+            return
+        work()
+        del work
+        _idle.append(inbox)
+
+
+class Job:
+    """A call that runs at most once, in whichever thread gets to it first."""
+
+    done = False
+    result: Any = None
+    error: BaseException | None = None
+
+    def __init__(
+        self, context: Context, work: Callable[..., Any], args: Any, then: Callable[[Job], None]
+    ) -> None:
+        self._unclaimed = [(context, work, args, then)]  # popping a list is atomic
+
+    def run(self, *, skip: bool = False) -> None:
+        try:
+            context, work, args, then = self._unclaimed.pop()
+        except IndexError:
+            return
+        try:
+            if not skip:
+                self.result = context.run(work, *args)
+        except BaseException as error:
+            self.error = error
+        self.done = True
+        then(self)
+
+    def cancel(self) -> None:
+        self.run(skip=True)
+
+
+class Lane:
+    """Runs jobs in order on up to ``width`` threads.
+
+    Each worker hires the next before it starts a job. Jobs that block therefore soon have a
+    thread each, while a thousand quick ones are done before many threads have woken.
+    """
+
+    def __init__(self, width: int) -> None:
+        self._vacancies = width
+        self._hiring = False
+        self._jobs: deque[Job] = deque()
+        self._lock = threading.Lock()
+
+    def submit(self, job: Job) -> None:
+        self._jobs.append(job)
+        self._hire()
+
+    def help(self) -> None:
+        """Run waiting jobs in the calling thread."""
+        while self._jobs:
+            try:
+                job = self._jobs.popleft()
+            except IndexError:
+                return
+            if self._jobs:
+                self._hire()
+            job.run()
+
+    def _hire(self) -> None:
+        if self._hiring:
+            return
+        with self._lock:
+            if self._hiring or not self._vacancies:
+                return
+            self._hiring = True
+            self._vacancies -= 1
+        _start_thread_soon(self._work)
+
+    def _work(self) -> None:
+        self._hiring = False
+        while True:
+            self.help()
+            with self._lock:
+                if not self._jobs:
+                    self._vacancies += 1
+                    return

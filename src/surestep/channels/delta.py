@@ -1,0 +1,34 @@
+"""A channel whose reducer takes a whole step's writes at once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from surestep._messages import give_ids
+from surestep.channels.base import Value
+from surestep.channels.binop import BinaryOperatorAggregate
+
+__all__ = ["DeltaChannel"]
+
+
+class DeltaChannel(BinaryOperatorAggregate[Value]):
+    """Computes ``value = reducer(value, writes)``. The reducer must not change its arguments.
+
+    The built-in savers store only the differences of every key, so ``snapshot_frequency``
+    has no effect.
+    """
+
+    def __init__(
+        self,
+        reducer: Callable[[Any, Sequence[Any]], Any],
+        typ: Any = None,
+        *,
+        snapshot_frequency: int = 100,
+    ) -> None:
+        if snapshot_frequency < 1:
+            raise ValueError("snapshot_frequency must be a positive integer")
+        super().__init__(list if typ is None else typ, reducer)
+        self.snapshot_frequency = snapshot_frequency
+        self.declared_type = typ
+        self._fold = lambda current, writes: reducer(current, list(writes))
+        self.prepare = lambda write, seed=None: give_ids(write)
+        self.appends = True

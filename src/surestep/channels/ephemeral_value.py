@@ -1,0 +1,18 @@
+"""A channel for a value that only the next step should see."""
+
+from typing import Any
+
+from surestep.channels.base import Value
+from surestep.channels.last_value import LastValue
+
+__all__ = ["EphemeralValue"]
+
+
+class EphemeralValue(LastValue[Value]):
+    """Holds a write for one step. With ``guard``, two in one step are refused."""
+
+    fades = True
+
+    def __init__(self, typ: Any, guard: bool = True) -> None:
+        super().__init__(typ)
+        self.guard = guard

@@ -1,0 +1,100 @@
+"""``@task``."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, overload
+
+from surestep._core.action import action_of, name_of
+from surestep._core.topology import Node
+from surestep._engine.caching import cache_namespace
+from surestep._engine.calls import read_return, start_call
+from surestep._engine.policies import sync_timeout_error
+from surestep.graph._specs import Policies
+from surestep.graph.state import refuse_keywords
+from surestep.types import CachePolicy, RetryPolicy, TimeoutPolicy
+
+if TYPE_CHECKING:
+    from surestep.cache.base import BaseCache
+
+P = ParamSpec("P")
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Future(Protocol[T_co]):
+    """In sync code, call ``result()``. In async code, await it."""
+
+    def result(self) -> T_co: ...
+
+    def __await__(self) -> Generator[Any, None, T_co]: ...
+
+
+class TaskFunction(Generic[P, T]):
+    """What ``@task`` makes. Calling it starts the function and returns a future."""
+
+    def __init__(self, func: Callable[..., Any], name: str | None, policies: Policies) -> None:
+        name = name or name_of(func)
+        action = action_of(func, name, spreads=True)
+        if policies.timeout and not action.afunc:
+            raise sync_timeout_error(name)
+        functools.update_wrapper(self, func, updated=())
+        self.func = func
+        self._node = Node(
+            name,
+            action,
+            retry_policy=policies.retry_policy,
+            cache_policy=policies.cache_policy,
+            timeout=policies.timeout,
+            read=read_return,
+        )
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return start_call(self._node, args, kwargs)  # type: ignore[no-any-return]
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)  # type: ignore[arg-type,call-arg]
+
+    def clear_cache(self, cache: BaseCache[Any]) -> None:
+        """Forget this function's results."""
+        cache.clear([cache_namespace(self._node)])
+
+    async def aclear_cache(self, cache: BaseCache[Any]) -> None:
+        """Like `clear_cache`."""
+        await cache.aclear([cache_namespace(self._node)])
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, func: Callable[P, Awaitable[T]], /) -> TaskFunction[P, T]: ...
+    @overload
+    def __call__(self, func: Callable[P, T], /) -> TaskFunction[P, T]: ...
+
+
+@overload
+def task(__func_or_none__: Callable[P, Awaitable[T]], **kwargs: Any) -> TaskFunction[P, T]: ...
+@overload
+def task(__func_or_none__: Callable[P, T], **kwargs: Any) -> TaskFunction[P, T]: ...
+@overload
+def task(__func_or_none__: None = None, **kwargs: Any) -> _Decorator: ...
+def task(
+    __func_or_none__: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
+    cache_policy: CachePolicy | None = None,
+    timeout: float | timedelta | TimeoutPolicy | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Make a function a unit of saved work, to call from an entrypoint, a node or a task.
+
+    Calls run at the same time as their caller. Each result is saved, so a caller that runs
+    again gets it back without repeating the call. Calls are recognised by their order.
+    """
+    refuse_keywords(kwargs)
+    policies = Policies(retry_policy, cache_policy, timeout)
+    if __func_or_none__ is None:
+        return lambda func: TaskFunction(func, name, policies)
+    return TaskFunction(__func_or_none__, name, policies)

@@ -1,0 +1,7 @@
+"""Build graphs."""
+
+from surestep.constants import END, START
+from surestep.graph.message import MessagesState, add_messages
+from surestep.graph.state import StateGraph
+
+__all__ = ["END", "START", "MessagesState", "StateGraph", "add_messages"]

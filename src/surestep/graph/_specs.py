@@ -1,0 +1,103 @@
+"""What a builder remembers of each node and router."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal, Union, get_args, get_origin
+
+import attrs
+
+from surestep._core.action import Action, action_of, annotations_of, name_of
+from surestep._engine.program import Program
+from surestep._langchain.bases import Runnable
+from surestep._langchain.runnables import RunnableCallable, action_of_runnable, as_runnable
+from surestep.pregel import Pregel
+from surestep.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy, TracePolicy
+
+
+@attrs.frozen
+class Policies:
+    retry_policy: tuple[RetryPolicy, ...] = attrs.field(
+        default=(), converter=lambda given: retry_policies(given)
+    )
+    cache_policy: CachePolicy | None = None
+    timeout: TimeoutPolicy | None = attrs.field(
+        default=None,
+        converter=lambda given: given if given is None else TimeoutPolicy.coerce(given),
+    )
+    error_handler: Any = None
+
+
+def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
+    return (given,) if isinstance(given, RetryPolicy) else tuple(given or ())
+
+
+@attrs.frozen
+class NodeSpec:
+    action: Action
+    input_schema: Any
+    annotation: Any
+    """The type of its first parameter."""
+    ends: Sequence[str] | Mapping[str, str]
+    """Where its Commands may go, with labels if a mapping. Only pictures and checks use this."""
+    defer: bool
+    metadata: dict[str, Any] | None
+    policies: Policies
+    trace_policy: TracePolicy | None
+
+    @property
+    def runnable(self) -> Any:
+        return self.action.source
+
+    @property
+    def retry_policy(self) -> RetryPolicy | tuple[RetryPolicy, ...] | None:
+        policies = self.policies.retry_policy
+        return policies[0] if len(policies) == 1 else policies or None
+
+
+@attrs.frozen
+class BranchSpec:
+    action: Action
+    input_schema: Any
+    ends: dict[Hashable, str] | None
+    """From each result that the router may give to its target. None if it did not say."""
+
+
+def label_of(thing: Any) -> str:
+    if isinstance(thing, Program):
+        return thing.name
+    return thing.get_name() if isinstance(thing, Runnable) else name_of(thing)
+
+
+def make_action(thing: Any, name: str) -> Action:
+    generates = inspect.isgeneratorfunction(thing) or inspect.isasyncgenfunction(thing)
+    if generates or isinstance(thing, dict):
+        thing = as_runnable(thing)
+    if type(thing) is not types.FunctionType and isinstance(thing, Runnable):
+        action = action_of_runnable(thing, name)
+        if (type(thing).invoke, type(thing).ainvoke) == (Pregel.invoke, Pregel.ainvoke):
+            action.graph = thing
+        return action
+    if not callable(thing):
+        hint = " Call its compile() first." * hasattr(thing, "add_node")
+        raise TypeError(f"Expected a Runnable, callable or dict for {name!r}, got {thing!r}.{hint}")
+    return action_of(thing, name)
+
+
+def hints_of(thing: Any) -> tuple[Any, Any]:
+    if isinstance(thing, RunnableCallable):
+        thing = thing.func or thing.afunc
+    return annotations_of(thing)
+
+
+def literals_in(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) is Literal else ()
+
+
+def destinations_in(returns: Any) -> tuple[str, ...]:
+    """Read the targets from a result type such as ``Command[Literal["a", "b"]]``."""
+    options = get_args(returns) if get_origin(returns) in (Union, types.UnionType) else (returns,)
+    commands = [option for option in options if get_origin(option) is Command]
+    return tuple(name for command in commands for name in literals_in(get_args(command)[0]))

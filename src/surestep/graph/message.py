@@ -1,0 +1,43 @@
+"""State that holds a conversation."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typing_extensions import TypedDict
+
+from surestep._context import running
+from surestep._langchain.bases import INSTALLED
+from surestep._messages import REMOVE_ALL_MESSAGES, add_messages, input_message_id, to_message
+
+if TYPE_CHECKING or INSTALLED:
+    from langchain_core.messages import AnyMessage
+else:
+    AnyMessage = Any
+
+__all__ = [
+    "REMOVE_ALL_MESSAGES",
+    "AnyMessage",
+    "MessagesState",
+    "add_messages",
+    "input_message_id",
+    "push_message",
+]
+
+
+class MessagesState(TypedDict):
+    messages: Annotated[list[AnyMessage], add_messages]
+
+
+def push_message(message: Any, *, state_key: str | None = "messages") -> Any:
+    """Send a message to the ``messages`` stream now, and write it to ``state_key``.
+
+    Raises `ValueError` if it has no id.
+    """
+    task: Any = running()
+    message = to_message(message)
+    if message.id is None:
+        raise ValueError("Message ID is required: give the message an id before pushing it.")
+    for tap in task.run.taps:
+        tap.message(task.run, message, task.metadata, once=False)
+    if state_key:
+        task.write([(state_key, message)])
+    return message

@@ -1,0 +1,54 @@
+"""For authors of reusable nodes, such as `ToolNode`."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+from surestep._context import find_running
+from surestep._core.action import Action
+from surestep._core.topology import Node
+from surestep._engine import reading
+from surestep._engine.calls import branch_out, read_return
+from surestep._engine.scheduling import BLOCKING, current_scheduler, drive
+from surestep._engine.task import Task
+from surestep._langchain.runnables import RunnableCallable
+
+__all__ = ["RunnableCallable", "drive", "emit", "in_parallel", "in_thread"]
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+
+async def in_parallel(
+    work: Callable[[A], Awaitable[T]], items: Sequence[A], keys: Sequence[str], *, blocking: bool
+) -> list[T]:
+    """Await ``work(item)`` for all items at once, and return the results in order.
+
+    Inside a graph each item has its own interrupts, and its result is saved under its key, so it
+    is not repeated when the node runs again. With ``blocking``, ``work`` must never suspend:
+    each runs in a thread, and the caller can `drive` this coroutine from sync code.
+    """
+    if len(items) == 1:
+        return [await work(items[0])]
+    scheduler = BLOCKING if blocking else current_scheduler()
+
+    async def call(item: A, config: Any = None) -> T:
+        return await work(item)
+
+    task = find_running()
+    if not isinstance(task, Task) or task.finished:
+        return await reading.batch(scheduler, call, items, None, False)
+    action = Action(task.node.name, work, lambda item: drive(call(item)), call)
+    return await branch_out(scheduler, Node(task.node.name, action, read=read_return), items, keys)
+
+
+async def in_thread(work: Callable[..., T], *args: Any) -> T:
+    """Run blocking code off the event loop. If cancelled, wait for it as for a sync node."""
+    return await current_scheduler().to_thread(work, *args)
+
+
+def emit(mode: str, data: Any) -> None:
+    """Send ``data`` to those streams of the current run that have ``mode``, if there are any."""
+    if isinstance(task := find_running(), Task):
+        task.stream(data, mode)

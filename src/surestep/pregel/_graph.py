@@ -1,0 +1,162 @@
+"""A compiled graph: its settings, what it is made of, and how it fits into LangChain."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Self
+
+from surestep._core.topology import Node, Topology
+from surestep._engine.caching import cache_namespace
+from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
+from surestep._engine.program import breakpoints, subgraph_of
+from surestep._engine.scheduling import BLOCKING, Scheduler, current_scheduler, drive
+from surestep._engine.storage import ask
+from surestep._extras import needs_extra
+from surestep._langchain.bases import Runnable, RunnableConfig
+from surestep.pregel import _schemas
+from surestep.pregel._running import Doors
+from surestep.types import ensure_valid_checkpointer
+from surestep.typing import ContextT, InputT, OutputT, StateT
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+
+class Pregel(  # type: ignore[misc]
+    Doors[StateT, ContextT, InputT, OutputT],
+    Runnable[InputT, Any],
+    Generic[StateT, ContextT, InputT, OutputT],
+):
+    """Made by ``StateGraph.compile`` and ``@entrypoint``. With langchain-core, a Runnable."""
+
+    input_type: Any = Any
+    output_type: Any = Any
+
+    def __init__(self, topology: Topology | None = None, **settings: Any) -> None:
+        if topology is None:
+            raise TypeError("A Pregel cannot be built by hand. Use StateGraph or @entrypoint.")
+        self.topology = topology
+        vars(self).update(settings)
+        self.validate()
+
+    def validate(self) -> Self:
+        """Check the checkpointer and the breakpoints."""
+        ensure_valid_checkpointer(self.checkpointer)
+        self.interrupt_before_nodes = breakpoints(self.topology, self.interrupt_before_nodes)
+        self.interrupt_after_nodes = breakpoints(self.topology, self.interrupt_after_nodes)
+        return self
+
+    def copy(self, update: dict[str, Any] | None = None) -> Self:
+        """Return the same graph with other attributes, such as another ``checkpointer``."""
+        twin = copy.copy(self)
+        vars(twin).update(update or {})
+        return twin.validate()
+
+    def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> Self:
+        """Return the same graph, with ``config`` beneath that of every call."""
+        merged = merge_configs(self.config, config, kwargs)
+        return self.copy({"config": {key: value for key, value in merged.items() if value != {}}})
+
+    @property
+    def nodes(self) -> dict[str, Node]:
+        nodes = self.topology.nodes
+        return nodes | {node.handler.name: node.handler for node in nodes.values() if node.handler}
+
+    def get_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> Iterator[tuple[str, Pregel[Any, Any, Any, Any]]]:
+        """Yield the graphs that this one's nodes are or call, by node name or ``"outer|inner"``."""
+        for name, node in self.topology.nodes.items():
+            if namespace is not None and name != namespace.partition("|")[0]:
+                continue
+            if not isinstance(graph := subgraph_of(node), Pregel):
+                continue
+            if namespace in (None, name):
+                yield name, graph
+            if recurse and namespace != name and graph.topology is not self.topology:
+                rest = namespace and namespace.partition("|")[2]
+                for inner, found in graph.get_subgraphs(namespace=rest, recurse=True):
+                    yield f"{name}|{inner}", found
+
+    async def aget_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> AsyncIterator[tuple[str, Pregel[Any, Any, Any, Any]]]:
+        """Like `get_subgraphs`."""
+        for found in self.get_subgraphs(namespace=namespace, recurse=recurse):
+            yield found
+
+    def clear_cache(self, nodes: Sequence[str] | None = None) -> None:
+        """Forget the cached results of ``nodes``, by default of all."""
+        drive(self._clear_cache(nodes, BLOCKING))
+
+    async def aclear_cache(self, nodes: Sequence[str] | None = None) -> None:
+        """Like `clear_cache`."""
+        await self._clear_cache(nodes, current_scheduler())
+
+    async def _clear_cache(self, names: Sequence[str] | None, scheduler: Scheduler) -> None:
+        if self.cache is None:
+            raise ValueError("No cache is set for this graph. Compile it with cache=...")
+        nodes = [node for name, node in self.topology.nodes.items() if not names or name in names]
+        await ask(scheduler, self.cache, "clear", [cache_namespace(node) for node in nodes])
+
+    # Pictures
+
+    def get_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Any:
+        """Return a drawable graph. ``xray`` opens subgraphs: all, or so many levels."""
+        from surestep.drawing import picture_of
+
+        return picture_of(self, xray=xray)
+
+    async def aget_graph(
+        self, config: RunnableConfig | None = None, *, xray: int | bool = False
+    ) -> Any:
+        """Like `get_graph`."""
+        return self.get_graph(config, xray=xray)
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
+        from surestep.drawing import mimebundle
+
+        return mimebundle(self)
+
+    # Schemas
+
+    @property
+    def InputType(self) -> Any:
+        return self.input_type
+
+    @property
+    def OutputType(self) -> Any:
+        return self.output_type
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        """Return a pydantic model of the input."""
+        return _schemas.model_of(self.input_type, f"{self.name}Input")
+
+    def get_output_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        """Return a pydantic model of the output."""
+        return _schemas.model_of(self.output_type, f"{self.name}Output")
+
+    def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
+        return _schemas.json_schema_of(self.input_type, f"{self.name}Input")
+
+    def get_output_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
+        return _schemas.json_schema_of(self.output_type, f"{self.name}Output")
+
+    def get_context_jsonschema(self) -> dict[str, Any] | None:
+        schema = self.context_schema
+        return schema and _schemas.json_schema_of(schema, f"{self.name}Context")  # type: ignore[no-any-return]
+
+    def astream_events(
+        self, input: Any, config: Any = None, *, version: Any = "v2", **kwargs: Any
+    ) -> Any:
+        """Stream LangChain's events, of version 1 or 2."""
+        if version not in ("v1", "v2"):
+            raise NotImplementedError("Use astream_events(version='v2'), or astream.")
+        with needs_extra("langchain", "astream_events"):
+            import langchain_core  # noqa: F401
+        kwargs.pop("transformers", None)
+        # LangChain would fill in its own limit of 25 steps.
+        limit = (self.config or {}).get("recursion_limit", DEFAULT_RECURSION_LIMIT)
+        config = {"recursion_limit": limit, **(config or {})}
+        return super().astream_events(input, config, version=version, **kwargs)

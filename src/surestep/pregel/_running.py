@@ -1,0 +1,333 @@
+"""The doors into the engine. Each sync and async pair leads to one body."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
+from typing import Any, Generic, Literal, overload
+
+from surestep._engine import edits, reading, snapshots
+from surestep._engine.options import Options
+from surestep._engine.program import Program
+from surestep._engine.scheduling import BLOCKING, current_scheduler, drive
+from surestep._langchain.bases import RunnableConfig
+from surestep.runtime import RunControl
+from surestep.types import (
+    All,
+    Command,
+    Durability,
+    GraphOutput,
+    StateSnapshot,
+    StateUpdate,
+    StreamMode,
+)
+from surestep.typing import ContextT, InputT, OutputT, StateT
+
+Modes = StreamMode | Sequence[StreamMode]
+Nodes = All | Sequence[str] | None
+Version = Literal["v1", "v2"]
+
+
+class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
+    @overload
+    def invoke(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        version: Literal["v2"],
+        stream_mode: Literal["values"] = "values",
+        **kwargs: Any,
+    ) -> GraphOutput[OutputT]: ...
+    @overload
+    def invoke(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        **kwargs: Any,
+    ) -> dict[str, Any] | Any: ...
+    def invoke(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        stream_mode: Modes = "values",
+        print_mode: Modes = (),
+        output_keys: str | Sequence[str] | None = None,
+        interrupt_before: Nodes = None,
+        interrupt_after: Nodes = None,
+        durability: Durability | None = None,
+        control: RunControl | None = None,
+        version: Version = "v1",
+        **kwargs: Any,
+    ) -> Any:
+        """Run the graph until it ends or pauses, and return its output.
+
+        Args:
+            input: New input; a `Command` to answer or steer a thread; or None to continue one.
+            config: ``configurable.thread_id``, ``recursion_limit``, ``max_concurrency`` and more.
+            context: What nodes find as ``runtime.context``.
+            stream_mode: With any but ``"values"``, the result is the list of chunks.
+            print_mode: Stream modes to print as the run goes.
+            output_keys: The state key or keys to return, in place of the output schema's.
+            interrupt_before: Nodes to pause before, or ``"*"``.
+            interrupt_after: Nodes to pause after, or ``"*"``.
+            durability: Save before each step (``"sync"``, the default), during the next
+                (``"async"``), or when the run stops (``"exit"``).
+            control: A way to stop the run between steps.
+            version: ``"v2"`` returns a `GraphOutput`, with the interrupts apart.
+
+        Raises:
+            ThreadBusyError: Another run owns the thread.
+            GraphRecursionError: The run took too many steps.
+        """
+        options = Options(
+            context,
+            print_mode,
+            output_keys,
+            interrupt_before,
+            interrupt_after,
+            durability,
+            control,
+            version,
+            **kwargs,
+        )
+        return drive(reading.invoke(self, input, config, BLOCKING, stream_mode, options))
+
+    @overload
+    async def ainvoke(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        version: Literal["v2"],
+        stream_mode: Literal["values"] = "values",
+        **kwargs: Any,
+    ) -> GraphOutput[OutputT]: ...
+    @overload
+    async def ainvoke(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        **kwargs: Any,
+    ) -> dict[str, Any] | Any: ...
+    async def ainvoke(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        stream_mode: Modes = "values",
+        print_mode: Modes = (),
+        output_keys: str | Sequence[str] | None = None,
+        interrupt_before: Nodes = None,
+        interrupt_after: Nodes = None,
+        durability: Durability | None = None,
+        control: RunControl | None = None,
+        version: Version = "v1",
+        **kwargs: Any,
+    ) -> Any:
+        """Like `invoke`. Sync nodes run in worker threads."""
+        options = Options(
+            context,
+            print_mode,
+            output_keys,
+            interrupt_before,
+            interrupt_after,
+            durability,
+            control,
+            version,
+            **kwargs,
+        )
+        return await reading.invoke(self, input, config, current_scheduler(), stream_mode, options)
+
+    def stream(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        stream_mode: Modes | None = None,
+        print_mode: Modes = (),
+        output_keys: str | Sequence[str] | None = None,
+        interrupt_before: Nodes = None,
+        interrupt_after: Nodes = None,
+        durability: Durability | None = None,
+        control: RunControl | None = None,
+        subgraphs: bool = False,
+        debug: bool | None = None,
+        version: Version = "v1",
+        **kwargs: Any,
+    ) -> Iterator[Any]:
+        """Run the graph and yield chunks. A step starts only once those before it have been read.
+
+        Takes the arguments of `invoke`. ``stream_mode`` defaults to ``"updates"``; a list of
+        modes gives ``(mode, data)``. With ``subgraphs``, their chunks come too, and each chunk
+        begins with its namespace. ``version="v2"`` always gives ``{"type", "ns", "data"}``.
+        """
+        options = Options(
+            context,
+            print_mode,
+            output_keys,
+            interrupt_before,
+            interrupt_after,
+            durability,
+            control,
+            version,
+            subgraphs,
+            debug,
+            **kwargs,
+        )
+        reader = reading.Reader(self, input, config, BLOCKING, stream_mode, options)
+        try:
+            while chunks := drive(reader.take()):
+                yield from chunks
+        finally:
+            drive(reader.close())
+
+    async def astream(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        stream_mode: Modes | None = None,
+        print_mode: Modes = (),
+        output_keys: str | Sequence[str] | None = None,
+        interrupt_before: Nodes = None,
+        interrupt_after: Nodes = None,
+        durability: Durability | None = None,
+        control: RunControl | None = None,
+        subgraphs: bool = False,
+        debug: bool | None = None,
+        version: Version = "v1",
+        **kwargs: Any,
+    ) -> AsyncIterator[Any]:
+        """Like `stream`. Closing it early cancels the run."""
+        options = Options(
+            context,
+            print_mode,
+            output_keys,
+            interrupt_before,
+            interrupt_after,
+            durability,
+            control,
+            version,
+            subgraphs,
+            debug,
+            **kwargs,
+        )
+        reader = reading.Reader(self, input, config, current_scheduler(), stream_mode, options)
+        try:
+            while chunks := await reader.take():
+                for chunk in chunks:
+                    yield chunk
+        finally:
+            await reader.close()
+
+    def batch(
+        self,
+        inputs: Sequence[Any],
+        config: RunnableConfig | Sequence[RunnableConfig] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[Any]:
+        """`invoke` each input, all at once or ``max_concurrency`` at a time."""
+
+        async def call(input: Any, config: Any) -> Any:
+            return self.invoke(input, config, **kwargs)
+
+        return drive(reading.batch(BLOCKING, call, inputs, config, return_exceptions))
+
+    async def abatch(
+        self,
+        inputs: Sequence[Any],
+        config: RunnableConfig | Sequence[RunnableConfig] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[Any]:
+        """Like `batch`."""
+        call = partial(self.ainvoke, **kwargs)
+        return await reading.batch(current_scheduler(), call, inputs, config, return_exceptions)
+
+    def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        """Return a thread as it stands, or at the checkpoint that ``config`` names.
+
+        With ``subgraphs``, each task that runs one has its snapshot as ``state``.
+        """
+        return drive(snapshots.get_state(self, config, BLOCKING, subgraphs=subgraphs))
+
+    async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        """Like `get_state`."""
+        return await snapshots.get_state(self, config, current_scheduler(), subgraphs=subgraphs)
+
+    def get_state_history(
+        self,
+        config: RunnableConfig,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[StateSnapshot]:
+        """Yield a thread's checkpoints, newest first. ``filter`` matches their metadata."""
+        history = snapshots.History(self, config, filter, before, limit)
+        while page := drive(history.take(BLOCKING)):
+            yield from page
+
+    async def aget_state_history(
+        self,
+        config: RunnableConfig,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[StateSnapshot]:
+        """Like `get_state_history`."""
+        history = snapshots.History(self, config, filter, before, limit)
+        while page := await history.take(current_scheduler()):
+            for snapshot in page:
+                yield snapshot
+
+    def update_state(
+        self,
+        config: RunnableConfig,
+        values: Any,
+        as_node: str | None = None,
+        task_id: str | None = None,
+    ) -> RunnableConfig:
+        """Edit a thread as if ``as_node`` had returned ``values``, and return the new config.
+
+        ``as_node`` defaults to the node that ran last. Its edges decide what is due next.
+        """
+        return self.bulk_update_state(config, [[StateUpdate(values, as_node, task_id)]])
+
+    async def aupdate_state(
+        self,
+        config: RunnableConfig,
+        values: Any,
+        as_node: str | None = None,
+        task_id: str | None = None,
+    ) -> RunnableConfig:
+        """Like `update_state`."""
+        return await self.abulk_update_state(config, [[StateUpdate(values, as_node, task_id)]])
+
+    def bulk_update_state(
+        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> RunnableConfig:
+        """Apply several steps of edits, each as one checkpoint: all of them, or none."""
+        return drive(edits.update_state(self, config, supersteps, BLOCKING))
+
+    async def abulk_update_state(
+        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> RunnableConfig:
+        """Like `bulk_update_state`."""
+        return await edits.update_state(self, config, supersteps, current_scheduler())

@@ -1,0 +1,53 @@
+"""Describes a graph's input and output with pydantic."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+import typing_extensions
+
+from surestep._core.schema import fields_of, has_fields, is_model, read_schema
+from surestep._extras import needs_extra
+
+
+def model_of(schema: Any, name: str) -> Any:
+    with needs_extra("pydantic", "A graph's schemas"):
+        from pydantic import ConfigDict, Field, RootModel, create_model
+    if isinstance(schema, type) and is_model(schema):
+        return schema
+    if not has_fields(schema) or typing_extensions.is_typeddict(schema):
+        optional = not has_fields(schema) and get_origin(schema) is Annotated
+        root = (_readable(schema), None if optional else ...)
+        return create_model(name, __base__=RootModel, root=root)
+    fields: dict[str, Any] = {}
+    channels = read_schema(schema).channels
+    for key, annotation, default in fields_of(schema):
+        if key in channels:
+            bare = channels[key].typ
+            value = default() if default else None if type(None) in get_args(bare) else ...
+            fields[key] = (_readable(annotation), Field(value))
+    return create_model(name, __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
+
+
+def json_schema_of(schema: Any, name: str) -> dict[str, Any]:
+    model = model_of(schema, name)
+    from pydantic import TypeAdapter
+
+    if typing_extensions.is_typeddict(schema):
+        return TypeAdapter(_readable(schema)).json_schema()
+    described: dict[str, Any] = model.model_json_schema()
+    return described
+
+
+def _readable(annotation: Any) -> Any:
+    """Before 3.12, pydantic reads only the TypedDict of typing_extensions."""
+    if not typing_extensions.is_typeddict(annotation):
+        return annotation
+    required = annotation.__required_keys__
+    fields = {
+        key: hint if key in required else typing_extensions.NotRequired[hint]
+        for key, hint in get_type_hints(annotation, include_extras=True).items()
+    }
+    twin: Any = typing_extensions.TypedDict(annotation.__name__, fields)  # type: ignore[operator]
+    twin.__doc__ = annotation.__doc__
+    return twin
