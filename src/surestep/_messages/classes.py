@@ -1,5 +1,6 @@
 """Which classes messages have: langchain-core's where it is installed, otherwise our own."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -45,15 +46,13 @@ else:
 
 
 # The answers are kept because isinstance() on a pydantic class is slow.
-@lru_cache(maxsize=256)
-def _is_message_class(cls: Any) -> bool:
-    return issubclass(cls, (_WHOLE, Message))
-
-
-@lru_cache(maxsize=256)
-def is_whole(cls: Any) -> bool:
-    """Tell whether a conversation holds instances of ``cls`` as they are."""
-    return issubclass(cls, _WHOLE) and not issubclass(cls, _CHUNK)
+_is_message_class: Callable[[type], bool] = lru_cache(256)(
+    lambda cls: issubclass(cls, (_WHOLE, Message))
+)
+is_whole: Callable[[type], bool] = lru_cache(256)(
+    lambda cls: issubclass(cls, _WHOLE) and not issubclass(cls, _CHUNK)
+)
+"""Tells whether a conversation holds instances of a class as they are."""
 
 
 def is_message(value: object) -> bool:

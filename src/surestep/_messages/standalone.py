@@ -50,12 +50,11 @@ class Message:
 
     def model_dump(self) -> dict[str, Any]:
         """Return the type, the content and every field that is not at its default."""
-        fields = {
-            name: value
-            for name, default in _DEFAULTS.items()
-            if not (type(value := getattr(self, name)) is type(default) and value == default)
-        }
-        return {"type": self.type, "content": self.content, **fields, **self.extra}
+        fields = {"type": self.type, "content": self.content}
+        for name in _DEFAULTS:
+            if not _is_default(name, value := getattr(self, name)):
+                fields[name] = value
+        return fields | self.extra | fields  # Extra fields come last, and never win.
 
     def pretty_repr(self, html: bool = False) -> str:
         """Lay the message out for reading. ``html`` is accepted, and changes nothing."""
@@ -81,6 +80,10 @@ class Message:
 _DEFAULTS = attrs.asdict(Message(""), filter=attrs.filters.exclude("content", "type", "extra"))
 
 
+def _is_default(name: str, value: Any) -> bool:
+    return type(value) is type(_DEFAULTS[name]) and value == _DEFAULTS[name]
+
+
 def RemoveMessage(id: str) -> Message:
     """Make the marker that tells ``add_messages`` to drop the message with this id."""
     return Message("", type="remove", id=id)
@@ -88,7 +91,9 @@ def RemoveMessage(id: str) -> Message:
 
 def from_fields(kind: str, fields: dict[str, Any]) -> Message:
     """Undo `Message.model_dump`, using up ``fields``."""
-    known = {name: fields.pop(name) for name in _DEFAULTS.keys() & fields.keys()}
+    # A default is stored only as an extra field, such as a human message's "status".
+    names = [name for name in fields if name in _DEFAULTS and not _is_default(name, fields[name])]
+    known = {name: fields.pop(name) for name in names}
     return Message(fields.pop("content"), type=kind, extra=fields, **known)
 
 

@@ -14,7 +14,7 @@ from surestep.checkpoint.serde._layouts import layout_of
 from surestep.checkpoint.serde._names import Finder
 from surestep.checkpoint.serde._registry import REGISTERED, read_registered
 from surestep.checkpoint.serde._tags import MESSAGE_TYPES
-from surestep.checkpoint.serde._text import Writer, quote
+from surestep.checkpoint.serde._text import Writer, quote, unpack_floats
 from surestep.errors import SerializationError
 
 Reader = Callable[[dict[str, Any]], Any]
@@ -27,6 +27,7 @@ _CORE_READERS: dict[str, Reader] = {
     "dict": lambda stored: dict(stored["v"]),
     "int": lambda stored: int(stored["v"], 16),
     "float": lambda stored: float(stored["v"]),
+    "floats": lambda stored: unpack_floats(stored["v"]),
     "registered": read_registered,
 }
 _PYDANTIC_TAGS = ("url", "secretstr", "secretbytes", "secret", "nameemail", "tzinfo")
@@ -42,7 +43,7 @@ def choose_writer(cls: Any) -> Writer | None:
     if issubclass(cls, tzinfo):
         return _standard.FORMS[timezone].write
     layout = layout_of(cls)
-    return layout and _objects.object_writer(layout)
+    return _objects.object_writer(layout) if layout else None
 
 
 def _library_writer(cls: type) -> Writer | None:

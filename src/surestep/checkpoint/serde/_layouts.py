@@ -7,6 +7,7 @@ validators ran when it was made, and running them again could change it.
 import dataclasses
 import inspect
 from collections.abc import Callable
+from enum import Enum
 from functools import cached_property, lru_cache
 from types import MemberDescriptorType
 from typing import Any, Generic
@@ -94,9 +95,8 @@ class Layout:
 
     def fill(self, instance: Any, fields: dict[str, Any], attributes: dict[str, Any]) -> None:
         """Set stored state. Fields that the class has since lost are dropped."""
-        known = self.fields
         for name, item in fields.items():
-            if name in known:
+            if name in self.fields:
                 self._set(instance, name, item)
         for name, item in attributes.items():
             self._set(instance, name, item)
@@ -135,11 +135,15 @@ class _NamedTuple(Layout):
 @lru_cache(maxsize=1024)
 def layout_of(cls: Any) -> Layout | None:
     """Return the layout of a data class, or None for any other class."""
-    # A finalizer runs unasked. Models and tools are pydantic classes, but hold keys and code.
-    if hasattr(cls, "__del__") or inherits(cls, "langchain_core.", "Runnable"):
+    if hasattr(cls, "__del__"):  # It would run unasked, on whatever state was stored.
+        return None
+    # Chat models and tools are pydantic classes too, but hold keys and code.
+    if inherits(cls, "langchain_core.", "Runnable") and not inherits(
+        cls, "langchain_core.", "BasePromptTemplate"
+    ):
         return None
     base = _native_base(cls)
-    if base is None:
+    if base is None or issubclass(cls, Enum):
         return None
     if inherits(cls, "pydantic.", "BaseModel"):
         from surestep.checkpoint.serde._pydantic import model_layout

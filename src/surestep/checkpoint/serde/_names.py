@@ -29,6 +29,7 @@ _TRUSTED_MODULES = frozenset(
         f"langchain_core.{module}"
         for module in (
             *("agents", "documents.base", "prompt_values", "runnables.utils"),
+            *("prompts.chat", "prompts.image", "prompts.prompt"),
             *("messages.base", "outputs.chat_generation", "outputs.chat_result"),
             *("outputs.generation", "outputs.llm_result", "outputs.run_info"),
         )
@@ -37,8 +38,8 @@ _TRUSTED_MODULES = frozenset(
 
 _last_written: dict[str, type] = {}
 
-# Classes written by this process that their names do not lead to, latest first. Only one of
-# each name and shape is kept, so a class that is defined on every request does not pile up.
+# Classes written by this process that their names do not lead to, and their namesakes, latest
+# first. One of each shape is kept, so a class that is defined on every request does not pile up.
 _unreachable: dict[str, list[type]] = {}
 
 
@@ -56,9 +57,7 @@ def remember(cls: type) -> str:
     if (previous := _last_written.get(name, cls)) is not cls:
         WRITERS.pop(previous, None)  # It comes back through here if it is written again.
     _last_written[name] = cls
-    if _look_up(*name.split(":", 1)) is cls:
-        _unreachable.pop(name, None)
-    else:
+    if name in _unreachable or _look_up(*name.split(":", 1)) is not cls:
         shape = _shape(cls)
         others = [other for other in _unreachable.get(name, ()) if _shape(other) != shape]
         _unreachable[name] = [cls, *others]
@@ -96,24 +95,19 @@ class Finder:
         expected = {} if module in _TRUSTED_MODULES else _expected_classes()
         if name in expected:
             return _best_fit(expected[name], fields)
-        allowed = (
-            module in _TRUSTED_MODULES
-            or module in self.allowed
-            or f"{module}.{qualname}" in self.allowed
-            or f"{module}.{qualname.rpartition('.')[2]}" in self.allowed
-        )
-        if self.strict and not allowed:
+        if self.strict and not self._allows(module, qualname):
             raise SerializationError(
                 f"Cannot load a stored {module}.{qualname}, which this serializer does not "
                 f"allow. Add {(module, qualname)!r} to its allowed_msgpack_modules."
             )
-        if name in _unreachable:
-            return _best_fit(_unreachable[name], fields)
-        if allowed and module not in sys.modules:
+        if module not in sys.modules and self._allows(module, qualname):
             import_module(module)
         found = _look_up(module, qualname)
+        namesakes = _unreachable.get(name, [])
         if isinstance(found, type):
-            return found
+            namesakes = [*namesakes, found]
+        if namesakes:
+            return _best_fit(namesakes, fields)
         # A script's classes move when it is imported rather than run, as a web server does.
         moved = [
             cls for known in expected.values() for cls in known if cls.__qualname__ == qualname
@@ -123,6 +117,10 @@ class Finder:
         raise SerializationError(
             f"Cannot load a stored {module}.{qualname}: {_why_missing(module, qualname)}"
         )
+
+    def _allows(self, module: str, qualname: str) -> bool:
+        names = module, f"{module}.{qualname}", f"{module}.{qualname.rpartition('.')[2]}"
+        return module in _TRUSTED_MODULES or not self.allowed.isdisjoint(names)
 
 
 def _why_missing(module: str, qualname: str) -> str:

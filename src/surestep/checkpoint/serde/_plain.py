@@ -3,10 +3,12 @@
 import json
 from datetime import timedelta, timezone
 from functools import partial
+from math import isfinite
 from typing import Any
 
 from surestep.checkpoint.serde._reading import parse, tag_decoder
 from surestep.checkpoint.serde._tags import MESSAGE_TYPES
+from surestep.checkpoint.serde._text import unpack_floats
 
 
 def loads_plain(data: tuple[str, bytes]) -> Any:
@@ -38,6 +40,8 @@ def _simplify(tag: str, stored: dict[str, Any]) -> Any:
             return timezone(timedelta(seconds=value)).tzname(None)[3:] or "+00:00"
         case "zoneinfo":
             return f"[{value}]"
+        case "floats":
+            return [x if isfinite(x) else str(x) for x in unpack_floats(value)]
         case "timedelta":
             return str(timedelta(*value))
         case "secret" | "secretstr" | "secretbytes":

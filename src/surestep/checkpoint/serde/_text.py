@@ -5,13 +5,18 @@ type, which the json module cannot do: that would write a tuple as a list and an
 number. What JSON lacks is written as an object whose first key is ``"$"``.
 """
 
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from json.encoder import encode_basestring
 from math import isfinite
+from struct import pack, unpack
 from typing import Any
 
 MAX_DEPTH = 200
+_USUAL_DEPTH = 24
+_DECIMAL_BITS = 1024  # Python refuses to read or write a very long number in decimal.
+_LONG = 16
 
 Writer = Callable[[Any, int], str]
 
@@ -29,13 +34,9 @@ class Refused(Exception):
         self.trail: list[tuple[object, str]] = []
 
     def explain(self) -> str:
-        return self._sentence(self.what, self.trail[::-1], self.advice)
-
-    @staticmethod
-    def _sentence(what: str, trail: list[tuple[object, str]], advice: str) -> str:
-        steps = [step for _, step in trail if step]
+        steps = [step for _, step in reversed(self.trail) if step]
         path = "".join(steps if len(steps) <= 12 else [*steps[:6], "...", *steps[-6:]])
-        return f"Cannot store {what}{f', found at value{path}' if path else ''}. {advice}"
+        return f"Cannot store {self.what}{f', found at value{path}' if path else ''}. {self.advice}"
 
 
 class TooDeep(Refused):
@@ -44,15 +45,18 @@ class TooDeep(Refused):
     def __init__(self) -> None:
         super().__init__(f"a value nested more than {MAX_DEPTH} levels deep", "Flatten it.")
 
-    def explain(self) -> str:
-        trail = self.trail[::-1]
+    def cycle(self) -> Refused | None:
+        """Return a more exact refusal if the trail passes through some container twice."""
         seen = set()
-        for index, (container, _) in enumerate(trail):
+        for index in range(len(self.trail) - 1, -1, -1):
+            container = self.trail[index][0]
             if id(container) in seen:
                 what = f"a {type_name(type(container))} that contains itself"
-                return self._sentence(what, trail[:index], "Refer to it by an id instead.")
+                refusal = Refused(what, "Refer to it by an id instead.")
+                refusal.trail = self.trail[index + 1 :]
+                return refusal
             seen.add(id(container))
-        return super().explain()
+        return None
 
 
 def type_name(cls: type) -> str:
@@ -85,6 +89,21 @@ WRITERS = _Writers()
 
 def write(value: Any, depth: int) -> str:
     return WRITERS[type(value)](value, depth)
+
+
+def write_whole(value: Any) -> str:
+    """Write a value that is part of no other."""
+    # A cycle is written over and over until the depth runs out, so first allow only a little.
+    for depth in (MAX_DEPTH - _USUAL_DEPTH, 0):
+        try:
+            return WRITERS[type(value)](value, depth)
+        except TooDeep as error:
+            refusal = error.cycle() or error
+        except RecursionError:  # The caller had used up much of the stack.
+            refusal = TooDeep()
+        if type(refusal) is Refused:
+            break
+    raise refusal
 
 
 def write_tagged(tag: str, value: Any, depth: int, parts: dict[str, Any]) -> str:
@@ -134,7 +153,7 @@ def _write_dict(value: dict[Any, Any], depth: int) -> str:
             cls = type(item)
             texts.append(f"{quote(key)}:{quote(item) if cls is str else WRITERS[cls](item, depth)}")
     except Refused as refusal:
-        refusal.trail.append((value, f"[{key!r}]"))
+        refusal.trail.append((value, f"[{key!r:.60}]"))
         raise
     return f"{{{','.join(texts)}}}"
 
@@ -145,7 +164,7 @@ def _write_pairs(value: dict[Any, Any], depth: int) -> str:
         for key, item in value.items():
             texts.append(f"[{WRITERS[type(key)](key, depth)},{WRITERS[type(item)](item, depth)}]")
     except Refused as refusal:
-        refusal.trail.append((value, f"[{key!r}]"))
+        refusal.trail.append((value, f"[{key!r:.60}]"))
         raise
     return f'{{"$":"dict","v":[{",".join(texts)}]}}'
 
@@ -170,9 +189,30 @@ def _sequence_writer(before: str, after: str, *, sort: bool = False) -> Writer:
     return write_sequence
 
 
+_write_items = _sequence_writer("[", "]")
+
+
+def _write_list(value: list[Any], depth: int) -> str:
+    # A long list of one scalar type needs no Python loop.
+    if len(value) >= _LONG and depth < MAX_DEPTH and type(value[0]) in (str, int, float):
+        kinds = set(map(type, value))
+        if kinds == {str}:
+            return f"[{','.join(map(quote, value))}]"
+        if kinds == {int} and max(map(int.bit_length, value)) <= _DECIMAL_BITS:
+            return repr(value).replace(" ", "")
+        if kinds == {float}:  # An embedding: its decimal digits would be slow and long.
+            packed = b2a_base64(pack(f"<{len(value)}d", *value), newline=False)
+            return f'{{"$":"floats","v":"{packed.decode()}"}}'
+    return _write_items(value, depth)
+
+
+def unpack_floats(text: str) -> list[float]:
+    packed = a2b_base64(text, strict_mode=True)
+    return list(unpack(f"<{len(packed) // 8}d", packed))
+
+
 def _write_int(value: int, depth: int) -> str:
-    # Python refuses to read or write a very long number in decimal.
-    return f"{value}" if value.bit_length() <= 1024 else f'{{"$":"int","v":"{value:#x}"}}'
+    return f"{value}" if value.bit_length() <= _DECIMAL_BITS else f'{{"$":"int","v":"{value:#x}"}}'
 
 
 def _write_float(value: float, depth: int) -> str:
@@ -186,7 +226,7 @@ CORE: dict[type, Writer] = {
     int: _write_int,
     float: _write_float,
     dict: _write_dict,
-    list: _sequence_writer("[", "]"),
+    list: _write_list,
     tuple: _sequence_writer('{"$":"tuple","v":[', "]}"),
     set: _sequence_writer('{"$":"set","v":[', "]}", sort=True),
     frozenset: _sequence_writer('{"$":"frozenset","v":[', "]}", sort=True),

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import copy_context
+from types import EllipsisType
 from typing import Any, Literal
 
 from surestep.checkpoint.serde._names import Finder
 from surestep.checkpoint.serde._reading import parse, tag_decoder
 from surestep.checkpoint.serde._tags import FORMAT
-from surestep.checkpoint.serde._text import WRITERS, Refused, TooDeep, last_resort, type_name
+from surestep.checkpoint.serde._text import Refused, last_resort, type_name, write_whole
 from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.errors import SerializationError
 
@@ -30,7 +32,8 @@ class JsonPlusSerializer(SerializerProtocol):
         allowed_json_modules: Classes whose modules loading may import, each as a class, as
             ``("module", "Class")``, or as ``("module",)`` for all of a module's.
         allowed_msgpack_modules: The same, except that a list or None also forbids every class
-            that is not listed, registered, built in or named by the graph's schemas.
+            that is not listed, registered, built in or named by the graph's schemas. The default
+            is True, or None if the environment variable ``LANGGRAPH_STRICT_MSGPACK`` is true.
     """
 
     def __init__(
@@ -38,8 +41,11 @@ class JsonPlusSerializer(SerializerProtocol):
         *,
         pickle_fallback: bool = False,
         allowed_json_modules: AllowList | Literal[True] | None = None,
-        allowed_msgpack_modules: AllowList | Literal[True] | None = True,
+        allowed_msgpack_modules: AllowList | Literal[True] | EllipsisType | None = ...,
     ) -> None:
+        if allowed_msgpack_modules is ...:
+            strict = os.environ.get("LANGGRAPH_STRICT_MSGPACK", "").lower() in ("1", "true", "yes")
+            allowed_msgpack_modules = None if strict else True
         self.pickle_fallback = pickle_fallback
         allowed = frozenset((*_dotted(allowed_json_modules), *_dotted(allowed_msgpack_modules)))
         self._use(Finder(allowed, strict=allowed_msgpack_modules is not True))
@@ -62,13 +68,11 @@ class JsonPlusSerializer(SerializerProtocol):
             SerializationError: Something in ``obj`` cannot be stored.
         """
         try:
-            text = WRITERS[type(obj)](obj, 0)
+            text = write_whole(obj)
         except Refused as refusal:
             if self.pickle_fallback and last_resort.get() is None:
                 return copy_context().run(self._dumps_with_pickle, obj)
             raise SerializationError(refusal.explain()) from refusal.__cause__
-        except RecursionError:
-            raise SerializationError(TooDeep().explain()) from None
         return FORMAT, text.encode("utf-8", "surrogatepass")
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
