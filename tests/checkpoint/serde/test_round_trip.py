@@ -240,7 +240,7 @@ VALUES = [
     *(messages.RemoveMessage(id="1"), Cited("x", sources=[Document("d", id="1")])),
     *(AgentAction("tool", {"a": 1}, "log"), AgentFinish({"output": 1}, "log")),
     LLMResult(generations=[[ChatGeneration(message=messages.AIMessage("x"))]]),
-    ChatPromptTemplate([("system", "{rules}"), ("placeholder", "{chat}")]),
+    ChatPromptTemplate([("system", "{rules}"), ("user", "{ask}")]),
     ChatPromptValue(messages=[messages.HumanMessage("x")]),
     *(Send("node", {"a": (1,)}), Send("node", 1, timeout=TimeoutPolicy(run_timeout=2))),
     Command(graph=Command.PARENT, update={"a": 1}, goto=[Send("b", 2), "c"], resume=False),
