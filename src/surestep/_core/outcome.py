@@ -69,7 +69,7 @@ def _add(topology: Topology, outcome: Outcome, part: Any) -> None:
             "Use Command.PARENT for the parent graph, or leave it out for this one."
         )
     else:
-        update = part.update
+        update: Any = part.update
         if _is_pairs(update) and (ROOT not in topology.channels or _is_pairs(update, ROOT)):
             outcome.writes += known(topology, name, update)
         else:

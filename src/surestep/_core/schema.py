@@ -103,7 +103,7 @@ def _default(kind: Any, name: str) -> Default:
             return field.default_factory  # type: ignore[no-any-return]
         return None if field.default is dataclasses.MISSING else partial(copy.copy, field.default)
     if attrs.has(kind) and (field := attrs.fields_dict(kind).get(name)):
-        default = field.default
+        default: Any = field.default
         if isinstance(default, attrs.Factory):  # type: ignore[arg-type]
             return None if default.takes_self else default.factory
         return None if default is attrs.NOTHING else partial(copy.copy, default)
@@ -187,7 +187,7 @@ def _builder(kind: Any, aliases: dict[str, str]) -> Build | None:
         return lambda values: kind(**values)
 
     def build(values: dict[str, Any]) -> Any:
-        arguments = {late.get(name, name): value for name, value in values.items()}
+        arguments: Any = {late.get(name, name): value for name, value in values.items()}
         arguments.pop(None, None)
         instance = kind(**arguments)
         for name, value in values.items():

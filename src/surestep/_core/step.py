@@ -214,7 +214,7 @@ def steer(topology: Topology, state: State, outcome: Outcome) -> None:
 
 
 def _base(topology: Topology, state: State, outcome: Outcome) -> dict[str, Any]:
-    """Return the values to merge into. Input replaces a declared default, and is not added to it."""
+    """Return the values to merge into. Input replaces a declared default, not adds to it."""
     if not state.unset or outcome.node.name != START:
         return state.values
     given = state.unset.intersection(key for key, _ in outcome.writes)
@@ -258,7 +258,8 @@ def _detach(value: Any, seen: dict[int, Any]) -> Any:
         return seen[id(value)]
     kind = type(value)
     if isinstance(value, list | dict | set | deque):
-        twin = seen[id(value)] = copy.copy(value)
+        twin: Any = copy.copy(value)
+        seen[id(value)] = twin
         if not isinstance(value, set):
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 twin[key] = _detach(item, seen)

@@ -60,14 +60,6 @@ class Branch(Call):
     def metadata(self) -> dict[str, Any]:
         return self.caller.metadata
 
-    @lazy
-    def config(self) -> dict[str, Any]:
-        config: dict[str, Any] = Task.config._compute(self)  # type: ignore[attr-defined]
-        return config | {"callbacks": self.caller.config.get("callbacks")}
-
-    def inheritance(self) -> dict[str, Any]:
-        return self.config
-
     def subgraph_suffix(self) -> str:
         number = self.number("subgraph")
         return f"|{self.position}.{number}" if number else f"|{self.position}" * bool(self.position)

@@ -103,13 +103,13 @@ class _Editor:
                     f"Cannot copy: thread {run.thread_id!r} has no checkpoint."
                 )
             state.step, state.seed, state.written = state.step + 1, "", {}
-            journal.add_checkpoint(state, "fork", parent_id=journal.parent_id)
+            journal.add_checkpoint(state, "fork", sibling=True)
         elif as_node == END and values is None:
             self._commit([outcome for _, outcome in self._due() if outcome])
             journal.add_checkpoint(state, "update")
         else:
             await self._stand_in(updates)
-        self._progress = Progress()
+        self._progress, self._is_head = Progress(), True
         if as_node == _COPY and isinstance(values, list) and values:
             await self.apply([StateUpdate(*update) for update in values])
 
@@ -156,7 +156,7 @@ class _Editor:
             state.seed = anchor
         journal.add_checkpoint(state, "update")
         for (_, id), outcome in due:
-            if id in spoken and not outcome:
+            if id in spoken and not outcome and self._is_head:
                 writes = dump_outcome(run.topology, spoken[id].node, spoken[id])
                 journal.add_writes_as(id, "", writes, base)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from surestep._core.records import dump_interrupts, dump_outcome
 from surestep._engine import events
@@ -12,6 +13,7 @@ from surestep._engine.scheduling import Scheduler, Slots
 from surestep._engine.task import Task
 from surestep.checkpoint.serde.types import ERROR, INTERRUPT
 from surestep.errors import GraphDrained, GraphInterrupt, NodeCancelledError
+from surestep.types import Interrupt
 
 
 async def execute(task: Task, scheduler: Scheduler, others: Iterator[int] | None) -> None:
@@ -66,7 +68,7 @@ async def execute(task: Task, scheduler: Scheduler, others: Iterator[int] | None
         await events.show_ended(task, scheduler)
 
 
-def _questions(error: BaseException) -> Iterator[object]:
+def _questions(error: BaseException) -> Iterator[Interrupt[Any]]:
     if isinstance(error, ExceptionGroup):
         for inner in error.exceptions:
             yield from _questions(inner)

@@ -67,9 +67,8 @@ class Journal:
     def continue_from(self, saved: CheckpointTuple, state: State) -> None:
         checkpoint = saved.checkpoint
         self._id = self._base = state.id
-        self.parent_id = (
-            saved.parent_config and saved.parent_config["configurable"]["checkpoint_id"]
-        )  # type: ignore[assignment]
+        if saved.parent_config:
+            self.parent_id = saved.parent_config["configurable"]["checkpoint_id"]
         self.metadata = dict(saved.metadata)
         self._versions = dict.fromkeys(checkpoint["channel_values"])
         if self.storage.session is None:
@@ -87,14 +86,10 @@ class Journal:
         for key, writes in state.written.items():
             self._dirty[key] = self._dirty[key] + writes if key in self._dirty else writes
 
-    def add_checkpoint(self, state: State, source: str, *, parent_id: Any = ...) -> None:
-        """Give ``state`` a new id, as a child of the current checkpoint."""
-        if self.durability != "exit":
+    def add_checkpoint(self, state: State, source: str, *, sibling: bool = False) -> None:
+        """Give ``state`` a new id, as a child of the current checkpoint, or as its sibling."""
+        if self.durability != "exit" and not sibling:
             self.parent_id = self._id or None
-        elif self._held is None:
-            self.parent_id = self._base
-        if parent_id is not ...:
-            self.parent_id = parent_id
         self._id = state.id = new_id()
         self.metadata = {"source": source, "step": state.step, "parents": self.parents}
         self.note_changes(state)
@@ -222,6 +217,7 @@ class Journal:
         writes, self._held_writes = self._held_writes, []
         try:
             if keep and held:
+                self.parent_id = self._base
                 self._queue_checkpoint(held)
             for entry in writes if keep else ():
                 self._queue_writes(*entry)

@@ -67,7 +67,7 @@ def _is_the_nodes_own(task: Task, error: Exception) -> bool:
 
 
 async def _retry(task: Task, scheduler: Scheduler) -> None:
-    policies = task.node.retry_policy or task.run.graph.retry_policy
+    policies = task.node.retry_policy or (() if task.quiet else task.run.graph.retry_policy)
     limits = (not task.failure and task.send and task.send.timeout) or task.node.timeout
     attempt = task
     while True:

@@ -60,7 +60,7 @@ def subgraph_of(node: Node) -> Program | None:
     if action.mentions is None:
         found = (g for g in _graphs_in(action.source, set(), 4) if g.checkpointer is not False)
         action.mentions = (next(found, None),)
-    return action.mentions[0]  # type: ignore[no-any-return]
+    return action.mentions[0]
 
 
 def _graphs_in(thing: Any, seen: set[int], depth: int) -> Iterator[Program]:

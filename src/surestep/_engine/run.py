@@ -56,6 +56,8 @@ class Run(Setup):
     state: State
     tasks: Sequence[Task] = ()
     """The tasks of the step that is due."""
+    unshown: list[Task]
+    """Tasks that have ended, but are yet to be saved and shown."""
     stream: Stream | None = None
     """The stream that sets this run's pace."""
     journal: Journal | None = None
@@ -275,8 +277,7 @@ class Run(Setup):
 
     async def _open(self, input: Any) -> None:
         self.opened = True
-        self.unshown: list[Task] = []
-        """Tasks that have ended, but are yet to be saved and shown."""
+        self.unshown = []
         scheduler = self.scheduler
         if self.tracers:
             work = Work(

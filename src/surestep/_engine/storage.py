@@ -128,7 +128,7 @@ class Storage:
         return None
 
     def postpone(self, method: str, *args: Any, snapshot: bool) -> Any:
-        """Return a protocol call for `write`, with a copy of the values if they may change first."""
+        """Return a protocol call for `write`. A ``snapshot`` copies values that may change."""
         return method, (args[0], *copy.deepcopy(args[1:])) if snapshot else args
 
     async def write(self, scheduler: Scheduler, batch: Sequence[Any]) -> None:

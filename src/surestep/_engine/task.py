@@ -131,7 +131,7 @@ class Task:
 
     def inheritance(self) -> Config:
         """Return the config for a graph that is called here, without building our own if we can."""
-        plain = not (self.run.tracers or self.node.metadata or self.watched)
+        plain = not (self.run.tracers or self.node.metadata or self.watched or self.caller)
         return self.run.config if plain else self.config
 
     @lazy
@@ -164,6 +164,8 @@ class Task:
             "__pregel_read": self.read,
             "__pregel_send": self.write,
         }
+        if self.caller and (run.tracers or self.caller.watched):
+            config["callbacks"] = self.caller.config.get("callbacks")
         if self.watched:
             listener = ProgressListener(self.heartbeat)
             config["callbacks"] = join_callbacks(config.get("callbacks"), [listener])

@@ -63,7 +63,7 @@ class _Called:
         config = ensure_config(config) if INSTALLED else {CONF: {}, **(config or {})}
         task = find_running()
         runtime = config[CONF].get(RUNTIME) or (task.runtime if task else Runtime())
-        values = {
+        values: dict[str, Callable[[], Any]] = {
             "config": lambda: config,
             "runtime": lambda: runtime,
             "store": lambda: runtime.store,

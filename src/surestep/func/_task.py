@@ -55,7 +55,7 @@ class TaskFunction(Generic[P, T]):
         return start_call(self._node, args, kwargs)  # type: ignore[no-any-return]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else functools.partial(self, instance)  # type: ignore[arg-type,call-arg]
+        return self if instance is None else functools.partial(self, instance)  # type: ignore[arg-type]
 
     def clear_cache(self, cache: BaseCache[Any]) -> None:
         """Forget this function's results."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Hashable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Literal, Union, get_args, get_origin
 
 import attrs
@@ -17,21 +18,20 @@ from surestep.pregel import Pregel
 from surestep.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy, TracePolicy
 
 
+def _retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
+    return (given,) if isinstance(given, RetryPolicy) else tuple(given or ())
+
+
+def _timeout(given: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
+    return None if given is None else TimeoutPolicy.coerce(given)
+
+
 @attrs.frozen
 class Policies:
-    retry_policy: tuple[RetryPolicy, ...] = attrs.field(
-        default=(), converter=lambda given: retry_policies(given)
-    )
+    retry_policy: tuple[RetryPolicy, ...] = attrs.field(default=(), converter=_retry_policies)
     cache_policy: CachePolicy | None = None
-    timeout: TimeoutPolicy | None = attrs.field(
-        default=None,
-        converter=lambda given: given if given is None else TimeoutPolicy.coerce(given),
-    )
+    timeout: TimeoutPolicy | None = attrs.field(default=None, converter=_timeout)
     error_handler: Any = None
-
-
-def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
-    return (given,) if isinstance(given, RetryPolicy) else tuple(given or ())
 
 
 @attrs.frozen
@@ -77,7 +77,8 @@ def make_action(thing: Any, name: str) -> Action:
         thing = as_runnable(thing)
     if type(thing) is not types.FunctionType and isinstance(thing, Runnable):
         action = action_of_runnable(thing, name)
-        if (type(thing).invoke, type(thing).ainvoke) == (Pregel.invoke, Pregel.ainvoke):
+        kind: Any = type(thing)
+        if (kind.invoke, kind.ainvoke) == (Pregel.invoke, Pregel.ainvoke):
             action.graph = thing
         return action
     if not callable(thing):

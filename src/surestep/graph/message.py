@@ -6,7 +6,14 @@ from typing_extensions import TypedDict
 
 from surestep._context import running
 from surestep._langchain.bases import INSTALLED
-from surestep._messages import REMOVE_ALL_MESSAGES, add_messages, input_message_id, to_message
+from surestep._messages import (
+    REMOVE_ALL_MESSAGES,
+    Message,
+    RemoveMessage,
+    add_messages,
+    input_message_id,
+    to_message,
+)
 
 if TYPE_CHECKING or INSTALLED:
     from langchain_core.messages import AnyMessage
@@ -16,7 +23,9 @@ else:
 __all__ = [
     "REMOVE_ALL_MESSAGES",
     "AnyMessage",
+    "Message",
     "MessagesState",
+    "RemoveMessage",
     "add_messages",
     "input_message_id",
     "push_message",

@@ -90,7 +90,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             managed = self._add_schema(schema).managed
             if managed and schema is not state_schema:
                 raise ValueError(
-                    f"Invalid managed channels detected in {schema.__name__}: {', '.join(managed)}. "
+                    f"Invalid managed channels detected in {schema.__name__}: {list(managed)}. "
                     "Managed channels are not permitted in Input/Output schema."
                 )
 
@@ -159,7 +159,8 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         """
         refuse_keywords(kwargs)
         if not isinstance(node, str):
-            node, action = label_of(node), node
+            action = node
+            node = label_of(action)
         elif action is None:
             raise RuntimeError(f"Node {node!r} needs a function: add_node({node!r}, function).")
         name = str.__str__(node)  # a plain string, also from an enum

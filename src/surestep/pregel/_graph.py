@@ -145,7 +145,7 @@ class Pregel(  # type: ignore[misc]
 
     def get_context_jsonschema(self) -> dict[str, Any] | None:
         schema = self.context_schema
-        return schema and _schemas.json_schema_of(schema, f"{self.name}Context")  # type: ignore[no-any-return]
+        return schema and _schemas.json_schema_of(schema, f"{self.name}Context")
 
     def astream_events(
         self, input: Any, config: Any = None, *, version: Any = "v2", **kwargs: Any

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
 
 import typing_extensions
 
 from surestep._core.schema import fields_of, has_fields, is_model, read_schema
 from surestep._extras import needs_extra
 
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
-def model_of(schema: Any, name: str) -> Any:
+
+def model_of(schema: Any, name: str) -> type[BaseModel]:
     with needs_extra("pydantic", "A graph's schemas"):
         from pydantic import ConfigDict, Field, RootModel, create_model
     if isinstance(schema, type) and is_model(schema):
@@ -48,6 +51,7 @@ def _readable(annotation: Any) -> Any:
         key: hint if key in required else typing_extensions.NotRequired[hint]
         for key, hint in get_type_hints(annotation, include_extras=True).items()
     }
-    twin: Any = typing_extensions.TypedDict(annotation.__name__, fields)  # type: ignore[operator]
+    make: Any = typing_extensions.TypedDict
+    twin = make(annotation.__name__, fields)
     twin.__doc__ = annotation.__doc__
     return twin

@@ -29,7 +29,7 @@ def current_scheduler() -> Scheduler:
     # Neither library is imported until the program has imported it.
     asyncio, trio = sys.modules.get("asyncio"), sys.modules.get("trio")
     on_trio = trio is not None and trio.lowlevel.in_trio_task()
-    loop = trio.lowlevel.current_trio_token() if trio and on_trio else None
+    loop: Any = trio.lowlevel.current_trio_token() if trio and on_trio else None
     loop = loop or (asyncio and asyncio._get_running_loop())
     if loop is None:
         return BLOCKING
