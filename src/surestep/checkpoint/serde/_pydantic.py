@@ -43,7 +43,12 @@ class _Model(Layout):
     def split(self, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         state = value.__dict__
         fields = {name: state[name] for name in self.fields if name in state}
-        attributes = dict(value.__pydantic_private__ or ())
+        attributes = {
+            name: item
+            for name, item in (value.__pydantic_private__ or {}).items()
+            # A class or function that is the default belongs to the code, not to the data.
+            if not (callable(item) and item is getattr(self.private.get(name), "default", None))
+        }
         if len(state) != len(fields):
             attributes.update((n, state[n]) for n in sorted(state.keys() - fields - self.ignored))
         if value.__pydantic_extra__:
