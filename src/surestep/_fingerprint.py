@@ -2,14 +2,17 @@
 
 Both describe a value as text that is the same in every process, and hash that. Where a doubt
 remains, two descriptions differ: a needless miss costs time, but a false hit gives a wrong result.
+
+One thing is left out on purpose: a *tally*, which a node keeps about its own calls. That is a
+number that it adds to with ``+=``, or plain data that it writes to and never reads.
 """
 
 import copyreg
 import dis
 import os
 import sys
-from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
@@ -22,23 +25,26 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, NamedTuple
 
 Path = tuple[Any, ...]
 """A variable's name, then the attributes and keys that lead into it."""
 Tallies = frozenset[Path]
-"""The places within a value that the node itself changes, such as a count of its calls."""
+"""Paths that end in `_ADDED_TO` or `_NEVER_READ`."""
 
+_ADDED_TO, _NEVER_READ = object(), object()
 _NONE: Tallies = frozenset()
-_ATOMS = frozenset({str, float, bool, complex, type(None), type(...)})
-_GROWING = frozenset({"append", "appendleft", "extend", "add", "insert", "update", "setdefault"})
-# Objects from these modules do a node's housekeeping and have no say in its result.
-_HOUSEKEEPING = (
-    "_abc.", "_asyncio.", "_contextvars.", "_queue.", "_ssl.", "_thread.", "anyio.", "asyncio.",
-    "concurrent.", "logging.", "queue.", "ssl.", "threading.", "trio.", "weakref.",
-    "surestep.cache.", "surestep.checkpoint.", "surestep.store.",
-)  # fmt: skip
+_ATOMS = frozenset({float, bool, complex, type(None), type(...)})
+_PLAIN = _ATOMS | {int, str, tuple, list, set, dict, deque, defaultdict, Counter}
+_GROWING = frozenset({"append", "appendleft", "extend", "insert", "add", "update"})
+_VARIABLES = ("DEREF", "GLOBAL", "FAST")
 _MOST_OBJECTS = 50_000
+# These serve a node without having a say in what it computes.
+_HOUSEKEEPING = (
+    *("_asyncio.", "_contextvars.", "_queue.", "_ssl.", "_thread.", "anyio.", "asyncio."),
+    *("concurrent.", "itertools.count", "logging.", "queue.", "ssl.", "threading.", "trio."),
+    *("surestep.cache.", "surestep.checkpoint.", "surestep.store."),
+)
 
 
 def default_cache_key(*args: Any, **kwargs: Any) -> str | bytes:
@@ -46,14 +52,14 @@ def default_cache_key(*args: Any, **kwargs: Any) -> str | bytes:
     try:
         return _digest(_Data().describe((args, kwargs)))
     except RecursionError:
-        raise _no_key("is nested too deeply") from None
+        raise _Indescribable("is nested too deeply") from None
 
 
-def fingerprint(node: Callable[..., Any] | object) -> str:
+def fingerprint(node: object) -> str:
     """Give a digest of the code that a callable or Runnable runs, and of the values it holds.
 
-    What the code itself changes, such as a count of its calls, is left out. A node that holds
-    something indescribable, such as a database connection, gets a digest that is never repeated.
+    A node that holds something indescribable, such as a database connection, gets a digest that
+    is never repeated.
     """
     try:
         return _digest(_Code().describe(node))
@@ -62,22 +68,11 @@ def fingerprint(node: Callable[..., Any] | object) -> str:
 
 
 class _Indescribable(TypeError):
-    pass
-
-
-def _no_key(fault: str) -> _Indescribable:
-    return _Indescribable(
-        f"No cache key can be made for an input that {fault}. "
-        "Give the CachePolicy a key_func that picks out what matters."
-    )
-
-
-def _digest(text: str) -> str:
-    return blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
-
-
-def _name(named: Any) -> str:
-    return f"{named.__module__}.{named.__qualname__}"
+    def __str__(self) -> str:
+        return (
+            f"No cache key can be made for an input that {self.args[0]}. "
+            "Give the CachePolicy a key_func that picks out what matters."
+        )
 
 
 class _Data:
@@ -88,17 +83,16 @@ class _Data:
 
     def describe(self, value: Any, tallies: Tallies = _NONE) -> str:
         kind = type(value)
-        if tallies and () in tallies:
-            return "tally"
         if kind is str:
             return f"{len(value)}'{value}"
         if kind is int:
             return hex(value)
         if kind in _ATOMS:
             return repr(value)
-        if id(value) in self._open:
-            return f"cycle{len(self._open) - self._open[id(value)]}"
-        self._open[id(value)] = len(self._open)
+        opened, identity = self._open, id(value)
+        if identity in opened:
+            return f"cycle{len(opened) - opened[identity]}"
+        opened[identity] = len(opened)
         if kind is dict or kind is MappingProxyType:
             content = self._entries(value.items(), tallies)
         elif kind is list or kind is tuple:
@@ -112,16 +106,16 @@ class _Data:
             content = blake2b(value).hexdigest()
         else:
             content = self._object(value, tallies)
-        del self._open[id(value)]
+        del opened[identity]
         return f"{kind.__name__}({content})"
 
     def _entries(self, pairs: Iterable[tuple[Any, Any]], tallies: Tallies) -> str:
         describe = self.describe
-        if tallies:
-            kept = [(key, part) for key, part in pairs if (key,) not in tallies]
-            texts = [f"{describe(k)}:{describe(part, _within(tallies, k))}" for k, part in kept]
-        else:
-            texts = [f"{describe(key)}:{describe(part)}" for key, part in pairs]
+        texts = [
+            f"{describe(key)}:{describe(part, tallies and _within(tallies, key))}"
+            for key, part in pairs
+            if not (tallies and _is_tally(key, part, tallies))
+        ]
         return ",".join(sorted(texts))
 
     def _object(self, value: Any, tallies: Tallies) -> str:
@@ -131,7 +125,7 @@ class _Data:
         if kind is ModuleType:
             return str(value.__name__)
         if kind is FunctionType or kind is MethodType:
-            return _Code().describe(value)
+            return fingerprint(value)
         if kind is BuiltinFunctionType:
             return f"{value.__qualname__},{self.describe(value.__self__)}"
         return f"{self.describe(kind)},{self._state(value, tallies)}"
@@ -140,54 +134,36 @@ class _Data:
         kind = type(value)
         if isinstance(value, Enum):
             return self.describe((value.name, value.value))
-        if hasattr(kind, "__pydantic_fields__") and hasattr(value, "__pydantic_extra__"):
-            return self._entries(self._model_fields(value), tallies)
-        if kind.__module__ == "numpy" and kind.__name__ == "ndarray":
+        if _is_model(kind):
+            return self._entries(self._fields(value), tallies)
+        if _name(kind) == "numpy.ndarray":
             content = value.tolist() if value.dtype.hasobject else value.tobytes()
             return self.describe((str(value.dtype), value.shape, content))
-        if isinstance(value, set | frozenset):
-            return self.describe((set(value), getattr(value, "__dict__", None)))
+        if kind is Counter:
+            return self._entries(value.items(), tallies)
         try:
-            # Pickle's own view of an object: how to build it, its state, its members, its pairs.
-            reduced = copyreg.dispatch_table.get(kind, _reduce)(value)
+            # Pickle's view of an object: its maker and arguments, state, members and pairs.
+            reducer = copyreg.dispatch_table.get(kind)
+            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:
-            if not hasattr(value, "__dict__") or not kind.__flags__ & _HEAP_TYPE or not vars(value):
-                raise _no_key(f"holds a {_name(kind)}") from None
-            reduced = (None, (), vars(value))
+            return self._opaque(kind)
         if isinstance(reduced, str):
             return reduced
-        build, args, state, members, pairs = (*reduced, None, None, None)[:5]
-        if isinstance(state, tuple) and len(state) == 2 and isinstance(state[1], dict):
-            if state[0] is None or isinstance(state[0], dict):
-                state = {**(state[0] or {}), **state[1]}
-        if isinstance(state, dict):
-            state = {
-                name: part
-                for name, part in state.items()
-                if not isinstance(getattr(kind, str(name), None), cached_property)
-            }
-        if pairs is not None:
-            pairs = list(pairs) if isinstance(value, OrderedDict) else dict(pairs)
-        parts = [
-            self.describe(part, tallies) for part in (state or None, pairs, list(members or ()))
-        ]
-        maker = getattr(build, "__qualname__", "")
-        if isinstance(value, Counter):
-            return self.describe(dict(value), tallies)
-        return ",".join([maker, self.describe(args), *parts])
+        maker, args, state, members, pairs = (*reduced, None, None, None)[:5]
+        if isinstance(value, set | frozenset):
+            args = set(value)
+        pairs = list(pairs or ()) if isinstance(value, OrderedDict) else dict(pairs or ())
+        parts = [self.describe(part, tallies) for part in (_attributes(state, kind), pairs)]
+        made = getattr(maker, "__qualname__", ""), args, list(members or ())
+        return ",".join([self.describe(made), *parts])
 
-    def _model_fields(self, model: Any) -> Iterator[tuple[str, Any]]:
-        for name in type(model).__pydantic_fields__:
-            yield name, vars(model).get(name)
-        yield from (model.__pydantic_extra__ or {}).items()
-        yield from (model.__pydantic_private__ or {}).items()
+    def _fields(self, model: Any) -> Iterable[tuple[str, Any]]:
+        fields = {name: vars(model).get(name) for name in type(model).__pydantic_fields__}
+        extra, private = model.__pydantic_extra__ or {}, model.__pydantic_private__ or {}
+        return (fields | extra | private).items()
 
-
-def _reduce(value: Any) -> Any:
-    return value.__reduce_ex__(4)
-
-
-_HEAP_TYPE = 1 << 9
+    def _opaque(self, kind: type) -> str:
+        raise _Indescribable(f"holds a {_name(kind)}")
 
 
 class _Code(_Data):
@@ -195,15 +171,16 @@ class _Code(_Data):
 
     def __init__(self) -> None:
         super().__init__()
-        self._seen: dict[tuple[int, Tallies], tuple[Any, str]] = {}
-        self._in_globals = False
+        self._seen: dict[tuple[int, Tallies, bool], tuple[Any, str]] = {}
+        # What is reached through a global is known by that name, so its type may stand for it.
+        self._in_global = False
 
     def _object(self, value: Any, tallies: Tallies) -> str:
         # Shared parts are described once. Holding each keeps its id from being reused.
-        key = id(value), tallies
+        key = id(value), tallies, self._in_global
         if key not in self._seen:
             if len(self._seen) > _MOST_OBJECTS:
-                raise _Indescribable
+                raise _Indescribable("is too large")
             self._seen[key] = value, _digest(self._behaviour(value, tallies))
         return self._seen[key][1]
 
@@ -212,14 +189,16 @@ class _Code(_Data):
         if kind is FunctionType:
             return self._function(value)
         if kind is CodeType:
-            return self.describe(
-                (value.co_code, value.co_consts, value.co_names, value.co_varnames)
-                + (value.co_freevars, value.co_exceptiontable)
-            )
+            names = value.co_names, value.co_varnames, value.co_freevars
+            return self.describe((value.co_code, value.co_consts, value.co_exceptiontable, names))
         if kind is MethodType:
-            return self.describe((value.__func__, value.__self__))
-        if isinstance(value, partial):
-            return self.describe((value.func, value.args, value.keywords))
+            own = _own_tallies(type(value.__self__), getattr(value.__func__, "__name__", ""))
+            return self.describe(value.__func__) + self.describe(value.__self__, own)
+        if kind is partial and isinstance(value.func, FunctionType):
+            code = value.func.__code__
+            slots = (*code.co_varnames[: code.co_argcount], *range(len(value.args)))
+            bound = [*zip(slots, value.args), *value.keywords.items()]
+            return self.describe(value.func) + self._entries(bound, _tallies(_uses(code)))
         if kind is staticmethod or kind is classmethod:
             return self.describe(value.__func__)
         if kind is property:
@@ -228,112 +207,187 @@ class _Code(_Data):
             return self._class(value, tallies)
         if _name(kind).startswith(_HOUSEKEEPING):
             return _name(kind)
-        if kind.__module__ in ("typing", "types") and hasattr(value, "__origin__"):
-            return _name(kind) + self.describe((value.__origin__, getattr(value, "__args__", ())))
-        if "__wrapped__" in getattr(value, "__dict__", ()) and _is_library(kind.__module__):
-            return _name(kind) + self.describe(value.__wrapped__)
+        if kind.__module__ == "functools" and hasattr(value, "__wrapped__"):
+            return self.describe(value.__wrapped__)
+        if self._in_global and _is_installed(kind.__module__) and not _is_model(kind):
+            return _name(kind)  # A client or a table of data, which changes as it is used.
         return super()._object(value, tallies | _own_tallies(kind))
 
     def _function(self, function: FunctionType) -> str:
-        code = function.__code__
-        tallies = frozenset(_tallies(code))
-        held = {}
+        code, scope = function.__code__, function.__globals__
+        uses = _uses(code)
+        tallies = _tallies(uses)
+        parameters = reversed(code.co_varnames[: code.co_argcount])
+        held = dict(zip(parameters, reversed(function.__defaults__ or ())))
+        held |= function.__kwdefaults__ or {}
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             with suppress(ValueError):  # The variable has no value yet.
                 held[name] = cell.cell_contents
-        parts = [
-            _name(function),
-            self.describe((code, function.__defaults__, function.__kwdefaults__)),
-            self._entries(held.items(), tallies),
-        ]
-        if not _is_library(function.__globals__.get("__name__", "")):
-            for name in sorted(_global_names(code) & function.__globals__.keys()):
-                parts.append(self._global(function.__globals__[name], _within(tallies, name)))
+        parts = [_name(function), self.describe(code), self._entries(held.items(), tallies)]
+        if not _is_library(scope.get("__name__", "")):
+            used = sorted({use.path[0] for use in uses if use.is_global} & scope.keys())
+            outer, self._in_global = self._in_global, True
+            parts.append(self._entries([(name, scope[name]) for name in used], tallies))
+            self._in_global = outer
         return ",".join(parts)
-
-    def _global(self, value: Any, tallies: Tallies) -> str:
-        """A global is already known by its name, so one that defies description does no harm."""
-        depth = len(self._open)
-        try:
-            return self.describe(value, tallies)
-        except _Indescribable:
-            while len(self._open) > depth:
-                self._open.popitem()
-            return _name(type(value))
 
     def _class(self, kind: type, tallies: Tallies) -> str:
-        parts = [_name(kind)]
-        for base in kind.__mro__:
-            if not _is_library(base.__module__):
-                members = [
-                    (name, member)
-                    for name, member in vars(base).items()
-                    if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
-                ]
-                parts.append(self._entries(members, tallies | _own_tallies(kind)))
-        return ",".join(parts)
+        tallies |= _own_tallies(kind)
+        return _name(kind) + self._entries(_members(kind), tallies)
 
-    def _model_fields(self, model: Any) -> Iterator[tuple[str, Any]]:
+    def _fields(self, model: Any) -> Iterable[tuple[str, Any]]:
         # LangChain's models mark their HTTP clients and callbacks as excluded.
-        declared = type(model).__pydantic_fields__ if _is_library(type(model).__module__) else {}
-        for name, part in super()._model_fields(model):
-            if name not in declared or not declared[name].exclude:
-                yield name, part
+        excluded = {
+            name
+            for base in type(model).__mro__
+            if _is_library(base.__module__)
+            for name, field in getattr(base, "__pydantic_fields__", {}).items()
+            if field.exclude
+        }
+        if _name(type(model)).startswith("langchain_core.") and "id" not in model.model_fields_set:
+            excluded.add("id")  # A message that is given no id draws a random one.
+        return [pair for pair in super()._fields(model) if pair[0] not in excluded]
+
+    def _opaque(self, kind: type) -> str:
+        return "" if self._in_global else super()._opaque(kind)
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+
+
+def _name(named: Any) -> str:
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def _is_model(kind: type) -> bool:
+    return hasattr(kind, "__pydantic_extra__") and hasattr(kind, "__pydantic_fields__")
+
+
+def _is_installed(module: str) -> bool:
+    return "-packages" in (getattr(sys.modules.get(module), "__file__", None) or "")
 
 
 def _is_library(module: str) -> bool:
-    """Whether a module was installed, so that a name in it is enough to tell what code runs."""
+    """Whether a name in this module is enough to tell what code runs."""
     package = str(module).partition(".")[0]
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return package == "surestep" or package in sys.stdlib_module_names or "-packages" in file
+    return package == "surestep" or package in sys.stdlib_module_names or _is_installed(module)
 
 
-def _within(tallies: Tallies, step: Any) -> Tallies:
-    return frozenset(path[1:] for path in tallies if path and path[0] == step)
+def _attributes(state: Any, kind: type) -> Any:
+    """Give a pickled state with its slots among its attributes, and its cached ones left out."""
+    match state:
+        case (None | dict() as attributes, dict() as slots):
+            state = (attributes or {}) | slots
+    if type(state) is not dict:
+        return {} if state is None else state
+    return {
+        name: part
+        for name, part in state.items()
+        if not isinstance(getattr(kind, str(name), None), cached_property)
+    }
 
 
-def _own_tallies(kind: type) -> Tallies:
-    """The attributes that the methods of a class keep adding to."""
-    found: set[Path] = set()
+def _members(kind: type) -> Iterator[tuple[str, Any]]:
+    """The methods and class attributes that a class has from the user's code."""
     for base in kind.__mro__:
         if not _is_library(base.__module__):
             for name, member in vars(base).items():
-                if isinstance(member, FunctionType) and "init" not in name:
-                    code = member.__code__
-                    if code.co_argcount:
-                        found |= _within(frozenset(_tallies(code)), code.co_varnames[0])
-    return frozenset(found - {()})
+                # The __hash__ that attrs writes holds a number that differs between processes.
+                is_method = isinstance(member, FunctionType) and name != "__hash__"
+                if is_method or not name.startswith(("__", "_abc_")):
+                    yield name, member
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
+class _Use(NamedTuple):
+    """One mention of a variable in some code. ``how`` is read, measure, write or add."""
+
+    path: Path
+    how: str
+    is_global: bool
 
 
-def _global_names(code: CodeType) -> set[str]:
-    steps = (step for inner in _nested(code) for step in dis.get_instructions(inner))
-    return {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+def _is_tally(key: Any, value: Any, tallies: Tallies) -> bool:
+    return (type(value) in (int, float) and (key, _ADDED_TO) in tallies) or (
+        type(value) in _PLAIN and (key, _NEVER_READ) in tallies
+    )
 
 
-def _tallies(code: CodeType) -> Iterator[Path]:
-    for inner in _nested(code):
-        steps = [s for s in dis.get_instructions(inner) if s.opname != "EXTENDED_ARG"]
-        for n, step in enumerate(steps):
-            if step.opname in ("STORE_DEREF", "STORE_GLOBAL"):
-                yield (step.argval,)
-            elif step.opname.startswith(("LOAD_DEREF", "LOAD_GLOBAL", "LOAD_FAST")):
-                path = (step.argval,)
-                for m in range(n + 1, len(steps) - 1):
-                    this, after = steps[m], steps[m + 1]
-                    if this.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                        if this.argval in _GROWING:
-                            yield path
-                        path += (this.argval,)
-                        continue
-                    if this.opname == "COPY" and after.opname == "LOAD_ATTR":
-                        yield (*path, after.argval)
-                    elif this.opname == "LOAD_CONST" and after.opname == "COPY":
-                        yield (*path, this.argval)
-                    break
+def _within(tallies: Tallies, step: Any) -> Tallies:
+    return frozenset(path[1:] for path in tallies if path[0] == step)
+
+
+def _tallies(uses: list[_Use]) -> Tallies:
+    read = {use.path for use in uses if use.how == "read"}
+    found = {(*use.path, _ADDED_TO) for use in uses if use.how == "add"}
+    for path in {use.path for use in uses if use.how in ("add", "write")}:
+        if not any(path[: len(other)] == other[: len(path)] for other in read):
+            found.add((*path, _NEVER_READ))
+    return frozenset(found)
+
+
+def _own_tallies(kind: type, entry: str = "__call__") -> Tallies:
+    """The tallies that a call keeps in its object or class. Any method may be reading them."""
+    uses = []
+    for name, member in _members(kind):
+        if isinstance(member, property):
+            member = member.fget
+        if isinstance(member, FunctionType):
+            owners = (*member.__code__.co_varnames[:1], kind.__name__)
+            uses += [
+                use._replace(path=use.path[1:])
+                for use in _uses(member.__code__)
+                if use.path[0] in owners
+                and (use.how == "read" or name in (entry, "invoke", "ainvoke"))
+            ]
+    return _tallies(uses)
+
+
+def _uses(code: CodeType) -> list[_Use]:
+    """Find how some code, and the code nested in it, uses each variable."""
+    steps = [s for s in dis.get_instructions(code) if s.opname not in ("EXTENDED_ARG", "COPY")]
+    # The target of an assignment starts where the variable that it goes through does.
+    targets = {_start(step) for step in steps if step.opname in ("STORE_ATTR", "STORE_SUBSCR")}
+    adding = {_start(step) for step in steps if step.argrepr == "+="}
+    found: list[tuple[_Use, int | None]] = []
+    for n, step in enumerate(steps):
+        stores = step.opname in ("STORE_DEREF", "STORE_GLOBAL")
+        if not stores and not any(f"LOAD_{kind}" in step.opname for kind in _VARIABLES):
+            continue
+        *others, name = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+        found += [(_Use((other,), "read", False), None) for other in others]
+        path, start, how = (name, *(() if stores else _trail(steps, n + 1))), _start(step), "read"
+        if (stores or start in targets) and None not in start:
+            how = "add" if start in adding else "write"
+        elif len(path) > 1 and path[-1] in _GROWING:
+            path, how = path[:-1], "write"
+        elif steps[n - 1].argval == "len":
+            how = "measure"
+        line = start[0] if how == "read" or stores or start in targets else None
+        found.append((_Use(path, how, "GLOBAL" in step.opname), line))
+    # In `seen[key] = seen.get(key, 0) + 1`, the read only serves the write.
+    assigned = {(use.path, line) for use, line in found if use.how != "read" and line}
+    uses = [
+        use
+        for use, line in found
+        if use.how != "read"
+        or not any((use.path[:n], line) in assigned for n in range(1, len(use.path) + 1))
+    ]
+    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return uses + [use for inner in nested for use in _uses(inner)]
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int | None]:
+    return (step.positions.lineno, step.positions.col_offset) if step.positions else (None, None)
+
+
+def _trail(steps: list[dis.Instruction], n: int) -> Iterator[Any]:
+    """The attributes and constant keys that the instructions from ``n`` on look up."""
+    while steps[n].opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR") or (
+        steps[n].opname == "LOAD_CONST" and steps[n + 1].opname.endswith("_SUBSCR")
+    ):
+        yield steps[n].argval
+        n += steps[n].opname == "LOAD_CONST"
+        if steps[n].opname.startswith("STORE"):
+            return
+        n += 1

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
+from anyio import to_thread
+
 from surestep.cache.base import BaseCache, FullKey, Namespace, ValueT
 from surestep.errors import SerializationError
 
@@ -36,18 +38,16 @@ class BuiltinCache(BaseCache[ValueT]):
         self._write([Entry(key, dumps(value), ttl) for key, (value, ttl) in pairs.items()])
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
-        return await self._call(self.get, keys)
+        return await self._offload(self.get, keys)
 
     async def aset(self, pairs: Mapping[FullKey, tuple[ValueT, int | None]]) -> None:
-        await self._call(self.set, pairs)
+        await self._offload(self.set, pairs)
 
     async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
-        await self._call(self.clear, namespaces)
+        await self._offload(self.clear, namespaces)
 
-    async def _call(self, method: Callable[[Any], T], argument: Any) -> T:
+    async def _offload(self, method: Callable[[Any], T], argument: Any) -> T:
         """Run a sync method without blocking the event loop."""
-        from anyio import to_thread
-
         return await to_thread.run_sync(method, argument)
 
     @abstractmethod

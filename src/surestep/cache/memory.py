@@ -27,7 +27,7 @@ class InMemoryCache(BuiltinCache[ValueT]):
         with self._lock:
             self._keep(lambda key, _: namespaces is not None and key[0] not in doomed)
 
-    async def _call(self, method: Callable[[Any], T], argument: Any) -> T:
+    async def _offload(self, method: Callable[[Any], T], argument: Any) -> T:
         return method(argument)
 
     def _read(self, keys: list[FullKey]) -> list[tuple[FullKey, Encoded]]:

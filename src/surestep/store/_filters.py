@@ -3,10 +3,11 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from numbers import Number
 from typing import Any, NamedTuple
 
-ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-_OPERATORS = ("$eq", "$ne", *ORDERINGS)
+_ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+_OPERATORS = ("$eq", "$ne", *_ORDERINGS)
 _LIKE = "like"  # What a bare list or empty dict asks for: that shape, with matching members.
 
 Test = Callable[[Any], bool]
@@ -47,8 +48,10 @@ def as_number(value: Any) -> float | None:
     """Give the number that a value is or spells, if any."""
     if isinstance(value, int | float):
         return value
+    if not isinstance(value, str | Number):
+        return None
     try:
-        return float(value)
+        return float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         return None
 
@@ -81,10 +84,13 @@ def _dotted(value: Any, name: Any) -> Any:
 
 def _comparison(condition: Condition) -> Callable[[Any], Any]:
     path, name, operand = condition
-    if name == "$eq":
-        return partial(operator.eq, operand)
-    if name == "$ne":
-        return partial(operator.ne, operand)
+    if name in ("$eq", "$ne"):
+        compare: Callable[[Any, Any], Any] = operator.eq if name == "$eq" else operator.ne
+        if isinstance(operand, int | float):  # So that 0.1 finds Decimal("0.1").
+            return lambda value: compare(
+                value if isinstance(value, str) else as_number(value), operand
+            )
+        return partial(compare, operand)
     if name == _LIKE:
         if isinstance(operand, dict):
             return lambda value: isinstance(value, Mapping)
@@ -94,7 +100,7 @@ def _comparison(condition: Condition) -> Callable[[Any], Any]:
             and len(value) == len(members)
             and all(test(member) for test, member in zip(members, value))
         )
-    compare, number = ORDERINGS[name], as_number(operand)
+    compare, number = _ORDERINGS[name], as_number(operand)
     if number is None:
         return lambda value: compare(value, operand)
 

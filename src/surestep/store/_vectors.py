@@ -1,18 +1,19 @@
 """Turning texts into vectors, and ranking items by them.
 
-Vectors are scaled to length 1 and packed as little-endian 32-bit floats, so that the cosine of
-two is their dot product.
+A packed vector is its number of dimensions, its length, then its components: little-endian, of
+32 bits each. An item's vectors lie one after another.
 """
 
 import asyncio
-import heapq
 import math
 import operator
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any
+
+from anyio import to_thread
 
 from surestep.store.base import (
     IndexConfig,
@@ -26,21 +27,31 @@ from surestep.store.base import (
 from surestep.store.base.embed import EmbeddingsLambda
 
 _HAS_NUMPY = find_spec("numpy") is not None
+_BLOCK = 1 << 20  # Bytes to multiply at a time. More would only fall out of the processor's cache.
+
+# From the dot product of two vectors and their lengths.
+_SCORES: dict[str, Callable[[float, float, float], float]] = {
+    "cosine": lambda dot, a, b: dot / (a * b) if a and b else 0.0,
+    "inner_product": lambda dot, a, b: dot,
+    "l2": lambda dot, a, b: -math.sqrt(max(a * a + b * b - 2 * dot, 0)),
+}
 
 
 class Index:
-    """A store's embedding model, and the fields that it is given."""
+    """A store's embedding model, the fields that it is given, and how its vectors are scored."""
 
     def __init__(self, config: IndexConfig) -> None:
         self.model = ensure_embeddings(config.get("embed"))
-        self.dims = config.get("dims")
-        self.paths = _steps(config.get("fields") or config.get("text_fields") or "$")
+        self._paths = _steps(config.get("fields") or config.get("text_fields") or "$")
+        self._distance = str(config.get("distance_type", "cosine"))
+        if self._distance not in _SCORES:
+            raise ValueError(f"distance_type is {self._distance!r}, not one of {list(_SCORES)}.")
 
     def texts(self, op: PutOp) -> list[str]:
         """Give the texts by which an item is to be found."""
         if op.value is None or op.index is False:
             return []
-        paths = self.paths if op.index in (None, True) else _steps(op.index)
+        paths = _steps(op.index) if isinstance(op.index, str | list | tuple) else self._paths
         found = (text for path in paths for text in get_text_at_path(op.value, path))
         return list(dict.fromkeys(filter(None, found)))
 
@@ -51,22 +62,44 @@ class Index:
 
     async def aembed(self, documents: list[str], queries: list[str]) -> list[Any]:
         """The async form of `embed`."""
-        from anyio import to_thread
-
+        if not documents and not queries:
+            return []
         # The async methods of LangChain's models work on asyncio alone.
-        if isinstance(self.model, EmbeddingsLambda) or (
-            asyncio._get_running_loop() and hasattr(self.model, "aembed_documents")
-        ):
-            vectors = list(await self.model.aembed_documents(documents)) if documents else []
-            return vectors + [await self.model.aembed_query(query) for query in queries]
-        return await to_thread.run_sync(self.embed, documents, queries, abandon_on_cancel=True)
+        on_asyncio = asyncio._get_running_loop() and hasattr(self.model, "aembed_documents")
+        if not on_asyncio and not isinstance(self.model, EmbeddingsLambda):
+            return await to_thread.run_sync(self.embed, documents, queries, abandon_on_cancel=True)
+        vectors = list(await self.model.aembed_documents(documents)) if documents else []
+        if on_asyncio and len(queries) > 1:  # They may come from as many callers.
+            return vectors + await asyncio.gather(*map(self.model.aembed_query, queries))
+        return vectors + [await self.model.aembed_query(query) for query in queries]
+
+    def rank(self, query: bytes, items: Sequence[bytes]) -> list[tuple[int, float]]:
+        """Give the places and scores of items, best first. An item's closest vector counts."""
+        size, header = len(query), query[:4]
+        for vectors in items:
+            if len(vectors) % size or not vectors.startswith(header):
+                raise ValueError(
+                    f"The query's vector has {dimensions(query)} dimensions, but a stored one has "
+                    f"{dimensions(vectors)}. Search with the embedding model that the items were "
+                    "put with, or put them again."
+                )
+        score, (length,) = _SCORES[self._distance], struct.unpack_from("<4xf", query)
+        step = 1 + _BLOCK // size
+        scores = [
+            score(dot, length, other)
+            for start in range(0, len(items), step)
+            for dot, other in _products(query, b"".join(items[start : start + step]))
+        ]
+        if len(scores) != len(items):
+            each = iter(scores)
+            scores = [max(islice(each, len(vectors) // size)) for vectors in items]
+        return sorted(enumerate(scores), key=operator.itemgetter(1), reverse=True)
 
 
 class Texts:
     """All that one batch needs embedded, each text once."""
 
     def __init__(self, index: Index, ops: Sequence[Op]) -> None:
-        self._dims = index.dims
         self._of_puts = {n: index.texts(op) for n, op in enumerate(ops) if isinstance(op, PutOp)}
         self._of_searches = {
             n: op.query for n, op in enumerate(ops) if isinstance(op, SearchOp) and op.query
@@ -74,63 +107,49 @@ class Texts:
         self.documents = list({text: None for texts in self._of_puts.values() for text in texts})
         self.queries = list(dict.fromkeys(self._of_searches.values()))
 
-    def assign(self, vectors: list[Any]) -> Mapping[int, bytes]:
+    def assign(self, vectors: list[Any]) -> dict[int, bytes]:
         """Give the packed vectors of each operation, by its place in the batch."""
         if len(vectors) != len(self.documents) + len(self.queries):
             raise ValueError(
                 f"The store's embedding function gave {len(vectors)} vectors for "
                 f"{len(self.documents) + len(self.queries)} texts; it must give one for each."
             )
-        packed = (pack(vector) for vector in vectors)
+        packed = map(pack, vectors)
         documents = dict(zip(self.documents, packed))
         queries = dict(zip(self.queries, packed))
         return {n: queries[query] for n, query in self._of_searches.items()} | {
-            n: join([documents[text] for text in texts]) for n, texts in self._of_puts.items()
+            n: b"".join([documents[text] for text in texts]) for n, texts in self._of_puts.items()
         }
+
+
+def pack(vector: Iterable[float]) -> bytes:
+    numbers = vector.tolist() if hasattr(vector, "tolist") else list(vector)
+    length = math.hypot(*numbers)
+    if not numbers or not length < 1e18:
+        raise ValueError("The store's embedding function gave an empty, infinite or NaN vector.")
+    return struct.pack(f"<If{len(numbers)}f", len(numbers), length, *numbers)
+
+
+def unpack(vectors: bytes) -> list[list[float]]:
+    return list(map(list, struct.iter_unpack(f"<8x{dimensions(vectors)}f", vectors)))
+
+
+def dimensions(vectors: bytes) -> int:
+    return int.from_bytes(vectors[:4], "little")
 
 
 def _steps(paths: Any) -> list[list[str]]:
     return [tokenize_path(path) for path in ([paths] if isinstance(paths, str) else paths)]
 
 
-def pack(vector: Iterable[float]) -> bytes:
-    """Give a vector's stored form: its number of dimensions, then its scaled components."""
-    numbers = vector.tolist() if hasattr(vector, "tolist") else list(vector)
-    length = math.hypot(*numbers)
-    if not numbers or not math.isfinite(length):
-        raise ValueError("The store's embedding function gave an empty, infinite or NaN vector.")
-    scale = 1 / length if length else 0.0
-    return struct.pack(f"<I{len(numbers)}f", len(numbers), *[x * scale for x in numbers])
-
-
-def join(vectors: list[bytes]) -> bytes:
-    """Give the stored form of all of an item's vectors."""
-    return b"".join(vectors)
-
-
-def rank(query: bytes, items: Sequence[bytes], count: int) -> list[tuple[int, float]]:
-    """Give the places and scores of the best ``count`` items. An item's closest vector counts."""
-    size, header = len(query), query[:4]
-    for vectors in items:
-        if len(vectors) % size or not vectors.startswith(header):
-            raise ValueError(
-                f"The query's vector has {size // 4 - 1} dimensions, but a stored one has "
-                f"{int.from_bytes(vectors[:4], 'little')}. Search with the embedding model that "
-                "the items were put with, or put them again."
-            )
-    scores = _dot_products(query, b"".join(items))
-    if len(scores) != len(items):
-        each = iter(scores)
-        scores = [max(islice(each, len(vectors) // size)) for vectors in items]
-    return [(n, scores[n]) for n in heapq.nlargest(count, range(len(items)), scores.__getitem__)]
-
-
-def _dot_products(query: bytes, vectors: bytes) -> list[float]:
+def _products(query: bytes, vectors: bytes) -> Iterable[tuple[float, float]]:
+    """Give each vector's dot product with the query, and its length."""
     if _HAS_NUMPY:
         import numpy
 
-        rows = numpy.frombuffer(vectors, "<f4").reshape(-1, len(query) // 4)[:, 1:]
-        return list(numpy.einsum("ij,j->i", rows, numpy.frombuffer(query, "<f4")[1:]).tolist())
-    layout = struct.Struct(f"<4x{len(query) // 4 - 1}f")
-    wanted = layout.unpack(query)
-    return [sum(map(operator.mul, wanted, vector)) for vector in layout.iter_unpack(vectors)]
+        rows = numpy.frombuffer(vectors, "<f4").reshape(-1, len(query) // 4)
+        dots = numpy.einsum("ij,j->i", rows[:, 2:], numpy.frombuffer(query, "<f4")[2:])
+        return zip(dots.tolist(), rows[:, 1].tolist())
+    layout = struct.Struct(f"<4x{dimensions(query) + 1}f")
+    wanted = (0.0, *layout.unpack(query)[1:])
+    return [(sum(map(operator.mul, wanted, row)), row[0]) for row in layout.iter_unpack(vectors)]

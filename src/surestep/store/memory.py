@@ -1,23 +1,30 @@
 """A store that lives as long as its process."""
 
+import math
 import threading
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from datetime import UTC, datetime
+from itertools import chain, islice
 from typing import Any
 
+from anyio import to_thread
 from attrs import define
 
 from surestep.store._builtin import (
     BuiltinStore,
+    Namespace,
     Vectors,
     fields,
-    listing,
+    lifetime,
+    listed,
+    literal_prefix,
     page,
     unknown,
+    unstorable,
 )
 from surestep.store._filters import matcher
-from surestep.store._vectors import rank
 from surestep.store.base import (
     GetOp,
     IndexConfig,
@@ -33,17 +40,21 @@ from surestep.store.base import (
 
 __all__ = ["InMemoryStore"]
 
+_FEW = 1000  # Items that an event loop may sift through without being held up.
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
-@define
+@define(eq=False)
 class _Record:
-    namespace: tuple[str, ...]
+    namespace: Namespace
     key: str
     value: dict[str, Any]
+    flat: bool
     created_at: datetime
     updated_at: datetime
-    vectors: bytes | None
+    vectors: bytes
+    ttl: float | None
+    expiry: float
 
 
 class InMemoryStore(BuiltinStore):
@@ -51,80 +62,174 @@ class InMemoryStore(BuiltinStore):
 
     def __init__(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> None:
         super().__init__(index, ttl)
-        self._data: dict[tuple[str, ...], dict[str, _Record]] = {}
+        self._data: dict[Namespace, dict[str, _Record]] = {}
+        # The same namespaces under each of their prefixes, so that a search meets no others.
+        self._under: dict[Namespace, dict[Namespace, dict[str, _Record]]] = {}
+        self._size = 0
+        self._hides = False  # Whether any item may be expired, and must then be passed over.
         self._lock = threading.RLock()
 
-    async def _aapply(self, ops: Sequence[Op], vectors: Vectors) -> list[Result]:
-        return self._apply(ops, vectors)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_lock": None, "_sweeper": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    async def _aapply(self, ops: Iterable[Op], vectors: Vectors) -> list[Result]:
+        ops = list(ops)
+        sifts = (vectors or self._size > _FEW) and any(
+            isinstance(op, SearchOp) and (op.query or op.filter) for op in ops
+        )
+        if sifts or not self._lock.acquire(blocking=False):
+            return await to_thread.run_sync(self._apply, ops, vectors)
+        try:
+            return self._apply(ops, vectors)
+        finally:
+            self._lock.release()
 
     def _apply(self, ops: Iterable[Op], vectors: Vectors) -> list[Result]:
         results: list[Result] = []
-        writes = []
+        writes: list[tuple[PutOp, _Record | None]] = []
         with self._lock:
-            for n, op in enumerate(ops):
+            for op in ops:
                 if isinstance(op, GetOp):
-                    r = self._data.get(op.namespace, {}).get(op.key)
-                    results.append(
-                        r
-                        and Item(
-                            value=_copy(r.value),
-                            key=r.key,
-                            namespace=r.namespace,
-                            created_at=r.created_at,
-                            updated_at=r.updated_at,
-                        )
-                    )
-                elif isinstance(op, SearchOp):
-                    test = matcher(op.filter) if op.filter else None
-                    found = [
-                        r
-                        for ns, rs in self._data.items()
-                        if ns[: len(op[0])] == op[0]
-                        for r in rs.values()
-                        if not test or test(r.value)
-                    ]
-                    scored = [(r, None) for r in found]
-                    if n in vectors:
-                        have = [r for r in found if r.vectors]
-                        scored = [
-                            (have[i], s)
-                            for i, s in rank(vectors[n], [r.vectors for r in have], page(op).stop)
-                        ] + [(r, None) for r in found if not r.vectors]
-                    results.append(
-                        [
-                            SearchItem(
-                                r.namespace, r.key, _copy(r.value), r.created_at, r.updated_at, s
-                            )
-                            for r, s in scored[page(op)]
-                        ]
-                    )
+                    results.append(self._get(op))
                 elif isinstance(op, PutOp):
-                    writes.append(
-                        (op, None if op.value is None else _copy(fields(op)), vectors.get(n))
-                    )
+                    writes.append((op, _record(op, vectors.get(len(results), b""))))
                     results.append(None)
+                elif isinstance(op, SearchOp):
+                    results.append(self._search(op, vectors.get(len(results))))
                 elif isinstance(op, ListNamespacesOp):
-                    results.append(listing(op, self._data))
+                    results.append(self._list(op))
                 else:
                     raise unknown(op)
-            for op, value, packed in writes:
-                records = self._data.setdefault(op.namespace, {})
-                now, old = datetime.now(UTC), records.get(op.key)
-                if value is not None:
-                    records[op.key] = _Record(
-                        op.namespace, op.key, value, old.created_at if old else now, now, packed
-                    )
-                elif old:
-                    del records[op.key]
-                if not records:
-                    del self._data[op.namespace]
+            for op, record in writes:
+                if record is None:
+                    self._remove(op.namespace, op.key)
+                else:
+                    self._add(record)
         return results
+
+    def _get(self, op: GetOp) -> Item | None:
+        namespace, key, refresh = op
+        records = self._data.get(namespace)
+        record = records.get(key) if records else None
+        if record is None or (self._hides and record.expiry <= time.time()):
+            return None
+        item = Item.__new__(Item)  # Half the cost of a read would be in the constructor.
+        item.namespace, item.key, item.value = namespace, key, _read(record, refresh)
+        item.created_at, item.updated_at = record.created_at, record.updated_at
+        return item
+
+    def _search(self, op: SearchOp, query: bytes | None) -> list[SearchItem]:
+        start, stop = page(op)
+        found = self._live(self._under.get(tuple(op.namespace_prefix), {}).values())
+        if op.filter:
+            passes = matcher(op.filter)
+            found = (record for record in found if passes(record.value))
+        scores: dict[_Record, float] = {}
+        if query and self._index:
+            candidates = list(found)
+            embedded = [record for record in candidates if record.vectors]
+            ranking = self._index.rank(query, [record.vectors for record in embedded])[:stop]
+            scores = {embedded[n]: score for n, score in ranking}
+            found = chain(scores, (record for record in candidates if not record.vectors))
+        return [
+            SearchItem(
+                record.namespace,
+                record.key,
+                _read(record, op.refresh_ttl),
+                record.created_at,
+                record.updated_at,
+                scores.get(record),
+            )
+            for record in islice(found, start, stop)
+        ]
+
+    def _list(self, op: ListNamespacesOp) -> list[Namespace]:
+        held = self._under.get(literal_prefix(op), {})
+        if self._hides:
+            held = {name: records for name, records in held.items() if any(self._live([records]))}
+        return sorted(listed(op, held))[slice(*page(op))]
+
+    def _live(self, groups: Iterable[dict[str, _Record]]) -> Iterator[_Record]:
+        records = chain.from_iterable(map(dict.values, groups))
+        if not self._hides:
+            return records
+        now = time.time()
+        return (record for record in records if record.expiry > now)
+
+    def _add(self, record: _Record) -> None:
+        namespace = record.namespace
+        records = self._data.get(namespace)
+        if records is None:
+            records = self._data[namespace] = {}
+            for depth in range(len(namespace) + 1):
+                self._under.setdefault(namespace[:depth], {})[namespace] = records
+        old = records.get(record.key)
+        if old and not (self._hides and old.expiry <= time.time()):
+            record.created_at = old.created_at
+        records[record.key] = record
+        self._size += old is None
+        if record.ttl is not None:
+            self._hides = self._omit_expired
+
+    def _remove(self, namespace: Namespace, key: str) -> None:
+        records = self._data.get(namespace)
+        if not records or not records.pop(key, None):
+            return
+        self._size -= 1
+        if not records:
+            del self._data[namespace]
+            for depth in range(len(namespace) + 1):
+                siblings = self._under[namespace[:depth]]
+                del siblings[namespace]
+                if not siblings:
+                    del self._under[namespace[:depth]]
+
+    def _sweep(self) -> int:
+        with self._lock:
+            now = time.time()
+            records = chain.from_iterable(map(dict.values, self._data.values()))
+            expired = [record for record in records if record.expiry <= now]
+            for record in expired:
+                self._remove(record.namespace, record.key)
+        return len(expired)
+
+
+def _record(op: PutOp, vectors: bytes) -> _Record | None:
+    namespace, key, value, _, ttl = op
+    if value is None:
+        return None
+    value = fields(op)
+    flat = _ATOMS.issuperset(map(type, value.values()))
+    try:
+        value = value.copy() if flat else _copy(value)
+    except Exception as error:
+        raise unstorable(namespace, key, f"Its value cannot be copied: {error}.") from error
+    ttl = None if ttl is None else lifetime(op)
+    now, expiry = datetime.now(UTC), math.inf if ttl is None else time.time() + ttl
+    return _Record(namespace, key, value, flat, now, now, vectors, ttl, expiry)
+
+
+def _read(record: _Record, refresh: bool) -> Any:
+    if refresh and record.ttl is not None:
+        record.expiry = time.time() + record.ttl
+    return record.value.copy() if record.flat else _copy(record.value)
 
 
 def _copy(value: Any) -> Any:
-    kind = type(value)
-    if kind is dict:
-        return {key: part if type(part) in _ATOMS else _copy(part) for key, part in value.items()}
-    if kind is list:
-        return [part if type(part) in _ATOMS else _copy(part) for part in value]
-    return deepcopy(value)
+    """A `deepcopy` that is several times quicker on plain data."""
+    copied: Any
+    if type(value) is dict:
+        copied = value.copy()
+        parts: Iterable[tuple[Any, Any]] = value.items()
+    elif type(value) is list:
+        copied = value.copy()
+        parts = enumerate(value)
+    else:
+        return deepcopy(value)
+    for place, part in parts:
+        if type(part) not in _ATOMS:
+            copied[place] = _copy(part)
+    return copied

@@ -131,7 +131,7 @@ class BaseStore(ABC):
     ) -> Item | None:
         """The async form of `get`."""
         op = self._get_op(namespace, key, refresh_ttl)
-        return (await self._submit([op]))[0]  # type: ignore[return-value]
+        return (await self._submit(op))[0]  # type: ignore[return-value]
 
     async def asearch(
         self,
@@ -146,7 +146,7 @@ class BaseStore(ABC):
     ) -> list[SearchItem]:
         """The async form of `search`."""
         op = self._search_op(namespace_prefix, filter, limit, offset, query, refresh_ttl)
-        return (await self._submit([op]))[0]  # type: ignore[return-value]
+        return (await self._submit(op))[0]  # type: ignore[return-value]
 
     async def aput(
         self,
@@ -158,11 +158,11 @@ class BaseStore(ABC):
         ttl: float | NotProvided | None = NOT_PROVIDED,
     ) -> None:
         """The async form of `put`."""
-        await self._submit([self._put_op(namespace, key, value, index, ttl)])
+        await self._submit(self._put_op(namespace, key, value, index, ttl))
 
     async def adelete(self, namespace: tuple[str, ...], key: str) -> None:
         """The async form of `delete`."""
-        await self._submit([PutOp(checked(namespace), str(key), None)])
+        await self._submit(PutOp(checked(namespace), str(key), None))
 
     async def alist_namespaces(
         self,
@@ -175,11 +175,11 @@ class BaseStore(ABC):
     ) -> list[tuple[str, ...]]:
         """The async form of `list_namespaces`."""
         op = _list_op(prefix, suffix, max_depth, limit, offset)
-        return (await self._submit([op]))[0]  # type: ignore[return-value]
+        return (await self._submit(op))[0]  # type: ignore[return-value]
 
-    def _submit(self, ops: list[Op]) -> Awaitable[list[Result]]:
+    def _submit(self, op: Op) -> Awaitable[list[Result]]:
         """The way from the async methods to `abatch`, on which a subclass may gather calls."""
-        return self.abatch(ops)
+        return self.abatch([op])
 
     def _refreshes(self, refresh_ttl: bool | None) -> bool:
         if refresh_ttl is not None:

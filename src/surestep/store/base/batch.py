@@ -1,24 +1,66 @@
-"""A base for stores of other packages whose client belongs to one asyncio event loop."""
+"""Gathering the calls that asyncio tasks make at the same time into one batch."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 
 from surestep.store.base import BaseStore, Op, Result
 
 __all__ = ["AsyncBatchedBaseStore"]
 
+_Call = tuple[Op, asyncio.Future[list[Result]]]
 
-class AsyncBatchedBaseStore(BaseStore):
-    """A store that needs only ``abatch``. It is built on the event loop that it will use.
 
-    Calls made at the same time reach ``abatch`` together. Sync methods work from other threads.
+class GatheringStore(BaseStore):
+    """A store whose every batch is a round trip, so that it pays to send fewer."""
+
+    def __init__(self) -> None:
+        self._gathered: dict[asyncio.AbstractEventLoop, list[_Call]] = {}
+        self._serving: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
+
+    def _submit(self, op: Op) -> Awaitable[list[Result]]:
+        loop = asyncio._get_running_loop()
+        if loop is None:
+            return self.abatch([op])
+        if loop not in self._gathered:
+            self._gathered[loop] = []
+            loop.call_soon(self._send, loop)
+        answer = loop.create_future()
+        self._gathered[loop].append((op, answer))
+        return answer
+
+    def _send(self, loop: asyncio.AbstractEventLoop) -> None:
+        if calls := [call for call in self._gathered.pop(loop) if not call[1].cancelled()]:
+            task = loop.create_task(self._serve(calls))
+            self._serving.add(task)
+            task.add_done_callback(self._serving.discard)
+
+    async def _serve(self, calls: list[_Call]) -> None:
+        try:
+            results = await self.abatch([op for op, _ in calls])
+            for (_, answer), result in zip(calls, results):
+                if not answer.done():
+                    answer.set_result([result])
+        except Exception as error:
+            if len(calls) > 1:  # One caller's mistake must not fail the others.
+                await asyncio.gather(*(self._serve([call]) for call in calls if not call[1].done()))
+            elif not calls[0][1].done():
+                calls[0][1].set_exception(error)
+        finally:
+            for _, answer in calls:
+                answer.cancel()  # One is still open only if this task was cancelled.
+
+
+class AsyncBatchedBaseStore(GatheringStore):
+    """A base for stores whose client belongs to the asyncio loop on which they are made.
+
+    A subclass writes only ``abatch``, which calls made at the same time reach together. The sync
+    methods work from other threads.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self._loop = asyncio.get_running_loop()
-        self._task: asyncio.Task[None] | None = None
-        self._waiting: list[tuple[Op, asyncio.Future[Result]]] = []
+        self._task: asyncio.Task[None] | None = None  # Subclasses look for one to stop.
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Run ``abatch`` on the store's loop, and wait for it."""
@@ -28,27 +70,3 @@ class AsyncBatchedBaseStore(BaseStore):
                 "serves them: await aget, aput and the other async methods here."
             )
         return asyncio.run_coroutine_threadsafe(self.abatch(ops), self._loop).result()
-
-    async def _submit(self, ops: list[Op]) -> list[Result]:
-        (op,) = ops
-        answer = self._loop.create_future()
-        self._waiting.append((op, answer))
-        if self._task is None or self._task.done():
-            self._task = self._loop.create_task(self._serve())
-        return [await answer]
-
-    async def _serve(self) -> None:
-        while calls := [call for call in self._waiting if not call[1].done()]:
-            self._waiting = []
-            try:
-                results = await self.abatch([op for op, _ in calls])
-                for (_, answer), result in zip(calls, results, strict=True):
-                    if not answer.done():
-                        answer.set_result(result)
-            except Exception as error:
-                for _, answer in calls:
-                    if not answer.done():
-                        answer.set_exception(error)
-            finally:
-                for _, answer in calls:
-                    answer.cancel()  # Only if this task was cancelled is one still open.

@@ -5,8 +5,11 @@ import inspect
 import os
 import threading
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import Context
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypedDict
+
+from anyio import to_thread
 
 from surestep._langchain.bases import INSTALLED
 
@@ -52,7 +55,9 @@ class EmbeddingsLambda(Embeddings):
         """Give one vector for each text."""
         vectors = self.func(texts)
         if inspect.iscoroutine(vectors):
-            vectors = asyncio.run_coroutine_threadsafe(vectors, _side_loop(os.getpid())).result()
+            # In a fresh context, since the caller's may say that trio is running.
+            loop = _side_loop(os.getpid())
+            vectors = Context().run(asyncio.run_coroutine_threadsafe, vectors, loop).result()
         return list(vectors)
 
     def embed_query(self, text: str) -> list[float]:
@@ -61,8 +66,6 @@ class EmbeddingsLambda(Embeddings):
 
     async def aembed_documents(self, texts: list[str]) -> list[list[float]]:
         """The async form of `embed_documents`. A sync function runs in a worker thread."""
-        from anyio import to_thread
-
         if inspect.iscoroutinefunction(self.func):
             vectors = self.func(texts)
         else:

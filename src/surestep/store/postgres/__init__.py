@@ -1,0 +1,7 @@
+"""Long-term memory in Postgres."""
+
+from surestep.store._table import StoredItem
+from surestep.store.postgres.aio import AsyncPostgresStore
+from surestep.store.postgres.base import PoolConfig, PostgresStore
+
+__all__ = ["AsyncPostgresStore", "PoolConfig", "PostgresStore", "StoredItem"]

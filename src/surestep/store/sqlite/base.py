@@ -1,0 +1,49 @@
+"""A store that keeps its items in a SQLite file."""
+
+import os
+from typing import Any, Self
+
+from surestep._sql.sqlite import SqliteDatabase
+from surestep.store._sql import Deserializer, SqlStore
+from surestep.store._table import SCHEMA
+from surestep.store.base import IndexConfig, TTLConfig
+
+__all__ = ["SqliteIndexConfig", "SqliteStore"]
+
+SqliteIndexConfig = IndexConfig
+
+
+class SqliteStore(SqlStore):
+    """Keeps items in a file that the processes of one machine, and a saver, can share.
+
+    ``conn`` is a ``sqlite3`` connection made with ``check_same_thread=False``, an ``aiosqlite``
+    connection, or a path. ``deserializer`` reads a value's stored JSON in place of the codec.
+    """
+
+    database: SqliteDatabase
+
+    def __init__(
+        self,
+        conn: Any,
+        *,
+        deserializer: Deserializer | None = None,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
+    ) -> None:
+        super().__init__(SqliteDatabase(conn, SCHEMA), deserializer, index, ttl)
+
+    @classmethod
+    def from_conn_string(
+        cls,
+        conn_string: str | os.PathLike[str],
+        *,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
+    ) -> Self:
+        """Open a path, or ``":memory:"``. Leaving a ``with`` block closes it, but is optional."""
+        return cls(conn_string, index=index, ttl=ttl)
+
+    @property
+    def conn(self) -> Any:
+        """The connection in use."""
+        return self.database.connection

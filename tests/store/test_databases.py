@@ -1,0 +1,163 @@
+import asyncio
+import datetime as dt
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+
+import aiosqlite
+import anyio
+import psycopg
+import pytest
+from langgraph.store.postgres import PostgresStore as LangGraphPostgresStore
+from langgraph.store.sqlite import SqliteStore as LangGraphSqliteStore
+from psycopg_pool import AsyncConnectionPool, ConnectionPool
+
+from surestep.errors import SerializationError, StorageError
+from surestep.store.base import PutOp
+from surestep.store.postgres import AsyncPostgresStore, PostgresStore
+from surestep.store.sqlite import AsyncSqliteStore, SqliteStore, StoredItem
+
+NS = ("users", "ada")
+THEN = dt.datetime(2025, 3, 1, 12, 0, 0, 123456, dt.UTC)
+INDEX = {"dims": 2, "embed": lambda texts: [[0, 1]] * len(texts)}
+# What fixtures/format-1.db holds. Every release must read that file as it is.
+ITEMS = [
+    StoredItem(
+        namespace=NS,
+        key="food",
+        value={"likes": "soup", "stars": 4.5, "at": {"city": "Paris " * 9}, "cost": (Decimal(3),)},
+        created_at=THEN,
+        updated_at=THEN + dt.timedelta(days=1),
+        vectors=[[1, 0], [3, 4]],
+    ),
+    StoredItem(
+        namespace=("users", "é\0\\"),
+        key="\ud800",
+        value={},
+        created_at=THEN,
+        updated_at=THEN,
+        ttl=90,
+        expires_at=THEN + dt.timedelta(minutes=90),
+    ),
+]
+
+
+def assert_holds_the_items(store):
+    assert list(store.export_items()) == ITEMS
+    filter = {"likes": "soup", "stars": {"$gt": 4}, "at": {"city": "Paris " * 9}}
+    (found,) = store.search(("users",), query="any", filter=filter)
+    assert (found.key, found.created_at, found.score) == ("food", THEN, pytest.approx(0.8))
+    assert store.sweep_ttl() == 1
+
+
+def test_a_database_in_format_1_opens(tmp_path):
+    path = tmp_path / "store.db"
+    path.write_bytes((Path(__file__).parent / "fixtures" / "format-1.db").read_bytes())
+    with SqliteStore(path, index=INDEX) as store:
+        assert_holds_the_items(store)
+
+
+def test_imported_items_keep_their_times_and_vectors(open_sql):
+    open_sql().put(NS, "food", {"likes": "nothing"})
+    open_sql().import_items(ITEMS)
+    assert_holds_the_items(open_sql(index=INDEX))
+
+
+def test_an_export_misses_nothing(open_sql):
+    store = open_sql()
+    store.batch([PutOp((str(n % 3),), str(n), {"n": n}) for n in range(600)])
+    assert sorted(item.value["n"] for item in store.export_items()) == list(range(600))
+
+
+def test_a_newer_format_is_refused(open_sql):
+    open_sql().database.execute("UPDATE surestep_formats SET version = 2")
+    with pytest.raises(StorageError, match=r"format 2.*Upgrade"):
+        open_sql().get(NS, "k")
+
+
+def test_a_damaged_item_is_named_and_can_be_deleted(open_sql):
+    store = open_sql()
+    store.put(NS, "k", {})
+    store.database.execute("UPDATE surestep_items SET value = ?", (b"{",))
+    with pytest.raises(SerializationError, match=r"'k' in \('users', 'ada'\)"):
+        store.search(NS)
+    store.delete(NS, "k")
+    assert store.search(NS) == []
+
+
+@pytest.mark.parametrize("kind", [SqliteStore, PostgresStore])
+def test_langgraphs_items_are_never_shown_as_absent(kind, request, tmp_path):
+    if kind is SqliteStore:
+        theirs, where = LangGraphSqliteStore, str(tmp_path / "store.db")
+    else:
+        theirs, where = LangGraphPostgresStore, request.getfixturevalue("postgres_url")
+    with theirs.from_conn_string(where) as store:
+        store.setup()
+        store.put(NS, "k", {})
+    with kind.from_conn_string(where) as store:
+        for call in store.list_namespaces, store.setup, lambda: store.put(NS, "k", {}):
+            with pytest.raises(StorageError, match="surestep migrate SOURCE TARGET"):
+                call()
+
+
+def test_the_callers_transaction_stays_open(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "store.db")) as connection:
+        store = SqliteStore(connection)
+        store.put(NS, "kept", {})
+        connection.execute("BEGIN")
+        store.put(NS, "undone", {})
+        connection.rollback()
+        assert [item.key for item in store.search(NS)] == ["kept"]
+
+
+def test_postgres_connections_and_pools_are_accepted(postgres_url):
+    config = {"max_size": 2, "kwargs": {"autocommit": True, "application_name": "memories"}}
+    with (
+        psycopg.connect(postgres_url) as connection,
+        ConnectionPool(postgres_url, min_size=1) as pool,
+        PostgresStore(connection) as by_connection,
+        PostgresStore.from_conn_string(postgres_url, pool_config=config) as by_url,
+    ):
+        by_connection.put(NS, "k", {"n": 1})
+        assert PostgresStore(pool).get(NS, "k").value == by_url.get(NS, "k").value == {"n": 1}
+        assert by_url.database.execute("SHOW application_name") == [("memories",)]
+
+
+def test_asyncio_connections_and_pools_are_accepted(postgres_url):
+    async def main():
+        async with (
+            aiosqlite.connect(":memory:") as connection,
+            AsyncConnectionPool(postgres_url, min_size=1, open=False) as pool,
+        ):
+            for store in AsyncSqliteStore(connection), AsyncPostgresStore(pool):
+                await store.abatch([PutOp(NS, "k", {"n": 1}), PutOp(NS, "gone", None)])
+                assert (await store.aget(NS, "k")).value == {"n": 1}
+
+    asyncio.run(main())
+
+
+def test_a_store_works_again_after_postgres_restarts(postgres, postgres_url):
+    with PostgresStore(postgres_url) as store:
+        store.put(NS, "k", {"n": 1})
+        postgres.stop()
+        try:
+            with pytest.raises(StorageError):
+                store.put(NS, "k", {"n": 2})
+        finally:
+            postgres.start()
+        assert store.get(NS, "k").value == {"n": 1}
+
+
+async def test_waiting_for_the_database_leaves_the_loop_free(tmp_path):
+    with (
+        SqliteStore(tmp_path / "store.db") as store,
+        closing(sqlite3.connect(tmp_path / "store.db")) as rival,
+    ):
+        store.setup()
+        rival.execute("BEGIN IMMEDIATE")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(store.aput, NS, "k", {})
+            await anyio.sleep(0.05)
+            rival.commit()
+        assert store.get(NS, "k")
