@@ -20,7 +20,7 @@ class _Bell(Bell):
         self._token = token
 
     def _wake(self) -> None:
-        if waiter := self._waiter:
+        if (waiter := self._waiter) is not None:
             with suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(waiter.set)
 
