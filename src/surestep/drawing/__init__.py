@@ -1,0 +1,22 @@
+"""Pictures of graphs: Mermaid text, ASCII, SVG and PNG, all made on this machine."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from surestep.drawing._picture import Picture
+from surestep.drawing._shape import picture_of
+
+if TYPE_CHECKING:
+    from surestep.pregel import Pregel
+
+__all__ = ["Picture", "mimebundle", "picture_of"]
+
+
+def mimebundle(graph: Pregel[Any, Any, Any, Any]) -> dict[str, Any]:
+    """Return what a notebook shows: a PNG with the ``draw`` extra, and otherwise Mermaid text."""
+    picture = picture_of(graph)
+    if find_spec("mermaidx"):
+        return {"text/plain": repr(graph), "image/png": picture.draw_mermaid_png()}
+    return {"text/plain": repr(graph), "text/markdown": f"```mermaid\n{picture.draw_mermaid()}```"}
