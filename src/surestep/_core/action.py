@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
+from types import FunctionType
 from typing import Any, get_type_hints
 
 import attrs
@@ -51,6 +52,8 @@ def action_of(function: Callable[..., Any], name: str, *, spreads: bool = False)
 
 
 def is_async(function: Any) -> bool:
+    if type(function) is FunctionType and not function.__dict__:
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
     while isinstance(function, partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
@@ -104,13 +107,18 @@ def _fits(parameter: inspect.Parameter) -> bool:
 
 def annotations_of(function: Any) -> tuple[Any, Any]:
     """Return the types of the first parameter and of the result, or None where unknown."""
-    if not inspect.isroutine(function):
+    if type(function) is not FunctionType and not inspect.isroutine(function):
         function = getattr(function, "__call__", None)  # noqa: B004
-    if not getattr(function, "__annotations__", None):
+    hints = getattr(function, "__annotations__", None)
+    if not hints:
         return None, None
-    try:
-        hints = get_type_hints(function)
-    except (NameError, TypeError):  # names that exist only for type checkers
-        return None, None
-    first = next(iter(_parameters(function)), None)
-    return hints.get(first.name) if first else None, hints.get("return")
+    if not all(isinstance(hint, type) for hint in hints.values()):
+        try:
+            hints = get_type_hints(function)
+        except (NameError, TypeError):  # names that exist only for type checkers
+            return None, None
+    if type(function) is FunctionType and not function.__dict__:
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    else:
+        names = tuple(parameter.name for parameter in _parameters(function))
+    return hints.get(names[0]) if names else None, hints.get("return")

@@ -17,7 +17,7 @@ from typing import Any
 
 from surestep._core.outcome import Outcome, Write, prepare
 from surestep._core.schema import ROOT
-from surestep._core.step import State
+from surestep._core.step import State, by_key
 from surestep._core.topology import Node, Topology
 from surestep.channels import BinaryOperatorAggregate
 from surestep.channels.base import ValueChannel
@@ -66,9 +66,7 @@ def hand_back(
 
     A subgraph that was ``sent`` its input got nothing from the parent's keys, so shares none.
     """
-    wrote: dict[str, list[Any]] = {}
-    for key, value in state.wrote or ():
-        wrote.setdefault(key, []).append(value)
+    wrote = by_key(state.wrote or ())
     output = child.output.pick(state.values)
     writes: list[Write] = []
     shown: list[Write] = []

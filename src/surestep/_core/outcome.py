@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import attrs
+
 from surestep._core.schema import ROOT, field_names, is_model
 from surestep._core.topology import Node, Router, Topology
 from surestep.channels.binop import as_overwrite
@@ -19,13 +21,17 @@ from surestep.types import Command, Overwrite, Send
 logger = logging.getLogger("surestep")
 
 Write = tuple[str, Any]
-Merged = tuple[dict[str, Any], dict[str, list[Any]]]
-"""Values after some writes, and those writes by key."""
+Merged = tuple[dict[str, Any], Sequence[Write], dict[str, Any]]
+"""The values after some writes, those writes, and their keys."""
 
 
+@attrs.define(eq=False)
 class Outcome:
     """All that a finished task contributes to its step."""
 
+    node: Node
+    writes: list[Write]
+    goto: list[str | Send]
     echoes: Collection[str] = ()
     """Keys among the writes that a subgraph merely hands back. Any real write beats them."""
     handed_up: Sequence[Command[Any]] = ()
@@ -35,24 +41,22 @@ class Outcome:
     merged: Merged | None = None
     """The step's result if this is its only task, when a router has already needed it."""
 
-    def __init__(self, node: Node, writes: list[Write], goto: list[str | Send]) -> None:
-        self.node = node
-        self.writes = writes
-        self.goto = goto
-
 
 def read_result(topology: Topology, node: Node, result: Any) -> Outcome:
     """Raises `InvalidUpdateError` if ``result`` is nothing that a node may return."""
-    if type(result) is dict and result.keys() <= topology.channels.keys():
+    if type(result) is dict and topology.keys.issuperset(result):
         outcome = Outcome(node, [*result.items()], [])
     else:
         outcome = Outcome(node, [], [])
-        many = isinstance(result, list | tuple) and any(isinstance(r, Command) for r in result)
-        for part in result if many else (result,):
+        for part in result if _has_commands(result) else (result,):
             _add(topology, outcome, part)
     if topology.preparing:
         outcome.writes = prepare(topology, outcome.writes)
     return outcome
+
+
+def _has_commands(result: Any) -> bool:
+    return isinstance(result, (list, tuple)) and any(isinstance(part, Command) for part in result)
 
 
 def _add(topology: Topology, outcome: Outcome, part: Any) -> None:
@@ -147,20 +151,29 @@ def prepare(topology: Topology, writes: list[Write], run_id: Any = None) -> list
     return prepared
 
 
-def route(topology: Topology, node: Node, router: Router, choice: Any) -> list[str | Send]:
+def route(topology: Topology, node: Node, router: Router, choice: Any) -> Sequence[str | Send]:
     """Return the targets that a router's ``choice`` stands for."""
+    if type(choice) is str and choice in router.checked:
+        return router.checked[choice]
+    found = targets(topology, node.name, _translate(node, router, choice))
+    if type(choice) is str:
+        router.checked[choice] = found
+    return found
+
+
+def _translate(node: Node, router: Router, choice: Any) -> Any:
     ends = router.ends
+    if ends is None:
+        return choice
     choices = choice if isinstance(choice, (list, tuple)) else (choice,)
-    if ends is not None:
-        try:
-            choices = [c if isinstance(c, Send) else ends[c] for c in choices]
-        except KeyError as error:
-            error.add_note(
-                f"Router {router.action.name!r} of node {node.name!r} returned {error}, "
-                f"but its path map has only {list(ends)}."
-            )
-            raise
-    return targets(topology, node.name, choices)
+    try:
+        return [choice if isinstance(choice, Send) else ends[choice] for choice in choices]
+    except KeyError as error:
+        error.add_note(
+            f"Router {router.action.name!r} of node {node.name!r} returned {error}, "
+            f"but its path map has only {list(ends)}."
+        )
+        raise
 
 
 def targets(topology: Topology, source: str, goto: Any) -> list[str | Send]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -79,12 +78,17 @@ class Progress:
     answers: dict[str, Any] = attrs.Factory(dict)
     """By interrupt id, at any depth. Only the outermost graph holds them."""
     commands: int = 0
+    failures: list[tuple[BaseException, Sequence[str]]] = attrs.Factory(list)
+    """Not stored: each error, with the questions that the task which raised it had asked."""
 
     def waiting(self, record: Record) -> tuple[Interrupt[Any], ...]:
         """Return a task's open questions. One whose answer led to an error is open again."""
         if record.done or not record.interrupts:
             return ()
         return tuple(i for i in record.interrupts if record.error or i.id not in self.answers)
+
+    def waiting_ids(self) -> list[str]:
+        return [i.id for record in self.records.values() for i in self.waiting(record)]
 
 
 def dump_state(topology: Topology, state: State) -> dict[str, Any]:
@@ -133,13 +137,9 @@ def load_state(topology: Topology, saved: CheckpointTuple) -> tuple[State, Progr
         state.gaps = frontier.get("gaps", ())
 
     progress = load_progress(saved)
-    written: dict[str, list[Any]] = defaultdict(list)
     while record := progress.records.pop(caller_id(progress.commands + 1), None):
         progress.commands += 1
         steer(topology, state, load_outcome(topology, topology.nodes[topology.entry], record))
-        for key, batch in state.written.items():
-            written[key] += batch
-    state.written = dict(written)
     return state, progress
 
 

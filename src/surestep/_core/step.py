@@ -12,25 +12,31 @@ tasks finish never shows. Both cost O(the step's tasks and writes).
 from __future__ import annotations
 
 import copy
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+import attrs
 
 from surestep._core.outcome import Merged, Outcome, Write
 from surestep._core.topology import Topology
 from surestep._messages import is_message
 from surestep.channels.base import MISSING
 from surestep.constants import START
-from surestep.types import Send
+from surestep.types import Overwrite, Send
 
 Due = tuple[str, int | None, Send | None]
 """A task: its node, its place among the step's Sends, and the input that it is given."""
 
+_WRAPPERS = frozenset({dict, Overwrite})  # a dict may be an Overwrite that has been through JSON
 
+
+@attrs.define(eq=False)
 class State:
-    """One checkpoint. The class holds the defaults, so that a new one costs next to nothing."""
+    """One checkpoint. Its collections are replaced and never changed, so copies may share them."""
 
-    step = -2
+    values: dict[str, Any]
+    step: int = -2
     """The number of the step that made it. A thread's first input makes -1."""
 
     # The frontier.
@@ -44,26 +50,24 @@ class State:
 
     unset: frozenset[str] = frozenset()
     """Reducer keys that hold their declared default, which the first input replaces."""
-    written: dict[str, list[Any]] = {}
-    """The writes of the latest merge, by key."""
+    writes: Sequence[Write] = ()
+    written: dict[str, Any] = {}
+    """The writes of the latest merge, and the keys that it changed."""
     wrote: list[Write] | None = None
     """For a subgraph that is a node: what its own nodes have written. See `handback`."""
 
     # Only a saver needs the rest.
-    id = ""
-    seed = ""
+    id: str = ""
+    seed: str = ""
     """The checkpoint whose task ids this one keeps, if it is a copy that continues them."""
     writers: Sequence[str] = ()
     """The nodes that ran last, for an edit that does not say which node it speaks for."""
-    caller = ""
+    caller: str = ""
     """For a subgraph that remembers between calls: the call that it is serving."""
     gaps: Sequence[Sequence[str]] = ()
     """Ranges of checkpoint ids that belong to branches which this one has left."""
     strays: dict[str, Any] = {}
     """Stored values of keys that the schema no longer has. They are kept, but not shown."""
-
-    def __init__(self, values: dict[str, Any]) -> None:
-        self.values = values
 
 
 def new_state(topology: Topology, stored: dict[str, Any] | None = None) -> State:
@@ -83,9 +87,9 @@ def new_state(topology: Topology, stored: dict[str, Any] | None = None) -> State
 def begin(topology: Topology, state: State, arg: Any) -> None:
     """Take new input. Whatever was due is abandoned."""
     if topology.fading:
-        state.values, _ = merge(topology, state.values, ())
+        state.values = merge(topology, state.values, ())[0]
     state.start = Send(topology.entry, arg)
-    state.nodes = state.sends = ()
+    state.nodes = state.sends = state.writes = ()
     state.written = {}
     state.seed = ""
     state.step += 1
@@ -104,19 +108,25 @@ def plan(state: State) -> list[Due]:
 
 
 def merge(
-    topology: Topology, values: dict[str, Any], writes: Iterable[Write], *, fade: bool = True
+    topology: Topology, values: dict[str, Any], writes: Sequence[Write], *, fade: bool = True
 ) -> Merged:
     """Return new values with ``writes`` applied. If a reducer raises, nothing has changed."""
-    written: dict[str, list[Any]] = {}
-    for key, value in writes:
-        if key in written:
-            written[key].append(value)
-        else:
-            written[key] = [value]
-    channels, merged = topology.channels, values.copy()
+    written, merged, channels = dict(writes), values.copy(), topology.channels
     try:
-        for key, batch in written.items():
-            merged[key] = channels[key].merge(values.get(key, MISSING), batch)
+        if len(written) == len(writes):
+            # One write to each key, as in most steps: a plain key or a builtin reducer then
+            # needs no call of its channel.
+            direct = topology.direct
+            for key, value in writes:
+                if key not in direct or key not in values or type(value) in _WRAPPERS:
+                    merged[key] = channels[key].merge(values.get(key, MISSING), (value,))
+                elif reducer := direct[key]:
+                    merged[key] = reducer(values[key], value)
+                else:
+                    merged[key] = value
+        else:
+            for key, batch in by_key(writes).items():
+                merged[key] = channels[key].merge(values.get(key, MISSING), batch)
     except Exception as error:
         error.add_note(f"While merging the writes to key {key!r}")
         raise
@@ -126,46 +136,67 @@ def merge(
             merged[key] = channels[key].merge(values.get(key, MISSING), ())
         if merged.get(key) is MISSING:
             del merged[key]
-    if grew and len(merged) > 1:  # keys stay in the schema's order, so that a view is one copy
-        merged = {key: merged[key] for key in channels if key in merged}
-    return merged, written
+    if grew and len(merged) > 1:
+        merged = _in_order(topology, merged)
+    return merged, writes, written
 
 
-def preview(topology: Topology, state: State, outcome: Outcome, *, alone: bool) -> dict[str, Any]:
+def _in_order(topology: Topology, values: dict[str, Any]) -> dict[str, Any]:
+    """Keys stay in the schema's order, so that a view of them all is one copy."""
+    return {key: values[key] for key in topology.channels if key in values}
+
+
+def by_key(writes: Iterable[Write]) -> dict[str, list[Any]]:
+    batches: dict[str, list[Any]] = {}
+    for key, value in writes:
+        batches.setdefault(key, []).append(value)
+    return batches
+
+
+def preview(topology: Topology, state: State, outcome: Outcome, alone: bool) -> dict[str, Any]:
     """Return the values that a router sees: the step's, with its own node's writes.
 
     For a task that is ``alone``, this is the step's one merge. Otherwise the writes will be
     merged again, so a reducer that may work in place is given a copy.
     """
     values = _base(topology, state, outcome) if state.unset else state.values
-    if alone:
-        outcome.merged = merge(topology, values, outcome.writes)
-        return outcome.merged[0]
-    risky = {key for key, _ in outcome.writes if not topology.channels[key].pure}
+    if not alone:
+        return merge(topology, *_expendable(topology, values, outcome.writes))[0]
+    merged = outcome.merged = merge(topology, values, outcome.writes)
+    return merged[0]
+
+
+def _expendable(
+    topology: Topology, values: dict[str, Any], writes: list[Write]
+) -> tuple[dict[str, Any], list[Write]]:
+    risky = {key for key, _ in writes if not topology.channels[key].pure}
     if not risky:
-        return merge(topology, values, outcome.writes)[0]
+        return values, writes
     values = {key: _detach(value, {}) if key in risky else value for key, value in values.items()}
-    writes = [(key, _detach(new, {}) if key in risky else new) for key, new in outcome.writes]
-    return merge(topology, values, writes)[0]
+    return values, [(key, _detach(new, {}) if key in risky else new) for key, new in writes]
 
 
 def combine(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Merged:
     """Merge the writes of ``outcomes``, in order."""
     if len(outcomes) == 1:
         only = outcomes[0]
-        return only.merged or merge(topology, _base(topology, state, only), only.writes)
+        values = _base(topology, state, only) if state.unset else state.values
+        return only.merged or merge(topology, values, only.writes)
+    return merge(topology, state.values, _competing(outcomes))
+
+
+def _competing(outcomes: Sequence[Outcome]) -> list[Write]:
+    """List all the writes, except echoes of keys that something else writes."""
     writes = [write for outcome in outcomes for write in outcome.writes]
-    if any(outcome.echoes for outcome in outcomes):
-        counts = dict.fromkeys(topology.channels, 0)
-        for key, _ in writes:
-            counts[key] += 1
-        writes = [
-            (key, value)
-            for outcome in outcomes
-            for key, value in outcome.writes
-            if counts[key] == 1 or key not in outcome.echoes
-        ]
-    return merge(topology, state.values, writes)
+    if not any(outcome.echoes for outcome in outcomes):
+        return writes
+    counts = Counter(key for key, _ in writes)
+    return [
+        (key, value)
+        for outcome in outcomes
+        for key, value in outcome.writes
+        if counts[key] == 1 or key not in outcome.echoes
+    ]
 
 
 def glimpse(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Merged:
@@ -173,12 +204,12 @@ def glimpse(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Me
     try:
         return combine(topology, state, outcomes)
     except Exception:  # the step will fail for this, but the thread must stay readable
-        return state.values, {}
+        return state.values, (), {}
 
 
 def commit(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> None:
     """Finish a step: merge its writes, and make due whatever its tasks lead to."""
-    state.values, state.written = combine(topology, state, outcomes)
+    state.values, state.writes, state.written = combine(topology, state, outcomes)
     due: set[str] = set()
     sends: list[Send] = []
     for outcome in outcomes:
@@ -196,14 +227,15 @@ def commit(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Non
     state.nodes = sorted(_defer(topology, state, due) if topology.deferred else due)
     state.step += 1
     if state.unset:
-        state.written = dict.fromkeys(state.unset, []) | state.written  # noqa: RUF024
+        state.written = dict.fromkeys(state.unset) | state.written
         state.unset = frozenset()
 
 
 def steer(topology: Topology, state: State, outcome: Outcome) -> None:
     """Apply a caller's `Command` to the step that is due, without finishing it."""
-    state.values, state.written = merge(topology, state.values, outcome.writes, fade=False)
-    state.unset -= state.written.keys()
+    state.values, writes, written = merge(topology, state.values, outcome.writes, fade=False)
+    state.writes, state.written = [*state.writes, *writes], state.written | written
+    state.unset -= written.keys()
     due = {target for target in outcome.goto if isinstance(target, str)}
     state.sends = [*state.sends, *(t for t in outcome.goto if isinstance(t, Send))]
     if state.nodes:
@@ -215,7 +247,7 @@ def steer(topology: Topology, state: State, outcome: Outcome) -> None:
 
 def _base(topology: Topology, state: State, outcome: Outcome) -> dict[str, Any]:
     """Return the values to merge into. Input replaces a declared default, not adds to it."""
-    if not state.unset or outcome.node.name != START:
+    if outcome.node.name != START:
         return state.values
     given = state.unset.intersection(key for key, _ in outcome.writes)
     return state.values | {key: topology.channels[key].empty() for key in given}

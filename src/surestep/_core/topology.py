@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -21,6 +21,8 @@ class Router:
     action: Action
     view: View
     ends: Mapping[Hashable, str] | None
+    checked: dict[str, Sequence[Any]] = attrs.field(init=False, factory=dict)
+    """The targets of each valid string that it has returned."""
 
 
 @attrs.frozen
@@ -86,8 +88,12 @@ class Topology:
     types: tuple[Any, ...] = ()
     """The schemas, in which a serializer can find classes that it cannot import."""
 
+    keys: frozenset[str] = attrs.field(init=False)
+    direct: dict[str, Any] = attrs.field(init=False)
+    """Keys for which one write is just ``reducer(value, write)`` or, with None, the write."""
     joins: dict[str, Join] = attrs.field(init=False)
     fading: tuple[str, ...] = attrs.field(init=False)
+    appending: frozenset[str] = attrs.field(init=False)
     untracked: tuple[str, ...] = attrs.field(init=False)
     preparing: dict[str, Any] = attrs.field(init=False)
     reported: set[tuple[str, str]] = attrs.field(init=False, factory=set)
@@ -95,7 +101,10 @@ class Topology:
 
     def __attrs_post_init__(self) -> None:
         channels = self.channels.items()
+        self.keys = frozenset(self.channels)
+        self.direct = {key: channel.reducer for key, channel in channels if channel.direct}
         self.joins = {join.name: join for node in self.nodes.values() for join in node.joins}
         self.fading = tuple(key for key, channel in channels if channel.fades)
+        self.appending = frozenset(key for key, channel in channels if channel.appends)
         self.untracked = tuple(key for key, channel in channels if not channel.tracked)
         self.preparing = {key: channel.prepare for key, channel in channels if channel.prepare}

@@ -25,9 +25,10 @@ class View:
         if unknown := self.keys - channels.keys():
             raise ValueError(f"No state key is named {min(unknown)!r}. It has {list(channels)}.")
         self.build = build
-        self._whole = list(self.keys) == list(channels)
+        self.whole = list(self.keys) == list(channels)
         self._managed = managed
         self._foreign = [c for key in self.keys if isinstance(c := channels[key], ForeignChannel)]
+        self._is_copy = self.whole and not (self.only or managed or build or self._foreign)
 
     @classmethod
     def of(cls, channels: Mapping[str, ValueChannel[Any]], schema: Schema) -> View:
@@ -36,7 +37,7 @@ class View:
 
     def pick(self, values: dict[str, Any]) -> Any:
         """Return what a caller sees: always plain data."""
-        picked = values.copy() if self._whole else {k: values[k] for k in self.keys if k in values}
+        picked = values.copy() if self.whole else {k: values[k] for k in self.keys if k in values}
         for channel in self._foreign:
             picked[channel.key] = channel.show(picked.get(channel.key, MISSING))
             if picked[channel.key] is MISSING:
@@ -45,6 +46,8 @@ class View:
 
     def read(self, values: dict[str, Any], remaining: int) -> Any:
         """Return what a node sees: an instance of its schema."""
+        if self._is_copy:
+            return values.copy()
         picked = self.pick(values)
         if self._managed:
             for key, managed in self._managed.items():

@@ -12,8 +12,10 @@ from surestep._core.handback import note_writes
 from surestep._core.outcome import Outcome
 from surestep._core.records import Progress, dump_outcome, load_outcome, task_id
 from surestep._core.step import commit, new_state, plan
+from surestep._engine.attaching import attach, detach
 from surestep._engine.config import address
-from surestep._engine.opening import adopt, find, take_input
+from surestep._engine.locating import adopt, find
+from surestep._engine.opening import take_input
 from surestep._engine.perform import perform
 from surestep._engine.program import Program, without_ids
 from surestep._engine.run import Run
@@ -49,18 +51,18 @@ async def update_state(
     aimed[CONF] = {k: v for k, v in aimed[CONF].items() if not k.startswith("__pregel")}
     aimed[CONF][CONFIG_KEY_CHECKPOINTER] = saver
     run = Run(inner, aimed, scheduler)
-    run.tracers, run.unshown = (), []
+    run.tracers = ()
     editor = _Editor(run)
     try:
-        await run.attach(ns=ns)
+        await attach(run, ns=ns)
         await editor.load(aimed[CONF].get("checkpoint_id"))
         for updates in supersteps:
             await editor.apply([StateUpdate(*update) for update in updates])
     except BaseException as error:
         run.journal = None
-        await run.detach(error)
+        await detach(run, error)
         raise
-    await run.detach(None)
+    await detach(run, None)
     assert run.journal
     result: RunnableConfig = address(run.journal.storage.thread_id, ns, run.state.id)
     if run.journal.parents:
@@ -102,7 +104,7 @@ class _Editor:
                 raise InvalidUpdateError(
                     f"Cannot copy: thread {run.thread_id!r} has no checkpoint."
                 )
-            state.step, state.seed, state.written = state.step + 1, "", {}
+            state.step, state.seed = state.step + 1, ""
             journal.add_checkpoint(state, "fork", sibling=True)
         elif as_node == END and values is None:
             self._commit([outcome for _, outcome in self._due() if outcome])

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from surestep._core.outcome import Write
 from surestep._core.records import dump_interrupts
+from surestep._core.step import by_key
 from surestep._core.view import View
 from surestep._engine.config import address
 from surestep._engine.program import subgraph_of
 from surestep._engine.scheduling import Scheduler
+from surestep.checkpoint.base.id import timestamp
 from surestep.checkpoint.serde.types import INTERRUPT, RETURN
 from surestep.constants import CONF, START
 from surestep.errors import GraphInterrupt
@@ -51,7 +52,7 @@ def show_values(
 def _show_detail(run: Run, mode: str, kind: str, step: int, payload: Any) -> None:
     run.emit(mode, payload)
     if "debug" in run.modes:
-        now = datetime.now(UTC).isoformat()
+        now = timestamp()
         run.emit("debug", {"step": step, "timestamp": now, "type": kind, "payload": payload})
 
 
@@ -90,6 +91,15 @@ def show_checkpoint(run: Run, tasks: Sequence[Task]) -> None:
     _show_detail(run, "checkpoints", "checkpoint", run.state.step, payload)
 
 
+def show_plan(tasks: Sequence[Task]) -> None:
+    for task in tasks:
+        if task.outcome is None:
+            show_due(task)
+    for task in tasks:
+        if task.outcome:
+            show_result(task, earlier=True)
+
+
 def show_due(task: Task) -> None:
     run = task.run
     if task.quiet or task.node.name == START or run.modes.isdisjoint(("tasks", "debug")):
@@ -121,7 +131,7 @@ def show_result(task: Task, *, earlier: bool = False) -> None:
     run, outcome = task.run, task.outcome
     if task.quiet or task.node.name == START or (outcome and outcome.handed_up):
         return
-    detailed = not earlier and not run.modes.isdisjoint(("tasks", "debug"))
+    detailed = run.detailed and not earlier
     if task.standin:
         if detailed:
             _show_task_result(task, (), task.handled, ())
@@ -165,10 +175,14 @@ def _show_task_result(
 
 
 def _update(view: View, writes: Sequence[Write]) -> Any:
-    keys = view.keys
     update = dict(writes)
-    if len(update) == len(writes) and not view.only and update.keys() <= keys:
+    if view.whole and len(update) == len(writes) and not view.only:
         return update or None
+    return _partial_update(view, writes, update)
+
+
+def _partial_update(view: View, writes: Sequence[Write], update: dict[str, Any]) -> Any:
+    keys = view.keys
     parts = [value if view.only else {key: value} for key, value in writes if key in keys]
     if not view.only and len(parts) == len(keys & update.keys()):
         return {key: value for key, value in writes if key in keys} or None
@@ -176,12 +190,10 @@ def _update(view: View, writes: Sequence[Write]) -> Any:
 
 
 def _by_key(keys: Any, writes: Sequence[Write]) -> dict[str, Any]:
-    batches: dict[str, list[Any]] = {}
-    for key, value in writes:
-        if key in keys:
-            batches.setdefault(key, []).append(value)
     return {
-        key: batch[0] if len(batch) == 1 else {"$writes": batch} for key, batch in batches.items()
+        key: batch[0] if len(batch) == 1 else {"$writes": batch}
+        for key, batch in by_key(writes).items()
+        if key in keys
     }
 
 

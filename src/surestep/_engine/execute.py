@@ -94,8 +94,27 @@ def _fail(task: Task, error: Exception) -> Exception:
     if not task.quiet:
         failed = task.standin or task
         error.add_note(f"During task with name {failed.node.name!r} and id {failed.id!r}")
+    run = task.run
+    if task.asked:
+        run.root.progress.failures.append((error, task.asked))
     if not task.caller:
-        task.run.unshown.append(task)
-        if task.run.journal and not task.standin:
-            task.run.journal.add_writes(task, [(ERROR, repr(error))])
+        run.unshown.append(task)
+        if run.journal:
+            writes: list[tuple[str, Any]] = [] if task.standin else [(ERROR, repr(error))]
+            if writes := writes + _still_open(task, error):
+                run.journal.add_writes(task, writes)
     return error
+
+
+def _still_open(task: Task, error: Exception) -> list[tuple[str, Any]]:
+    """Drop the task's questions whose answers are spent: a subgraph or call has saved their use.
+
+    The task that raised will ask its own again, so those may be given a better answer.
+    """
+    progress = task.run.progress
+    record = progress.records.get(task.id)
+    if task.run.parent or not (record and record.interrupts):
+        return []
+    again = {id for known, asked in progress.failures if known is error for id in asked}
+    kept = [i for i in record.interrupts if i.id in again or i.id not in progress.answers]
+    return [(INTERRUPT, dump_interrupts(kept))]

@@ -10,7 +10,6 @@ import operator
 import threading
 from collections.abc import Sequence
 from contextvars import copy_context
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from surestep._core.outcome import Write
@@ -20,12 +19,14 @@ from surestep._core.topology import Topology
 from surestep._engine.scheduling import Group, Scheduler, Slots
 from surestep._engine.storage import Storage
 from surestep.checkpoint.base import CheckpointTuple, get_checkpoint_metadata
-from surestep.checkpoint.base.id import new_id
+from surestep.checkpoint.base.id import new_id, timestamp
 from surestep.checkpoint.serde.types import FRONTIER, RESUME, WROTE
 from surestep.types import Durability, Overwrite
 
 if TYPE_CHECKING:
     from surestep._engine.task import Task
+
+_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Journal:
@@ -56,8 +57,9 @@ class Journal:
         self._turn = Slots(1)
         self._versions: dict[str, Any] = {}
         """The keys of the base, with their versions if the saver wants any."""
-        self._dirty: dict[str, list[Any]] = {}
-        """The writes since the base, by key."""
+        self._dirty: set[str] = set()
+        self._touched: set[int] = set()
+        """The keys, and the ids of the list items, that have been written since the base."""
         self._lists: dict[str, list[Any]] = {}
         """Shallow copies of the base's lists, for keys whose reducer only appends or replaces."""
         self._held: State | None = None
@@ -74,17 +76,24 @@ class Journal:
         if self.storage.session is None:
             self._versions = dict(checkpoint["channel_versions"])
             self._version = max(self._versions.values(), default=None)
-        self.note_changes(state)
         self._lists = {
             key: value.copy()
-            for key, value in state.values.items()
-            if type(value) is list and self._topology.channels[key].appends
-            if key not in state.written and key in checkpoint["channel_values"]
+            for key in self._topology.appending
+            if type(value := checkpoint["channel_values"].get(key)) is list
+            if key not in state.written
         }
+        self.note_changes(state)
 
     def note_changes(self, state: State) -> None:
-        for key, writes in state.written.items():
-            self._dirty[key] = self._dirty[key] + writes if key in self._dirty else writes
+        self._dirty.update(state.written)
+        # A node may change an item in place and then return it, so what is written has changed.
+        for key, write in state.writes if self._lists else ():
+            if key in self._lists:
+                if type(write) is Overwrite:
+                    del self._lists[key]
+                else:
+                    items = write if isinstance(write, (list, tuple)) else (write,)
+                    self._touched.update(id(item) for item in items if type(item) not in _IMMUTABLE)
 
     def add_checkpoint(self, state: State, source: str, *, sibling: bool = False) -> None:
         """Give ``state`` a new id, as a child of the current checkpoint, or as its sibling."""
@@ -96,9 +105,6 @@ class Journal:
         if self.durability == "exit":
             self._held = state
             self._held_writes.clear()
-            # Only the last step's writes are remembered, so make no claims about any list.
-            self._dirty = dict.fromkeys(self._dirty, [])  # noqa: RUF024
-            self._lists = {}
         else:
             self._queue_checkpoint(state)
 
@@ -138,24 +144,25 @@ class Journal:
     def _queue_checkpoint(self, state: State) -> None:
         storage, dirty, known = self.storage, self._dirty, self._versions
         values = dump_state(self._topology, state)
-        always = (FRONTIER, WROTE, *self._topology.fading)
-        changed = [key for key in values if key in dirty or key in always or key not in known]
+        updated = sorted(dirty)
+        dirty.update(values.keys() - known.keys(), self._topology.fading, (FRONTIER, WROTE))
+        changed = dirty.intersection(values)
         checkpoint: Any = {
             "v": 4,
             "id": state.id,
-            "ts": datetime.now(UTC).isoformat(),
+            "ts": timestamp(),
             "channel_values": values,
             "channel_versions": {},
             "versions_seen": {name: {} for name in state.writers},
-            "updated_channels": sorted(dirty),
+            "updated_channels": updated,
         }
         metadata: Any = self._labels | self.metadata
         if storage.session:
-            kept = self._kept(values, changed)
+            kept = self._kept(values, changed) if self._topology.appending or state.wrote else {}
             packed = storage.session.pack_checkpoint(
                 self.ns, self.parent_id, checkpoint, metadata, self._base, changed, kept
             )
-            self._versions = dict.fromkeys(values)
+            self._versions = values
         else:
             self._version = storage.saver.get_next_version(self._version, None)
             new = dict.fromkeys([*changed, *known.keys() - values.keys()], self._version)
@@ -164,20 +171,21 @@ class Journal:
             if WROTE in values:
                 values[WROTE] = list(values[WROTE])
             packed = storage.postpone("put", config, checkpoint, metadata, new, snapshot=lagging)
-        self._base, self._dirty = state.id, {}
+        self._base = state.id
+        dirty.clear()
+        self._touched.clear()
         self._queue.append(packed)
 
-    def _kept(self, values: dict[str, Any], changed: list[str]) -> dict[str, int]:
+    def _kept(self, values: dict[str, Any], changed: set[str]) -> dict[str, int]:
         """Count the leading items of each changed list that need not be encoded again."""
         kept = {}
         for key in changed:
             new, old = values[key], self._lists.pop(key, None)
-            channel = self._topology.channels.get(key)
-            if type(new) is not list or not (key == WROTE or (channel and channel.appends)):
+            if type(new) is not list or not (key == WROTE or key in self._topology.appending):
                 continue
             self._lists[key] = new.copy()
             if old:
-                kept[key] = _unchanged(old, new, self._dirty.get(key, ()))
+                kept[key] = _unchanged(old, new, self._touched)
         return kept
 
     async def save(self, scheduler: Scheduler) -> None:
@@ -225,22 +233,10 @@ class Journal:
             await self.save(scheduler)
 
 
-def _unchanged(old: list[Any], new: list[Any], writes: Sequence[Any]) -> int:
-    """Count the leading items that are the same objects as before, and were not written.
-
-    A node may change an item in place and then return it, so a written item has always changed.
-    """
-    written: set[int] = set()
-    for write in writes:
-        if type(write) is Overwrite:
-            return 0
-        written.update(map(id, write) if isinstance(write, list | tuple) else (id(write),))
+def _unchanged(old: list[Any], new: list[Any], touched: set[int]) -> int:
+    """Count the leading items that are the same objects as before, and were not written."""
     same = list(map(operator.is_, old, new))
     count = len(same) if all(same) else same.index(False)
-    if written.isdisjoint(map(id, old)):
+    if not touched or touched.isdisjoint(map(id, old)):
         return count
-    touched = (i for i in range(count) if id(old[i]) in written and type(old[i]) not in _IMMUTABLE)
-    return next(touched, count)
-
-
-_IMMUTABLE = (str, int, float, bool, bytes, type(None))
+    return next((index for index in range(count) if id(old[index]) in touched), count)

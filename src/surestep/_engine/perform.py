@@ -15,7 +15,7 @@ from surestep._core.step import preview
 from surestep._engine.caching import cached
 from surestep._engine.scheduling import BLOCKING, Scheduler, drive
 from surestep._engine.task import Task
-from surestep._engine.tracing import traced_node, traced_router
+from surestep._engine.tracing import close_spans, open_task_spans, traced_output, traced_router
 from surestep._langchain.bases import Runnable
 from surestep._langchain.runnables import action_of_runnable
 from surestep.errors import ParentCommand
@@ -30,42 +30,35 @@ async def perform(task: Task, scheduler: Scheduler) -> None:
     current_task.set(task)
     task.scheduler = scheduler
     arg = task.input()
+    spans = await open_task_spans(task, arg) if run.tracers else ()
     try:
-        if run.taps:
-            for tap in run.taps:
-                tap.enter(task, arg)
-        if run.tracers:
-            task.outcome = await traced_node(task, arg, _finish)
-        else:
-            task.outcome = await _finish(task, arg)
+        for tap in run.taps:
+            tap.enter(task, arg)
+        outcome = await (_produce(task, arg) if run.cache is None else cached(task, arg, _produce))
+        if node.routers and not outcome.handed_up:
+            # After a retry or at an exit the step's values are needed again, so must stay whole.
+            values = preview(run.topology, run.state, outcome, run.alone and not node.guarded)
+            for router in node.routers:
+                state = router.view.read(values, run.stop - task.step)
+                if run.tracers:
+                    choice = await traced_router(task, router.action, state, call)
+                else:
+                    choice = await call(task, router.action, state)
+                outcome.goto += route(run.topology, node, router, choice)
+    except BaseException as error:
+        await close_spans(scheduler, spans, None, error)
+        raise
     finally:
         task.finished = True
         for tap in run.taps:
             tap.leave(task)
+    task.outcome = outcome
+    if spans:
+        await close_spans(scheduler, spans, traced_output(task), None)
 
 
 def _perform_here(task: Task) -> None:
     drive(perform(task, BLOCKING))
-
-
-async def _finish(task: Task, arg: Any) -> Outcome:
-    node, run = task.node, task.run
-    if run.cache is None:
-        outcome = await _produce(task, arg)
-    else:
-        outcome = await cached(task, arg, _produce)
-    if node.routers and not outcome.handed_up:
-        # After a retry or at an exit the step's values are needed again, so must stay whole.
-        alone = run.alone and not node.guarded
-        values = preview(run.topology, run.state, outcome, alone=alone)
-        for router in node.routers:
-            state = router.view.read(values, run.stop - task.step)
-            if run.tracers:
-                choice = await traced_router(task, router.action, state, call)
-            else:
-                choice = await call(task, router.action, state)
-            outcome.goto += route(run.topology, node, router, choice)
-    return outcome
 
 
 async def _produce(task: Task, arg: Any) -> Outcome:

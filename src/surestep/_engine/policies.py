@@ -55,7 +55,7 @@ async def perform_guarded(task: Task, scheduler: Scheduler) -> None:
     try:
         await _retry(standin, scheduler)
     finally:
-        task.outcome = standin.outcome
+        task.outcome, task.asked = standin.outcome, standin.asked
 
 
 def _is_the_nodes_own(task: Task, error: Exception) -> bool:
@@ -87,6 +87,7 @@ async def _retry(task: Task, scheduler: Scheduler) -> None:
             logger.info("Retrying %r in %.2f s after %r.", task.node.name, delay, error)
         finally:
             task.outcome, task.result, task.cached = attempt.outcome, attempt.result, attempt.cached
+            task.asked = attempt.asked
         await scheduler.sleep(delay)
         attempt = attempt.again()
 

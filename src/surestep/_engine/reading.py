@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import Any
 
+from surestep._engine.attaching import Abandoned
 from surestep._engine.options import Options
 from surestep._engine.program import Program
-from surestep._engine.run import Abandoned, Run
+from surestep._engine.run import Run
 from surestep._engine.scheduling import Group, Scheduler
 from surestep._engine.stream import Stream
 from surestep.checkpoint.serde.types import INTERRUPT
@@ -61,7 +63,7 @@ class Reader:
             if chunks and not (step and stream.held):
                 if run.claim:
                     stream.reader = run.scheduler.caller()
-                return [chunks.popleft() for _ in range(len(chunks))]
+                return [chunks.popleft()] if len(chunks) == 1 else _drain(chunks)
             stream.hungry = not chunks
             if step:
                 await step.bell.wait()
@@ -101,6 +103,10 @@ class Reader:
         finally:
             if run.opened:
                 await run.close(Abandoned())
+
+
+def _drain(chunks: deque[Any]) -> list[Any]:
+    return [chunks.popleft() for _ in range(len(chunks))]
 
 
 async def invoke(

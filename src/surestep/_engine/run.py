@@ -9,25 +9,27 @@ that shows what has not been shown.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import count
 from time import monotonic
 from typing import Any
 
+import attrs
+
 from surestep._core.handback import hand_back, note_writes
 from surestep._core.outcome import Outcome, read_result
-from surestep._core.records import Progress, load_outcome, load_progress
+from surestep._core.records import Progress, load_outcome
 from surestep._core.step import State, commit, glimpse, plan
 from surestep._engine import events
-from surestep._engine.config import address, saver_of, thread_id_of
+from surestep._engine.answering import Resumption
+from surestep._engine.attaching import Abandoned, attach, detach, park
 from surestep._engine.execute import execute
 from surestep._engine.journal import Journal
 from surestep._engine.lazy import lazy
-from surestep._engine.opening import open_run, waiting_ids
+from surestep._engine.opening import open_run
 from surestep._engine.ownership import Claim
 from surestep._engine.scheduling import Slots, within
 from surestep._engine.setup import Setup
-from surestep._engine.storage import Storage, ask, expecting
 from surestep._engine.stream import Stream
 from surestep._engine.task import Task
 from surestep._engine.tracing import close_spans, open_spans
@@ -40,7 +42,6 @@ from surestep.errors import (
     GraphInterrupt,
     GraphRecursionError,
     ParentCommand,
-    ThreadBusyError,
 )
 from surestep.types import Command, Interrupt
 
@@ -48,38 +49,32 @@ _WIDE = 512
 """From this many tasks, a merge may take long enough to be worth a worker thread."""
 
 
-class Abandoned(BaseException):
-    """Stops a run, and its subgraphs in other threads, once its stream has been closed."""
-
-
+@attrs.define(init=False, eq=False, repr=False)
 class Run(Setup):
-    state: State
-    tasks: Sequence[Task] = ()
-    """The tasks of the step that is due."""
-    unshown: list[Task]
-    """Tasks that have ended, but are yet to be saved and shown."""
+    state: State = attrs.field(init=False)
     stream: Stream | None = None
     """The stream that sets this run's pace."""
     journal: Journal | None = None
     claim: Claim | None = None
-    as_node = False
-    opened = closed = abandoned = False
-
-    # Of the step that is due.
-    anchor = ""
-    """What its task ids derive from, if there is a saver."""
-    alone = False
-    stalled = False
-    """Whether any of its tasks has paused."""
-    stop = 0
+    turn: Slots | None = None
+    """For a subgraph that remembers: its right to run."""
+    spans: Sequence[Span] = ()
+    as_node: bool = False
+    opened: bool = False
+    closed: bool = False
+    abandoned: bool = False
+    stop: int = 0
     """The last step that the recursion limit allows."""
 
-    # Of the first step, for a run that continues a thread. See `opening`.
-    answering = False
-    meant: list[str] | None = None
-    """The questions that were open when an answer began to wait for the thread."""
-    rewound: frozenset[str] = frozenset()
-    spare_answer: Sequence[Any] = ()
+    # The step that is due.
+    tasks: Sequence[Task] = ()
+    anchor: str = ""
+    """What its task ids derive from, if there is a saver."""
+    alone: bool = False
+    stalled: bool = False
+    """Whether any of its tasks has paused."""
+    unshown: list[Task] = attrs.Factory(list)
+    """Tasks that have ended, but are yet to be saved and shown."""
 
     # How it ended.
     values: dict[str, Any] | None = None
@@ -88,17 +83,15 @@ class Run(Setup):
     status: Any = "pending"
     error: BaseException | None = None
 
-    _spans: Sequence[Span] = ()
-    _turn: Slots | None = None
-
     @lazy
     def progress(self) -> Progress:
+        """What is known of the step that is due, from before and from calls made in it."""
         return Progress()
 
     @lazy
-    def pins(self) -> dict[str, str]:
-        """The checkpoints to go back to, by namespace. Each is taken by the run that it is for."""
-        return self.parent.run.pins if self.parent else {}
+    def resumption(self) -> Resumption:
+        """How the caller asked to continue. It is shared with subgraphs, and lasts one step."""
+        return self.parent.run.resumption if self.parent else Resumption()
 
     @property
     def root(self) -> Run:
@@ -120,7 +113,7 @@ class Run(Setup):
                 await self._superstep()
             if self.tasks:
                 if self.claim and stream and not stream.hungry:
-                    await self._park()
+                    await park(self)
                 return
         except BaseException as error:
             if not await self.close(error):
@@ -148,21 +141,29 @@ class Run(Setup):
             outcome = task.outcome
             assert outcome
             if outcome.handed_up:
-                raise ParentCommand(*(c for t in tasks if t.outcome for c in t.outcome.handed_up))
+                raise _handed_up(tasks)
             outcomes.append(outcome)
         if len(tasks) < _WIDE:
             commit(self.topology, state, outcomes)
         else:
             await self._commit_in_thread(outcomes)
+            state = self.state
         if state.wrote is not None:
             note_writes(self.topology, state, outcomes)
         if not self.output_view.keys.isdisjoint(state.written):
             self.values = state.values
-        if self.journal:
-            await self._save_checkpoint(self.journal)
+        if lazies := self.__dict__:
+            lazies.pop("progress", None)
+            lazies.pop("resumption", None)
+        if journal := self.journal:
+            state.writers, state.seed = _writers(tasks), ""
+            journal.add_checkpoint(state, "loop")
+            self.anchor = state.id
+            await journal.save_step(scheduler)
         if self.watching:
             await self._show_ended()
-            events.show_values(self, state.values, state.written)
+            if "values" in self.modes:
+                events.show_values(self, state.values, state.written)
             if self.probe:
                 await self.probe("Commit", self, None, scheduler)
         else:
@@ -181,9 +182,9 @@ class Run(Setup):
         self.alone = len(tasks) == 1 and self.durability != "exit"
         if ran is None:
             self._restore()
-        if self.streams:
+        if self.detailed:
             events.show_checkpoint(self, tasks)
-        if ran and self.interrupt_after and any(t.node.name in self.interrupt_after for t in ran):
+        if self.interrupt_after and ran and _any_of(ran, self.interrupt_after):
             self.status = "interrupt_after"
             raise GraphInterrupt
         if state.step >= self.stop:
@@ -191,19 +192,13 @@ class Run(Setup):
                 f"Recursion limit of {self.limit} reached without hitting a stop condition. "
                 "Check that each cycle has a way out, or raise `recursion_limit` in the config."
             )
-        before = self.interrupt_before
-        if before and ran is not None and any(task.node.name in before for task in tasks):
+        if self.interrupt_before and ran is not None and _any_of(tasks, self.interrupt_before):
             self.status = "interrupt_before"
             raise GraphInterrupt
         if tasks and (self.control._reason is not None or self.parent):
             self._obey_control()
-        if self.streams:
-            for task in tasks:
-                if task.outcome is None:
-                    events.show_due(task)
-            for task in tasks if ran is None else ():
-                if task.outcome:
-                    events.show_result(task, earlier=True)
+        if self.detailed or (ran is None and self.streams):
+            events.show_plan(tasks)
 
     def _obey_control(self) -> None:
         if self.root.abandoned:
@@ -243,10 +238,9 @@ class Run(Setup):
 
     async def _commit_in_thread(self, outcomes: list[Outcome]) -> None:
         # On a copy, so that a cancelled run is not left with a step half finished.
-        twin = State({})
-        vars(twin).update(vars(self.state))
+        twin = attrs.evolve(self.state)
         await self.scheduler.to_thread(commit, self.topology, twin, outcomes)
-        vars(self.state).update(vars(twin))
+        self.state = twin
 
     def _reason_to_pause(self) -> BaseException:
         pauses = [task.pause for task in self.tasks if task.pause]
@@ -255,40 +249,28 @@ class Run(Setup):
             return pauses[0]
         return GraphInterrupt(tuple(question for pause in asked for question in pause.args[0]))
 
-    async def _save_checkpoint(self, journal: Journal) -> None:
-        state, tasks = self.state, self.tasks
-        pulled = [task.node.name for task in tasks if task.index is None]
-        state.writers = pulled or list({task.node.name for task in tasks})
-        state.seed = ""
-        journal.add_checkpoint(state, "loop")
-        self.anchor = state.id
-        if vars(self).pop("progress", None):
-            self.answering, self.rewound, self.spare_answer = False, frozenset(), ()
-            if self.parent is None:
-                self.pins.clear()
-        await journal.save_step(self.scheduler)
-
     async def _show_ended(self) -> None:
-        ended, self.unshown = self.unshown, []
-        for task in ended:
-            await events.show_ended(task, self.scheduler)
+        while self.unshown:
+            task = self.unshown.pop(0)
+            if self.probe:
+                await self.probe("Report", self, task, self.scheduler)
+            events.show_result(task)
 
     # Opening and closing
 
     async def _open(self, input: Any) -> None:
         self.opened = True
-        self.unshown = []
         scheduler = self.scheduler
         if self.tracers:
             work = Work(
                 "graph", self.name, input, self.config, (), self.span_id, scheduler.is_asyncio
             )
-            self._spans = await open_spans(self.tracers, work)
-            for span in self._spans:
+            self.spans = await open_spans(self.tracers, work)
+            for span in self.spans:
                 self.variables.run(span.enter)
         saves = self.graph.checkpointer is not None or CONFIG_KEY_CHECKPOINTER in self.config[CONF]
         if self.parent.run.journal if self.parent else saves:
-            await self.attach(answering=isinstance(input, Command) and input.resume is not None)
+            await attach(self, answering=isinstance(input, Command) and input.resume is not None)
         continuing = await open_run(self, input)
         state = self.state
         self.anchor = state.seed or state.id
@@ -306,57 +288,6 @@ class Run(Setup):
             events.show_values(self, state.values)
         self._plan(None if continuing else ())
 
-    async def attach(self, *, answering: bool = False, ns: str = "") -> None:
-        """Own the thread, or share the parent's, and open a journal for this namespace."""
-        checkpointer, parent = self.graph.checkpointer, self.parent
-        parents: dict[str, str] = {}
-        if checkpointer is False and not ns:
-            return
-        if parent is not None:
-            assert parent.run.journal
-            storage, ns, parents = parent.run.journal.storage, self.ns, parent.run.checkpoint_map()
-            if checkpointer is True:  # parallel calls would each miss what the other adds
-                turn = storage.turns.setdefault(ns, Slots(1))
-                self._turn = await Slots.acquire(self.scheduler, turn)
-        elif (saver := saver_of(self.graph, self.config)) is None:
-            return
-        else:
-            storage = await self._own_thread(saver, answering)
-        self.journal = Journal(storage, self.topology, ns, parents, self.durability, self.config)
-
-    async def _own_thread(self, saver: Any, answering: bool) -> Storage:
-        thread_id = thread_id_of(self.config)
-        if_busy = self.config[CONF].get("if_busy", "raise")
-        if if_busy not in ("raise", "wait"):
-            raise ValueError(f"if_busy must be 'raise' or 'wait', not {if_busy!r}")
-        claim = self.claim = Claim(saver, thread_id, self.stream)
-        outer = self.outer
-        while outer:
-            if outer.run.claim and outer.run.claim is claim.holder():
-                raise ThreadBusyError(
-                    thread_id,
-                    f"is owned by the run that node {outer.node.name!r} is part of. Leave out "
-                    "thread_id to call a graph as a subgraph, or give it a thread of its own",
-                )
-            outer = outer.run.outer
-
-        async def note_questions() -> None:
-            if answering and self.meant is None:
-                with expecting(self.topology):
-                    saved = await ask(self.scheduler, saver, "get_tuple", address(thread_id, ""))
-                self.meant = waiting_ids(load_progress(saved)) if saved else []
-
-        await claim.take(self.scheduler, patient=if_busy == "wait", before_waiting=note_questions)
-        if if_busy != "wait" and not self.meant:
-            self.meant = None  # it only waited for a stream to come to rest
-        return Storage(saver, thread_id, claim.session, self.config)
-
-    async def _park(self) -> None:
-        assert self.claim and self.journal
-        if self.durability == "async":
-            await self.journal.close(self.scheduler)
-        await self.claim.park(self.scheduler)
-
     async def close(self, error: BaseException | None) -> bool:
         """End the run. Return whether ``error`` was a pause that goes no further."""
         if self.closed:
@@ -364,8 +295,8 @@ class Run(Setup):
         self.closed = True
         paused = isinstance(error, GraphInterrupt) and self.parent is None
         try:
-            if self.claim or self.journal or self._turn:
-                await self.detach(error)
+            if self.claim or self.journal or self.turn:
+                await detach(self, error)
             if self.watching:
                 await self._show_ended()
             if paused:
@@ -379,45 +310,10 @@ class Run(Setup):
             raise
         finally:
             self.tasks = self.unshown = []
-            if self._spans:
+            if self.spans:
                 failure = None if paused else error
-                await close_spans(self.scheduler, self._spans, self.output(), failure)
+                await close_spans(self.scheduler, self.spans, self.output(), failure)
         return paused
-
-    async def detach(self, error: BaseException | None) -> None:
-        """Save what is left and free the thread, even while being cancelled."""
-        if self.journal and self.journal.storage.instant:
-            await self._detach(error)
-        else:
-            await self.scheduler.shield(self._detach, error)
-
-    async def _detach(self, error: BaseException | None) -> None:
-        journal, claim = self.journal, self.claim
-        saved = False
-        try:
-            if claim and claim.parked_at and self.durability == "exit":
-                await claim.unpark(self.scheduler)
-            if journal and not journal.storage.broken and not (claim and claim.is_lost):
-                # Under "exit", a subgraph that has finished lives on in its parent's result.
-                keep = error is not None or self.parent is None or self.graph.checkpointer is True
-                await journal.close(self.scheduler, keep=keep)
-                saved = True
-        except ThreadBusyError:
-            if not isinstance(error, Abandoned):
-                raise
-        finally:
-            if not saved:
-                self.unshown = [task for task in self.unshown if task.error]
-            if self._turn:
-                self._turn.release()
-            if claim:
-                await claim.release(self.scheduler)
-        if (
-            journal
-            and journal.storage.broken
-            and (error is None or isinstance(error, GraphInterrupt))
-        ):
-            raise journal.storage.broken
 
     async def _show_pause(self, interrupts: Sequence[Interrupt[Any]]) -> None:
         self.interrupts = interrupts
@@ -425,14 +321,14 @@ class Run(Setup):
             self.values = self.state.values
         done = [task.outcome for task in self.tasks if task.outcome]
         if any(outcome.writes for outcome in done):
-            self.values, written = glimpse(self.topology, self.state, done)
+            self.values, _, written = glimpse(self.topology, self.state, done)
             events.show_values(self, self.values, written)
         if not interrupts:
             self.emit("updates", {INTERRUPT: ()})
         await self._announce("on_interrupt", GraphInterruptEvent, tuple(interrupts))
 
     async def _announce(self, method: str, event: Any, *more: Any) -> None:
-        for span in self._spans:
+        for span in self.spans:
             place = (self.status, self.state.id or self.seed, self.path)
             await span.announce(method, lambda run_id: event(run_id, *place, *more))  # noqa: B023
 
@@ -461,14 +357,17 @@ class Run(Setup):
         parents = self.parent.run.checkpoint_map() if self.parent else {}
         return {**parents, self.ns: self.state.id or self.seed}
 
-    def claim_spare_answer(self, question: str) -> bool:
-        try:
-            self.progress.answers[question] = self.spare_answer.pop()  # type: ignore[attr-defined]
-        except (AttributeError, IndexError):
-            return False
-        self.save_answers()
-        return True
 
-    def save_answers(self) -> None:
-        assert self.journal
-        self.journal.add_answers(self.progress.answers)
+def _any_of(tasks: Sequence[Task], names: Collection[str]) -> bool:
+    return any(task.node.name in names for task in tasks)
+
+
+def _writers(tasks: Sequence[Task]) -> Sequence[str]:
+    if len(tasks) == 1:
+        return (tasks[0].node.name,)
+    pulled = [task.node.name for task in tasks if task.index is None]
+    return pulled or sorted({task.node.name for task in tasks})
+
+
+def _handed_up(tasks: Sequence[Task]) -> ParentCommand:
+    return ParentCommand(*(c for task in tasks if task.outcome for c in task.outcome.handed_up))

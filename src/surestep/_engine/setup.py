@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import uuid
-from collections.abc import Sequence
-from contextvars import copy_context
+from collections.abc import Collection, Sequence
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -13,6 +13,7 @@ import attrs
 from surestep._context import CURRENT_CONFIG, RUNTIME
 from surestep._core.records import task_id
 from surestep._core.schema import is_model
+from surestep._core.topology import Topology
 from surestep._core.view import View
 from surestep._engine.config import DEFAULT_RECURSION_LIMIT, inherit, resolve
 from surestep._engine.lazy import lazy
@@ -41,24 +42,56 @@ to record traces, and to choose the order in which tasks start and finish.
 """
 
 
-class Setup:
-    parent: Task | None = None
-    """The task whose subgraph this run is."""
-    outer: Task | None = None
-    """The task that this run was started in, even if it has a thread of its own."""
-    depth = 0
+class _Lazy:
+    """Gives a class with slots a ``__dict__``, for its `lazy` attributes."""
+
+
+# Slots make reading an attribute three times cheaper, and each step reads dozens.
+@attrs.define(init=False, eq=False, repr=False)
+class Setup(_Lazy):
+    graph: Program = attrs.field(init=False)
+    topology: Topology = attrs.field(init=False)
+    scheduler: Scheduler = attrs.field(init=False)
+    config: dict[str, Any] = attrs.field(init=False)
+    variables: Context = attrs.field(init=False)
+    """The context variables that each task starts with a copy of."""
+    output_view: View = attrs.field(init=False)
+    control: RunControl = attrs.field(init=False)
+    name: str = attrs.field(init=False)
+    limit: int = attrs.field(init=False)
+    thread_id: str | None = attrs.field(init=False)
+    run_id: Any = attrs.field(init=False)
+    span_id: Any = attrs.field(init=False)
+    interrupt_before: Collection[str] = attrs.field(init=False)
+    interrupt_after: Collection[str] = attrs.field(init=False)
     durability: Durability = "sync"
     context: Any = None
     store: Any = None
     cache: Any = None
+
+    parent: Task | None = None
+    """The task whose subgraph this run is."""
+    outer: Task | None = None
+    """The task that this run was started in, even if it has a thread of its own."""
+    depth: int = 0
+    suffix: str = ""
+    """Tells this subgraph from others that the same task calls."""
+
+    # For ``max_concurrency``.
+    width: int | None = None
     slots: Slots | None = None
     lane: Lane | None = None
-    width: int | None = None
+
+    # Who is listening.
     streams: Sequence[Stream] = ()
     modes: frozenset[str] = frozenset()
     taps: Sequence[Tap] = ()
     tracers: Sequence[Tracer] = ()
-    _suffix = ""
+    probe: Any = None
+    watching: bool = False
+    """Whether there is a stream or a probe."""
+    detailed: bool = False
+    """Whether some stream shows tasks or checkpoints."""
 
     def __init__(
         self,
@@ -69,6 +102,7 @@ class Setup:
         node_of: Task | None = None,
     ) -> None:
         """``node_of`` is the task to run for, if the graph is itself a node."""
+        self.__attrs_init__()
         self.graph, self.scheduler = graph, scheduler
         self.topology, self.output_view = graph.topology, graph.topology.output
         outer: Task | None
@@ -85,9 +119,8 @@ class Setup:
             raise ValueError("recursion_limit must be at least 1")
         thread_id = configurable.get("thread_id")
         self.thread_id = None if thread_id is None else str(thread_id)
-        self.probe = configurable.get(PROBE)
-
-        self.watching = bool(self.probe)
+        if PROBE in configurable:
+            self.probe, self.watching = configurable[PROBE], True
 
         control = options.control
         around: Any = outer.run if outer else configurable.get(RUNTIME)
@@ -98,7 +131,7 @@ class Setup:
         if outer:
             self._enter(outer, nested=nested)
             if nested and not node_of:
-                self._suffix = outer.subgraph_suffix()
+                self.suffix = outer.subgraph_suffix()
         if self.store is None or (graph.store is not None and not nested):
             self.store = graph.store
         if graph.cache is not None:
@@ -112,11 +145,13 @@ class Setup:
             if width < 1:
                 raise ValueError("max_concurrency must be at least 1")
             self.width, self.slots, self.lane = width, Slots(width), Lane(width)
-        for tracer in tracers:
-            if tracer.listens(config):
-                self.tracers = [*self.tracers, tracer]
+        if node_of and not graph.config and not node_of.watched:
+            self.tracers = node_of.run.tracers
+        else:
+            for tracer in tracers:
+                if tracer.listens(config):
+                    self.tracers = [*self.tracers, tracer]
         self.variables = copy_context()
-        """The context variables that each task starts with a copy of."""
         self.variables.run(var_child_runnable_config.set, CURRENT_CONFIG)
 
     def _apply(self, options: Options) -> None:
@@ -153,6 +188,7 @@ class Setup:
     def connect(self, stream: Stream) -> None:
         self.streams, self.watching = [*self.streams, stream], True
         self.modes |= stream.modes
+        self.detailed = not self.modes.isdisjoint(("tasks", "checkpoints", "debug"))
         if stream.tap:
             self.taps = [*self.taps, stream.tap]
             listener = [stream.tap.listener]
@@ -161,13 +197,13 @@ class Setup:
     @lazy
     def call_id(self) -> str:
         """Which call of a subgraph this is. A rerun of the parent makes the same call."""
-        return self.parent.id + self._suffix if self.parent else ""
+        return self.parent.id + self.suffix if self.parent else ""
 
     @lazy
     def ns(self) -> str:
         if self.parent is None:
             return ""
-        ns = self.parent.ns + self._suffix
+        ns = self.parent.ns + self.suffix
         return without_ids(ns) if self.graph.checkpointer is True else ns
 
     @lazy

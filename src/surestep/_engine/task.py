@@ -16,10 +16,12 @@ from surestep._core.outcome import Outcome, Write, known, prepare
 from surestep._core.step import merge
 from surestep._core.topology import Node
 from surestep._core.view import View
+from surestep._engine.answering import find_answer
 from surestep._engine.config import Config
 from surestep._engine.lazy import lazy
 from surestep._engine.scheduling import Scheduler, Slots
 from surestep._langchain.listeners import ProgressListener, join_callbacks
+from surestep.channels.base import MISSING
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, PREVIOUS
 from surestep.errors import GraphBubbleUp, GraphInterrupt, NodeError
 from surestep.runtime import ExecutionInfo, Runtime, ServerInfo
@@ -45,6 +47,8 @@ class Task:
     quiet = False
     """Whether it is kept out of streams and traces."""
     cached = False
+    asked: Sequence[str] = ()
+    """The questions whose answers it has used."""
     answered = False
     """Whether it, or anything inside it, has used an answer."""
     result: Any = None
@@ -237,7 +241,7 @@ class Task:
         """Read keys of the state: if ``fresh``, with the writes made through `write`."""
         topology, values = self.run.topology, self.run.state.values
         if fresh and (sent := self.writes_so_far()):
-            values, _ = merge(topology, values, sent, fade=False)
+            values = merge(topology, values, sent, fade=False)[0]
         if isinstance(keys, str):
             return View(topology.channels, keys).pick(values) if keys in topology.channels else None
         return View(topology.channels, [k for k in keys if k in topology.channels]).pick(values)
@@ -248,11 +252,12 @@ class Task:
     def ask(self, question: Any, schema: dict[str, Any] | None) -> Any:
         """Return the answer that was given to this very question, or pause the task."""
         id = records.digest(f"{self.id}?{self.number('question')}")
-        root = self.run.root
-        if id not in root.progress.answers and not root.claim_spare_answer(id):
+        answer = find_answer(self.run.root, id)
+        if answer is MISSING:
             raise GraphInterrupt((Interrupt(question, id, response_schema=schema),))
+        self.asked = [*self.asked, id]
         task: Task | None = self
         while task:
             task.answered = True
             task = task.caller or task.run.parent
-        return root.progress.answers[id]
+        return answer

@@ -9,7 +9,6 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from surestep._core.action import Action
-from surestep._core.outcome import Outcome
 from surestep._engine.scheduling import Scheduler
 from surestep._langchain.bases import INSTALLED
 from surestep._spans import Span, Tracer, Work, tracers
@@ -37,74 +36,55 @@ async def close_spans(
         for span in reversed(spans):
             await (span.fail(error) if error else span.end(output))
 
-    if error and not isinstance(error, Exception):
+    if spans and error and not isinstance(error, Exception):
         await scheduler.shield(close)
     else:
         await close()
 
 
-async def _traced(task: Task, work: Work, body: Awaitable[Any], show: Callable[[Any], Any]) -> Any:
-    try:
-        spans = await open_spans(task.run.tracers, work)
-    except BaseException:
-        body.close()  # type: ignore[attr-defined]
-        raise
-    for span in spans:
-        span.enter()
-    try:
-        result = await body
-    except BaseException as error:
-        await close_spans(task.scheduler, spans, None, error)
-        raise
-    await close_spans(task.scheduler, spans, show(result), None)
-    return result
-
-
-async def traced_node(
-    task: Task, arg: Any, finish: Callable[[Task, Any], Awaitable[Outcome]]
-) -> Outcome:
+async def open_task_spans(task: Task, arg: Any) -> Sequence[Span]:
     node = task.node
     if task.quiet or (node.name == START and not node.routers):
-        return await finish(task, arg)
-    policy, shown = node.trace_policy, arg
-    if node.action.spreads:
-        shown = _by_name(node.action.source, *arg)
-    tags = [f"graph:step:{task.step}", *[TAG_HIDDEN] * (node.name == START)]
-    work = Work(
-        "task" if task.caller else "node",
-        node.name,
-        _process(policy and policy.process_inputs, shown),
-        task.config,
-        tags,
-        on_asyncio=task.scheduler.is_asyncio,
-    )
-    outcome: Outcome = await _traced(
-        task,
-        work,
-        finish(task, arg),
-        lambda _: _process(policy and policy.process_outputs, task.result),
-    )
-    return outcome
+        return ()
+    shown = _by_name(node.action.source, *arg) if node.action.spreads else arg
+    kind: Any = "task" if task.caller else "node"
+    return await _open_here(task, kind, node.name, shown, [f"graph:step:{task.step}"])
+
+
+def traced_output(task: Task) -> Any:
+    policy = task.node.trace_policy
+    return _process(policy and policy.process_outputs, task.result)
 
 
 async def traced_router(
     task: Task, action: Action, state: Any, call: Callable[[Task, Action, Any], Awaitable[Any]]
 ) -> Any:
-    config, scheduler, policy = task.config, task.scheduler, task.node.trace_policy
-    callbacks = config.get("callbacks")
-    work = Work(
-        "router",
-        action.name,
-        _process(policy and policy.process_inputs, state),
-        config,
-        [TAG_HIDDEN] * (task.node.name == START),
-        on_asyncio=scheduler.is_asyncio,
-    )
+    async def trace() -> Any:
+        spans = await _open_here(task, "router", action.name, state, [])
+        try:
+            choice = await call(task, action, state)
+        except BaseException as error:
+            await close_spans(task.scheduler, spans, None, error)
+            raise
+        await close_spans(task.scheduler, spans, choice, None)
+        return choice
+
+    callbacks = task.config.get("callbacks")
     try:
-        body = _traced(task, work, call(task, action, state), lambda choice: choice)
-        return await scheduler.inline(copy_context(), body)
+        return await task.scheduler.inline(copy_context(), trace())
     finally:
-        config["callbacks"] = callbacks
+        task.config["callbacks"] = callbacks
+
+
+async def _open_here(task: Task, kind: Any, name: str, input: Any, tags: list[str]) -> list[Span]:
+    policy = task.node.trace_policy
+    input = _process(policy and policy.process_inputs, input)
+    tags += [TAG_HIDDEN] * (task.node.name == START)
+    work = Work(kind, name, input, task.config, tags, on_asyncio=task.scheduler.is_asyncio)
+    spans = await open_spans(task.run.tracers, work)
+    for span in spans:
+        span.enter()
+    return spans
 
 
 def _by_name(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:

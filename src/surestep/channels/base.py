@@ -85,6 +85,8 @@ class ValueChannel(BaseChannel[Value, Any, Any]):
     """Whether the value is saved."""
     pure = True
     """Whether `merge` is known to leave ``current`` as it was."""
+    direct = False
+    """Whether merging one ordinary write is no more than a call of ``reducer``, if there is one."""
     appends = False
     """Whether an item that `merge` keeps, and that was not written, is known to be unchanged."""
     prepare: Callable[..., Any] | None = None

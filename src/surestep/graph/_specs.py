@@ -17,6 +17,8 @@ from surestep._langchain.runnables import RunnableCallable, action_of_runnable, 
 from surestep.pregel import Pregel
 from surestep.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy, TracePolicy
 
+_GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+
 
 def _retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
     return (given,) if isinstance(given, RetryPolicy) else tuple(given or ())
@@ -72,8 +74,8 @@ def label_of(thing: Any) -> str:
 
 
 def make_action(thing: Any, name: str) -> Action:
-    generates = inspect.isgeneratorfunction(thing) or inspect.isasyncgenfunction(thing)
-    if generates or isinstance(thing, dict):
+    code = getattr(thing, "__code__", None)
+    if (isinstance(code, types.CodeType) and code.co_flags & _GENERATES) or isinstance(thing, dict):
         thing = as_runnable(thing)
     if type(thing) is not types.FunctionType and isinstance(thing, Runnable):
         action = action_of_runnable(thing, name)
@@ -88,7 +90,7 @@ def make_action(thing: Any, name: str) -> Action:
 
 
 def hints_of(thing: Any) -> tuple[Any, Any]:
-    if isinstance(thing, RunnableCallable):
+    if type(thing) is not types.FunctionType and isinstance(thing, RunnableCallable):
         thing = thing.func or thing.afunc
     return annotations_of(thing)
 
@@ -99,6 +101,8 @@ def literals_in(hint: Any) -> tuple[Any, ...]:
 
 def destinations_in(returns: Any) -> tuple[str, ...]:
     """Read the targets from a result type such as ``Command[Literal["a", "b"]]``."""
+    if returns is None or isinstance(returns, type):
+        return ()
     options = get_args(returns) if get_origin(returns) in (Union, types.UnionType) else (returns,)
     commands = [option for option in options if get_origin(option) is Command]
     return tuple(name for command in commands for name in literals_in(get_args(command)[0]))

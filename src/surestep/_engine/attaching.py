@@ -1,0 +1,113 @@
+"""Ties a run to its thread, and unties it again."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from surestep._core.records import load_progress
+from surestep._engine.config import address, saver_of, thread_id_of
+from surestep._engine.journal import Journal
+from surestep._engine.ownership import Claim
+from surestep._engine.scheduling import Slots
+from surestep._engine.storage import Storage, ask, expecting
+from surestep.constants import CONF
+from surestep.errors import GraphInterrupt, ThreadBusyError
+
+if TYPE_CHECKING:
+    from surestep._engine.run import Run
+
+
+class Abandoned(BaseException):
+    """Stops a run, and its subgraphs in other threads, once its stream has been closed."""
+
+
+async def attach(run: Run, *, answering: bool = False, ns: str = "") -> None:
+    """Own the thread, or share the parent's, and open a journal for the run's namespace."""
+    checkpointer, parent = run.graph.checkpointer, run.parent
+    parents: dict[str, str] = {}
+    if checkpointer is False and not ns:
+        return
+    if parent is not None:
+        assert parent.run.journal
+        storage, ns, parents = parent.run.journal.storage, run.ns, parent.run.checkpoint_map()
+        if checkpointer is True:  # parallel calls would each miss what the other adds
+            run.turn = await Slots.acquire(run.scheduler, storage.turns.setdefault(ns, Slots(1)))
+    elif (saver := saver_of(run.graph, run.config)) is None:
+        return
+    else:
+        storage = await _own_thread(run, saver, answering)
+    run.journal = Journal(storage, run.topology, ns, parents, run.durability, run.config)
+
+
+async def _own_thread(run: Run, saver: Any, answering: bool) -> Storage:
+    thread_id = thread_id_of(run.config)
+    if_busy = run.config[CONF].get("if_busy", "raise")
+    if if_busy not in ("raise", "wait"):
+        raise ValueError(f"if_busy must be 'raise' or 'wait', not {if_busy!r}")
+    claim = run.claim = Claim(saver, thread_id, run.stream)
+    outer = run.outer
+    while outer:
+        if outer.run.claim and outer.run.claim is claim.holder():
+            raise ThreadBusyError(
+                thread_id,
+                f"is owned by the run that node {outer.node.name!r} is part of. Leave out "
+                "thread_id to call a graph as a subgraph, or give it a thread of its own",
+            )
+        outer = outer.run.outer
+    meant: list[str] | None = None
+
+    async def note_questions() -> None:
+        """An answer is for what is open now, not for what may be when its turn comes."""
+        nonlocal meant
+        if answering and meant is None:
+            with expecting(run.topology):
+                saved = await ask(run.scheduler, saver, "get_tuple", address(thread_id, ""))
+            meant = load_progress(saved).waiting_ids() if saved else []
+
+    await claim.take(run.scheduler, patient=if_busy == "wait", before_waiting=note_questions)
+    # Without "wait", it waited only for a stream to come to rest, which may be at a question.
+    if meant or (meant is not None and if_busy == "wait"):
+        run.resumption.meant = meant
+    return Storage(saver, thread_id, claim.session, run.config)
+
+
+async def park(run: Run) -> None:
+    """Let others have the thread while the run's consumer is busy with a chunk."""
+    assert run.claim and run.journal
+    if run.durability == "async":
+        await run.journal.close(run.scheduler)
+    await run.claim.park(run.scheduler)
+
+
+async def detach(run: Run, error: BaseException | None) -> None:
+    """Save what is left and free the thread, even while being cancelled."""
+    if run.journal and run.journal.storage.instant:
+        await _detach(run, error)
+    else:
+        await run.scheduler.shield(_detach, run, error)
+
+
+async def _detach(run: Run, error: BaseException | None) -> None:
+    journal, claim = run.journal, run.claim
+    saved = False
+    try:
+        if claim and claim.parked_at and run.durability == "exit":
+            await claim.unpark(run.scheduler)
+        if journal and not journal.storage.broken and not (claim and claim.is_lost):
+            # Under "exit", a subgraph that has finished lives on in its parent's result.
+            keep = error is not None or run.parent is None or run.graph.checkpointer is True
+            await journal.close(run.scheduler, keep=keep)
+            saved = True
+    except ThreadBusyError:
+        if not isinstance(error, Abandoned):
+            raise
+    finally:
+        if not saved:
+            run.unshown = [task for task in run.unshown if task.error]
+        if run.turn:
+            run.turn.release()
+        if claim:
+            await claim.release(run.scheduler)
+    broken = journal and journal.storage.broken
+    if broken and (error is None or isinstance(error, GraphInterrupt)):
+        raise broken
