@@ -13,10 +13,13 @@ if TYPE_CHECKING:
 
 __all__ = ["Picture", "mimebundle", "picture_of"]
 
+_MAX_UNASKED_EDGES = 100
+"""A larger graph takes too long to lay out for a cell that merely ends with it."""
+
 
 def mimebundle(graph: Pregel[Any, Any, Any, Any]) -> dict[str, Any]:
     """Return what a notebook shows: a PNG with the ``draw`` extra, and otherwise Mermaid text."""
     picture = picture_of(graph)
-    if find_spec("mermaidx"):
+    if len(picture.edges) <= _MAX_UNASKED_EDGES and find_spec("mermaidx"):
         return {"text/plain": repr(graph), "image/png": picture.draw_mermaid_png()}
     return {"text/plain": repr(graph), "text/markdown": f"```mermaid\n{picture.draw_mermaid()}```"}

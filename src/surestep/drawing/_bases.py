@@ -27,5 +27,8 @@ else:
         nodes: dict[str, Node]
         edges: list[Edge]
 
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(f"A picture has no {name!r} without surestep[langchain].")
+
 
 __all__ = ["Edge", "Graph", "Node"]

@@ -21,11 +21,14 @@ COLORS = {
     "last": "fill:#bfb6fc",
 }
 
+# Mermaid's keywords, and the names that every JavaScript object already has.
 _KEYWORD = re.compile(
-    r"(end|graph|flowchart|subgraph|style|linkStyle|class|classDef|click|call|href|default"
-    r"|direction|interpolate|accTitle|accDescr|_self|_blank|_parent|_top|constructor|__proto__)\b"
+    r"\d*(end|graph|flowchart|subgraph|style|linkStyle|class|classDef|click|call|href|default"
+    r"|direction|interpolate|accTitle|accDescr|_self|_blank|_parent|_top"
+    r"|constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable"
+    r"|__proto__|__(define|lookup)[GS]etter__)\b"
 )
-_PLAIN = re.compile(r"[^\W_]\w*(?:[ .-][^\W_]\w*)*")
+_PLAIN = re.compile(r"[^\W_]\w*(?:(?:[ .-]|, )[^\W_]\w*)*")
 
 
 def flowchart(
@@ -77,10 +80,8 @@ class _Body:
 
     def lines(self, path: Path) -> Iterator[str]:
         for node in self._nodes.get(path, ()):
-            if self._styled:
+            if self._styled or self._ids[node.id] != node.id:
                 yield self._box(node)
-            elif ":" not in node.id and self._ids[node.id] != node.name:
-                yield f"{self._ids[node.id]}({_label(node.name)})"
         yield from map(self._arrow, self._edges.get(path, ()))
         for group in self._groups:
             if group[:-1] == path:

@@ -100,7 +100,7 @@ def _merged(edges: Iterable[Edge]) -> list[Edge]:
     for (source, target), same in sorted(pairs.items()):
         label = ", ".join(dict.fromkeys(str(edge.data) for edge in same if edge.data))
         merged.append(Edge(source, target, label or None, all(e.conditional for e in same)))
-    return merged
+    return sorted(merged, key=lambda edge: edge.target == END and not edge.conditional)
 
 
 def _open(picture: Picture, name: str, inner: Picture) -> None:
