@@ -39,7 +39,7 @@ async def execute(task: Task, scheduler: Scheduler, others: Iterator[int] | None
             if run.probe:
                 await run.probe("Finish", run, task, scheduler)
         except (GraphInterrupt, GraphDrained) as pause:
-            task.pause = pause
+            task.pause = pause.with_traceback(None)  # or its frames would keep the run alive
         except ExceptionGroup as group:  # from a task group inside the node
             if group.split(GraphInterrupt)[1]:
                 raise

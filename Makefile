@@ -1,0 +1,42 @@
+# Each target sets up what it needs in a virtual environment of its own folder.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: demo test lint verify mutants conformance bench
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python examples/demo.py
+
+test: $(VENV)/ready
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+verify: $(VENV)/ready
+	$(BIN)/python -m spec.verify
+
+mutants: $(VENV)/ready
+	$(BIN)/python -m spec.mutants
+
+conformance: $(VENV)/ready
+	$(BIN)/python conformance/run.py $(ARGS)
+
+bench: $(VENV)/ready
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv-demo/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[all]' --group dev
+	touch $@
