@@ -37,7 +37,8 @@ async def in_parallel(
         return await work(item)
 
     task = find_running()
-    if not isinstance(task, Task) or task.finished:
+    # A task that began before its thread was migrated has numbered its items' questions as one.
+    if not isinstance(task, Task) or task.finished or task.id in task.run.state.inherited:
         return await reading.batch(scheduler, call, items, None, False)
     action = Action(task.node.name, work, lambda item: drive(call(item)), call)
     return await branch_out(scheduler, Node(task.node.name, action, read=read_return), items, keys)

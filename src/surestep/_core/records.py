@@ -46,6 +46,12 @@ def task_id(anchor: str, name: str, index: int | str | None) -> str:
     return f"{h[:8]}-{h[8:12]}-{h[12:16]}-{h[16:20]}-{h[20:]}"
 
 
+def due_id(state: State, anchor: str, name: str, index: int | None) -> str:
+    """Return the id of a task that is due in ``state``."""
+    id = task_id(anchor, name, index)
+    return state.inherited.get(id, id)
+
+
 def task_path(name: str, index: int | None) -> tuple[Any, ...]:
     return (PULL, name) if index is None else (PUSH, index, False)
 
@@ -109,6 +115,8 @@ def dump_state(topology: Topology, state: State) -> dict[str, Any]:
         frontier["deferred"] = sorted(state.deferred)
     if state.seed or state.caller or state.gaps:
         frontier.update(seed=state.seed, caller=state.caller, gaps=list(state.gaps))
+    if state.seed and state.inherited:
+        frontier["inherited"] = state.inherited
     if frontier:
         values[FRONTIER] = frontier
     if state.wrote is not None:
@@ -134,7 +142,7 @@ def load_state(topology: Topology, saved: CheckpointTuple) -> tuple[State, Progr
         state.joins = {name: frozenset(joins[name]) for name in joins if name in topology.joins}
         state.deferred = frozenset(frontier.get("deferred", ()))
         state.seed, state.caller = frontier.get("seed", ""), frontier.get("caller", "")
-        state.gaps = frontier.get("gaps", ())
+        state.gaps, state.inherited = frontier.get("gaps", ()), frontier.get("inherited", {})
 
     progress = load_progress(saved)
     while record := progress.records.pop(caller_id(progress.commands + 1), None):

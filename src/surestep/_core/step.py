@@ -66,6 +66,8 @@ class State:
     """For a subgraph that remembers between calls: the call that it is serving."""
     gaps: Sequence[Sequence[str]] = ()
     """Ranges of checkpoint ids that belong to branches which this one has left."""
+    inherited: dict[str, str] = {}
+    """For a migrated checkpoint: the ids that its tasks, calls and questions had before."""
     strays: dict[str, Any] = {}
     """Stored values of keys that the schema no longer has. They are kept, but not shown."""
 

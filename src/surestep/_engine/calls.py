@@ -39,7 +39,8 @@ class Call(Task):
 
     @lazy
     def id(self) -> str:
-        return task_id(self.caller.id, self.node.name, self.index)
+        inherited = self.run.state.inherited.get(f"{self.caller.id}|{self.index}")
+        return inherited or task_id(self.caller.id, self.node.name, self.index)
 
     @property
     def path(self) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ import attrs
 from surestep._core.action import Action
 from surestep._core.handback import note_writes
 from surestep._core.outcome import Outcome
-from surestep._core.records import Progress, dump_outcome, load_outcome, task_id
+from surestep._core.records import Progress, due_id, dump_outcome, load_outcome
 from surestep._core.step import commit, new_state, plan
 from surestep._engine.attaching import attach, detach
 from surestep._engine.config import address
@@ -119,7 +119,7 @@ class _Editor:
         """List the name and id of each task that is due, with its outcome if it has finished."""
         run, due = self._run, []
         for name, index, _ in plan(run.state):
-            id = task_id(run.state.seed or run.state.id, name, index)
+            id = due_id(run.state, run.state.seed or run.state.id, name, index)
             record, node = self._progress.records.get(id), run.topology.nodes.get(name)
             finished = record and record.done and node
             due.append(((name, id), load_outcome(run.topology, node, record) if finished else None))  # type: ignore[arg-type]

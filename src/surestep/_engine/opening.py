@@ -13,7 +13,7 @@ from uuid import UUID
 
 from surestep._core.handback import hand_down
 from surestep._core.outcome import Outcome, prepare, read_result, writes_in
-from surestep._core.records import Progress, dump_outcome, task_id
+from surestep._core.records import Progress, due_id, dump_outcome
 from surestep._core.schema import ROOT
 from surestep._core.step import begin, new_state, plan, steer
 from surestep._engine.answering import answer, open_questions
@@ -149,7 +149,7 @@ def _fork(run: Run, progress: Progress, questions: list[str], *, keep_ids: bool)
     if run.resumption.pins:  # going back inside one task does not repeat those beside it
         inside = {part for ns in run.resumption.pins for part in ns.split("|")}
         for name, index, _ in plan(state):
-            id = task_id(anchor, name, index)
+            id = due_id(state, anchor, name, index)
             record = progress.records.get(id)
             if record and record.done and inside.isdisjoint((name, f"{name}:{id}")):
                 fresh.records[id] = record

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from surestep._core.outcome import Outcome
-from surestep._core.records import Record, load_outcome, load_state, task_id, task_path
+from surestep._core.records import Record, due_id, load_outcome, load_state, task_path
 from surestep._core.step import glimpse, plan
 from surestep._engine.config import Config, address, merge_configs, saver_of, thread_id_of
 from surestep._engine.events import task_result
@@ -90,7 +90,7 @@ def _snapshot(graph: Program, saved: CheckpointTuple, *, current: bool) -> State
     done: list[Outcome] = []
     due: list[str] = []
     for name, index, _ in plan(state):
-        id = task_id(state.seed or state.id, name, index)
+        id = due_id(state, state.seed or state.id, name, index)
         record, node = progress.records.get(id) or Record(), topology.nodes.get(name)
         if current and record.done and node:
             done.append(load_outcome(topology, node, record))

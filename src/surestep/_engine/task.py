@@ -96,7 +96,7 @@ class Task:
     @lazy
     def id(self) -> str:
         anchor = self.anchor or f"{self.run.seed}|{self.step}"
-        return records.task_id(anchor, self.node.name, self.index)
+        return records.due_id(self.run.state, anchor, self.node.name, self.index)
 
     @property
     def path(self) -> tuple[Any, ...]:
@@ -166,6 +166,7 @@ class Task:
             CONFIG_KEY_CHECKPOINTER: run.journal and run.journal.storage.saver,
             "__pregel_task_id": self.id,
             "__pregel_read": self.read,
+            "__pregel_read_state": self.read_state,
             "__pregel_send": self.write,
         }
         if self.caller and (run.tracers or self.caller.watched):
@@ -246,12 +247,19 @@ class Task:
             return View(topology.channels, keys).pick(values) if keys in topology.channels else None
         return View(topology.channels, [k for k in keys if k in topology.channels]).pick(values)
 
+    def read_state(self) -> Any:
+        """Return the state as an edge would give it to this node, even if it was sent here."""
+        if self.node.view:
+            return self.node.view.read(self.run.state.values, self.run.stop - self.step)
+        return self.caller.read_state() if self.caller else {}
+
     def writes_so_far(self) -> list[Write]:
         return [*(self.caller.writes_so_far() if self.caller else ()), *self.sent]
 
     def ask(self, question: Any, schema: dict[str, Any] | None) -> Any:
         """Return the answer that was given to this very question, or pause the task."""
-        id = records.digest(f"{self.id}?{self.number('question')}")
+        place = f"{self.id}?{self.number('question')}"
+        id = self.run.state.inherited.get(place) or records.digest(place)
         answer = find_answer(self.run.root, id)
         if answer is MISSING:
             raise GraphInterrupt((Interrupt(question, id, response_schema=schema),))

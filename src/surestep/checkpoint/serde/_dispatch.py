@@ -9,7 +9,7 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-from surestep.checkpoint.serde import _objects, _standard
+from surestep.checkpoint.serde import _objects, _recipes, _standard
 from surestep.checkpoint.serde._layouts import layout_of
 from surestep.checkpoint.serde._names import Finder
 from surestep.checkpoint.serde._registry import REGISTERED, read_registered
@@ -36,6 +36,8 @@ _PYDANTIC_TAGS = ("url", "secretstr", "secretbytes", "secret", "nameemail", "tzi
 def choose_writer(cls: Any) -> Writer | None:
     if writer := REGISTERED.get(cls) or _library_writer(cls):
         return writer
+    if cls is _recipes.Recipe:
+        return _recipes.write_recipe
     if issubclass(cls, BaseException):
         return lambda error, depth: quote(repr(error))
     if issubclass(cls, Enum):
@@ -72,6 +74,8 @@ def choose_reader(tag: str, finder: Finder) -> Reader:
         return _CORE_READERS[tag]
     if tag == "object":
         return partial(_objects.read_object, finder)
+    if tag == "recipe":
+        return partial(_recipes.read_recipe, finder)
     if tag == "enum":
         return partial(_objects.read_enum, finder)
     if tag in MESSAGE_TYPES:

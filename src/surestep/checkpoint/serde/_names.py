@@ -109,9 +109,8 @@ class Finder:
         if namesakes:
             return _best_fit(namesakes, fields)
         # A script's classes move when it is imported rather than run, as a web server does.
-        moved = [
-            cls for known in expected.values() for cls in known if cls.__qualname__ == qualname
-        ]
+        classes = [cls for known in expected.values() for cls in known]
+        moved = [cls for cls in classes if qualname in (cls.__qualname__, cls.__name__)]
         if len(moved) == 1:
             return moved[0]
         raise SerializationError(

@@ -1,0 +1,53 @@
+"""Objects that were migrated without their classes, and are built when they are first read.
+
+LangGraph keeps only what to give the constructor, with nested models flattened into dicts. So
+unlike any other object, these go through their constructors and validators.
+"""
+
+from enum import Enum
+from typing import Any
+
+import attrs
+
+from surestep.checkpoint.serde._layouts import layout_of
+from surestep.checkpoint.serde._names import Finder
+from surestep.checkpoint.serde._text import type_name, write_tagged
+from surestep.errors import SerializationError
+
+
+@attrs.frozen(eq=False)
+class Recipe:
+    name: str
+    """The class, as ``"module:Name"``."""
+    content: Any
+    """An enum member's value, or an object's fields."""
+
+
+def write_recipe(recipe: Recipe, depth: int) -> str:
+    return write_tagged("recipe", recipe, depth + 1, {"class": recipe.name, "v": recipe.content})
+
+
+def read_recipe(finder: Finder, stored: dict[str, Any]) -> Any:
+    content = stored["v"]
+    cls: Any = finder.find(stored["class"].partition("[")[0])
+    if not issubclass(cls, Enum) and layout_of(cls) is None:
+        raise SerializationError(f"Cannot load a stored {type_name(cls)}: it is not a data class.")
+    try:
+        if issubclass(cls, Enum):
+            return cls(content)
+        if hasattr(cls, "__pydantic_validator__") and hasattr(cls, "model_validate"):
+            return _validate(cls, content)
+        late = {n for n, f in getattr(cls, "__dataclass_fields__", {}).items() if not f.init}
+        instance = cls(**{name: value for name, value in content.items() if name not in late})
+        for name in late & content.keys():
+            object.__setattr__(instance, name, content[name])
+        return instance
+    except Exception as error:
+        raise SerializationError(f"Cannot load a stored {type_name(cls)}: {error}.") from error
+
+
+def _validate(model: Any, content: Any) -> Any:
+    try:
+        return model.model_validate(content, strict=False, by_name=True)
+    except ValueError:  # A field was assigned to, unchecked, before the model was stored.
+        return model.model_construct(**content)
