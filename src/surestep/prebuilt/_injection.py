@@ -81,7 +81,7 @@ class Injections:
             )
         if self.runtime and runtime.state is not state:  # an interceptor replaced it
             runtime = replace(runtime, state=state)
-        arguments |= {name: runtime.store for name in self.store}
+        arguments |= dict.fromkeys(self.store, runtime.store)
         return arguments | dict.fromkeys(self.runtime, runtime)
 
     def _from_state(self, state: Any, messages_key: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.runnables import RunnableConfig
 
 # Written as a call because a class body would mangle the name `__type`.
-ToolCallWithContext = TypedDict(  # noqa: UP013
+ToolCallWithContext = TypedDict(
     "ToolCallWithContext",
     {"tool_call": ToolCall, "__type": Literal["tool_call_with_context"], "state": Any},
 )

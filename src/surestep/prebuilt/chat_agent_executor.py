@@ -17,6 +17,7 @@ from surestep.prebuilt._agent_state import (
     AgentStatePydantic,
     AgentStateWithStructuredResponse,
     AgentStateWithStructuredResponsePydantic,
+    StructuredResponse,
     choose_schema,
     with_model_input,
 )
@@ -31,6 +32,7 @@ __all__ = [
     "AgentStatePydantic",
     "AgentStateWithStructuredResponse",
     "AgentStateWithStructuredResponsePydantic",
+    "StructuredResponse",
     "create_react_agent",
 ]
 

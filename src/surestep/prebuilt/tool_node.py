@@ -153,9 +153,13 @@ class ToolNode(RunnableCallable):
     async def _execute(
         self, request: ToolCallRequest, config: RunnableConfig, results: Results, *, blocking: bool
     ) -> Any:
-        call = request.tool_call
-        tool = request.tool or self._tools.get(call["name"])
+        call, tool = request.tool_call, request.tool
         if tool is None:
+            if call["name"] in self._tools:
+                raise TypeError(
+                    f"The request to execute for {call['name']!r} has no tool. An interceptor "
+                    "that changes a call's name must override `tool` as well."
+                )
             text = INVALID_TOOL_NAME_ERROR_TEMPLATE.format(
                 requested_tool=call["name"], available_tools=", ".join(self._tools)
             )
@@ -187,7 +191,7 @@ def _config_of_branch(config: RunnableConfig) -> RunnableConfig:
 
 
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
-    """Route to the node ``"tools"`` if the last message has tool calls, and otherwise to the end."""
+    """Route to the node ``"tools"`` if the last message has tool calls, and else to the end."""
     messages = messages_in(state, messages_key)
     if not messages:
         raise ValueError(
