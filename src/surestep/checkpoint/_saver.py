@@ -163,9 +163,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         if strategy not in ("keep_latest", "delete"):
             raise ValueError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}.")
-        history = partial(
-            _pruning.history, parents_of=lambda row: self._packer.metadata(row).get("parents") or {}
-        )
+        history = partial(_pruning.history, metadata_of=self._packer.metadata)
         for thread_id in _texts(thread_ids, "thread_ids"):
             if strategy == "delete":
                 self.delete_thread(thread_id)

@@ -11,9 +11,9 @@ from typing import Any, cast
 
 from surestep._core.records import load_progress
 from surestep.checkpoint._packing import Packer
-from surestep.checkpoint._pieces import BUILDERS
+from surestep.checkpoint._pieces import BUILDERS, GROUP
 from surestep.checkpoint._reading import complete, walk
-from surestep.checkpoint._rows import Backend, Query
+from surestep.checkpoint._rows import Backend, Query, Row
 from surestep.checkpoint.base import CheckpointTuple, SerializerProtocol
 from surestep.checkpoint.serde import FORMAT, loads_plain
 from surestep.checkpoint.serde.types import FRONTIER, WROTE
@@ -55,7 +55,8 @@ def describe(backend: Backend, thread_id: str, ns: str = "") -> Iterator[dict[st
             "created_at": made and made.isoformat(),
             "metadata": packer.metadata(row),
         }
-        if {part.format for part in (row, *stored.writes, *pieces.values())} <= {FORMAT, ""}:
+        parts: list[Row] = [row, *stored.writes, *pieces.values()]
+        if {part.format for part in parts} <= {FORMAT, GROUP}:
             yield facts | _contents(packer.unpack(stored, pieces)[0])
         else:  # Only its own serializer or key can open it.
             yield (
