@@ -15,6 +15,7 @@ LONG = "x" * 40
 VALUES = [
     *(None, True, False, 0, -0.0, 1, 1.0, -1.5, 0.1, 2**53, 2**53 + 1, 10**400, float("nan")),
     *("", "1", "10", "9", "a", "ab", "b", "é", LONG, LONG + "a", LONG + "b", b"1", Decimal("0.1")),
+    *([1.0, Decimal(2)], ["1", 2], [None], [{"$gt": 0}, 2], ["a b"], ["a", "b"]),
     *([], [1, 2], (1, 2), [{"x": 1, "y": 2}], {}, {"x": 1}, {"x": "a", "y": None}),
     *({"x": {"y": {"z": 1}}}, dt.date(2025, 1, 1), dt.date(2026, 1, 1)),
 ]
@@ -80,6 +81,13 @@ def test_pages_join_up(store, filter):
     assert list(itertools.chain(*pages)) == whole
     assert len(whole) >= 10
     assert keys(store, filter, limit=0) == []
+
+
+def test_a_rare_match_is_found_among_many_namespaces(store):
+    puts = [PutOp((*NS, "ab")[: 1 + n % 2], str(n), {"tags": {n % 50}}) for n in range(200)]
+    store.batch(puts)
+    assert sorted(keys(store, {"tags": {1}}, limit=4)) == ["1", "101", "151", "51"]
+    assert sorted(keys(store, {"tags": {0}}, limit=4)) == ["0", "100", "150", "50"]
 
 
 def test_order_without_a_query(store):

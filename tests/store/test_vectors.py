@@ -10,7 +10,7 @@ from langchain_core.embeddings import Embeddings
 from langgraph.store import base as oracle_base
 from langgraph.store.memory import InMemoryStore as Oracle
 
-from surestep.store import _vectors
+from surestep.store import _nearest, _vectors
 from surestep.store.base import PutOp, ensure_embeddings, get_text_at_path, tokenize_path
 from surestep.store.memory import InMemoryStore
 
@@ -140,6 +140,18 @@ def test_a_faulty_model_changes_nothing(open_store, vectors, message):
     with pytest.raises(ValueError, match=message):
         store.put(NS, "k", {"text": "a"})
     assert store.get(NS, "k") is None
+
+
+@pytest.mark.parametrize("room", [0, 1 << 20])
+def test_a_search_sees_what_another_process_changed(open_sql, monkeypatch, room):
+    monkeypatch.setattr(_nearest, "_MOST_REMEMBERED", room)
+    reader, writer = open_sql(index=index()), open_sql(index=index())
+    writer.batch([PutOp(NS, str(n), {"text": "a" + "b" * n}) for n in range(300)])
+    assert scores(reader.search(NS, query="a", limit=1)) == [("0", 1)]
+    writer.put(NS, "0", {"text": "nothing"})
+    writer.put(NS, "7", {"text": "aa"})
+    writer.delete(NS, "1")
+    assert [item.key for item in reader.search(NS, query="a", limit=2)] == ["7", "2"]
 
 
 def test_a_change_of_model_is_noticed(open_sql):

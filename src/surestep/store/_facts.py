@@ -5,6 +5,7 @@ a digest of the field's path, then a letter and what that letter calls for, then
 
 - ``n`` and 16 hex digits, which sort as the number does that the field is or spells;
 - ``s`` and the start of a string in hex, with a digest of the whole if that is longer;
+- ``l`` and a digest of a list's length and its first few strings and numbers;
 - ``o``, for anything else but None.
 
 Substring tests on that line are the same in every dialect, and no text of the user's is in it.
@@ -14,7 +15,7 @@ none for a condition, the caller must check the values themselves.
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, reduce
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from typing import Any, NamedTuple
 from surestep.store._filters import Condition, as_number, conditions
 
 _DEPTH = 3
+_MEMBERS = 8
 _START = 32  # Bytes of a string.
 _SIGNS = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
 _DOUBLE = struct.Struct(">d")
@@ -31,7 +33,7 @@ class Clause(NamedTuple):
     """A test in SQL. If it is ``exact``, it accepts only what the filter does."""
 
     sql: str
-    params: tuple[str, ...]
+    params: tuple[Any, ...]
     exact: bool
 
 
@@ -41,7 +43,11 @@ def facts(value: Mapping[Any, Any], above: str = "", depth: int = _DEPTH) -> str
     for name, part in value.items():
         if part is None or not isinstance(name, str):
             continue
-        field, number = _field(above, name), as_number(part)
+        field = _field(above, name)
+        if isinstance(part, (list, tuple)):
+            words.append(f"{field}l{_members(part)} ")
+            continue
+        number = as_number(part)
         if is_number := number is not None and number == number:
             words.append(f"{field}n{_sortable(number)} ")
         if isinstance(part, str):
@@ -53,9 +59,9 @@ def facts(value: Mapping[Any, Any], above: str = "", depth: int = _DEPTH) -> str
     return "".join(words)
 
 
-def narrowing(filter: dict[str, Any], find: str) -> Clause:
-    """Translate a filter. ``find`` is the dialect's function for the place of a substring."""
-    clauses = [_clause(condition, f"{find}(facts, ?)") for condition in conditions(filter)]
+def narrowing(filter: dict[str, Any], place: str) -> Clause:
+    """Translate a filter. ``place`` is the dialect's SQL for where ``?`` lies in ``facts``."""
+    clauses = [_clause(condition, place) for condition in conditions(filter)]
     return Clause(
         "".join(f" AND ({clause.sql})" for clause in clauses if clause),
         tuple(param for clause in clauses if clause for param in clause.params),
@@ -96,6 +102,10 @@ def _test(field: str, operator: str, operand: Any, place: str) -> Clause | None:
             return _ordering(f"{field}s", f"{sign[0]}=", start, place, exact=False)
         return None
     params: tuple[str, ...]
+    if isinstance(operand, list | tuple) and operator != "$ne":
+        if any(isinstance(member, dict) for member in operand):  # It may hold operators.
+            return None
+        return Clause(f"{place} > 0", (f"{field}l{_members(operand)} ",), exact=False)
     if operator not in ("$eq", "$ne"):
         return None
     if operand is None:
@@ -110,8 +120,8 @@ def _test(field: str, operator: str, operand: Any, place: str) -> Clause | None:
 
 
 def _ordering(word: str, sign: str, bound: str, place: str, *, exact: bool) -> Clause:
-    found = f"substr(facts, {place} + {len(word)}, {len(bound)})"
-    return Clause(f"{place} > 0 AND {found} {sign} ?", (word, word, bound), exact)
+    found = f"substr(facts, NULLIF({place}, 0) + {len(word)}, {len(bound)})"
+    return Clause(f"{found} {sign} ?", (word, bound), exact)
 
 
 @lru_cache(maxsize=4096)
@@ -128,6 +138,16 @@ def _string(text: str) -> str:
     if len(whole) <= _START:
         return whole.hex()
     return whole[:_START].hex() + blake2b(whole, digest_size=12).hexdigest()
+
+
+def _members(members: Sequence[Any]) -> str:
+    known = [str(len(members))]
+    for member in members[:_MEMBERS]:
+        if isinstance(member, str):
+            known.append(member)
+        elif (number := as_number(member)) is not None:
+            known.append(_sortable(number))
+    return blake2b(_bytes(" ".join(known)), digest_size=6).hexdigest()
 
 
 def _sortable(number: float) -> str:

@@ -1,6 +1,7 @@
 """What a search filter means, in every built-in store."""
 
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from numbers import Number
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _OPERATORS = ("$eq", "$ne", *_ORDERINGS)
+_NUMERAL = re.compile(r"[-+]?\.?\d")
 _LIKE = "like"  # What a bare list or empty dict asks for: that shape, with matching members.
 
 Test = Callable[[Any], bool]
@@ -46,12 +48,12 @@ def matcher(wanted: Any, path: tuple[Any, ...] = ()) -> Test:
 
 def as_number(value: Any) -> float | None:
     """Give the number that a value is or spells, if any."""
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         return value
-    if not isinstance(value, str | Number):
+    if not (_NUMERAL.match(value) if isinstance(value, str) else isinstance(value, Number)):
         return None
     try:
-        return float(value)  # type: ignore[arg-type]
+        return float(value)
     except (TypeError, ValueError, OverflowError):
         return None
 

@@ -1,8 +1,8 @@
 """The store over a SQL database, which is the same on SQLite and Postgres."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 from surestep._sql import Connected, Database
@@ -20,8 +20,9 @@ from surestep.store._builtin import (
     unknown,
     unstorable,
 )
-from surestep.store._facts import Clause, facts, narrowing
+from surestep.store._facts import facts
 from surestep.store._filters import matcher
+from surestep.store._nearest import Nearest, vector_columns
 from surestep.store._queries import Address, Found, Items, now
 from surestep.store._table import (
     Row,
@@ -34,7 +35,7 @@ from surestep.store._table import (
     to_text,
     to_time,
 )
-from surestep.store._vectors import Index, dimensions, pack, unpack
+from surestep.store._vectors import dimensions, pack, unpack
 from surestep.store.base import (
     GetOp,
     IndexConfig,
@@ -47,11 +48,10 @@ from surestep.store.base import (
     SearchOp,
     TTLConfig,
 )
+from surestep.store.base._items import ItemT, make
 from surestep.store.base.batch import GatheringStore
 
 Deserializer = Callable[[bytes], dict[str, Any]]
-
-_EVERYTHING = Clause("", (), exact=True)
 
 
 class SqlStore(BuiltinStore, GatheringStore, Connected):
@@ -67,6 +67,7 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
         super().__init__(index, ttl)
         self.database = database
         self._items = Items(database, self._omit_expired)
+        self._nearest = self._index and Nearest(self._items, self._index)
         self._deserializer = deserializer
         self._serde = JsonPlusSerializer()
 
@@ -90,7 +91,7 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
                 None if item.ttl is None else round(item.ttl * 60e6),
                 None if item.expires_at is None else to_time(item.expires_at),
                 *self._encode(item.namespace, item.key, item.value),
-                b"".join(map(pack, item.vectors)) or None,
+                *vector_columns(b"".join(map(pack, item.vectors))),
             )
             for item in items
         ]
@@ -99,8 +100,9 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
     def export_items(self) -> Iterator[StoredItem]:
         """Give every item, expired or not, without starting its life again."""
         for row in self._items.everything():
+            (item,) = self._decode(Item, [row])
             yield StoredItem(
-                **self._decode(row),
+                **{name: getattr(item, name) for name in Item.__slots__},
                 ttl=None if row.ttl is None else row.ttl / 60e6,
                 expires_at=None if row.expires_at is None else from_time(row.expires_at),
                 vectors=unpack(row.vectors or b""),
@@ -131,10 +133,12 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
                 raise unknown(op)
         if gets:
             found = self._items.fetch({address for _, address, _ in gets})
-            for n, address, refresh in gets:
-                if row := found.get(address):
-                    results[n] = Item(**self._decode(row))
-                    refreshed += [row] if refresh else []
+            present = [get for get in gets if get[1] in found]
+            rows = [found[address] for _, address, _ in present]
+            for (n, _, refresh), row, item in zip(present, rows, self._decode(Item, rows)):
+                results[n] = item
+                if refresh:
+                    refreshed.append(row)
         if mortal := {row[:2] for row in refreshed if row.ttl is not None}:
             self._items.renew(mortal)
         if writes:
@@ -143,29 +147,26 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
 
     def _search(self, op: SearchOp, query: bytes | None) -> list[tuple[Found, SearchItem]]:
         start, stop = page(op)
-        path = to_path(op.namespace_prefix)
-        narrowed = narrowing(op.filter, self._items.find) if op.filter else _EVERYTHING
+        narrowed = self._items.narrowing(op.filter)
         # Rows can be skipped unread only if none of them may yet fail the filter.
         skip, size = (start, stop - start) if narrowed.exact else (0, 2 * stop)
-        if query and self._index:
-            scored = self._closest(self._index, query, path, narrowed, skip, size)
+        where = to_path(op.namespace_prefix), narrowed, skip, size
+        pages: Iterator[dict[Found, float] | list[Found]]
+        if query and self._nearest:
+            pages = self._nearest.search(query, *where)
         else:
-            scored = ((row, None) for row in self._items.newest(path, narrowed, skip, size))
-        hits = ((row, SearchItem(**self._decode(row), score=score)) for row, score in scored)
+            pages = self._items.newest(*where)
+        hits = chain.from_iterable(map(self._hits, pages))
         if not narrowed.exact:
             passes = matcher(op.filter)
-            hits = (hit for hit in hits if passes(hit[1].value))
-        return list(islice(hits, start - skip, stop - skip))
+            return list(islice((hit for hit in hits if passes(hit[1].value)), start, stop))
+        return list(islice(hits, size))
 
-    def _closest(
-        self, index: Index, query: bytes, path: str, narrowed: Clause, skip: int, size: int
-    ) -> Iterator[tuple[Found, float | None]]:
-        rows = sorted(self._items.vectors(path, narrowed))  # So that ties fall the same way.
-        ranking = iter(index.rank(query, [vectors for _, _, vectors in rows])[skip:])
-        while best := {rows[n][:2]: score for n, score in islice(ranking, size)}:
-            found = self._items.fetch(best)
-            yield from ((found[address], best[address]) for address in best if address in found)
-            size *= 8
+    def _hits(self, rows: dict[Found, float] | list[Found]) -> Iterator[tuple[Found, SearchItem]]:
+        scores = rows.values() if isinstance(rows, dict) else repeat(None)
+        for row, item, score in zip(rows, self._decode(SearchItem, rows), scores):
+            item.score = score
+            yield row, item
 
     def _list(self, op: ListNamespacesOp) -> list[Namespace]:
         start, stop = page(op)
@@ -201,33 +202,40 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
         ttl = None if seconds is None else round(seconds * 1e6)
         expiry = None if ttl is None else moment + ttl
         encoded = self._encode(op.namespace, op.key, fields(op))
-        return Row(address[0], address[1], moment, moment, ttl, expiry, *encoded, vectors or None)
+        return Row(
+            address[0], address[1], moment, moment, ttl, expiry, *encoded, *vector_columns(vectors)
+        )
 
-    def _encode(self, namespace: Namespace, key: str, value: Any) -> tuple[str, str, bytes]:
+    def _encode(self, namespace: Namespace, key: str, value: Any) -> tuple[bytes, str, bytes]:
         try:
             format, data = self._serde.dumps_typed(value)
         except SerializationError as error:
             raise unstorable(namespace, key, error) from error
-        return facts(value), format, data
+        return facts(value).encode(), format, data
 
-    def _decode(self, row: Found | Row) -> dict[str, Any]:
-        namespace, key = from_path(row.namespace), from_text(row.key)
+    def _decode(self, kind: type[ItemT], rows: Collection[Found | Row]) -> list[ItemT]:
         try:
             if self._deserializer:
-                value = self._deserializer(row.value)
+                values = [self._deserializer(row.value) for row in rows]
             else:
-                value = self._serde.loads_typed((row.format, row.value))
+                values = self._serde.loads_many([(row.format, row.value) for row in rows])
         except SerializationError as error:
-            raise SerializationError(
-                f"The item {key!r} in {namespace!r} cannot be read. {error}"
-            ) from error
-        return {
-            "namespace": namespace,
-            "key": key,
-            "value": value,
-            "created_at": from_time(row.created_at),
-            "updated_at": from_time(row.updated_at),
-        }
+            if len(rows) > 1:  # One by one, to name the item at fault.
+                return [item for row in rows for item in self._decode(kind, [row])]
+            (row,) = rows
+            address = f"{from_text(row.key)!r} in {from_path(row.namespace)!r}"
+            raise SerializationError(f"The item {address} cannot be read. {error}") from error
+        return [
+            make(
+                kind,
+                from_path(row.namespace),
+                from_text(row.key),
+                value,
+                created_at := from_time(row.created_at),
+                created_at if row.updated_at == row.created_at else from_time(row.updated_at),
+            )
+            for row, value in zip(rows, values)
+        ]
 
 
 class AwaitedUpkeep(SqlStore):

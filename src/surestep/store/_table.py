@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from attrs import Factory, frozen
@@ -17,13 +18,14 @@ _UNSAFE = re.compile("[\\\\\0\ud800-\udfff]")
 _ESCAPED = re.compile(r"\\u([0-9a-f]{4})")
 
 
-def _statements(text: str, blob: str) -> list[str]:
+def _statements(text: str, blob: str, covered: str) -> list[str]:
     return [
         f"CREATE TABLE surestep_items (namespace {text} NOT NULL, key {text} NOT NULL, "
         "created_at BIGINT NOT NULL, updated_at BIGINT NOT NULL, ttl BIGINT, expires_at BIGINT, "
-        f"facts {text} NOT NULL, format TEXT NOT NULL, value {blob} NOT NULL, vectors {blob}, "
-        "PRIMARY KEY (namespace, key))",
-        "CREATE INDEX surestep_items_by_age ON surestep_items (namespace, updated_at)",
+        f"facts {blob} NOT NULL, format TEXT NOT NULL, value {blob} NOT NULL, "
+        f"vectors_id BIGINT, vectors {blob}, PRIMARY KEY (namespace, key))",
+        "CREATE INDEX surestep_items_by_age ON surestep_items "
+        f"(namespace, updated_at, key{covered})",
         "CREATE INDEX surestep_items_by_expiry ON surestep_items (expires_at) "
         "WHERE expires_at IS NOT NULL",
     ]
@@ -33,9 +35,10 @@ SCHEMA = Schema(
     part="memories",
     version=1,
     statements={
-        "sqlite": _statements("TEXT", "BLOB"),
+        # SQLite keeps large values inside their rows, so a scan does better in the index.
+        "sqlite": _statements("TEXT", "BLOB", ", expires_at, vectors_id, facts"),
         "postgres": [
-            *_statements('TEXT COLLATE "C"', "BYTEA"),
+            *_statements('TEXT COLLATE "C"', "BYTEA", ""),
             # Vectors do not compress, and trying takes time.
             "ALTER TABLE surestep_items ALTER vectors SET STORAGE EXTERNAL",
         ],
@@ -53,9 +56,11 @@ class Row(NamedTuple):
     updated_at: int
     ttl: int | None
     expires_at: int | None
-    facts: str
+    facts: bytes
     format: str
     value: bytes
+    vectors_id: int | None
+    """A digest of the vectors, by which a process can tell that it has them already."""
     vectors: bytes | None
 
 
@@ -97,6 +102,7 @@ def to_path(namespace: Namespace) -> str:
     return to_text(".".join((*checked(namespace), "")))
 
 
+@lru_cache(maxsize=1024)
 def from_path(path: str) -> Namespace:
     return tuple(from_text(path).split(".")[:-1])
 
@@ -111,4 +117,4 @@ def to_time(moment: datetime) -> int:
 
 
 def from_time(microseconds: int) -> datetime:
-    return _EPOCH + _MICROSECOND * microseconds
+    return _EPOCH + timedelta(0, 0, microseconds)

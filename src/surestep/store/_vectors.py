@@ -8,7 +8,7 @@ import asyncio
 import math
 import operator
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any
@@ -27,13 +27,15 @@ from surestep.store.base import (
 from surestep.store.base.embed import EmbeddingsLambda
 
 _HAS_NUMPY = find_spec("numpy") is not None
-_BLOCK = 1 << 20  # Bytes to multiply at a time. More would only fall out of the processor's cache.
+_BLOCK = 1 << 19  # Bytes to multiply at a time. More would only fall out of the processor's cache.
 
-# From the dot product of two vectors and their lengths.
-_SCORES: dict[str, Callable[[float, float, float], float]] = {
-    "cosine": lambda dot, a, b: dot / (a * b) if a and b else 0.0,
+Score = Callable[[Any, float, Any], Any]
+"""From the dot product of two vectors and their lengths. It works on arrays of them, too."""
+
+_SCORES: dict[str, Score] = {
+    "cosine": lambda dot, a, b: dot / (a * b + 1e-300),  # A vector of zeros scores 0.
     "inner_product": lambda dot, a, b: dot,
-    "l2": lambda dot, a, b: -math.sqrt(max(a * a + b * b - 2 * dot, 0)),
+    "l2": lambda dot, a, b: -(abs(a * a + b * b - 2 * dot) ** 0.5),
 }
 
 
@@ -73,27 +75,23 @@ class Index:
             return vectors + await asyncio.gather(*map(self.model.aembed_query, queries))
         return vectors + [await self.model.aembed_query(query) for query in queries]
 
-    def rank(self, query: bytes, items: Sequence[bytes]) -> list[tuple[int, float]]:
+    def rank(self, query: bytes, items: Sequence[bytes]) -> Iterator[tuple[int, float]]:
         """Give the places and scores of items, best first. An item's closest vector counts."""
         size, header = len(query), query[:4]
-        for vectors in items:
-            if len(vectors) % size or not vectors.startswith(header):
-                raise ValueError(
-                    f"The query's vector has {dimensions(query)} dimensions, but a stored one has "
-                    f"{dimensions(vectors)}. Search with the embedding model that the items were "
-                    "put with, or put them again."
-                )
-        score, (length,) = _SCORES[self._distance], struct.unpack_from("<4xf", query)
-        step = 1 + _BLOCK // size
-        scores = [
-            score(dot, length, other)
-            for start in range(0, len(items), step)
-            for dot, other in _products(query, b"".join(items[start : start + step]))
-        ]
+        if odd := [vectors for vectors in items if vectors[:4] != header]:
+            raise ValueError(
+                f"The query's vector has {dimensions(query)} dimensions, but a stored one has "
+                f"{dimensions(odd[0])}. Search with the embedding model that the items were "
+                "put with, or put them again."
+            )
+        scores: list[float] = []
+        for start in range(0, len(items), step := 1 + _BLOCK // size):
+            scores += _scores(_SCORES[self._distance], query, b"".join(items[start : start + step]))
         if len(scores) != len(items):
             each = iter(scores)
             scores = [max(islice(each, len(vectors) // size)) for vectors in items]
-        return sorted(enumerate(scores), key=operator.itemgetter(1), reverse=True)
+        order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
+        return ((n, scores[n]) for n in order)
 
 
 class Texts:
@@ -114,9 +112,11 @@ class Texts:
                 f"The store's embedding function gave {len(vectors)} vectors for "
                 f"{len(self.documents) + len(self.queries)} texts; it must give one for each."
             )
-        packed = map(pack, vectors)
+        packed = list(map(pack, vectors))
+        if len(set(map(len, packed))) > 1:
+            raise ValueError("The store's embedding function gave vectors of different sizes.")
         documents = dict(zip(self.documents, packed))
-        queries = dict(zip(self.queries, packed))
+        queries = dict(zip(self.queries, packed[len(documents) :]))
         return {n: queries[query] for n, query in self._of_searches.items()} | {
             n: b"".join([documents[text] for text in texts]) for n, texts in self._of_puts.items()
         }
@@ -142,14 +142,17 @@ def _steps(paths: Any) -> list[list[str]]:
     return [tokenize_path(path) for path in ([paths] if isinstance(paths, str) else paths)]
 
 
-def _products(query: bytes, vectors: bytes) -> Iterable[tuple[float, float]]:
-    """Give each vector's dot product with the query, and its length."""
+def _scores(score: Score, query: bytes, vectors: bytes) -> list[float]:
     if _HAS_NUMPY:
         import numpy
 
         rows = numpy.frombuffer(vectors, "<f4").reshape(-1, len(query) // 4)
-        dots = numpy.einsum("ij,j->i", rows[:, 2:], numpy.frombuffer(query, "<f4")[2:])
-        return zip(dots.tolist(), rows[:, 1].tolist())
+        asked = numpy.frombuffer(query, "<f4")
+        dots = numpy.einsum("ij,j->i", rows[:, 2:], asked[2:])
+        return list(score(dots.astype(float), float(asked[1]), rows[:, 1].astype(float)).tolist())
     layout = struct.Struct(f"<4x{dimensions(query) + 1}f")
-    wanted = (0.0, *layout.unpack(query)[1:])
-    return [(sum(map(operator.mul, wanted, row)), row[0]) for row in layout.iter_unpack(vectors)]
+    length, *wanted = layout.unpack(query)
+    return [
+        score(sum(map(operator.mul, wanted, row[1:])), length, row[0])
+        for row in layout.iter_unpack(vectors)
+    ]

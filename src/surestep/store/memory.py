@@ -4,7 +4,6 @@ import math
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from copy import deepcopy
 from datetime import UTC, datetime
 from itertools import chain, islice
 from typing import Any
@@ -24,6 +23,7 @@ from surestep.store._builtin import (
     unknown,
     unstorable,
 )
+from surestep.store._copies import Shape, capture, reproduce
 from surestep.store._filters import matcher
 from surestep.store.base import (
     GetOp,
@@ -37,11 +37,11 @@ from surestep.store.base import (
     SearchOp,
     TTLConfig,
 )
+from surestep.store.base._items import ItemT, make
 
 __all__ = ["InMemoryStore"]
 
 _FEW = 1000  # Items that an event loop may sift through without being held up.
-_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 @define(eq=False)
@@ -49,7 +49,7 @@ class _Record:
     namespace: Namespace
     key: str
     value: dict[str, Any]
-    flat: bool
+    shape: Shape
     created_at: datetime
     updated_at: datetime
     vectors: bytes
@@ -116,10 +116,7 @@ class InMemoryStore(BuiltinStore):
         record = records.get(key) if records else None
         if record is None or (self._hides and record.expiry <= time.time()):
             return None
-        item = Item.__new__(Item)  # Half the cost of a read would be in the constructor.
-        item.namespace, item.key, item.value = namespace, key, _read(record, refresh)
-        item.created_at, item.updated_at = record.created_at, record.updated_at
-        return item
+        return _read(Item, record, refresh)
 
     def _search(self, op: SearchOp, query: bytes | None) -> list[SearchItem]:
         start, stop = page(op)
@@ -131,20 +128,15 @@ class InMemoryStore(BuiltinStore):
         if query and self._index:
             candidates = list(found)
             embedded = [record for record in candidates if record.vectors]
-            ranking = self._index.rank(query, [record.vectors for record in embedded])[:stop]
-            scores = {embedded[n]: score for n, score in ranking}
+            ranking = self._index.rank(query, [record.vectors for record in embedded])
+            scores = {embedded[n]: score for n, score in islice(ranking, stop)}
             found = chain(scores, (record for record in candidates if not record.vectors))
-        return [
-            SearchItem(
-                record.namespace,
-                record.key,
-                _read(record, op.refresh_ttl),
-                record.created_at,
-                record.updated_at,
-                scores.get(record),
-            )
-            for record in islice(found, start, stop)
-        ]
+        items = []
+        for record in islice(found, start, stop):
+            item = _read(SearchItem, record, op.refresh_ttl)
+            item.score = scores.get(record)
+            items.append(item)
+        return items
 
     def _list(self, op: ListNamespacesOp) -> list[Namespace]:
         held = self._under.get(literal_prefix(op), {})
@@ -202,34 +194,18 @@ def _record(op: PutOp, vectors: bytes) -> _Record | None:
     if value is None:
         return None
     value = fields(op)
-    flat = _ATOMS.issuperset(map(type, value.values()))
+    shape: Shape = []
     try:
-        value = value.copy() if flat else _copy(value)
+        value = capture(value, shape)
     except Exception as error:
         raise unstorable(namespace, key, f"Its value cannot be copied: {error}.") from error
     ttl = None if ttl is None else lifetime(op)
     now, expiry = datetime.now(UTC), math.inf if ttl is None else time.time() + ttl
-    return _Record(namespace, key, value, flat, now, now, vectors, ttl, expiry)
+    return _Record(namespace, key, value, shape, now, now, vectors, ttl, expiry)
 
 
-def _read(record: _Record, refresh: bool) -> Any:
-    if refresh and record.ttl is not None:
+def _read(kind: type[ItemT], record: _Record, refresh: bool) -> ItemT:
+    if record.ttl is not None and refresh:
         record.expiry = time.time() + record.ttl
-    return record.value.copy() if record.flat else _copy(record.value)
-
-
-def _copy(value: Any) -> Any:
-    """A `deepcopy` that is several times quicker on plain data."""
-    copied: Any
-    if type(value) is dict:
-        copied = value.copy()
-        parts: Iterable[tuple[Any, Any]] = value.items()
-    elif type(value) is list:
-        copied = value.copy()
-        parts = enumerate(value)
-    else:
-        return deepcopy(value)
-    for place, part in parts:
-        if type(part) not in _ATOMS:
-            copied[place] = _copy(part)
-    return copied
+    value = reproduce(record.value, record.shape)
+    return make(kind, record.namespace, record.key, value, record.created_at, record.updated_at)

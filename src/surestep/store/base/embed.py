@@ -69,7 +69,8 @@ class EmbeddingsLambda(Embeddings):
         if inspect.iscoroutinefunction(self.func):
             vectors = self.func(texts)
         else:
-            vectors = await to_thread.run_sync(self.func, texts, abandon_on_cancel=True)
+            # In a list, since trio would reject the coroutine that a lambda may return.
+            [vectors] = await to_thread.run_sync(lambda: [self.func(texts)], abandon_on_cancel=True)
         return list(await vectors if inspect.isawaitable(vectors) else vectors)
 
     async def aembed_query(self, text: str) -> list[float]:
