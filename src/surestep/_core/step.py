@@ -240,7 +240,7 @@ def steer(topology: Topology, state: State, outcome: Outcome) -> None:
     state.unset -= written.keys()
     due = {target for target in outcome.goto if isinstance(target, str)}
     state.sends = [*state.sends, *(t for t in outcome.goto if isinstance(t, Send))]
-    if state.nodes:
+    if state.nodes or state.start:
         state.deferred |= due & topology.deferred
         state.nodes = sorted({*state.nodes, *(due - topology.deferred)})
     elif due:

@@ -8,6 +8,7 @@ end with that checkpoint's step. So no other question can ever find them.
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -18,7 +19,8 @@ from surestep._engine.locating import asked_at, load_inner
 from surestep.channels.base import MISSING
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.constants import CONF
-from surestep.errors import ThreadBusyError
+from surestep.errors import ThreadBusyError, UnknownInterruptError
+from surestep.types import Command
 
 if TYPE_CHECKING:
     from surestep._engine.run import Run
@@ -33,7 +35,7 @@ class Resumption:
     answering: bool = False
     meant: list[str] | None = None
     """The questions that were open when the answer began to wait for the thread."""
-    rewound: frozenset[str] = frozenset()
+    rewound: set[str] = attrs.Factory(set)
     """Questions from the past that are being answered anew."""
     spare: list[Any] = attrs.Factory(list)
     """An answer that has come before its question."""
@@ -41,73 +43,94 @@ class Resumption:
 
 def find_answer(root: Run, question: str) -> Any:
     """Return the answer to a question, or `MISSING`."""
-    answers = root.progress.answers
-    if question not in answers:
-        try:
-            answers[question] = root.resumption.spare.pop()
-        except IndexError:
-            return MISSING
-        assert root.journal
-        root.journal.add_answers(answers)
-    return answers[question]
+    if question not in root.progress.answers:
+        with suppress(IndexError):  # of tasks in parallel threads, only one gets to pop it
+            give_answers(root, {question: root.resumption.spare.pop()})
+    return root.progress.answers.get(question, MISSING)
 
 
-async def open_questions(
-    run: Run, saved: CheckpointTuple, progress: Progress, is_head: bool
-) -> list[str]:
-    run.resumption.answering = True
-    if pins := run.resumption.pins:
-        ns = max(pins, key=lambda ns: ns.count("|"))
-        return [i.id for i in asked_at(await load_inner(run, ns, pins[ns]))]
-    if not is_head:
-        return [i.id for i in asked_at(saved)]
-    return progress.waiting_ids()
+def give_answers(root: Run, answers: dict[str, Any]) -> None:
+    assert root.journal
+    root.progress.answers |= answers
+    root.journal.add_answers(root.progress.answers)
 
 
-async def answer(run: Run, saved: CheckpointTuple, resume: Any, questions: list[str]) -> None:
-    """Give each answer to the open question that it is for, and to no other."""
-    root = run.root
-    by_id = isinstance(resume, dict) and bool(resume)
-    by_id = by_id and all(isinstance(id, str) and _INTERRUPT_ID.fullmatch(id) for id in resume)
-    if run.resumption.meant is not None:
-        meant = resume.keys() if by_id else run.resumption.meant
+async def match_answers(
+    run: Run, saved: CheckpointTuple, progress: Progress, command: Command[Any], *, is_head: bool
+) -> dict[str, Any]:
+    """Return the answers in ``command`` by the ids of the open questions that they are for.
+
+    An answer that no question is waiting for is a repeat, and has no effect. Where running on
+    would act on it all the same, it is refused.
+    """
+    resumption, resume = run.resumption, command.resume
+    resumption.answering = True
+    questions = await _open_questions(run, saved, progress, is_head)
+    by_id = isinstance(resume, dict) and bool(resume) and all(map(_is_interrupt_id, resume))
+    given: dict[str, Any] = resume if by_id else {}  # type: ignore[assignment]
+    if resumption.meant is not None:
+        meant = list(given or resumption.meant)
         if not (meant and set(meant) <= set(questions)):
             raise ThreadBusyError(
                 str(run.thread_id),
                 "moved on while this answer waited its turn: the question that it was for is no "
                 "longer open. Read the thread's state to see what it is waiting for now",
             )
-        questions = list(meant)
-    if by_id:
-        answers = {id: resume[id] for id in questions if id in resume}
-    elif len(questions) > 1 or (not questions and await _was_ambiguous(run, saved)):
-        raise RuntimeError(
-            "When there are multiple pending interrupts, you must specify the interrupt id when "
-            f"resuming. Thread {run.thread_id!r} needs Command(resume={{interrupt.id: answer}})."
-        )
-    elif questions:
-        answers = {questions[0]: resume}
-    else:
-        answers = {}
-        if _expects_unasked_answer(run, saved):
-            run.resumption.spare.append(resume)
+        questions = meant
+    if not by_id:
+        if len(questions) > 1 or (not questions and await _was_ambiguous(run, saved)):
+            raise RuntimeError(
+                "When there are multiple pending interrupts, you must specify the interrupt id "
+                f"when resuming. Thread {run.thread_id!r} needs "
+                "Command(resume={interrupt.id: answer})."
+            )
+        given = dict.fromkeys(questions, resume)
+    answers = {id: given[id] for id in questions if id in given}
+
+    def refuse(reason: str, why: str) -> UnknownInterruptError:
+        message = f"Thread {run.thread_id!r} {why}. Nothing was changed."
+        ids = {"interrupt_ids": list(given), "pending_ids": progress.waiting_ids()}
+        return UnknownInterruptError(message, reason=reason, **ids)
+
     if answers:
-        root.progress.answers |= answers
-        assert root.journal
-        root.journal.add_answers(root.progress.answers)
+        earlier = progress.answers
+        if not is_head and all(_same(earlier.get(id, MISSING), answers[id]) for id in answers):
+            raise refuse(
+                "answered",
+                "has already acted on this answer. To run this checkpoint again on purpose, "
+                "first replay it with None as the input",
+            )
+        return answers
+    unasked = not (progress.answers or asked_at(saved))
+    stopped = unasked and _is_at_breakpoint(run, progress)
+    edited = unasked and (not is_head or saved.metadata.get("source") in ("update", "fork"))
+    if not by_id and (stopped or edited):  # a person stopped it before the question was asked
+        resumption.spare.append(resume)
+    elif stopped or (not edited and (command.update is not None or command.goto)):
+        raise refuse("not_pending", "has no open question that this answer is for")
+    return {}
 
 
-def _expects_unasked_answer(run: Run, saved: CheckpointTuple) -> bool:
-    """Tell whether a person stopped the thread here, before its question could be asked.
+async def _open_questions(
+    run: Run, saved: CheckpointTuple, progress: Progress, is_head: bool
+) -> list[str]:
+    if pins := run.resumption.pins:
+        ns = max(pins, key=lambda ns: ns.count("|"))
+        saved, is_head = await load_inner(run, ns, pins[ns]), False
+    return progress.waiting_ids() if is_head else [question.id for question in asked_at(saved)]
 
-    Anywhere else, an answer with no question is a repeat, and must not reach the next one.
-    """
-    if run.progress.answers or asked_at(saved):
-        return False
+
+def _is_interrupt_id(key: Any) -> bool:
+    return isinstance(key, str) and _INTERRUPT_ID.fullmatch(key) is not None
+
+
+def _same(first: Any, second: Any) -> bool:
+    return type(first) is type(second) and (first == second) is True
+
+
+def _is_at_breakpoint(run: Run, progress: Progress) -> bool:
     return (
-        saved.metadata.get("source") in ("update", "fork")
-        or run.state.id != saved.checkpoint["id"]
-        or any(r.interrupts == () and not r.error for r in run.progress.records.values())
+        any(r.interrupts == () and not (r.error or r.done) for r in progress.records.values())
         or any(due[0] in run.interrupt_before for due in plan(run.state))
         or any(name in run.interrupt_after for name in run.state.writers)
     )
@@ -115,7 +138,7 @@ def _expects_unasked_answer(run: Run, saved: CheckpointTuple) -> bool:
 
 async def _was_ambiguous(run: Run, saved: CheckpointTuple) -> bool:
     """Tell whether this is an edit of a checkpoint at which several questions were open."""
-    if saved.metadata.get("source") != "update" or not saved.parent_config or run.progress.records:
+    if saved.metadata.get("source") != "update" or not saved.parent_config or saved.pending_writes:
         return False
     assert run.journal
     before = await load_inner(run, run.journal.ns, saved.parent_config[CONF]["checkpoint_id"])

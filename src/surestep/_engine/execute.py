@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from surestep._core.records import dump_interrupts, dump_outcome
@@ -93,7 +94,8 @@ def _fail(task: Task, error: Exception) -> Exception:
     task.outcome, task.pause, task.error = None, None, error
     if not task.quiet:
         failed = task.standin or task
-        error.add_note(f"During task with name {failed.node.name!r} and id {failed.id!r}")
+        with suppress(AttributeError):  # a frozen dataclass takes no notes
+            error.add_note(f"During task with name {failed.node.name!r} and id {failed.id!r}")
     run = task.run
     if task.asked:
         run.root.progress.failures.append((error, task.asked))

@@ -16,7 +16,7 @@ from surestep._core.outcome import Outcome, prepare, read_result, writes_in
 from surestep._core.records import Progress, due_id, dump_outcome
 from surestep._core.schema import ROOT
 from surestep._core.step import begin, new_state, plan, steer
-from surestep._engine.answering import answer, open_questions
+from surestep._engine.answering import give_answers, match_answers
 from surestep._engine.locating import adopt, leave_branch, locate
 from surestep.checkpoint.serde.types import ERROR
 from surestep.constants import START
@@ -31,17 +31,7 @@ async def open_run(run: Run, input: Any) -> bool:
     """Set ``run.state``, and return whether the run continues a step that was already due."""
     command = input if isinstance(input, Command) else None
     if command:
-        if command.graph is not None:
-            raise InvalidUpdateError("There is no parent graph for a Command given as input.")
-        if command.resume is None and command.update is None and not command.goto:
-            raise EmptyInputError(
-                "Received empty Command input. None cannot be an answer: resume with any other "
-                "value, such as False or an empty string, or with {interrupt_id: None}."
-            )
-        if command.resume is not None and run.journal is None:
-            raise RuntimeError(
-                "Cannot use Command(resume=...) without checkpointer. Compile the graph with one."
-            )
+        _check_command(run, command)
     saved, is_head, pinned = await locate(run) if run.journal else (None, True, False)
     if saved is None:
         if command and command.resume is not None:
@@ -54,28 +44,42 @@ async def open_run(run: Run, input: Any) -> bool:
         return False
 
     progress = adopt(run, saved, is_head=is_head)
-    served = run.parent is not None and (pinned or run.state.caller == run.call_id)
-    if not (served or command or input is None):
+    # A subgraph is given its input again each time that its parent's task is run again.
+    repeated = run.parent is not None and (pinned or run.state.caller == run.call_id)
+    if not (repeated or command or input is None):
         take_input(run, input)
         return False
 
     _check_nodes(run)
-    answering = command is not None and command.resume is not None
-    questions = await open_questions(run, saved, progress, is_head) if answering else []
-    replaying = pinned and not (command and run.parent is None) and not run.resumption.answering
-    untouched = saved.metadata.get("source") in ("update", "fork") and not progress.records
-    if not is_head or (replaying and not (untouched and not run.resumption.pins)):
-        progress = _fork(
-            run, progress, questions, keep_ids=bool(run.resumption.pins or run.resumption.answering)
-        )
+    resumption, answers = run.resumption, {}
+    if command and command.resume is not None:
+        answers = await match_answers(run, saved, progress, command, is_head=is_head)
+    replaying = pinned and not (command and run.parent is None) and not resumption.answering
+    is_copy = saved.metadata.get("source") in ("update", "fork") and not progress.records
+    if not is_head or (replaying and (resumption.pins or not is_copy)):
+        resumption.rewound |= answers.keys()
+        progress = _fork(run, progress)
     run.progress = progress
-    if answering:
-        assert command
-        await answer(run, saved, command.resume, questions)
-    if command and not served and (command.update is not None or command.goto):
+    if answers:
+        give_answers(run.root, answers)
+    if command and not repeated and (command.update is not None or command.goto):
         _steer(run, command)
     _close_questions(run)
     return True
+
+
+def _check_command(run: Run, command: Command[Any]) -> None:
+    if command.graph is not None:
+        raise InvalidUpdateError("There is no parent graph for a Command given as input.")
+    if command.resume is None and command.update is None and not command.goto:
+        raise EmptyInputError(
+            "Received empty Command input. None cannot be an answer: resume with any other "
+            "value, such as False or an empty string, or with {interrupt_id: None}."
+        )
+    if command.resume is not None and run.journal is None:
+        raise RuntimeError(
+            "Cannot use Command(resume=...) without checkpointer. Compile the graph with one."
+        )
 
 
 def take_input(run: Run, input: Any, *, keep: tuple[Any, Any] = ((), ())) -> None:
@@ -128,26 +132,21 @@ def _check_nodes(run: Run) -> None:
             )
 
 
-def _fork(run: Run, progress: Progress, questions: list[str], *, keep_ids: bool) -> Progress:
+def _fork(run: Run, progress: Progress) -> Progress:
     """Continue from a copy of the checkpoint, in which its tasks have yet to run."""
-    state, journal = run.state, run.journal
+    state, journal, resumption = run.state, run.journal, run.resumption
     assert journal
     leave_branch(run)
     anchor = state.seed or state.id
-    state.seed = anchor if keep_ids else ""
+    state.seed = anchor if resumption.pins or resumption.answering else ""
     state.step += 1
     journal.add_checkpoint(state, "fork")
     fresh = Progress()
-    if keep_ids:
-        # Earlier answers still hold, but the last questions are asked or answered anew.
+    if resumption.answering:  # earlier answers still hold, but the last questions are open again
         last = {i.id for record in progress.records.values() for i in record.interrupts or ()}
-        if run.resumption.answering:
-            fresh.answers = {
-                id: answer for id, answer in progress.answers.items() if id not in last
-            }
-            run.resumption.rewound |= set(questions)
-    if run.resumption.pins:  # going back inside one task does not repeat those beside it
-        inside = {part for ns in run.resumption.pins for part in ns.split("|")}
+        fresh.answers = {id: answer for id, answer in progress.answers.items() if id not in last}
+    if resumption.pins:  # going back inside one task does not repeat those beside it
+        inside = {part for ns in resumption.pins for part in ns.split("|")}
         for name, index, _ in plan(state):
             id = due_id(state, anchor, name, index)
             record = progress.records.get(id)

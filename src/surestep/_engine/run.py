@@ -29,7 +29,7 @@ from surestep._engine.lazy import lazy
 from surestep._engine.opening import open_run
 from surestep._engine.ownership import Claim
 from surestep._engine.scheduling import Slots, within
-from surestep._engine.setup import Setup
+from surestep._engine.setup import RETRYING, Setup
 from surestep._engine.stream import Stream
 from surestep._engine.task import Task
 from surestep._engine.tracing import close_spans, open_spans
@@ -184,21 +184,32 @@ class Run(Setup):
             self._restore()
         if self.detailed:
             events.show_checkpoint(self, tasks)
-        if self.interrupt_after and ran and _any_of(ran, self.interrupt_after):
-            self.status = "interrupt_after"
-            raise GraphInterrupt
+        if self.interrupt_after and (ran is not None or self._is_retry()):
+            names = self.state.writers if ran is None else _names(ran)
+            self._stop_at(self.interrupt_after, names, "interrupt_after")
         if state.step >= self.stop:
             raise GraphRecursionError(
                 f"Recursion limit of {self.limit} reached without hitting a stop condition. "
                 "Check that each cycle has a way out, or raise `recursion_limit` in the config."
             )
-        if self.interrupt_before and ran is not None and _any_of(tasks, self.interrupt_before):
-            self.status = "interrupt_before"
-            raise GraphInterrupt
+        if self.interrupt_before and (ran is not None or self._is_retry()):
+            self._stop_at(self.interrupt_before, _names(tasks), "interrupt_before")
         if tasks and (self.control._reason is not None or self.parent):
             self._obey_control()
         if self.detailed or (ran is None and self.streams):
             events.show_plan(tasks)
+
+    def _stop_at(self, breakpoints: Collection[str], names: Sequence[str], status: str) -> None:
+        if any(name in breakpoints for name in names):
+            self.status = status
+            raise GraphInterrupt
+
+    def _is_retry(self) -> bool:
+        """Tell whether an earlier attempt of this very run stopped here, and nobody was told."""
+        assert self.journal
+        made = self.journal.metadata
+        ours = made.get("source") == "loop" and made.get("run_id") == self.run_id
+        return ours and bool(self.config[CONF].get(RETRYING))
 
     def _obey_control(self) -> None:
         if self.root.abandoned:
@@ -271,7 +282,11 @@ class Run(Setup):
         saves = self.graph.checkpointer is not None or CONFIG_KEY_CHECKPOINTER in self.config[CONF]
         if self.parent.run.journal if self.parent else saves:
             await attach(self, answering=isinstance(input, Command) and input.resume is not None)
-        continuing = await open_run(self, input)
+        try:
+            continuing = await open_run(self, input)
+        except BaseException:
+            self.journal = None  # input that is refused leaves no trace
+            raise
         state = self.state
         self.anchor = state.seed or state.id
         self.stop = state.step + 1 + self.limit + continuing
@@ -358,15 +373,15 @@ class Run(Setup):
         return {**parents, self.ns: self.state.id or self.seed}
 
 
-def _any_of(tasks: Sequence[Task], names: Collection[str]) -> bool:
-    return any(task.node.name in names for task in tasks)
+def _names(tasks: Sequence[Task]) -> list[str]:
+    return [task.node.name for task in tasks]
 
 
 def _writers(tasks: Sequence[Task]) -> Sequence[str]:
     if len(tasks) == 1:
         return (tasks[0].node.name,)
     pulled = [task.node.name for task in tasks if task.index is None]
-    return pulled or sorted({task.node.name for task in tasks})
+    return pulled or sorted(set(_names(tasks)))
 
 
 def _handed_up(tasks: Sequence[Task]) -> ParentCommand:

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from surestep._engine.task import Task
 
 MAX_DEPTH = 100
+RETRYING = "__pregel_retrying"
+"""The ``configurable`` key by which a supervisor says that it is running ``run_id`` again."""
 PROBE = "__probe"
 """The ``configurable`` key of ``async probe(action, run, task, scheduler)``.
 

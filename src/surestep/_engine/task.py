@@ -76,6 +76,9 @@ class Task:
         self.step = run.state.step + 1
         self.anchor = run.anchor
 
+    def __deepcopy__(self, memo: object) -> Task:
+        return self  # a config holds its task, and programs copy configs
+
     def again(self, node: Node | None = None) -> Task:
         """Return a clean task in this one's place: its next attempt, or its handler."""
         task = type(self)(self.run, node or self.node, self.index, self.send)
