@@ -1,26 +1,37 @@
-"""Makes ``import langgraph...`` give surestep, once `install` has been called."""
+"""Makes ``import langgraph...`` give surestep, for code that you cannot or would rather not edit.
 
-import importlib
-import importlib.util
+Importing this module changes nothing. Call `install`, start the program with ``surestep run``,
+or name this module as a pytest plugin: ``pytest -p surestep.compat``.
+"""
+
 import sys
 
+from surestep.compat._finder import Finder
 
-class _Alias:
-    def find_spec(self, name, path=None, target=None):
-        if name.partition(".")[0] != "langgraph":
-            return None
-        if importlib.util.find_spec("surestep" + name.removeprefix("langgraph")) is None:
-            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
-        return importlib.util.spec_from_loader(name, self)
+__all__ = ["install"]
 
-    def create_module(self, spec):
-        return None
-
-    def exec_module(self, module):
-        name = module.__name__
-        sys.modules[name] = importlib.import_module("surestep" + name.removeprefix("langgraph"))
+_FINDER = Finder()
 
 
-def install():
-    if not any(isinstance(finder, _Alias) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Alias())
+def install() -> None:
+    """Make every later import of ``langgraph`` in this process give surestep.
+
+    It does not matter whether LangGraph is installed. Calling this again does nothing.
+
+    Raises:
+        RuntimeError: LangGraph has been imported already.
+    """
+    if _FINDER in sys.meta_path:
+        return
+    if "langgraph" in sys.modules:
+        raise RuntimeError(
+            "LangGraph has already been imported, so some code would go on using it. Call "
+            "surestep.compat.install() before importing anything that imports it, such as "
+            "langchain.agents, or start the program with `surestep run`."
+        )
+    sys.meta_path.insert(0, _FINDER)
+
+
+def pytest_addoption() -> None:
+    """The first hook that pytest calls, before it imports other plugins or any conftest."""
+    install()

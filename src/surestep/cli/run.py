@@ -1,0 +1,36 @@
+"""``surestep run``."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from surestep import compat
+from surestep.cli import CommandError
+
+
+def register(commands: Any) -> None:
+    summary = "run a Python program in which `import langgraph` gives surestep"
+    usage = "surestep run SCRIPT [ARGUMENT ...]\n       surestep run -m MODULE [ARGUMENT ...]"
+    parser = commands.add_parser("run", help=summary, description=summary, usage=usage)
+    parser.add_argument("script", nargs=argparse.REMAINDER, help="a file, and its arguments")
+    parser.add_argument(
+        "-m", dest="module", nargs=argparse.REMAINDER, help="a module, and its arguments"
+    )
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> NoReturn:
+    words = arguments.script
+    if arguments.module:
+        words = ["-m", *arguments.module, *words]
+    elif not words:
+        raise CommandError("Name a program: `surestep run app.py` or `surestep run -m MODULE`.")
+    elif not os.path.exists(words[0]):
+        raise CommandError(f"There is no file {words[0]!r}. To run a module, put -m before it.")
+    # Through the environment, the alias also reaches the processes that the program starts.
+    paths = [str(Path(compat.__file__).with_name("_startup")), os.environ.get("PYTHONPATH")]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    # Replacing this process leaves signals, the terminal and the exit status to the program.
+    os.execve(sys.executable, [sys.executable, *words], environment)

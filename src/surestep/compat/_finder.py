@@ -1,0 +1,120 @@
+"""The import hook. A name under ``langgraph`` is, in this order of preference:
+
+1. a package that several distributions share, which is made afresh so that it can hold theirs;
+2. surestep's module of that name: the very same object;
+3. a module made only of shims;
+4. refused, if it is a part of LangGraph that surestep leaves out;
+5. left to the ordinary finders, which is how another distribution's saver is found.
+
+The hook is installed in every process that ``surestep run`` leads to, so it imports next to
+nothing until it is asked for something.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from surestep.compat import _absent
+
+_SHARED = ("", "cache", "checkpoint", "store")
+_SDK = ("langgraph_sdk", "langgraph_sdk.client", "langgraph_sdk.schema")
+
+
+class Finder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name in _SDK:
+            return None if PathFinder.find_spec(_SDK[0]) else _package(name, _stand_in_for_sdk)
+        top, _, inner = name.partition(".")
+        if top != "langgraph":
+            return None
+        if inner in _SHARED:
+            spec = _package(name, lambda module: None)
+            if theirs := PathFinder.find_spec(name, path):
+                spec.submodule_search_locations = theirs.submodule_search_locations
+            return spec
+        if inner == "version":
+            return _package(name, _add_version)
+        if _is_ours(inner):
+            loader: Any = _AliasLoader()
+            return ModuleSpec(name, loader)
+        from surestep.compat._shims import SHIMS
+
+        if any(f"{known}.".startswith(f"{inner}.") for known in SHIMS):
+            return _package(name, lambda module: _extend(module, inner))
+        if advice := _absent.advice_for(inner):
+            raise ModuleNotFoundError(_absent.sentence(name, advice), name=name)
+        return None
+
+    def find_distributions(self, context: Any = None) -> list[Any]:
+        """Answer `importlib.metadata`, for packages that check LangGraph's version."""
+        from surestep.compat._releases import named
+
+        return named(getattr(context, "name", None))
+
+
+def _is_ours(inner: str) -> bool:
+    try:
+        return importlib.util.find_spec(f"surestep.{inner}") is not None
+    except ModuleNotFoundError:  # nor is its parent
+        return False
+
+
+def _package(name: str, fill: Callable[[ModuleType], None]) -> ModuleSpec:
+    """Describe an empty package, which ``fill`` is given when it is imported."""
+    loader: Any = SimpleNamespace(create_module=lambda spec: None, exec_module=fill)
+    return ModuleSpec(name, loader, is_package=True)
+
+
+class _AliasLoader:
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        self._inner = spec.name.partition(".")[2]
+        module = importlib.import_module(f"surestep.{self._inner}")
+        self._own_spec = module.__spec__
+        return module
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__spec__ = self._own_spec  # which the import system has just replaced
+        _extend(module, self._inner)
+
+
+def _extend(module: ModuleType, inner: str) -> None:
+    """Give a module its shims, and its advice about the names that it lacks."""
+    own = vars(module).get("__getattr__")
+
+    def __getattr__(name: str) -> Any:
+        if not name.startswith("__"):
+            from surestep.compat._shims import SHIMS
+
+            if name in SHIMS.get(inner, ()):
+                return SHIMS[inner][name]
+            # Not an AttributeError, whose text `from ... import` would throw away.
+            if advice := _absent.NAMES.get(inner, {}).get(name):
+                raise ImportError(_absent.sentence(f"langgraph.{inner}.{name}", advice))
+        if own:
+            return own(name)
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+
+    vars(module)["__getattr__"] = __getattr__
+
+
+def _add_version(module: ModuleType) -> None:
+    from surestep.compat._releases import VERSIONS
+
+    vars(module)["__version__"] = VERSIONS["langgraph"]
+
+
+def _stand_in_for_sdk(module: ModuleType) -> None:
+    """deepagents imports the hosted platform's client, and counts on LangGraph to install it."""
+    from surestep.compat._inert import inert
+
+    def __getattr__(name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return inert(f"{module.__name__}.{name}", "Install langgraph-sdk to use it.")
+
+    vars(module)["__getattr__"] = __getattr__
