@@ -20,9 +20,12 @@ from tests.support.postgres import Cluster
 from tests.support.savers import open_saver, thread
 
 # Without langchain-core, which is most of the time that a process takes to start.
-LAUNCH = (
-    f"import sys; sys.modules['langchain_core'] = None; import {worker.__name__} as w; w.main()"
-)
+LAUNCH = f"""
+import sys
+sys.modules["langchain_core"] = None
+from {worker.__name__} import main
+main()
+"""
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from surestep.checkpoint.base import BaseCheckpointSaver, get_checkpoint_metadata
 from surestep.checkpoint.memory import InMemorySaver
-from tests.support.savers import checkpoint, latest, put, stored_bytes, thread
+from tests.support.savers import checkpoint, latest, open_saver, put, stored_bytes, thread
 
 
 def test_metadata_takes_scalars_from_the_config_but_no_secrets():
@@ -58,6 +58,17 @@ def test_reading_the_newest_does_not_read_the_history(saver):
     assert len(rows) == 2
     next(saver.list(thread()))
     assert len(rows) < 12
+
+
+def test_a_second_read_fetches_only_new_pieces(database):
+    with open_saver(database) as saver, open_saver(database) as other:
+        log = [str(n) * 1000 for n in range(2)]
+        config = put(other, thread(), log=log)
+        assert latest(saver) == {"log": log}
+        put(other, config, log=[*log, "new" * 300])
+        with mock.patch.object(saver._backend, "pieces", wraps=saver._backend.pieces) as fetch:
+            assert latest(saver) == {"log": [*log, "new" * 300]}
+        assert [len(call.args[1]) for call in fetch.call_args_list] == [1]
 
 
 def test_history_skips_what_is_pruned_while_it_is_being_read(saver):

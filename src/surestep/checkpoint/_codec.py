@@ -17,17 +17,16 @@ class Codec:
         # Ciphertext differs every time, so encrypted values are compared by their plaintext.
         inner = getattr(serde, "serde", None)
         self._cipher: Any = inner and getattr(serde, "cipher", None)
-        self.fingerprint = inner.dumps_typed if inner and self._cipher else self.dumps
+        self.encrypts = bool(self._cipher)
+        self.fingerprint = inner.dumps_typed if inner and self.encrypts else self.dumps
         """Encode a value so that equal values give equal bytes."""
 
     def conceal(self, value: Any, fingerprint: Encoded) -> Encoded:
         """Return what is stored for a value with this fingerprint."""
-        return self.dumps(value) if self._cipher else fingerprint
+        return self.dumps(value) if self.encrypts else fingerprint
 
     def reveal(self, form: str, data: bytes) -> Encoded | None:
-        """Return the fingerprint of what is stored, or ``None`` if it lacks its encryption."""
-        if not self._cipher:
-            return form, data
+        """Return the fingerprint of what should be encrypted, or ``None`` if it is not."""
         form, plus, cipher = form.rpartition("+")
         return (form, self._cipher.decrypt(cipher, data)) if plus else None
 

@@ -46,14 +46,14 @@ class Hold(Session):
         if read is None:
             return None
         found, outlines = self._packer.unpack(*read)
-        if self._splitter.learn(read[1].values()):
+        if self._splitter.learn(read[1]):
             self._bases[ns] = read[0].checkpoint.checkpoint_id, outlines
         return found
 
     def compare_with(self, ns: str, checkpoint_id: str) -> None:
         """Let what is packed next share the pieces of a checkpoint, without decoding it."""
         if read := read_one(self._backend, Query(self._thread_id, ns, checkpoint_id)):
-            self._splitter.learn(read[1].values())
+            self._splitter.learn(read[1])
 
     def pack_checkpoint(
         self,

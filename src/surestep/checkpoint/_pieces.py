@@ -7,7 +7,7 @@ pieces, wherever it lies in each, and one changed item costs one path through th
 sets and long strings are lists of their parts, and a large container inside another is split too.
 
 What is left over, a few ids and a few small items, is the value's `Outline`. It is stored with
-the checkpoint. Equal pieces are recognized by a digest that stays in memory: stored, it would
+the checkpoint. Equal pieces are recognized in memory only: a stored digest would
 let a reader of an encrypted database test guesses.
 """
 
@@ -130,15 +130,22 @@ class Splitter:
 
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
-        self._ids: dict[tuple[bytes, str, bytes], int] = {}
+        self._shown: dict[tuple[bytes, str, bytes], int] = {}
+        # By digest, since a long run may make far more than fits in memory.
+        self._made: dict[tuple[bytes, str, bytes], int] = {}
+        self._made_ids: set[int] = set()
         self.unsaved: list[Piece] = []
 
-    def learn(self, pieces: Iterable[Piece]) -> bool:
+    def learn(self, pieces: Mapping[int, Piece]) -> bool:
         """Take note of pieces that are already stored, and tell whether all may be reused."""
+        new = [piece for number, piece in pieces.items() if number not in self._made_ids]
+        if not self._codec.encrypts:
+            self._shown.update({piece[1:]: piece[0] for piece in new})
+            return True
         reusable = True
-        for number, refs, form, data in pieces:
+        for number, refs, form, data in new:
             if plain := (form, data) if form == GROUP else self._codec.reveal(form, data):
-                self._ids[refs, plain[0], sha256(plain[1]).digest()] = number
+                self._shown[refs, *plain] = number
             else:
                 reusable = False
         return reusable
@@ -193,15 +200,18 @@ class Splitter:
         levels.append([ref])
 
     def _piece(self, refs: bytes, content: Any, encoded: tuple[str, bytes]) -> int:
+        if (number := self._shown.get((refs, *encoded))) is not None:
+            return number
         key = refs, encoded[0], sha256(encoded[1]).digest()
-        number = self._ids.get(key)
+        number = self._made.get(key)
         if number is None:
             if content is not None:
                 encoded = self._codec.conceal(content, encoded)
             number = unique_number()
             # In this order, another OS thread that finds the id will also save the piece.
             self.unsaved.append(Piece(number, refs, *encoded))
-            self._ids[key] = number
+            self._made[key] = number
+            self._made_ids.add(number)
         return number
 
 

@@ -46,7 +46,7 @@ def history(rows: Sequence[Row], metadata_of: Callable[[CheckpointRow], Any]) ->
 def _line_of_descent(
     outermost: Sequence[CheckpointRow], metadata_of: Callable[[CheckpointRow], Any]
 ) -> tuple[list[CheckpointRow], list[tuple[str, str]]]:
-    """Return the newest checkpoint with its ancestors, and the ranges of ids that they pass over."""
+    """Return the newest checkpoint with its ancestors, and the ranges of ids that they skip."""
     line, left = [outermost[-1]], []
     passed = None
     for row in reversed(outermost[:-1]):

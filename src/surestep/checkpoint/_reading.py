@@ -51,9 +51,12 @@ def damaged(thread_id: str) -> StorageError:
 
 def read_one(backend: Backend, query: Query) -> tuple[Stored, dict[int, Piece]] | None:
     """Return the first match of ``query`` with its pieces."""
+    recent, key = backend.recent, query[:2]
     while page := backend.find(query, 1):
-        pieces = pieces_of(backend, page[0], {})
+        pieces = pieces_of(backend, page[0], recent.get(key) if recent else {})
         if pieces is not None:
+            if recent:
+                recent.put(key, pieces)
             return page[0], pieces
     return None
 
