@@ -68,8 +68,8 @@ def with_model_input(schema: Any) -> Any:
     if issubclass(schema, BaseModel):
         fields: Any = {MODEL_INPUT: (kind, [])}
         return create_model(name, __base__=schema, **fields)
-    if dataclasses.is_dataclass(schema):
-        field = dataclasses.field(default_factory=list, kw_only=True)
+    if hasattr(schema, "__dataclass_fields__"):
+        field: Any = dataclasses.field(default_factory=list, kw_only=True)
         return dataclasses.make_dataclass(name, [(MODEL_INPUT, kind, field)], bases=(schema,))
     body = {"__annotations__": {MODEL_INPUT: kind}, "__module__": schema.__module__}
     return types.new_class(name, (schema,), exec_body=lambda namespace: namespace.update(body))

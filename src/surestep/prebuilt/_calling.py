@@ -57,8 +57,8 @@ def _calling_back(tool: StructuredTool | Tool) -> BaseTool:
     import anyio.from_thread
     import anyio.lowlevel
 
-    coroutine, token = tool.coroutine, anyio.lowlevel.current_token()
-    assert coroutine
+    coroutine: Any = tool.coroutine
+    token = anyio.lowlevel.current_token()
 
     @wraps(coroutine)
     def func(*args: Any, **kwargs: Any) -> Any:

@@ -26,12 +26,8 @@ class Batch:
     """Whether the state is just a list of messages, as updates then must be."""
 
 
-def value_of(state: Any, key: str, default: Any = None) -> Any:
-    return state.get(key, default) if isinstance(state, Mapping) else getattr(state, key, default)
-
-
-def messages_in(state: Any, key: str) -> Sequence[Any]:
-    return state if isinstance(state, list) else value_of(state, key) or ()
+def value_of(state: Any, key: str) -> Any:
+    return state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
 
 
 def last_ai_message(messages: Sequence[Any]) -> AIMessage | None:
@@ -43,8 +39,9 @@ def read_batch(input: Any, messages_key: str, config: RunnableConfig) -> Batch:
         return Batch([input["tool_call"]], input["state"])
     bare = isinstance(input, list)
     if bare and input and isinstance(input[-1], dict) and input[-1].get("type") == "tool_call":
-        return Batch(input, _graph_state(config))
-    messages = messages_in(input, messages_key)
+        read_state = config["configurable"].get("__pregel_read_state", dict)
+        return Batch(input, read_state())
+    messages = input if bare else value_of(input, messages_key)
     if not messages:
         raise ValueError(
             f"No message found in input {reprlib.repr(input)}. A ToolNode takes a state with "
@@ -53,10 +50,3 @@ def read_batch(input: Any, messages_key: str, config: RunnableConfig) -> Batch:
     if (message := last_ai_message(messages)) is None:
         raise ValueError("No AIMessage found in input. A ToolNode runs the last one's tool calls.")
     return Batch(message.tool_calls, input, bare)
-
-
-def _graph_state(config: RunnableConfig) -> Any:
-    task = config["configurable"].get("__pregel_task")
-    if task is None or task.node.view is None:
-        return {}
-    return task.node.view.read(task.run.state.values, task.run.stop - task.step)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from langchain_core.messages import ToolCall
@@ -28,7 +27,7 @@ from surestep.prebuilt._failures import (
     explain_bad_arguments,
 )
 from surestep.prebuilt._injection import InjectedState, InjectedStore, Injections
-from surestep.prebuilt._inputs import ToolCallWithContext, messages_in, read_batch
+from surestep.prebuilt._inputs import ToolCallWithContext, read_batch
 from surestep.prebuilt._requests import (
     AsyncToolCallWrapper,
     ToolCallRequest,
@@ -192,10 +191,13 @@ def _config_of_branch(config: RunnableConfig) -> RunnableConfig:
 
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
     """Route to the node ``"tools"`` if the last message has tool calls, and else to the end."""
-    messages = messages_in(state, messages_key)
+    # Calling only builtins lets an async run see that this needs no worker thread.
+    if isinstance(state, Mapping):
+        messages = state.get(messages_key)
+    else:
+        messages = state if isinstance(state, list) else getattr(state, messages_key, None)
     if not messages:
         raise ValueError(
-            f"No messages found in input state {reprlib.repr(state)}. tools_condition reads "
-            f"the last of those under {messages_key!r}."
+            f"No messages found in input state: tools_condition needs some under {messages_key!r}."
         )
     return "tools" if getattr(messages[-1], "tool_calls", None) else "__end__"

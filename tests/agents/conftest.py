@@ -1,0 +1,1 @@
+from tests.support.model_server import api, llm  # noqa: F401
