@@ -49,7 +49,7 @@ async def test_second_run_and_edit_are_refused_before_anything_happens(saver):
     async with anyio.create_task_group() as group:
         group.start_soon(graph.ainvoke, {"log": ["first"]}, thread())
         await gate.entered.wait()
-        with pytest.raises(ThreadBusyError, match="'t'.*if_busy"):
+        with pytest.raises(ThreadBusyError, match=r"'t'.*if_busy"):
             await graph.ainvoke({"log": ["second"]}, thread())
         with pytest.raises(ThreadBusyError):
             await graph.aupdate_state(thread(), {"log": ["edit"]})

@@ -1,4 +1,4 @@
-"""Cache, store and drawing. Each docstring is a promise, and the test one example of it."""
+"""Cache, store and drawing. Each docstring is a promise."""
 
 import socket
 import time

@@ -1,4 +1,4 @@
-"""Cancellation, concurrency and memory. Each docstring is a promise, and the test one example of it."""
+"""Cancellation, concurrency and memory. Each docstring is a promise."""
 
 import asyncio
 import gc

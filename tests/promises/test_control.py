@@ -1,4 +1,4 @@
-"""Send, Command, deferred nodes and error handlers. Each docstring is a promise, and the test one example of it."""
+"""Send, Command, deferred nodes and error handlers. Each docstring is a promise."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Interrupts and resuming. Each docstring is a promise, and the test one example of it."""
+"""Interrupts and resuming. Each docstring is a promise."""
 
 import asyncio
 
@@ -140,7 +140,7 @@ def test_resume_with_none_is_delivered_or_cleanly_refused():
 
 
 def test_time_travel_into_a_subgraph_starts_at_that_checkpoint():
-    """Going back to a subgraph's checkpoint continues from its state and repeats no earlier node."""
+    """Going back to a checkpoint of a subgraph continues from there and repeats no node."""
     ran = []
 
     def step(name):

@@ -1,4 +1,4 @@
-"""Mistakes are reported. Each docstring is a promise, and the test one example of it."""
+"""Mistakes are reported. Each docstring is a promise."""
 
 import traceback
 from typing import TYPE_CHECKING, TypedDict

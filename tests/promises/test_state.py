@@ -1,4 +1,4 @@
-"""State and reducers. Each docstring is a promise, and the test one example of it."""
+"""State and reducers. Each docstring is a promise."""
 
 import operator
 import time

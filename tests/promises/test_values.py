@@ -1,4 +1,4 @@
-"""Values survive a checkpoint. Each docstring is a promise, and the test one example of it."""
+"""Values survive a checkpoint. Each docstring is a promise."""
 
 import enum
 import sys
