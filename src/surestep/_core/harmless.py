@@ -12,22 +12,8 @@ from typing import Any
 
 from surestep.types import Send
 
-_CALLABLES = (
-    Send,
-    abs,
-    all,
-    any,
-    bool,
-    enumerate,
-    float,
-    int,
-    isinstance,
-    len,
-    max,
-    min,
-    range,
-    str,
-)
+_BUILTINS = "abs all any bool enumerate float getattr hasattr int isinstance len max min range str"
+_CALLABLES = (Send, KeyError, ValueError, *(getattr(builtins, name) for name in _BUILTINS.split()))
 _STRING_METHODS = {"endswith", "lower", "startswith", "strip", "upper"}
 _CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION_EX"}
 

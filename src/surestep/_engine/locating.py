@@ -75,6 +75,9 @@ async def locate(run: Run) -> tuple[CheckpointTuple | None, bool, bool]:
             return head
         return await journal.storage.older(run.scheduler, run.topology, journal.ns, test)
 
+    def on_this_branch(saved: CheckpointTuple) -> bool:
+        return not any(low < saved.checkpoint["id"] < high for low, high in run.root.state.gaps)
+
     saved = None
     if rewound := run.resumption.rewound:
         saved = await newest(lambda saved: not rewound.isdisjoint(i.id for i in asked_at(saved)))
@@ -86,10 +89,11 @@ async def locate(run: Run) -> tuple[CheckpointTuple | None, bool, bool]:
         if saved and _caller(saved) != run.call_id:
             saved = None
     if saved is None and remembers:
-        gaps = run.root.state.gaps
-        saved = await newest(lambda s: not any(lo < s.checkpoint["id"] < hi for lo, hi in gaps))
-    # A call that another has overtaken continues as it is. Only an old question needs a copy.
-    return saved, saved is head or not rewound, False
+        saved = await newest(on_this_branch)
+    # A call that another has overtaken continues as it is. But an old question needs a copy, and
+    # so does what a subgraph should remember from a branch that the thread has left.
+    current = saved is None or not remembers or on_this_branch(saved)
+    return saved, current and (saved is head or not rewound), False
 
 
 def _caller(saved: CheckpointTuple) -> str:

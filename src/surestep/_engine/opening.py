@@ -18,6 +18,7 @@ from surestep._core.schema import ROOT
 from surestep._core.step import begin, new_state, plan, steer
 from surestep._engine.answering import give_answers, match_answers
 from surestep._engine.locating import adopt, leave_branch, locate
+from surestep._engine.program import subgraph_of
 from surestep.checkpoint.serde.types import ERROR
 from surestep.constants import START
 from surestep.errors import EmptyInputError, InvalidUpdateError
@@ -54,11 +55,12 @@ async def open_run(run: Run, input: Any) -> bool:
     resumption, answers = run.resumption, {}
     if command and command.resume is not None:
         answers = await match_answers(run, saved, progress, command, is_head=is_head)
-    replaying = pinned and not (command and run.parent is None) and not resumption.answering
+    replaying = pinned and not resumption.answering
+    steering = command is not None and run.parent is None
     is_copy = saved.metadata.get("source") in ("update", "fork") and not progress.records
-    if not is_head or (replaying and (resumption.pins or not is_copy)):
+    if not is_head or (replaying and not steering and (resumption.pins or not is_copy)):
         resumption.rewound |= answers.keys()
-        progress = _fork(run, progress)
+        progress = _fork(run, progress, keep_ids=bool(resumption.pins or not replaying))
     run.progress = progress
     if answers:
         give_answers(run.root, answers)
@@ -132,13 +134,13 @@ def _check_nodes(run: Run) -> None:
             )
 
 
-def _fork(run: Run, progress: Progress) -> Progress:
+def _fork(run: Run, progress: Progress, *, keep_ids: bool) -> Progress:
     """Continue from a copy of the checkpoint, in which its tasks have yet to run."""
     state, journal, resumption = run.state, run.journal, run.resumption
     assert journal
     leave_branch(run)
     anchor = state.seed or state.id
-    state.seed = anchor if resumption.pins or resumption.answering else ""
+    state.seed = anchor if keep_ids else ""
     state.step += 1
     journal.add_checkpoint(state, "fork")
     fresh = Progress()
@@ -150,7 +152,9 @@ def _fork(run: Run, progress: Progress) -> Progress:
         for name, index, _ in plan(state):
             id = due_id(state, anchor, name, index)
             record = progress.records.get(id)
-            if record and record.done and inside.isdisjoint((name, f"{name}:{id}")):
+            # A task with a subgraph needs no record: the subgraph finds that it has finished.
+            plain = not subgraph_of(run.topology.nodes[name])
+            if record and record.done and plain and inside.isdisjoint((name, f"{name}:{id}")):
                 fresh.records[id] = record
                 journal.add_writes_as(id, "", record.dump())
     return fresh

@@ -31,7 +31,7 @@ from surestep._engine.ownership import Claim
 from surestep._engine.scheduling import Slots, within
 from surestep._engine.setup import RETRYING, Setup
 from surestep._engine.stream import Stream
-from surestep._engine.task import Task
+from surestep._engine.task import Task, sends_first
 from surestep._engine.tracing import close_spans, open_spans
 from surestep._spans import Span, Work
 from surestep.callbacks import GraphInterruptEvent, GraphResumeEvent
@@ -183,7 +183,7 @@ class Run(Setup):
         if ran is None:
             self._restore()
         if self.detailed:
-            events.show_checkpoint(self, tasks)
+            events.show_checkpoint(self, sends_first(tasks))
         if self.interrupt_after and (ran is not None or self._is_retry()):
             names = self.state.writers if ran is None else _names(ran)
             self._stop_at(self.interrupt_after, names, "interrupt_after")
@@ -197,7 +197,7 @@ class Run(Setup):
         if tasks and (self.control._reason is not None or self.parent):
             self._obey_control()
         if self.detailed or (ran is None and self.streams):
-            events.show_plan(tasks)
+            events.show_plan(sends_first(tasks))
 
     def _stop_at(self, breakpoints: Collection[str], names: Sequence[str], status: str) -> None:
         if any(name in breakpoints for name in names):
@@ -228,7 +228,7 @@ class Run(Setup):
 
     async def _execute_all(self) -> None:
         scheduler, variables = self.scheduler, self.variables
-        todo = [task for task in self.tasks if task.outcome is None]
+        todo = [task for task in sends_first(self.tasks) if task.outcome is None]
         others = count(len(todo) - 1, -1)
         group = scheduler.group(width=self.width)
         try:
@@ -254,7 +254,7 @@ class Run(Setup):
         self.state = twin
 
     def _reason_to_pause(self) -> BaseException:
-        pauses = [task.pause for task in self.tasks if task.pause]
+        pauses = [task.pause for task in sends_first(self.tasks) if task.pause]
         asked = [pause for pause in pauses if isinstance(pause, GraphInterrupt)]
         if not asked:
             return pauses[0]

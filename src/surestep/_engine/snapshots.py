@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from surestep._core.outcome import Outcome
-from surestep._core.records import Record, due_id, load_outcome, load_state, task_path
+from surestep._core.records import PULL, Record, due_id, load_outcome, load_state, task_path
 from surestep._core.step import glimpse, plan
 from surestep._engine.config import Config, address, merge_configs, saver_of, thread_id_of
 from surestep._engine.events import task_result
@@ -88,14 +88,13 @@ def _snapshot(graph: Program, saved: CheckpointTuple, *, current: bool) -> State
     thread_id, ns = saved.config[CONF]["thread_id"], saved.config[CONF].get("checkpoint_ns", "")
     tasks: list[PregelTask] = []
     done: list[Outcome] = []
-    due: list[str] = []
+    finished: set[str] = set()
     for name, index, _ in plan(state):
         id = due_id(state, state.seed or state.id, name, index)
         record, node = progress.records.get(id) or Record(), topology.nodes.get(name)
         if current and record.done and node:
             done.append(load_outcome(topology, node, record))
-        else:
-            due.append(name)
+            finished.add(id)
         inner = (
             node and subgraph_of(node) and address(thread_id, f"{ns}|" * bool(ns) + f"{name}:{id}")
         )
@@ -110,6 +109,11 @@ def _snapshot(graph: Program, saved: CheckpointTuple, *, current: bool) -> State
                 task_result(topology.shown, record.writes) if record.done else None,
             )
         )
+
+    if len(tasks) > 1:  # Sends are listed first, and then nodes in the order they were added
+        places = {name: place for place, name in enumerate(topology.nodes)}
+        tasks.sort(key=lambda task: places.get(task.name, 0) if task.path[0] == PULL else -1)
+    due = [task.name for task in tasks if task.id not in finished]
 
     def locate(config: Any) -> Any:
         parents = saved.metadata.get("parents")

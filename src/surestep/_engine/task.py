@@ -20,7 +20,7 @@ from surestep._engine.answering import find_answer
 from surestep._engine.config import Config
 from surestep._engine.lazy import lazy
 from surestep._engine.scheduling import Scheduler, Slots
-from surestep._langchain.listeners import ProgressListener, join_callbacks
+from surestep._langchain.listeners import ProgressListener, with_listener
 from surestep.channels.base import MISSING
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, PREVIOUS
 from surestep.errors import GraphBubbleUp, GraphInterrupt, NodeError
@@ -30,6 +30,11 @@ from surestep.types import Interrupt, Send
 if TYPE_CHECKING:
     from surestep._engine.calls import Calls
     from surestep._engine.run import Run
+
+
+def sends_first(tasks: Sequence[Task]) -> list[Task]:
+    """Put a step's tasks in the order in which they are started and listed."""
+    return sorted(tasks, key=lambda task: task.index is None)
 
 
 class Task:
@@ -176,7 +181,7 @@ class Task:
             config["callbacks"] = self.caller.config.get("callbacks")
         if self.watched:
             listener = ProgressListener(self.heartbeat)
-            config["callbacks"] = join_callbacks(config.get("callbacks"), [listener])
+            config["callbacks"] = with_listener(config.get("callbacks"), listener)
         return config
 
     @lazy

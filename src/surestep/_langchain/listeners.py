@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 from uuid import UUID
 
-from surestep._langchain.bases import BaseCallbackHandler
+from surestep._langchain.bases import INSTALLED, BaseCallbackHandler
 from surestep.constants import TAG_NOSTREAM
 from surestep.errors import GraphDrained, GraphInterrupt
 
@@ -27,6 +27,15 @@ def join_callbacks(first: Any, second: Any) -> Any:
     for handler in handlers_in(first):
         manager.add_handler(handler, inherit=True)
     return manager
+
+
+def with_listener(callbacks: Any, listener: BaseCallbackHandler) -> Any:
+    """Return ``callbacks`` and one more, as a manager: LangChain repeats the handlers of lists."""
+    if not INSTALLED:
+        return callbacks
+    from langchain_core.callbacks.base import BaseCallbackManager
+
+    return join_callbacks(BaseCallbackManager([listener], [listener]), callbacks)
 
 
 class Sink(Protocol):

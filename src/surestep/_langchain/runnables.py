@@ -90,8 +90,9 @@ def action_of_runnable(runnable: Any, name: str) -> Action:
         return Action(name, runnable, func, afunc, wants, awants)
     # Runnable's own ainvoke would hand a sync function to asyncio's executor, which trio lacks
     # and which does not wait for it when cancelled.
-    sync_only = kind.ainvoke is Runnable.ainvoke or (
-        INSTALLED and kind is RunnableLambda and not hasattr(runnable, "afunc")
+    sync_only = INSTALLED and (
+        kind.ainvoke is Runnable.ainvoke
+        or (kind is RunnableLambda and not hasattr(runnable, "afunc"))
     )
     return Action(
         name,
