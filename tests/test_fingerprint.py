@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache, partial, wraps
 from pathlib import Path
+from types import ModuleType
 from zoneinfo import ZoneInfo
 
 import attrs
@@ -26,6 +27,7 @@ from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
 
 from surestep._fingerprint import default_cache_key, fingerprint
+from surestep.graph import START, StateGraph
 
 
 class Point(BaseModel):
@@ -176,6 +178,21 @@ def chat(model, **options):
     return ChatOpenAI(model=model, api_key="none", base_url="http://127.0.0.1:9", **options)
 
 
+def through_module(prompt):
+    module = ModuleType("prompts")
+    module.PROMPT = prompt
+    return eval("lambda state: prompts.PROMPT", {"__name__": "app", "prompts": module})
+
+
+def rebinding(state, factor):
+    factor += 1
+    return lambda: factor
+
+
+def graph(constant):
+    return StateGraph(Spot).add_node("a", closure({"x": constant})).add_edge(START, "a").compile()
+
+
 def nodes():
     def search(query: str) -> str:
         """Search."""
@@ -188,6 +205,8 @@ def nodes():
         *map(closure, [*constants, Scale(1), Scale(2), closure(1), closure(2), chat("a")]),
         *map(closure, [chat("b"), chat("a", temperature=1), list[int], list[str], int | None]),
         *map(closure, [HumanMessage("hi"), HumanMessage("ho"), HumanMessage("hi", id="1")]),
+        *(make(n) for make in (through_module, graph) for n in (1, 2)),
+        *(partial(rebinding, factor=n) for n in (1, 2)),
         *map(decorated, [closure(1), closure(2)]),
         *map(cache, [closure(1), closure(2)]),
         *map(with_global, ["helper = len", "helper = lambda s: 1", "helper = lambda s: 2"]),
@@ -283,6 +302,12 @@ def test_running_a_runnable_does_not_change_it():
     before = fingerprint(chain)
     chain.invoke(1)
     assert fingerprint(chain) == before
+
+
+def test_running_a_graph_does_not_change_it():
+    used = graph(1)
+    used.invoke({"x": 0})
+    assert fingerprint(used) == fingerprint(graph(1))
 
 
 def test_a_setting_changed_from_outside_changes_a_node():

@@ -12,11 +12,12 @@ import dis
 import os
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MappingView
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
 from hashlib import blake2b
+from itertools import pairwise
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -89,6 +90,8 @@ class _Data:
             return hex(value)
         if kind in _ATOMS:
             return repr(value)
+        if kind is dict and not value:
+            return "dict()"
         opened, identity = self._open, id(value)
         if identity in opened:
             return f"cycle{len(opened) - opened[identity]}"
@@ -111,12 +114,16 @@ class _Data:
 
     def _entries(self, pairs: Iterable[tuple[Any, Any]], tallies: Tallies) -> str:
         describe = self.describe
-        texts = [
-            f"{describe(key)}:{describe(part, tallies and _within(tallies, key))}"
-            for key, part in pairs
-            if not (tallies and _is_tally(key, part, tallies))
-        ]
-        return ",".join(sorted(texts))
+        if tallies:
+            texts = [
+                f"{describe(key)}:{describe(part, _within(tallies, key))}"
+                for key, part in pairs
+                if not _is_tally(key, part, tallies)
+            ]
+        else:
+            texts = [f"{describe(key)}:{describe(part)}" for key, part in pairs]
+        texts.sort()
+        return ",".join(texts)
 
     def _object(self, value: Any, tallies: Tallies) -> str:
         kind = type(value)
@@ -128,7 +135,7 @@ class _Data:
             return fingerprint(value)
         if kind is BuiltinFunctionType:
             return f"{value.__qualname__},{self.describe(value.__self__)}"
-        return f"{self.describe(kind)},{self._state(value, tallies)}"
+        return f"{self._object(kind, _NONE)},{self._state(value, tallies)}"
 
     def _state(self, value: Any, tallies: Tallies) -> str:
         kind = type(value)
@@ -139,6 +146,8 @@ class _Data:
         if _name(kind) == "numpy.ndarray":
             content = value.tolist() if value.dtype.hasobject else value.tobytes()
             return self.describe((str(value.dtype), value.shape, content))
+        if isinstance(value, MappingView):
+            return self.describe(list(value))  # type: ignore[call-overload]
         if kind is Counter:
             return self._entries(value.items(), tallies)
         try:
@@ -158,7 +167,8 @@ class _Data:
         return ",".join([self.describe(made), *parts])
 
     def _fields(self, model: Any) -> Iterable[tuple[str, Any]]:
-        fields = {name: vars(model).get(name) for name in type(model).__pydantic_fields__}
+        held = vars(model)
+        fields = {name: held.get(name) for name in type(model).__pydantic_fields__}
         extra, private = model.__pydantic_extra__ or {}, model.__pydantic_private__ or {}
         return (fields | extra | private).items()
 
@@ -209,7 +219,8 @@ class _Code(_Data):
             return _name(kind)
         if kind.__module__ == "functools" and hasattr(value, "__wrapped__"):
             return self.describe(value.__wrapped__)
-        if self._in_global and _is_installed(kind.__module__) and not _is_model(kind):
+        is_ours = kind.__module__.startswith("surestep.")
+        if self._in_global and _is_installed(kind.__module__) and not (is_ours or _is_model(kind)):
             return _name(kind)  # A client or a table of data, which changes as it is used.
         return super()._object(value, tallies | _own_tallies(kind))
 
@@ -225,9 +236,8 @@ class _Code(_Data):
                 held[name] = cell.cell_contents
         parts = [_name(function), self.describe(code), self._entries(held.items(), tallies)]
         if not _is_library(scope.get("__name__", "")):
-            used = sorted({use.path[0] for use in uses if use.is_global} & scope.keys())
             outer, self._in_global = self._in_global, True
-            parts.append(self._entries([(name, scope[name]) for name in used], tallies))
+            parts.append(self._entries(sorted(_globals(uses, scope).items()), tallies))
             self._in_global = outer
         return ",".join(parts)
 
@@ -307,6 +317,18 @@ class _Use(NamedTuple):
     is_global: bool
 
 
+def _globals(uses: list[_Use], scope: dict[str, Any]) -> dict[str, Any]:
+    """The globals that some code names, following dots into the user's own modules."""
+    found = {}
+    for (name, *trail), _, is_global in uses:
+        if is_global and name in scope:
+            value = scope[name]
+            while trail and type(value) is ModuleType and not _is_library(value.__name__):
+                name, value = f"{name}.{trail[0]}", vars(value).get(trail.pop(0))
+            found[name] = value
+    return found
+
+
 def _is_tally(key: Any, value: Any, tallies: Tallies) -> bool:
     return (type(value) in (int, float) and (key, _ADDED_TO) in tallies) or (
         type(value) in _PLAIN and (key, _NEVER_READ) in tallies
@@ -349,6 +371,12 @@ def _uses(code: CodeType) -> list[_Use]:
     # The target of an assignment starts where the variable that it goes through does.
     targets = {_start(step) for step in steps if step.opname in ("STORE_ATTR", "STORE_SUBSCR")}
     adding = {_start(step) for step in steps if step.argrepr == "+="}
+    # Python 3.13 fuses two loads into one instruction, and keeps the first one's position.
+    targets |= {
+        _start(a)
+        for a, b in pairwise(steps)
+        if "_FAST_LOAD" in a.opname and b.opname == "STORE_ATTR"
+    }
     found: list[tuple[_Use, int | None]] = []
     for n, step in enumerate(steps):
         stores = step.opname in ("STORE_DEREF", "STORE_GLOBAL")
@@ -374,7 +402,10 @@ def _uses(code: CodeType) -> list[_Use]:
         or not any((use.path[:n], line) in assigned for n in range(1, len(use.path) + 1))
     ]
     nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return uses + [use for inner in nested for use in _uses(inner)]
+    uses += [use for inner in nested for use in _uses(inner)]
+    # Rebinding a parameter changes nothing that outlasts the call.
+    own = {(name,) for name in code.co_cellvars}
+    return [use._replace(how="read") if use.path in own else use for use in uses]
 
 
 def _start(step: dis.Instruction) -> tuple[int | None, int | None]:

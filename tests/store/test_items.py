@@ -114,13 +114,10 @@ def test_unsound_namespaces_are_refused(store, namespace):
         store.put(namespace, "k", {})
 
 
-def test_a_batch_cannot_reach_one_namespace_through_a_period_in_another(store):
-    store.put(NS, "k", {})
-    for op in GetOp(("users.ada",), "k"), SearchOp(("users.ada",)):
-        try:
-            assert not store.batch([op])[0]
-        except InvalidNamespaceError as error:
-            assert "periods" in str(error)
+def test_a_batch_cannot_write_to_an_unsound_namespace(store):
+    with pytest.raises(InvalidNamespaceError, match="periods"):
+        store.batch([PutOp(NS, "k", {}), PutOp(("users.ada",), "k", {})])
+    assert store.search(()) == []
 
 
 def test_large_batches_from_many_threads_all_land(store):

@@ -32,6 +32,27 @@ def test_simultaneous_calls_share_a_batch_but_not_a_failure():
     asyncio.run(main())
 
 
+def test_a_write_that_was_given_up_on_cannot_undo_the_next():
+    landed = []
+
+    class Slow(AsyncBatchedBaseStore):
+        async def abatch(self, ops):
+            await asyncio.sleep(ops[0].value["delay"])
+            landed.append(ops[0].value["delay"])
+            return [None]
+
+    async def main():
+        store = Slow()
+        first = asyncio.create_task(store.aput(("n",), "k", {"delay": 0.05}))
+        for _ in range(5):
+            await asyncio.sleep(0)
+        first.cancel()
+        await store.aput(("n",), "k", {"delay": 0})
+
+    asyncio.run(main())
+    assert landed == [0.05, 0]
+
+
 def test_sync_calls_to_an_async_store_work_from_other_threads():
     async def main():
         store = Echo()

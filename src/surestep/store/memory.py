@@ -38,6 +38,7 @@ from surestep.store.base import (
     TTLConfig,
 )
 from surestep.store.base._items import ItemT, make
+from surestep.store.base._ops import checked
 
 __all__ = ["InMemoryStore"]
 
@@ -105,7 +106,7 @@ class InMemoryStore(BuiltinStore):
                     raise unknown(op)
             for op, record in writes:
                 if record is None:
-                    self._remove(op.namespace, op.key)
+                    self._remove(tuple(op.namespace), op.key)
                 else:
                     self._add(record)
         return results
@@ -191,6 +192,7 @@ class InMemoryStore(BuiltinStore):
 
 def _record(op: PutOp, vectors: bytes) -> _Record | None:
     namespace, key, value, _, ttl = op
+    namespace = checked(namespace)
     if value is None:
         return None
     value = fields(op)

@@ -1,9 +1,9 @@
 """Gathering the calls that asyncio tasks make at the same time into one batch."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 
-from surestep.store.base import BaseStore, Op, Result
+from surestep.store.base import BaseStore, Op, PutOp, Result
 
 __all__ = ["AsyncBatchedBaseStore"]
 
@@ -15,7 +15,7 @@ class GatheringStore(BaseStore):
 
     def __init__(self) -> None:
         self._gathered: dict[asyncio.AbstractEventLoop, list[_Call]] = {}
-        self._serving: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
+        self._serving: dict[asyncio.Task[None], list[_Call]] = {}
 
     def _submit(self, op: Op) -> Awaitable[list[Result]]:
         loop = asyncio._get_running_loop()
@@ -30,12 +30,21 @@ class GatheringStore(BaseStore):
 
     def _send(self, loop: asyncio.AbstractEventLoop) -> None:
         if calls := [call for call in self._gathered.pop(loop) if not call[1].cancelled()]:
-            task = loop.create_task(self._serve(calls))
-            self._serving.add(task)
-            task.add_done_callback(self._serving.discard)
+            # A write whose caller gave up may still land, and must not undo that caller's next.
+            abandoned = [
+                task
+                for task, sent in self._serving.copy().items()
+                if task.get_loop() is loop
+                and any(isinstance(op, PutOp) and answer.cancelled() for op, answer in sent)
+            ]
+            task = loop.create_task(self._serve(calls, abandoned))
+            self._serving[task] = calls
+            task.add_done_callback(self._serving.pop)
 
-    async def _serve(self, calls: list[_Call]) -> None:
+    async def _serve(self, calls: list[_Call], after: Sequence[asyncio.Task[None]] = ()) -> None:
         try:
+            if after:
+                await asyncio.wait(after)
             results = await self.abatch([op for op, _ in calls])
             for (_, answer), result in zip(calls, results):
                 if not answer.done():
