@@ -10,7 +10,10 @@ import attrs
 
 @attrs.frozen
 class Work:
-    """A graph's run, or one attempt of a node, a task or a router, as it starts."""
+    """A graph's run, or one attempt of a node, a task or a router, as it starts.
+
+    A ``RunnableCallable`` that asks for a span within its node's counts as a router.
+    """
 
     kind: Literal["graph", "node", "task", "router"]
     name: str

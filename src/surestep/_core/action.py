@@ -35,6 +35,8 @@ class Action:
     awants: Wants = ()
     spreads: bool = False
     """Whether its input is ``(args, kwargs)``, and not one value."""
+    span: str | None = None
+    """The name of the span that each call has within its task's span, if it has one."""
     graph: Any = None
     """The compiled graph, if that is what this runs."""
     mentions: tuple[Any] | None = None

@@ -88,7 +88,7 @@ def new_state(topology: Topology, stored: dict[str, Any] | None = None) -> State
 
 def begin(topology: Topology, state: State, arg: Any) -> None:
     """Take new input. Whatever was due is abandoned."""
-    if topology.fading:
+    if topology.entry != START:  # or else the step of START will do it
         state.values = merge(topology, state.values, ())[0]
     state.start = Send(topology.entry, arg)
     state.nodes = state.sends = state.writes = ()

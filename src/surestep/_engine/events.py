@@ -20,14 +20,9 @@ from surestep.types import Interrupt
 
 if TYPE_CHECKING:
     from surestep._engine.run import Run
-    from surestep._engine.stream import Stream
     from surestep._engine.task import Task
 
 _ADDRESSES = ("thread_id", "checkpoint_id", "checkpoint_ns")
-
-
-def _view(run: Run, stream: Stream) -> View:
-    return (stream.depth == run.depth and stream.view) or run.topology.shown
 
 
 def show_values(
@@ -36,17 +31,17 @@ def show_values(
     written: Any = None,
     interrupts: Sequence[Interrupt[Any]] = (),
 ) -> None:
-    """Show the state, if any key that the stream shows is among ``written``."""
+    """Show the state, if any key that is shown is among ``written``."""
+    view, typed = run.shown_view, run.graph.state_view
+    if written is not None and view.keys.isdisjoint(written):
+        return
     for stream in run.streams:
         if "values" in stream.modes:
-            view = _view(run, stream)
-            if written is None or not view.keys.isdisjoint(written):
-                typed = run.graph.state_view
-                if stream.v2 and typed and view is run.topology.shown and stream.depth == run.depth:
-                    data = typed.read(values, run.stop - run.state.step)
-                else:
-                    data = view.pick(values)
-                stream.put(run, "values", data, interrupts)
+            if typed and stream.v2 and stream is run.stream and view is run.topology.shown:
+                data = typed.read(values, run.stop - run.state.step)
+            else:
+                data = view.pick(values)
+            stream.put(run, "values", data, interrupts)
 
 
 def _show_detail(run: Run, mode: str, kind: str, step: int, payload: Any) -> None:
@@ -145,7 +140,7 @@ def show_result(task: Task, *, earlier: bool = False) -> None:
             tap.show_result(task)
         for stream in run.streams:
             if "updates" in stream.modes:
-                update = writes[-1][1] if task.caller else _update(_view(run, stream), writes)
+                update = writes[-1][1] if task.caller else _update(run.shown_view, writes)
                 chunk = {outcome.node.name: update}
                 if earlier or task.cached:
                     chunk["__metadata__"] = {"cached": True}

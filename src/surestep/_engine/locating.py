@@ -88,6 +88,8 @@ async def locate(run: Run) -> tuple[CheckpointTuple | None, bool, bool]:
         )
         if saved and _caller(saved) != run.call_id:
             saved = None
+        elif saved and parent.attempt > 1 and not remembers and _is_over(saved):
+            return None, True, False  # the attempt may have failed for what this call returned
     if saved is None and remembers:
         saved = await newest(on_this_branch)
     # A call that another has overtaken continues as it is. But an old question needs a copy, and
@@ -96,8 +98,16 @@ async def locate(run: Run) -> tuple[CheckpointTuple | None, bool, bool]:
     return saved, current and (saved is head or not rewound), False
 
 
-def _caller(saved: CheckpointTuple) -> str:
-    return (saved.checkpoint["channel_values"].get(FRONTIER) or {}).get("caller", "")  # type: ignore[no-any-return]
+def _frontier(saved: CheckpointTuple) -> dict[str, Any]:
+    return saved.checkpoint["channel_values"].get(FRONTIER) or {}
+
+
+def _caller(saved: CheckpointTuple) -> Any:
+    return _frontier(saved).get("caller")
+
+
+def _is_over(saved: CheckpointTuple) -> bool:
+    return _frontier(saved).keys().isdisjoint(("start", "nodes", "sends"))
 
 
 def asked_at(saved: CheckpointTuple) -> list[Interrupt[Any]]:

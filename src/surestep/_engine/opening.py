@@ -91,8 +91,8 @@ def take_input(run: Run, input: Any, *, keep: tuple[Any, Any] = ((), ())) -> Non
         input = _checked_input(run, input)
     begin(topology, state, input)
     state.nodes, state.sends = keep
-    if run.as_node:
-        state.wrote = []
+    if not run.journal or run.parent or not run.journal.ns:  # an edit leaves the log as it is
+        state.wrote = [] if run.as_node else None
     if run.journal:
         state.caller = run.call_id or state.caller
         run.journal.add_checkpoint(state, "input")

@@ -15,7 +15,7 @@ from surestep._core.step import preview
 from surestep._engine.caching import cached
 from surestep._engine.scheduling import BLOCKING, Scheduler, drive
 from surestep._engine.task import Task
-from surestep._engine.tracing import close_spans, open_task_spans, traced_output, traced_router
+from surestep._engine.tracing import close_spans, open_task_spans, traced_call, traced_output
 from surestep._langchain.bases import Runnable
 from surestep._langchain.runnables import action_of_runnable
 from surestep.errors import ParentCommand
@@ -40,10 +40,7 @@ async def perform(task: Task, scheduler: Scheduler) -> None:
             values = preview(run.topology, run.state, outcome, run.alone and not node.guarded)
             for router in node.routers:
                 state = router.view.read(values, run.stop - task.step)
-                if run.tracers:
-                    choice = await traced_router(task, router.action, state, call)
-                else:
-                    choice = await call(task, router.action, state)
+                choice = await (_call_traced if run.tracers else call)(task, router.action, state)
                 outcome.goto += route(run.topology, node, router, choice)
     except BaseException as error:
         await close_spans(scheduler, spans, None, error)
@@ -68,7 +65,7 @@ async def _produce(task: Task, arg: Any) -> Outcome:
         if action.graph is not None:
             return await run.run_subgraph(task, arg)
         try:
-            result = await call(task, action, arg)
+            result = await (_call_traced if run.tracers else call)(task, action, arg)
             if type(result) is not dict and not node.read and isinstance(result, Runnable):
                 result = await call(task, action_of_runnable(result, node.name), arg)
         except BaseException as error:
@@ -88,6 +85,10 @@ async def _produce(task: Task, arg: Any) -> Outcome:
     if task.sent:
         outcome.writes[:0] = task.sent
     return outcome
+
+
+async def _call_traced(task: Task, action: Action, arg: Any) -> Any:
+    return await (traced_call(task, action, arg, call) if action.span else call(task, action, arg))
 
 
 async def call(task: Task, action: Action, arg: Any) -> Any:

@@ -43,9 +43,9 @@ class Reader:
         if stream_mode is None:
             stream_mode = "values" if run.parent else graph.stream_mode
         stream = Stream(stream_mode, subgraphs=options.subgraphs, version=options.version)
-        run.stream, stream.depth = stream, run.depth
-        if output_only or options.output_keys is not None:
-            stream.view = run.output_view
+        run.stream = stream
+        if not output_only and options.output_keys is None:
+            run.shown_view = graph.topology.shown
         # An entrypoint's only step is made of calls, each of which is shown as it ends.
         stream.live |= graph.topology.entry != START
         run.connect(stream)
@@ -94,15 +94,15 @@ class Reader:
     async def close(self) -> None:
         """Stop the run if it is not over, and leave nothing of it running."""
         run = self._run
-        if run.closed and not self._step:
-            return
         run.abandoned = True
         try:
             if self._step:
                 await self._step.stop()
         finally:
-            if run.opened:
+            if run.opened and not run.closed:
                 await run.close(Abandoned())
+            if run.spans:  # only now, so that the end of the run's span follows its last chunk
+                await run.close_spans()
 
 
 def _drain(chunks: deque[Any]) -> list[Any]:

@@ -325,10 +325,14 @@ class Run(Setup):
             raise
         finally:
             self.tasks = self.unshown = []
-            if self.spans:
-                failure = None if paused else error
-                await close_spans(self.scheduler, self.spans, self.output(), failure)
+            self.error = None if paused or not self.spans else error
+            if self.spans and self.stream is None:
+                await self.close_spans()
         return paused
+
+    async def close_spans(self) -> None:
+        spans, self.spans = self.spans, ()
+        await close_spans(self.scheduler, spans, self.output(), self.error)
 
     async def _show_pause(self, interrupts: Sequence[Interrupt[Any]]) -> None:
         self.interrupts = interrupts

@@ -58,6 +58,8 @@ class Setup(_Lazy):
     variables: Context = attrs.field(init=False)
     """The context variables that each task starts with a copy of."""
     output_view: View = attrs.field(init=False)
+    shown_view: View = attrs.field(init=False)
+    """The keys in its chunks: its output's, unless it is itself being streamed."""
     control: RunControl = attrs.field(init=False)
     name: str = attrs.field(init=False)
     limit: int = attrs.field(init=False)
@@ -106,7 +108,8 @@ class Setup(_Lazy):
         """``node_of`` is the task to run for, if the graph is itself a node."""
         self.__attrs_init__()
         self.graph, self.scheduler = graph, scheduler
-        self.topology, self.output_view = graph.topology, graph.topology.output
+        self.topology = graph.topology
+        self.output_view = self.shown_view = graph.topology.output
         outer: Task | None
         if node_of:
             self.config, outer, nested = inherit(graph.config, node_of), node_of, True
@@ -167,7 +170,7 @@ class Setup(_Lazy):
         if options.interrupt_after:
             self.interrupt_after = breakpoints(topology, options.interrupt_after)
         if options.output_keys is not None:
-            self.output_view = View(topology.channels, options.output_keys)
+            self.output_view = self.shown_view = View(topology.channels, options.output_keys)
         debug = graph.debug if options.debug is None else options.debug
         if modes := ("updates", "values") if debug else options.print_mode:
             self.connect(Printer(modes, subgraphs=options.subgraphs))

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pprint import pformat
 from typing import TYPE_CHECKING, Any, get_args
 
-from surestep._core.view import View
 from surestep._engine.messages import Tap
 from surestep._engine.scheduling import Bell
 from surestep.checkpoint.serde.types import INTERRUPT
@@ -28,9 +27,6 @@ class Stream:
     """Whether chunks must wait for the step to be over, so that the thread is free by then."""
     reader: object = None
     """The task or thread that has taken chunks and not yet come back for more."""
-    view: View | None = None
-    """The keys to show, if the caller chose them."""
-    depth = 0
 
     def __init__(self, mode: str | Sequence[str], *, subgraphs: bool, version: str = "v1") -> None:
         self._labelled = not isinstance(mode, str)

@@ -56,11 +56,11 @@ def traced_output(task: Task) -> Any:
     return _process(policy and policy.process_outputs, task.result)
 
 
-async def traced_router(
+async def traced_call(
     task: Task, action: Action, state: Any, call: Callable[[Task, Action, Any], Awaitable[Any]]
 ) -> Any:
     async def trace() -> Any:
-        spans = await _open_here(task, "router", action.name, state, [])
+        spans = await _open_here(task, "router", str(action.span), state, [])
         try:
             choice = await call(task, action, state)
         except BaseException as error:

@@ -87,7 +87,8 @@ def action_of_runnable(runnable: Any, name: str) -> Action:
     if stock and not runnable.kwargs:
         func, afunc = runnable.func, runnable.afunc
         wants, awants = (wanted_by(f) if f else () for f in (func, afunc))
-        return Action(name, runnable, func, afunc, wants, awants)
+        span = runnable.name if runnable.trace else None
+        return Action(name, runnable, func, afunc, wants, awants, span=span)
     # Runnable's own ainvoke would hand a sync function to asyncio's executor, which trio lacks
     # and which does not wait for it when cancelled.
     sync_only = INSTALLED and (

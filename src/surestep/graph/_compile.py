@@ -108,6 +108,6 @@ def build_topology(builder: Builder) -> Topology:
         shown=View(channels, ROOT if ROOT in channels else channels),
         deferred=frozenset(name for name, spec in builder.nodes.items() if spec.defer),
         aliases={alias: key for read in schemas.values() for alias, key in read.aliases.items()},
-        unstored=frozenset([*builder.managed, INTERRUPT]),
+        unstored=frozenset([*builder.managed, INTERRUPT, "is_last_step", "remaining_steps"]),
         types=(*schemas, *(spec.annotation for spec in builder.nodes.values() if spec.annotation)),
     )

@@ -243,6 +243,8 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             name = f"condition {len(branches) + 1}"
         action = make_action(path, name)
         action.harmless = None
+        if not isinstance(path, Runnable):  # a Runnable sees to its own tracing
+            action.span = name
         first, returns = hints_of(path)
         ends: dict[Hashable, str] | None
         if isinstance(path_map, Mapping):
