@@ -80,6 +80,9 @@ Advance(g, f, outcomes) ==
 
 \* A caller's Command(goto=...) adds to the step that is due.
 Redirect(g, f, goto) ==
-    IF goto = {} THEN f ELSE Defer(g, [f EXCEPT !.nodes = @ \cup goto])
+    CASE goto = {}    -> f
+      [] f.nodes = {} -> Defer(g, [f EXCEPT !.nodes = goto])
+      [] OTHER        -> [f EXCEPT !.nodes    = @ \cup (goto \ g.deferred),
+                                   !.deferred = @ \cup (goto \cap g.deferred)]
 
 =============================================================================

@@ -154,7 +154,9 @@ def _verdict(module: str, output: str, status: int) -> Verdict:
 
 
 def to_tla(value: Any) -> str:
-    """Write booleans, integers, ASCII text, sequences, sets, and mappings as records."""
+    """Write booleans, integers, text, sequences, sets, and dicts or named tuples as records."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int):

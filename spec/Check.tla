@@ -1,0 +1,53 @@
+-------------------------------- MODULE Check -------------------------------
+(***************************************************************************)
+(* The engine among its callers, for TLC.  A config chooses the graphs and *)
+(* what callers may do.  Faults and resumptions are not counted: any       *)
+(* number of them may happen.                                              *)
+(***************************************************************************)
+EXTENDS Properties, Graphs
+
+CONSTANTS
+    Family,      \* which graphs: see Programs
+    Inputs,      \* how many inputs the thread may take
+    Values,      \* what an answer may be
+    Faults,      \* whether nodes raise, calls are cancelled and processes crash
+    Streams,     \* whether runs park
+    Steering     \* whether a caller may once send Command(update=..., goto=...)
+
+Programs ==
+    CASE Family = "shapes"       -> Shapes(1) \cup Shapes(2) \cup Shapes(3)
+      [] Family = "large shapes" -> Shapes(4)
+      [] Family = "pairs"        -> Pairs(Kinds)
+      [] Family = "simple pairs" -> Pairs({Plain, Asking(1)})
+      [] Family = "picked"       -> Picked
+      [] Family = "contested"    -> {Then(Asking(1), Plain), Lone(Sub(Lone(Plain)))}
+
+\* Callers give up on a loop without end.  Every other graph has ended by then.
+Horizon == IF graph.limit = Never THEN Never ELSE 4
+
+\* Nothing, one answer to a question that may already have one, or all at once.
+Offers ==
+    {{}} \cup {{[to |-> q, value |-> v]} : q \in Thread.asked, v \in Values}
+         \cup {{[to |-> q, value |-> v] : q \in Thread.asked} : v \in Values}
+
+Commands ==
+    LET update == Write(<<>>, 0)
+    IN  IF ~Steering \/ update \in Range(Thread.state.log) THEN {NoCommand}
+        ELSE {NoCommand} \cup {[update |-> <<update>>, goto |-> goto] : goto \in {{}, {1}}}
+
+Call(c) ==
+    /\ ~InCall(c) /\ Thread.state.step < Horizon
+    /\ \/ Cardinality(abandoned) < Inputs /\ Begin(c, c)
+       \/ \E offered \in Offers, command \in Commands : Resume(c, offered, command)
+
+Next ==
+    \E c \in Clients :
+        \/ Call(c) \/ Work(c)
+        \/ Streams /\ (Park(c) \/ Pull(c))
+        \/ Faults /\ Fault(c)
+
+Spec == graph \in Programs /\ Init /\ [][Next]_vars
+
+FairSpec == Spec /\ Fairness
+
+=============================================================================

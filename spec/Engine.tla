@@ -1,0 +1,348 @@
+------------------------------- MODULE Engine -------------------------------
+(***************************************************************************)
+(* The run loop of _engine/, for one thread and any number of clients.     *)
+(*                                                                         *)
+(*   Begin or Resume -> [ Start -> Finish -> Save -> Report, for each task *)
+(*                        in any order; Commit -> Save ]* -> Close, Return *)
+(*                                                                         *)
+(* A run is named [client, ns].  A task that is a subgraph has a run of    *)
+(* its own, which takes the same actions.  Nothing reaches the store but   *)
+(* by Save, one entry at a time, and Crash may come between any two.       *)
+(***************************************************************************)
+EXTENDS Storage
+
+CONSTANT Clients    \* positive numbers
+
+VARIABLES
+    graph,       \* never changes; it also has the recursion `limit`
+    store,
+    runs,        \* what is in memory, by name
+    owner,       \* the client that holds the thread
+    overtaken,   \* parked clients since whose parking the thread has changed
+    unshown,     \* by client: outcomes that are yet to be reported
+    result,      \* by client: how a closed run ended, until the call returns
+    kept,        \* history: every outcome that was ever stored
+    abandoned    \* history: the steps that new input has replaced
+
+holding == <<owner, overtaken>>
+history == <<kept, abandoned>>
+vars    == <<graph, store, runs, holding, unshown, result, history>>
+
+Nobody   == 0
+NoResult == [how |-> "none", log |-> <<>>, asked |-> {}]
+
+Top(c)       == [client |-> c, ns |-> Root]
+Path(r, t)   == Append(r.ns, t)
+Child(r, t)  == [r EXCEPT !.ns = Path(r, t)]
+RunsOf(c)    == {r \in DOMAIN runs : r.client = c}
+Within(top)  == {r \in RunsOf(top.client) : IsPrefix(top.ns, r.ns)}
+Without(top) == Restrict(runs, DOMAIN runs \ Within(top))
+Flushed(top) == \A r \in Within(top) : runs[r].queue = <<>>
+InCall(c)    == Top(c) \in DOMAIN runs \/ result[c] # NoResult
+
+RECURSIVE GraphAt(_, _)
+GraphAt(g, ns) == IF ns = Root THEN g ELSE GraphAt(Subgraph(g, ns[1].node), Tail(ns))
+
+GraphOf(r) == GraphAt(graph, r.ns)
+
+Queued(c) ==
+    {e.outcome : e \in {e \in UNION {Range(runs[r].queue) : r \in RunsOf(c)} :
+                           e.kind = "outcome"}}
+
+Init ==
+    /\ store = <<>> /\ runs = <<>>
+    /\ owner = Nobody /\ overtaken = {}
+    /\ unshown = [c \in Clients |-> {}]
+    /\ result = [c \in Clients |-> NoResult]
+    /\ kept = {} /\ abandoned = {}
+
+-----------------------------------------------------------------------------
+(* Tasks, and how a run ends.                                              *)
+
+Due            == [is |-> "due"]
+Running(input) == [is |-> "running", input |-> input]
+Done(outcome)  == [is |-> "done", outcome |-> outcome]
+Paused(asked)  == [is |-> "paused", asked |-> asked]
+Failed(asked)  == [is |-> "failed", asked |-> asked]
+
+TasksIn(run, is) == {t \in DOMAIN run.tasks : run.tasks[t].is = is}
+
+\* The step's tasks.  One whose outcome is stored does not run again.
+Restore(saved) ==
+    [t \in Range(Planned(saved.state)) |->
+        LET earlier == {o \in saved.done : Last(o.path) = t}
+        IN  IF earlier = {} THEN Due ELSE Done(CHOOSE o \in earlier : TRUE)]
+
+Ending(run) ==
+    IF run.halt # "none" THEN run.halt
+    ELSE IF DOMAIN run.tasks = {} THEN "finished"
+    ELSE IF TasksIn(run, "failed") # {} THEN "failed"
+    ELSE IF /\ TasksIn(run, "paused") # {}
+            /\ TasksIn(run, "due") \cup TasksIn(run, "running") = {} THEN "paused"
+    ELSE "none"
+
+AskedIn(run) == UNION {run.tasks[t].asked : t \in TasksIn(run, "paused")}
+
+-----------------------------------------------------------------------------
+(* Opening.                                                                *)
+
+NewRun(saved, steps, queue) ==
+    [state   |-> saved.state,
+     tasks   |-> Restore(saved),
+     asked   |-> saved.asked,
+     answers |-> saved.answers,
+     queue   |-> queue,     \* the journal's entries that are yet to be saved
+     stop    |-> IF graph.limit = Never THEN Never
+                 ELSE saved.state.step + steps + graph.limit,
+     halt    |-> "none"]    \* or why it goes no further than this checkpoint
+
+RunOnInput(state, input) ==
+    LET begun == Begun(state, input)
+    IN  NewRun(Fresh(begun), 1, <<CheckpointEntry(begun)>>)
+
+Claim(c) == owner = Nobody /\ owner' = c
+
+Open(c, run) ==
+    /\ ~InCall(c) /\ Claim(c)
+    /\ runs' = (Top(c) :> run) @@ runs
+    /\ UNCHANGED <<graph, store, overtaken, unshown, result, history>>
+
+\* invoke(input)
+Begin(c, value) ==
+    LET state == Load(store, Root).state
+        entry == [step |-> state.step + 2, node |-> START, send |-> 0]
+    IN  Open(c, RunOnInput(state, <<Write(<<entry>>, value)>>))
+
+\* Answers to questions that are not waiting are repeats, and are dropped.
+Accepted(saved, offered) == {a \in offered : a.to \in Waiting(saved)}
+
+\* invoke(None), or invoke(Command(resume=offered, update=..., goto=...))
+Resume(c, offered, command) ==
+    LET saved   == store[Root]
+        new     == Accepted(saved, offered)
+        answers == new \cup {a \in saved.answers : \A b \in new : b.to # a.to}
+        If(needed, entry) == IF needed THEN <<entry>> ELSE <<>>
+    IN  /\ Root \in DOMAIN store
+        /\ Open(c, NewRun([saved EXCEPT !.state = Steered(graph, @, command),
+                                        !.answers = answers],
+                          2,
+                          If(new # {}, AnswersEntry(answers))
+                              \o If(command # NoCommand, CommandEntry(command))
+                              \o If(saved.reopened # {}, RetryEntry)))
+
+InMemory == UNCHANGED <<graph, store, holding, result, history>>
+
+\* A subgraph continues from its own checkpoint, if an earlier try left one.
+OpenSubgraph(r, t) ==
+    /\ runs[r].tasks[t].is = "running" /\ IsSubgraph(GraphOf(r), t.node)
+    /\ Child(r, t) \notin DOMAIN runs
+    /\ runs' = runs @@ (Child(r, t) :>
+                            IF Path(r, t) \in DOMAIN store
+                            THEN NewRun(store[Path(r, t)], 2, <<>>)
+                            ELSE RunOnInput(NewState, runs[r].tasks[t].input))
+    /\ InMemory /\ UNCHANGED unshown
+
+-----------------------------------------------------------------------------
+(* Executing a task.                                                       *)
+
+IsResult(entry) == entry.kind \in {"outcome", "pause", "error"}
+
+\* Whatever the step depends on has been saved.
+MayStart(run) == \A entry \in Range(run.queue) : IsResult(entry)
+
+\* The step before has been shown.
+CaughtUp(r) ==
+    \A o \in unshown[r.client] :
+        o.path = Path(r, Last(o.path)) => Last(o.path).step > runs[r].state.step
+
+Reads(run, t) == InputOf(run.state, t)
+
+Start(r, t) ==
+    /\ runs[r].tasks[t].is = "due" /\ runs[r].halt = "none"
+    /\ owner = r.client /\ MayStart(runs[r]) /\ CaughtUp(r)
+    /\ runs' = [runs EXCEPT ![r].tasks[t] = Running(Reads(runs[r], t))]
+    /\ InMemory /\ UNCHANGED unshown
+
+IsFunction(r, t) == t.node # START /\ ~IsSubgraph(GraphOf(r), t.node)
+
+Asks(r, t)  == Questions(GraphOf(r), Path(r, t))
+Heard(r, t) == Hear(Asks(r, t), runs[Top(r.client)].answers)
+
+\* The task's subgraph has ended in this way, and has saved all that it did.
+SubgraphEnded(r, t, how) ==
+    /\ Child(r, t) \in DOMAIN runs
+    /\ Ending(runs[Child(r, t)]) = how /\ Flushed(Child(r, t))
+
+End(r, t, status, entries) ==
+    /\ runs' = [Without(Child(r, t)) EXCEPT ![r].tasks[t] = status,
+                                            ![r].queue = @ \o entries]
+    /\ InMemory
+
+\* The writes and the routing are one entry, so are saved together.
+Succeed(r, t, heard, writes) ==
+    LET outcome == Outcome(GraphOf(r), Path(r, t), runs[r].state.log,
+                           runs[r].tasks[t].input, heard, writes)
+    IN  /\ End(r, t, Done(outcome), <<OutcomeEntry(outcome)>>)
+        /\ unshown' = [unshown EXCEPT ![r.client] = @ \cup {outcome}]
+
+Finish(r, t) ==
+    /\ runs[r].tasks[t].is = "running"
+    /\ LET input == runs[r].tasks[t].input
+       IN  \/ /\ t.node = START
+              /\ Succeed(r, t, <<>>, input)
+           \/ /\ IsFunction(r, t) /\ Len(Heard(r, t)) = Len(Asks(r, t))
+              /\ Succeed(r, t, Heard(r, t), Writes(GraphOf(r), Path(r, t), input, Heard(r, t)))
+           \/ /\ SubgraphEnded(r, t, "finished")
+              /\ Succeed(r, t, <<>>, HandBack(t, runs[Child(r, t)].state))
+
+AtRoot(r, entry) == IF r.ns = Root THEN <<entry>> ELSE <<>>
+
+Pause(r, t) ==
+    LET With(asked) == End(r, t, Paused(asked), AtRoot(r, PauseEntry(t, asked)))
+    IN  /\ runs[r].tasks[t].is = "running"
+        /\ \/ /\ IsFunction(r, t) /\ Len(Heard(r, t)) < Len(Asks(r, t))
+              /\ With({Asks(r, t)[Len(Heard(r, t)) + 1]})
+           \/ /\ SubgraphEnded(r, t, "paused")
+              /\ With(AskedIn(runs[Child(r, t)]))
+        /\ UNCHANGED unshown
+
+\* The function that raised will ask its own questions `again`, so they may be
+\* given better answers.  Any other answer may have been spent.
+StillOpen(run, t, again) == {q \in Under(t, run.asked) : q \in again \/ q \notin Answered(run)}
+
+FailWith(r, t, again) ==
+    /\ End(r, t, Failed(again), AtRoot(r, ErrorEntry(t, StillOpen(runs[r], t, again))))
+    /\ UNCHANGED unshown
+
+\* A function may raise at any time: before, between or after its questions.
+Raise(r, t) ==
+    /\ runs[r].tasks[t].is = "running" /\ IsFunction(r, t)
+    /\ \E count \in 0..Len(Heard(r, t)) : FailWith(r, t, {Asks(r, t)[n] : n \in 1..count})
+
+Fail(r, t) ==
+    \/ SubgraphEnded(r, t, "limit") /\ FailWith(r, t, {})
+    \/ /\ SubgraphEnded(r, t, "failed")
+       /\ LET inner == runs[Child(r, t)]
+          IN  \E culprit \in TasksIn(inner, "failed") :
+                  FailWith(r, t, inner.tasks[culprit].asked)
+
+-----------------------------------------------------------------------------
+(* Saving, showing and committing.                                         *)
+
+\* The queue's entry i.  Tasks in threads may pass each other, but nothing else.
+Save(r, i) ==
+    /\ i = 1 \/ \A j \in 1..i : IsResult(runs[r].queue[j])
+    /\ LET e       == runs[r].queue[i]
+           isInput == e.kind = "checkpoint" /\ r.ns = Root /\ e.state.input # <<>>
+       IN  /\ store' = Apply(graph, store, r.ns, e)
+           /\ kept' = IF e.kind = "outcome" THEN kept \cup {e.outcome} ELSE kept
+           /\ abandoned' = IF isInput THEN abandoned \cup {e.state.step} ELSE abandoned
+    /\ runs' = [runs EXCEPT ![r].queue = SubSeq(@, 1, i - 1) \o SubSeq(@, i + 1, Len(@))]
+    /\ overtaken' = {c \in Clients \ {r.client} : Top(c) \in DOMAIN runs}
+    /\ UNCHANGED <<graph, owner, unshown, result>>
+
+Showable(c) == unshown[c] \ Queued(c)
+
+Report(c, outcome) ==
+    /\ outcome \in Showable(c)
+    /\ unshown' = [unshown EXCEPT ![c] = @ \ {outcome}]
+    /\ InMemory /\ UNCHANGED runs
+
+Outcomes(run) == Gather(Planned(run.state), LAMBDA t : <<run.tasks[t].outcome>>)
+
+Halt(g, run, next) ==
+    LET Runs(state, nodes) == \E t \in Range(Planned(state)) : t.node \in nodes
+    IN  IF Runs(run.state, g.after) THEN "paused"
+        ELSE IF next.step >= run.stop THEN "limit"
+        ELSE IF Runs(next, g.before) THEN "paused"
+        ELSE "none"
+
+Commit(r) ==
+    LET run  == runs[r]
+        next == Committed(GraphOf(r), r.ns, run.state, Outcomes(run))
+    IN  /\ owner = r.client /\ Ending(run) = "none"
+        /\ TasksIn(run, "done") = DOMAIN run.tasks
+        /\ runs' = [runs EXCEPT ![r].state   = next,
+                                ![r].tasks   = Restore(Fresh(next)),
+                                ![r].asked   = {},
+                                ![r].answers = {},
+                                ![r].queue   = Append(@, CheckpointEntry(next)),
+                                ![r].halt    = Halt(GraphOf(r), run, next)]
+        /\ InMemory /\ UNCHANGED unshown
+
+-----------------------------------------------------------------------------
+(* Letting go.                                                             *)
+
+\* A stream frees the thread between steps, while its consumer holds a chunk.
+Park(c) ==
+    /\ owner = c /\ Flushed(Top(c)) /\ unshown[c] = {}
+    /\ Ending(runs[Top(c)]) = "none"
+    /\ \A task \in Range(runs[Top(c)].tasks) : task.is \in {"due", "done"}
+    /\ owner' = Nobody
+    /\ UNCHANGED <<graph, store, runs, overtaken, unshown, result, history>>
+
+IsCurrent(c) == c \notin overtaken
+
+Unpark(c) ==
+    /\ Top(c) \in DOMAIN runs /\ IsCurrent(c) /\ Claim(c)
+    /\ UNCHANGED <<graph, store, runs, overtaken, unshown, result, history>>
+
+\* Whatever is still running is cancelled.
+Leave(c, how) ==
+    /\ result' = [result EXCEPT ![c] =
+           [how   |-> how,
+            log   |-> IF how = "finished" THEN runs[Top(c)].state.log ELSE <<>>,
+            asked |-> IF how = "paused" THEN AskedIn(runs[Top(c)]) ELSE {}]]
+    /\ runs' = Without(Top(c))
+    /\ owner' = IF owner = c THEN Nobody ELSE owner
+    /\ overtaken' = overtaken \ {c}
+    /\ UNCHANGED <<graph, store, history>>
+
+Close(c) ==
+    /\ Top(c) \in DOMAIN runs /\ Flushed(Top(c))
+    /\ Ending(runs[Top(c)]) # "none" /\ Leave(c, Ending(runs[Top(c)]))
+    /\ UNCHANGED unshown
+
+\* The call is cancelled, or its stream is closed.  What has finished is saved.
+Cancel(c) ==
+    /\ Top(c) \in DOMAIN runs /\ Flushed(Top(c))
+    /\ Leave(c, "stopped") /\ UNCHANGED unshown
+
+\* A parked stream is pulled, and finds that the thread is no longer its own.
+Yield(c) == (owner \notin {c, Nobody} \/ ~IsCurrent(c)) /\ Cancel(c)
+
+\* The process dies, or a write fails.  The queue is lost.
+Crash(c) ==
+    /\ Top(c) \in DOMAIN runs /\ Leave(c, "stopped")
+    /\ unshown' = [unshown EXCEPT ![c] = Showable(c)]
+
+Return(c) ==
+    /\ result[c] # NoResult
+    /\ result[c].how \in {"finished", "paused"} => unshown[c] = {}
+    /\ result' = [result EXCEPT ![c] = NoResult]
+    /\ unshown' = [unshown EXCEPT ![c] = {}]
+    /\ UNCHANGED <<graph, store, runs, holding, history>>
+
+-----------------------------------------------------------------------------
+
+\* What the engine does by itself, once it has been called.
+Work(c) ==
+    \/ \E r \in RunsOf(c) :
+          \/ Commit(r)
+          \/ \E i \in DOMAIN runs[r].queue : Save(r, i)
+          \/ \E t \in DOMAIN runs[r].tasks :
+                Start(r, t) \/ OpenSubgraph(r, t) \/ Finish(r, t) \/ Pause(r, t) \/ Fail(r, t)
+    \/ \E outcome \in unshown[c] : Report(c, outcome)
+    \/ Close(c) \/ Return(c)
+
+Pull(c) == Unpark(c) \/ Yield(c)
+
+Fault(c) ==
+    \/ Cancel(c) \/ Crash(c)
+    \/ \E r \in RunsOf(c) : \E t \in DOMAIN runs[r].tasks : Raise(r, t)
+
+\* Nodes end, and a stream's consumer comes back for more.  Strong fairness
+\* only keeps a stream from parking over and over without taking its step.
+Fairness == \A c \in Clients : SF_vars(Work(c)) /\ WF_vars(Pull(c))
+
+=============================================================================

@@ -1,0 +1,69 @@
+----------------------------- MODULE Sequential -----------------------------
+(***************************************************************************)
+(* What a graph means.  Tasks run one at a time, in merge order, and a     *)
+(* subgraph runs to its end like a function call.  There is no storage,    *)
+(* no scheduling and no failure.  Engine must refine this.                 *)
+(***************************************************************************)
+EXTENDS Nodes
+
+VARIABLES graph,
+          state,     \* [step, log, input, frontier]
+          answers    \* those that have been given for the step that is due
+
+vars == <<graph, state, answers>>
+
+Empty == [step |-> -2, log |-> <<>>, input |-> <<>>, frontier |-> NothingDue]
+
+Given(s, input) ==
+    [s EXCEPT !.step = @ + 1, !.input = input, !.frontier = Enter(@)]
+
+\* Each gives <<result>>, or <<>> if some question has no answer.
+RECURSIVE RunTask(_, _, _), RunStep(_, _, _), RunGraph(_, _, _)
+
+RunTask(g, path, s) ==
+    LET task  == Last(path)
+        input == IF task.send = 0 THEN s.log ELSE s.frontier.sends[task.send].arg
+        Gives(heard, writes) == <<Outcome(g, path, s.log, input, heard, writes)>>
+    IN  IF task.node = START THEN Gives(<<>>, s.input)
+        ELSE IF IsSubgraph(g, task.node) THEN
+            LET final == RunGraph(Subgraph(g, task.node), path, Given(Empty, input))
+                known == IF task.send = 0 THEN Len(s.log) ELSE 0
+            IN  IF final = <<>> THEN <<>>
+                ELSE Gives(<<>>, SubSeq(final[1].log, known + 1, Len(final[1].log)))
+        ELSE
+            LET heard == Hear(Questions(g, path), answers)
+            IN  IF Len(heard) < g.nodes[task.node].asks THEN <<>>
+                ELSE Gives(heard, Writes(g, path, input, heard))
+
+RunStep(g, ns, s) ==
+    LET plan     == Plan(s.frontier)
+        outcomes == Gather(plan, LAMBDA due : RunTask(g, Append(ns, TaskAt(s.step + 1, due)), s))
+    IN  IF Len(outcomes) < Len(plan) THEN <<>>
+        ELSE <<[step     |-> s.step + 1,
+                log      |-> s.log \o Gather(outcomes, LAMBDA o : o.writes),
+                input    |-> <<>>,
+                frontier |-> Advance(g, s.frontier, outcomes)]>>
+
+RunGraph(g, ns, s) ==
+    IF IsIdle(s.frontier) THEN <<s>>
+    ELSE LET next == RunStep(g, ns, s)
+         IN  IF next = <<>> THEN <<>> ELSE RunGraph(g, ns, next[1])
+
+-----------------------------------------------------------------------------
+
+Init == state = Empty /\ answers = {}
+
+Begin == state' = Given(state, state'.input) /\ answers' = {}
+
+Answer == UNCHANGED state
+
+Step ==
+    /\ ~IsIdle(state.frontier)
+    /\ <<state'>> = RunStep(graph, <<>>, state)
+    /\ answers' = {}
+
+Next == (Answer \/ Begin \/ Step) /\ UNCHANGED graph
+
+Spec == Init /\ [][Next]_vars
+
+=============================================================================

@@ -1,0 +1,1 @@
+"""The specification, and what ties it to the engine. See README.md."""

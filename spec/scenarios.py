@@ -1,0 +1,194 @@
+"""Runs real graphs under random schedules, pauses, failures, crashes and races."""
+
+import random
+import time
+from contextlib import aclosing, closing
+from functools import partial
+
+import anyio
+
+from spec.graphs import NEVER, REDUCERS, build, digest, draw_graphs, name_of
+from spec.recording import Call, Process, Tape, current_call
+from spec.replay import Trace
+from surestep.errors import GraphRecursionError, ThreadBusyError, UnknownInterruptError
+from surestep.types import Command
+
+_ROUNDS = 8
+_LONG = 200
+"""After this many events a thread gets no more calls, and a call crashes."""
+_THREAD = {"thread_id": "thread"}
+_NO_COMMAND = ((), frozenset())
+_STOPPED = ("stopped", (), ())
+
+
+class Flaky(Exception):
+    """What a node raises."""
+
+
+def record(count, seed):
+    """Return ``count`` traces, each of several calls on one thread of a random graph."""
+    graphs = draw_graphs(count, seed)
+    return [World(graphs[n % len(graphs)], f"{seed}/{n}").play() for n in range(count)]
+
+
+class World:
+    """Everything around the engine, and all of its choices."""
+
+    def __init__(self, graph, seed):
+        self._seed, self._random = seed, random.Random(seed)
+        pick = self._random.choice
+        self._backend = pick(["asyncio", "trio"])
+        self.threaded = self._one_in(6)
+        """Whether nodes are sync."""
+        self._blocking = self._one_in(6)
+        """Whether the engine treats the saver as one that does I/O."""
+        self._graph = graph._replace(limit=pick([NEVER, NEVER, NEVER, 2, 3, 5]))
+        self._flakiness = pick([0, 0, 0.1, 0.25])
+        self._tape = Tape()
+        compiled = build(self._graph, pick(REDUCERS), self)
+        self._processes = [
+            compiled.copy({"checkpointer": Process(self._tape, blocking=self._blocking)})
+            for _ in range(2)
+        ]
+
+    def _one_in(self, odds):
+        return self._random.randrange(odds) == 0
+
+    async def dawdle(self, most=4):
+        for _ in range(self._random.randrange(most)):
+            await anyio.lowlevel.checkpoint()
+
+    def block(self):
+        time.sleep(self._random.randrange(3) / 10_000)
+
+    def maybe_raise(self):
+        if self._random.random() < self._flakiness:
+            raise Flaky
+
+    def play(self):
+        anyio.run(self._play, backend=self._backend)
+        threads = ", sync nodes" * self.threaded + ", blocking saver" * self._blocking
+        return Trace(f"Run {self._seed} ({self._backend}{threads})", self._graph, self._tape.events)
+
+    async def _play(self):
+        for _ in range(_ROUNDS):
+            state = self._processes[0].get_state({"configurable": _THREAD})
+            self._tape.events.append(("Look", 0, self._tape.asked(state.interrupts)))
+            finished = state.created_at and not state.tasks
+            if len(self._tape.events) > _LONG or (finished and not self._one_in(3)):
+                return
+            if self._one_in(3):
+                async with anyio.create_task_group() as group:
+                    for client in (1, 2):
+                        group.start_soon(self._race, client)
+            else:
+                await self._call(1, self._processes[0], alone=True)
+
+    async def _race(self, client):
+        await self._linger(25)
+        await self._call(client, self._random.choice(self._processes), alone=False)
+
+    async def _linger(self, most):
+        if self.threaded or self._blocking:
+            await anyio.sleep(self._random.randrange(most) / 10_000)
+        else:
+            await self.dawdle(most)
+
+    def _request(self, graph, *, alone):
+        """Return an input for the graph, and the event that says the same."""
+        state = graph.get_state({"configurable": _THREAD})
+        tape, value = self._tape, self._random.randrange(1000)
+        waiting = tape.asked(state.interrupts)
+        if state.created_at is None or self._one_in(12 if state.tasks else 2):
+            return {"log": [value]}, ("Begin", value)
+        resume, offered = None, set()
+        # An answer with no id is for the question that is open when the call is made. With threads
+        # in a race we cannot know which that is, and at a breakpoint it is kept for a later one.
+        certain = alone or not (self.threaded or self._blocking)
+        single = len(waiting) == 1 or not (waiting or _has_breakpoints(self._graph))
+        if certain and single and self._one_in(2):
+            resume, offered = value, {(question, value) for question in waiting}
+        elif not self._one_in(6):
+            chosen = [id for id, q in tape.questions.items() if (q in waiting) != self._one_in(4)]
+            resume = {id: value + index for index, id in enumerate(chosen)} or None
+            offered = {(tape.questions[id], resume[id]) for id in chosen}
+        if not self._one_in(10):
+            input = None if resume is None else Command(resume=resume)
+            return input, ("Resume", offered, _NO_COMMAND)
+        goto = {self._random.randint(1, len(self._graph.nodes))} if self._one_in(2) else set()
+        input = Command(resume=resume, update={"log": [value]}, goto=[*map(name_of, goto)])
+        return input, ("Resume", offered, ([value], goto))
+
+    async def _call(self, client, graph, *, alone):
+        input, opening = self._request(graph, alone=alone)
+        fuse = self._random.randrange(1, 30) if self._one_in(4) else _LONG
+        call = Call(self._tape, client, opening, fuse, self.dawdle)
+        if_busy = self._random.choice(["raise", "wait"])
+        config = {
+            "configurable": {**_THREAD, **call.configurable, "if_busy": if_busy},
+            "recursion_limit": self._graph.limit,
+            "max_concurrency": self._random.choice([None, None, None, 2]),
+        }
+        ways = [self._invoke, partial(self._stream, may_call=alone)]
+        way = self._random.choice(ways + [self._in_thread] * self.threaded)
+        ended = _STOPPED
+        token = current_call.set(call)
+        try:
+            async with anyio.create_task_group() as group:
+                if self._one_in(6):
+                    group.start_soon(self._cancel, group.cancel_scope)
+                ended = await _ending(way(graph, input, config))
+                group.cancel_scope.cancel()
+        finally:
+            current_call.reset(token)
+            if call.opened or ended is not _STOPPED:
+                call.note("Return", *(_STOPPED if call.crashed else ended))
+
+    async def _cancel(self, scope):
+        await self._linger(30)
+        scope.cancel()
+
+    def _returned(self, output, chunks):
+        interrupts = [i for chunk in chunks for i in chunk.get("__interrupt__", ())]
+        digests = set() if output is None else {digest(output["log"])}
+        return "returned", digests, self._tape.asked(interrupts)
+
+    async def _invoke(self, graph, input, config):
+        output = await graph.ainvoke(input, config)
+        return self._returned(output, [output or {}])
+
+    async def _stream(self, graph, input, config, *, may_call):
+        """Read slowly, and perhaps give up, or call the thread from inside the loop."""
+        chunks = []
+        async with aclosing(graph.astream(input, config, stream_mode="updates")) as stream:
+            async for chunk in stream:
+                chunks.append(chunk)
+                await self._linger(12)
+                if self._one_in(20):
+                    return _STOPPED
+                if may_call and self._one_in(10):
+                    await self._call(2, graph, alone=False)
+        return self._returned(None, chunks)
+
+    async def _in_thread(self, graph, input, config):
+        def read():
+            with closing(graph.stream(input, config, stream_mode="updates")) as stream:
+                return self._returned(None, list(stream))
+
+        return await anyio.to_thread.run_sync(read)
+
+
+async def _ending(call):
+    try:
+        return await call
+    except (Flaky, GraphRecursionError):
+        return "raised", (), ()
+    except (ThreadBusyError, UnknownInterruptError):  # refused, or overtaken while parked
+        return _STOPPED
+    except Exception as error:  # unless it has crashed, the specification will reject this
+        return ascii(error), (), ()
+
+
+def _has_breakpoints(graph):
+    inner = [subgraph for node in graph.nodes for subgraph in node.inner]
+    return bool(graph.before or graph.after) or any(map(_has_breakpoints, inner))
