@@ -1,1 +1,27 @@
-"""Checks for your own graphs."""
+"""Checks that find a graph's races, bad reducers, endless loops and repeated effects.
+
+They are plain functions, for any test runner. Only the two for reducers need Hypothesis.
+"""
+
+from surestep.testing._determinism import (
+    DeterminismReport,
+    acheck_determinism,
+    check_determinism,
+)
+from surestep.testing._recovery import RecoveryReport, acheck_recovery, check_recovery
+from surestep.testing._reducers import check_reducer, check_reducers
+from surestep.testing._static import Finding, Findings, check_graph
+
+__all__ = [
+    "DeterminismReport",
+    "Finding",
+    "Findings",
+    "RecoveryReport",
+    "acheck_determinism",
+    "acheck_recovery",
+    "check_determinism",
+    "check_graph",
+    "check_recovery",
+    "check_reducer",
+    "check_reducers",
+]

@@ -1,0 +1,231 @@
+"""Checks the laws that a reducer should obey, on values that Hypothesis makes up."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections import abc
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import attrs
+
+from surestep._core.action import name_of
+from surestep._core.schema import read_schema
+from surestep._extras import needs_extra
+from surestep.testing._values import fresh_copy, picture
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+Reducer = Callable[[Any, Any], Any]
+
+
+def check_reducer(
+    reducer: Reducer,
+    values: SearchStrategy[Any],
+    *,
+    updates: SearchStrategy[Any] | None = None,
+    commutative: bool = False,
+    idempotent: bool = False,
+    max_examples: int = 200,
+) -> None:
+    """Check that a reducer is associative, never raises, and leaves its update unchanged.
+
+    Args:
+        reducer: A function of the current value and an update.
+        values: A Hypothesis strategy for both.
+        updates: A strategy for updates, if they are of another type than values. Two such
+            updates cannot be combined, so associativity is then not checked.
+        commutative: Also check that the order of two updates makes no difference.
+        idempotent: Also check that an update which comes twice counts once.
+        max_examples: How many cases to try. They are the same each time.
+
+    Raises:
+        AssertionError: With the smallest case that breaks a law.
+    """
+    with needs_extra("testing", "check_reducer"):
+        from hypothesis import HealthCheck, find, settings, strategies
+        from hypothesis.errors import NoSuchExample
+
+    if not isinstance(values, strategies.SearchStrategy):
+        raise TypeError(
+            f"values must be a Hypothesis strategy, such as st.sampled_from({values!r})."
+        )
+    laws = _Laws(reducer, updates is None, commutative, idempotent)
+    updates = values if updates is None else updates
+    how = settings(
+        max_examples=max_examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    with suppress(NoSuchExample):
+        cases = strategies.tuples(values, updates, updates)
+        raise AssertionError(laws.broken_by(find(cases, laws.broken_by, settings=how)))  # type: ignore[arg-type]
+
+
+def check_reducers(
+    schema: Any,
+    *,
+    values: Mapping[str, SearchStrategy[Any]] | None = None,
+    updates: Mapping[str, SearchStrategy[Any]] | None = None,
+    commutative: Collection[str] = (),
+    idempotent: Collection[str] = (),
+    max_examples: int = 200,
+) -> list[str]:
+    """`check_reducer` each key of a state class, with values made from the key's annotation.
+
+    Updates are of the key's type, unless the reducer's own annotations say otherwise.
+    ``add_messages`` and a ``DeltaChannel`` are left out.
+
+    Args:
+        schema: A state class.
+        values: Strategies by key, where the annotation says too little or allows too much.
+        updates: Strategies by key, for reducers whose updates are of another type.
+        commutative: The keys for which the order of updates must make no difference.
+        idempotent: The keys for which an update that comes twice must count once.
+        max_examples: How many cases to try for each key.
+
+    Returns:
+        The keys that were checked.
+    """
+    with needs_extra("testing", "check_reducers"):
+        from hypothesis.errors import InvalidArgument
+
+        from surestep.testing._strategies import strategy_for
+
+    values, updates = values or {}, updates or {}
+    channels = {
+        key: channel
+        for key, channel in read_schema(schema).channels.items()
+        if channel.reducer and not channel.prepare
+    }
+    if unknown := {*values, *updates, *commutative, *idempotent} - channels.keys():
+        raise ValueError(
+            f"{min(unknown)!r} is not among the keys whose reducers are checked, {list(channels)}."
+        )
+    for key, channel in channels.items():
+        assert channel.reducer
+        other = _update_type(channel.reducer, channel.typ)
+        try:
+            check_reducer(
+                channel.reducer,
+                values[key] if key in values else strategy_for(channel.typ),
+                updates=updates[key] if key in updates else other and strategy_for(other),
+                commutative=key in commutative,
+                idempotent=key in idempotent,
+                max_examples=max_examples,
+            )
+        except AssertionError as error:
+            raise AssertionError(
+                f"At key {key!r}, {error}\nIf the key never meets such values, pass a strategy for "
+                f"those that it does: values={{{key!r}: ...}} or updates={{{key!r}: ...}}."
+            ) from None
+        except InvalidArgument as error:
+            raise TypeError(
+                f"Cannot make up values of {channel.typ} for key {key!r}. "
+                f"Pass a strategy: values={{{key!r}: ...}}."
+            ) from error
+    return list(channels)
+
+
+def _update_type(reducer: Reducer, value: Any) -> Any:
+    """Return the type of a reducer's updates, if it declares one that is not its values'."""
+    try:
+        hints = get_type_hints(reducer)
+        first, second = (hints.get(name) for name in [*inspect.signature(reducer).parameters][:2])
+    except (NameError, TypeError, ValueError):
+        return None
+    if second in (None, first, Any) or isinstance(second, TypeVar):
+        return None
+    return None if _kinds(second) & _kinds(first or value) - {type(None)} else second
+
+
+def _kinds(hint: Any) -> set[Any]:
+    options = get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)
+    kinds = {get_origin(option) or option for option in options}
+    return {list if kind in (abc.Sequence, abc.Iterable) else kind for kind in kinds}
+
+
+@attrs.frozen
+class _Call:
+    """A call of the reducer, on values or on other calls."""
+
+    left: Any
+    right: Any
+
+
+class _Broken(Exception):
+    pass
+
+
+class _Laws:
+    def __init__(
+        self, reducer: Reducer, associative: bool, commutative: bool, idempotent: bool
+    ) -> None:
+        self._reducer, self._name = reducer, name_of(reducer).replace("<lambda>", "reducer")
+        self._associative, self._commutative = associative, commutative
+        self._idempotent = idempotent
+
+    def broken_by(self, case: tuple[Any, Any, Any]) -> str | None:
+        """Return the story of the first law that a value and two updates break."""
+        a, b, c = case
+        once, in_turn = _Call(a, b), _Call(_Call(a, b), c)
+        try:
+            # Two calls as well: a reducer may return the update itself, and change it next time.
+            self._leaves_updates(once)
+            self._leaves_updates(in_turn)
+            if self._associative:
+                why = "Two updates give one result in turn, and another if a node or a subgraph "
+                self._agree("associative", in_turn, _Call(a, _Call(b, c)), why + "combines them.")
+            if self._commutative:
+                why = "The result depends on the order of updates, and so on the names of nodes."
+                self._agree("commutative", in_turn, _Call(_Call(a, c), b), why)
+            if self._idempotent:
+                why = "An update that is sent twice counts twice."
+                self._agree("idempotent", once, _Call(once, b), why)
+        except _Broken as story:
+            return str(story)
+        return None
+
+    def _leaves_updates(self, call: _Call) -> None:
+        given: list[tuple[Any, Any]] = []
+        self._work_out(call, given)
+        for original, update in given:
+            if picture(update) != picture(original):
+                raise _Broken(
+                    f"{self._name} changes the update that it is given.\n\n"
+                    f"  {self._text(call)} turns {original!r} into {update!r}\n\n"
+                    "The node that returned it, a stream or a saver may still hold that object. "
+                    "Build a new value."
+                )
+
+    def _agree(self, law: str, one: _Call, other: _Call, why: str) -> None:
+        first, second = self._work_out(one, []), self._work_out(other, [])
+        if picture(first) != picture(second) and (first == second) is not True:
+            raise _Broken(
+                f"{self._name} is not {law}.\n\n  {self._text(one)} == {first!r}\n"
+                f"  {self._text(other)} == {second!r}\n\n{why}"
+            )
+
+    def _work_out(self, term: Any, given: list[tuple[Any, Any]]) -> Any:
+        """Return a term's value. Add to ``given`` each update, and the copy that stood for it."""
+        if not isinstance(term, _Call):
+            return fresh_copy(term)
+        left, right = self._work_out(term.left, given), self._work_out(term.right, given)
+        given.append((term.right, right))
+        try:
+            return self._reducer(left, right)
+        except Exception as error:
+            raise _Broken(
+                f"{self._name} fails.\n\n  {self._text(term)} raises {error!r}\n\n"
+                "The step would fail, and fail again each time that the thread is continued."
+            ) from error
+
+    def _text(self, term: Any) -> str:
+        if isinstance(term, _Call):
+            return f"{self._name}({self._text(term.left)}, {self._text(term.right)})"
+        return repr(term)

@@ -1,0 +1,77 @@
+"""Hypothesis strategies for the types of state keys.
+
+Values are few and small, so that two of them often share a key or an item, which is where
+reducers go wrong. Floats are those whose sums are exact: rounding is no reducer's fault.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+from collections import Counter, abc
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import attrs
+from hypothesis import strategies as st
+from typing_extensions import NotRequired, ReadOnly, Required, is_typeddict  # noqa: UP035
+
+from surestep._core.schema import fields_of, is_model
+
+_TEXT = st.text("ab", max_size=2)
+_SCALARS: dict[Any, st.SearchStrategy[Any]] = {
+    str: _TEXT,
+    int: st.integers(-9, 9),
+    float: st.integers(-16, 16).map(lambda quarters: quarters / 4),
+    Any: _TEXT,
+    object: _TEXT,
+}
+_SIZE = 3
+
+
+def strategy_for(hint: Any, around: tuple[Any, ...] = ()) -> st.SearchStrategy[Any]:
+    kind, arguments = get_origin(hint) or hint, get_args(hint)
+    if hint in around:  # a record that holds its own kind: let the lists in it be empty
+        return st.nothing()
+
+    def part(index: int) -> st.SearchStrategy[Any]:
+        return strategy_for(arguments[index] if arguments else Any, around)
+
+    if kind in (Annotated, Required, NotRequired, ReadOnly):
+        return part(0)
+    if isinstance(kind, TypeVar) or kind in _SCALARS:
+        return _SCALARS.get(kind, _TEXT)
+    if kind in (Union, types.UnionType):
+        return st.one_of([part(index) for index in range(len(arguments))])
+    if kind in (list, abc.Sequence, abc.MutableSequence, abc.Iterable):
+        return _lists(part(0))
+    if kind in (set, frozenset, abc.Set, abc.MutableSet):
+        return _lists(part(0)).map(frozenset if kind is frozenset else set)
+    if kind in (dict, abc.Mapping, abc.MutableMapping):
+        return _lists(st.tuples(part(0), part(1))).map(dict)
+    if kind is Counter:
+        return _lists(part(0)).map(Counter)
+    if is_typeddict(kind):
+        fields = {k: strategy_for(v, (*around, hint)) for k, v in get_type_hints(kind).items()}
+        optional = {key: fields.pop(key) for key in sorted(kind.__optional_keys__)}
+        return st.fixed_dictionaries(fields, optional=optional)
+    if isinstance(kind, type) and (
+        is_model(kind) or dataclasses.is_dataclass(kind) or attrs.has(kind)
+    ):
+        fields = {name: strategy_for(typ, (*around, hint)) for name, typ, _ in fields_of(kind)}
+        return st.fixed_dictionaries(fields).map(lambda given: _instance(kind, given)).filter(_made)
+    return st.from_type(hint)
+
+
+def _lists(items: st.SearchStrategy[Any]) -> st.SearchStrategy[list[Any]]:
+    return st.builds(list) if items.is_empty else st.lists(items, max_size=_SIZE)
+
+
+def _instance(kind: Any, fields: dict[str, Any]) -> Any:
+    try:
+        return kind(**fields)
+    except (TypeError, ValueError):  # its own validation
+        return None
+
+
+def _made(instance: Any) -> bool:
+    return instance is not None
