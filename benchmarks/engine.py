@@ -6,6 +6,8 @@ import operator
 from functools import partial
 from typing import Annotated, TypedDict
 
+from pydantic import BaseModel
+
 from benchmarks.harness import Workload
 
 
@@ -155,6 +157,26 @@ def interrupt_and_resume(e, cycles=100):
     return run
 
 
+class Profile(BaseModel):
+    name: str = "a"
+    tags: list[str] = ["x", "y"]
+
+
+class Validated(BaseModel):
+    n: int
+    profile: Profile = Profile()
+    notes: Annotated[list[str], operator.add] = []
+
+
+def pydantic_loop(e, steps=500):
+    async def step(state: Validated):
+        return {"n": state.n + 1, "notes": ["seen"] * (state.n % 50 == 0)}
+
+    builder = e.StateGraph(Validated).add_node(step).add_edge(e.START, "step")
+    builder.add_conditional_edges("step", lambda state: "step" if state.n < steps else "__end__")
+    return runs(builder.compile(), {"n": 0, "profile": Profile()}, sync=False)
+
+
 WORKLOADS = [
     Workload(
         "Conditional loop, async",
@@ -178,6 +200,7 @@ WORKLOADS = [
     Workload("Send to 1,000 sync nodes under invoke", send_sync, 1000, "task", 8),
     Workload("Fan-out into 200 subgraphs", send_to_subgraphs, 200, "subgraph", 20),
     Workload("300 concurrent runs", concurrent_runs, 300, "run", 10),
+    Workload("Loop over a pydantic state", pydantic_loop, 500),
     Workload("Build and compile", build_and_compile, 200, "node", 5),
     Workload("Loop with InMemorySaver", saved_loop, 500, target=15),
     Workload("Interrupt and resume", interrupt_and_resume, 100, "cycle", 10),

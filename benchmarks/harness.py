@@ -7,6 +7,7 @@ import inspect
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -20,25 +21,28 @@ _NAMES = {
 }
 
 
-def load(package):
-    """Return an engine's everyday names, and ``module(path)`` for the rest."""
+def load(package, stack=None):
+    """Return an engine's everyday names, ``module(path)`` for the rest, and a ``stack`` of exits."""
 
     def module(path):
         return importlib.import_module(f"{package}.{path}")
 
     names = {n: getattr(module(path), n) for path, some in _NAMES.items() for n in some.split()}
-    return SimpleNamespace(name=package, module=module, **names)
+    return SimpleNamespace(name=package, module=module, stack=stack, **names)
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
     prepare: Callable
-    """Takes an engine, and returns the function to time, which may be async."""
+    """Takes an engine, and returns the function to time. Either may be async."""
     units: int
     """How many steps, tasks or calls one run of that function makes."""
     unit: str = "step"
     target: float | None = None
+    rounds: int | None = None
+    floor: Callable | None = None
+    """The same work with no engine. Its time is taken from both engines'."""
 
 
 @dataclass(frozen=True)
@@ -74,16 +78,27 @@ def timed(function, runner):
 
 def compare(workload, rounds=5):
     """Return the median time of each engine, after one round to warm up."""
-    functions = {name: workload.prepare(load(name)) for name in ("surestep", "langgraph")}
-    times = {name: [] for name in functions}
+    times = {"surestep": [], "langgraph": [], "floor": []}
+    stack = AsyncExitStack()
     with asyncio.Runner() as runner:
-        for _ in range(rounds + 1):
-            results = {}
-            for name, function in functions.items():
-                gc.collect()  # neither engine pays for the other's garbage
-                seconds, results[name] = timed(function, runner)
-                times[name].append(seconds)
-            if results["surestep"] != results["langgraph"] or results["surestep"] is None:
-                raise AssertionError(f"{workload.name}: the engines disagree: {results}")
-    each = {name: statistics.median(t[1:]) / workload.units * 1e6 for name, t in times.items()}
-    return Result(workload.name, workload.unit, **each, target=workload.target)
+        try:
+            functions = {}
+            for name in ("surestep", "langgraph"):
+                prepared = workload.prepare(load(name, stack))
+                functions[name] = (
+                    runner.run(prepared) if inspect.iscoroutine(prepared) else prepared
+                )
+            if workload.floor:
+                functions["floor"] = workload.floor
+            for _ in range((workload.rounds or rounds) + 1):
+                results = {}
+                for name, function in functions.items():
+                    gc.collect()  # neither engine pays for the other's garbage
+                    seconds, results[name] = timed(function, runner)
+                    times[name].append(seconds / workload.units * 1e6)
+                if results["surestep"] != results["langgraph"] or results["surestep"] is None:
+                    raise AssertionError(f"{workload.name}: the engines disagree: {results}")
+        finally:
+            runner.run(stack.aclose())
+    ours, theirs, floor = (statistics.median(each[1:] or [0]) for each in times.values())
+    return Result(workload.name, workload.unit, ours - floor, theirs - floor, workload.target)

@@ -1,0 +1,160 @@
+"""How surestep scales: with nodes, with width, with runs and with time."""
+
+import asyncio
+import gc
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from benchmarks import engine, storage
+from benchmarks.harness import load
+
+ENGINES = ("surestep", "langgraph")
+
+
+def seconds(function):
+    began = time.perf_counter()
+    function()
+    return time.perf_counter() - began
+
+
+def traced(function):
+    """Return the bytes that ``function`` leaves allocated, and its peak."""
+    gc.collect()
+    tracemalloc.start()
+    try:
+        function()
+        gc.collect()
+        return tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+
+def step_cost():
+    for length in (10, 100, 1000, 10_000):
+        graph = engine.chain(load("surestep"), length, engine.bump).compile()
+        repeats = range(20_000 // length)
+        run = lambda: [graph.invoke({"n": 0}) for _ in repeats]  # noqa: B023, E731
+        cost = statistics.median(seconds(run) for _ in range(5)) / 20_000 * 1e6
+        yield f"A step of a chain of {length:,} nodes", f"{cost:.1f} µs", ""
+
+
+def wide_fan_out():
+    for width in (10_000, 100_000):
+        run = engine.send_async(load("surestep"), width)
+        took = seconds(lambda: asyncio.run(run()))  # noqa: B023
+        _, peak = traced(lambda: asyncio.run(run()))  # noqa: B023
+        yield f"Send to {width:,} nodes", f"{took:.2f} s, {peak / 1e6:.0f} MB", ""
+
+
+def stall():
+    async def longest_stall(run):
+        running, longest = asyncio.ensure_future(run()), 0
+        while not running.done():
+            began = time.perf_counter()
+            await asyncio.sleep(0)
+            longest = max(longest, time.perf_counter() - began)
+        return longest
+
+    def measure(name):
+        gc.collect()
+        return f"{asyncio.run(longest_stall(engine.send_async(load(name), 10_000))) * 1000:,.0f} ms"
+
+    yield "Longest stall of the event loop in a 10,000-way Send", *map(measure, ENGINES)
+
+
+def memory_per_run(count=1000):
+    async def hold(e):
+        waiting, gate = [], asyncio.Event()
+
+        async def wait(state):
+            waiting.append(None)
+            await gate.wait()
+
+        graph = engine.chain(e, 3, wait).compile()
+        tracemalloc.start()
+        runs = [asyncio.ensure_future(graph.ainvoke({"n": 0})) for _ in range(count)]
+        while len(waiting) < count:
+            await asyncio.sleep(0.01)
+        used, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        gate.set()
+        await asyncio.gather(*runs)
+        return f"{used / count / 1000:.1f} KB"
+
+    yield "Memory of a run that is waiting", *(asyncio.run(hold(load(name))) for name in ENGINES)
+
+
+def leaks():
+    graph = engine.chain(load("surestep"), 3).compile()
+
+    async def run(count):
+        for _ in range(count):
+            await graph.ainvoke({"n": 0})
+
+    asyncio.run(run(100))
+    left, _ = traced(lambda: asyncio.run(run(100_000)))
+    yield "Memory left behind by 100,000 runs", f"{left / 1000:.1f} KB", ""
+
+
+def chat_size():
+    async def size(name, turns):
+        async with AsyncExitStack() as stack:
+            e, folder = load(name, stack), stack.enter_context(tempfile.TemporaryDirectory())
+            async with AsyncExitStack() as e.stack:
+                saver = await storage.open_saver(e, "sqlite", sync=True, place=f"{folder}/chat.db")
+                storage.chat(e, saver)(range(turns))
+            return f"{sum(f.stat().st_size for f in Path(folder).iterdir()) / 1e6:,.1f} MB"
+
+    yield (
+        "A 100-turn chat of 1 KB messages on SQLite",
+        *(asyncio.run(size(n, 100)) for n in ENGINES),
+    )
+    yield "A 1,000-turn chat on SQLite", asyncio.run(size("surestep", 1000)), ""
+    e = load("surestep")
+    saver = e.InMemorySaver()
+    left, _ = traced(lambda: storage.chat(e, saver)(range(1000)))
+    yield "A 1,000-turn chat in memory", f"{left / 1e6:.1f} MB", ""
+
+
+def import_time():
+    # Hiding langchain-core gives surestep a bare install. LangGraph cannot do without it.
+    bare = "import sys; sys.modules['langchain_core'] = None"
+    timer = "import time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
+
+    def measure(name, before):
+        code = f"{before}\n" + timer.format(f"from {name}.graph import StateGraph")
+        command = [sys.executable, "-c", code]
+        times = [float(subprocess.check_output(command)) for _ in range(7)]
+        return f"{statistics.median(times) * 1000:.0f} ms"
+
+    theirs = measure("langgraph", "")
+    yield "Importing StateGraph, in a bare install", measure("surestep", bare), theirs
+    yield "Importing StateGraph, with langchain-core", measure("surestep", ""), theirs
+
+
+def create_agent():
+    def measure(*prefix):
+        command = [sys.executable, *prefix, "-m", "benchmarks.create_agent"]
+        env = {**os.environ, "PYTHONWARNINGS": "ignore"}
+        return f"{float(subprocess.check_output(command, env=env)):,.0f} µs"
+
+    yield "A turn of LangChain's create_agent", measure("-m", "surestep", "run"), measure()
+
+
+MEASURES = [
+    step_cost,
+    wide_fan_out,
+    stall,
+    memory_per_run,
+    leaks,
+    chat_size,
+    import_time,
+    create_agent,
+]
