@@ -1,0 +1,154 @@
+"""Writes threads and items to the target, and reads them back to check them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple
+
+from surestep._core.outcome import Write
+from surestep.checkpoint._rows import Query
+from surestep.checkpoint._tables import SqlSaver
+from surestep.checkpoint.serde._recipes import Recipe
+from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
+from surestep.errors import SerializationError, StorageError, ThreadBusyError
+from surestep.migrate._ledger import Ledger, Marks, digest
+from surestep.migrate._source import Header, Source
+from surestep.migrate._thread import Converted, Thread
+from surestep.migrate._values import Unconvertible
+from surestep.store._sql import SqlStore
+from surestep.store._table import StoredItem, to_time
+from surestep.store.base import GetOp, InvalidNamespaceError
+
+Status = Literal["copied", "already copied", "left behind"]
+
+_TAKEN = "The target already has another of this name, which is kept."
+_ALTERED = "It did not read back as it was written."
+
+
+class Result(NamedTuple):
+    """What became of one thread or item."""
+
+    name: str
+    status: Status
+    reason: str = ""
+
+
+class ClasslessSerializer(JsonPlusSerializer):
+    """Reads a recipe as a recipe, since the classes are the program's."""
+
+    def _choose_reader(self, tag: str) -> Callable[[dict[str, Any]], Any]:
+        if tag == "recipe":
+            return lambda stored: Recipe(stored["class"], stored["v"])
+        return super()._choose_reader(tag)
+
+
+_encode = ClasslessSerializer().dumps_typed
+
+
+def copy_thread(source: Source, saver: SqlSaver, ledger: Ledger, thread_id: str) -> Result:
+    name = f"thread {thread_id!r}"
+    try:
+        return Result(name, _copy_thread(source, saver, ledger, thread_id))
+    except (Unconvertible, SerializationError, ThreadBusyError) as error:
+        return Result(name, "left behind", str(error))
+    except StorageError:
+        raise
+    except Exception as error:  # One damaged thread must not hold up the others.
+        return Result(name, "left behind", f"Its rows are not in the form expected: {error!r}.")
+
+
+def _copy_thread(source: Source, saver: SqlSaver, ledger: Ledger, thread_id: str) -> Status:
+    name = digest("thread", thread_id)
+    with saver._holding(thread_id) as hold:
+        now = Marks(source.mark(thread_id), str(hold._writer or ""))
+        verdict = ledger.verdict(name, now)
+        if verdict == "leave":
+            return "already copied"
+        if verdict == "copy" and now.target:  # An outdated copy must not be resumed, come what may.
+            ledger.forget([name])
+            hold.remove(None)
+
+    with saver._holding(thread_id) as hold:
+        if verdict == "copy" and saver._backend.find(Query(thread_id), 1):
+            raise Unconvertible(_TAKEN)
+        packed: list[Any] = []
+        expected = set()
+        with source.frozen():
+            mark = source.mark(thread_id)
+            for converted in Thread(source, thread_id):
+                header, checkpoint, writes = converted
+                ns, metadata = header.ns, header.metadata
+                packed.append(
+                    hold.pack_checkpoint(ns, header.parent_id, checkpoint, metadata, None, (), {})  # type: ignore[arg-type]
+                )
+                packed += [hold.pack_writes(ns, header.id, id, "", writes[id]) for id in writes]
+                expected.add(_digest_of(converted))
+        if verdict == "copy":
+            hold.write(packed)
+        if set(map(_digest_of, _read_back(saver, thread_id))) != expected:
+            if verdict == "compare":
+                raise Unconvertible(_TAKEN)
+            hold.remove(None)
+            raise Unconvertible(_ALTERED)
+        ledger.record({name: Marks(mark, str(hold._writer))})
+    return "copied"
+
+
+def _read_back(saver: SqlSaver, thread_id: str) -> Iterator[Converted]:
+    for saved in saver.list({"configurable": {"thread_id": thread_id}}):
+        ns = saved.config["configurable"]["checkpoint_ns"]
+        parent_id = saved.parent_config and saved.parent_config["configurable"]["checkpoint_id"]
+        writes: dict[str, list[Write]] = {}
+        for task, key, value in saved.pending_writes or ():
+            writes.setdefault(task, []).append((key, value))
+        header = Header(thread_id, ns, saved.checkpoint["id"], parent_id, dict(saved.metadata))  # type: ignore[arg-type]
+        yield Converted(header, saved.checkpoint, writes)
+
+
+def _digest_of(converted: Converted) -> str:
+    header, checkpoint, writes = converted
+    by_key = {id: sorted(writes[id], key=lambda write: write[0]) for id in sorted(writes)}
+    values = sorted(checkpoint["channel_values"].items())
+    return digest(_encode([*header, checkpoint["ts"], checkpoint["versions_seen"], values, by_key]))
+
+
+def copy_items(store: SqlStore, ledger: Ledger, items: list[StoredItem]) -> list[Result]:
+    """Copy a page of items in one transaction or, if one of them is refused, one by one."""
+    try:
+        return _copy_items(store, ledger, items)
+    except (Unconvertible, SerializationError, InvalidNamespaceError, TypeError) as error:
+        if len(items) == 1:
+            return [Result(_name(items[0]), "left behind", str(error))]
+    return [result for item in items for result in copy_items(store, ledger, [item])]
+
+
+def _copy_items(store: SqlStore, ledger: Ledger, items: list[StoredItem]) -> list[Result]:
+    entries, fresh, results = {}, [], []
+    for item, there in zip(items, _marks_in(store, items)):
+        name, mark = digest("item", item.namespace, item.key), _mark(item)
+        verdict = ledger.verdict(name, Marks(mark, there)) if there != mark else "leave"
+        if verdict == "compare":
+            raise Unconvertible(_TAKEN)
+        if verdict == "copy":
+            fresh.append(item)
+        if verdict == "copy" or there == mark:
+            entries[name] = Marks(mark, mark)
+        results.append(Result(_name(item), "copied" if verdict == "copy" else "already copied"))
+    store.import_items(fresh)
+    if _marks_in(store, fresh) != [_mark(item) for item in fresh]:
+        raise StorageError(f"An item among {[_name(item) for item in fresh]} was altered.")
+    ledger.record(entries)
+    return results
+
+
+def _marks_in(store: SqlStore, items: Iterable[StoredItem]) -> list[str]:
+    found = store.batch([GetOp(item.namespace, item.key, refresh_ttl=False) for item in items])
+    return ["" if item is None else _mark(item) for item in found]
+
+
+def _mark(item: Any) -> str:
+    return digest(_encode(item.value), to_time(item.updated_at))
+
+
+def _name(item: StoredItem) -> str:
+    return f"item {item.key!r} in {item.namespace}"

@@ -1,0 +1,60 @@
+"""What has been copied, so that another run neither repeats a copy nor undoes later work."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from surestep._sql import Database
+from surestep.migrate._values import Unconvertible
+
+_CREATE = (
+    "CREATE TABLE IF NOT EXISTS surestep_migrated "
+    "(name TEXT PRIMARY KEY, source TEXT NOT NULL, target TEXT NOT NULL)"
+)
+_RECORD = (
+    "INSERT INTO surestep_migrated VALUES (?, ?, ?) "
+    "ON CONFLICT (name) DO UPDATE SET source = excluded.source, target = excluded.target"
+)
+
+
+class Marks(NamedTuple):
+    """For each side, a text that changes whenever that side does. Empty if it has nothing."""
+
+    source: str
+    target: str
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        database.execute(_CREATE)
+
+    def verdict(self, name: str, now: Marks) -> Literal["copy", "leave", "compare"]:
+        """Say what to do with a thread or an item.
+
+        It is to be compared if the target has it without an entry here: that is somebody else's,
+        unless an earlier run stopped between making a copy and recording it.
+        """
+        rows = self._database.execute(
+            "SELECT source, target FROM surestep_migrated WHERE name = ?", (name,)
+        )
+        then = Marks(*rows[0]) if rows else None
+        if then and then.source == now.source:
+            return "leave"
+        if then and then.target != now.target:
+            raise Unconvertible(
+                "It has changed on both sides since it was copied. The target's version is kept."
+            )
+        return "copy" if then or not now.target else "compare"
+
+    def record(self, entries: Mapping[str, Marks]) -> None:
+        with self._database.transaction() as tx:
+            tx.execute_many(_RECORD, [(name, *marks) for name, marks in entries.items()])
+
+    def forget(self, names: list[str]) -> None:
+        with self._database.transaction() as tx:
+            tx.execute_many("DELETE FROM surestep_migrated WHERE name = ?", [(n,) for n in names])

@@ -1,0 +1,246 @@
+"""Reads the tables of LangGraph's savers and stores, over a connection that cannot write."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import sqlite3
+from abc import ABC, abstractmethod
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from surestep.checkpoint.serde.base import CipherProtocol
+from surestep.errors import StorageError
+from surestep.migrate._values import decode
+from surestep.store._table import StoredItem
+
+Rows = list[tuple[Any, ...]]
+_AT = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
+
+
+class Header(NamedTuple):
+    """A checkpoint without its content."""
+
+    thread_id: str
+    ns: str
+    id: str
+    parent_id: str | None
+    metadata: dict[str, Any]
+
+
+class TaskWrites(NamedTuple):
+    path: str
+    """Empty in the SQLite files of older releases."""
+    writes: list[tuple[str, Any]]
+
+
+class Source(ABC):
+    _connection: Any
+    _errors: type[Exception]
+    _BEGIN: str
+    _WRITES: str
+    _VALUE: str
+    _EMBEDDING: str
+    _HAS_COLUMN: str
+
+    def __init__(self, cipher: CipherProtocol | None) -> None:
+        self._cipher = cipher
+
+    def _rows(self, sql: str, *params: Any) -> Rows:
+        with self._reporting():
+            cursor = self._connection.execute(sql, params)
+            return cursor.fetchall() if cursor.description else []
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except self._errors as error:
+            raise StorageError(f"Cannot read the source: {str(error).strip()}") from error
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Let the reads in a block see one moment, even if LangGraph is still at work."""
+        self._rows(self._BEGIN)
+        try:
+            yield
+        finally:
+            self._rows("ROLLBACK")
+
+    def _has(self, table: str, column: str) -> bool:
+        return bool(self._rows(self._HAS_COLUMN, table, column))
+
+    @property
+    def has_threads(self) -> bool:
+        return self._has("checkpoints", "checkpoint_ns")
+
+    @property
+    def has_items(self) -> bool:
+        return self._has("store", "prefix")
+
+    # Threads
+
+    def threads(self) -> list[str]:
+        return [id for (id,) in self._rows("SELECT DISTINCT thread_id FROM checkpoints ORDER BY 1")]
+
+    def mark(self, thread_id: str) -> str:
+        """Return a digest that changes whenever the thread does."""
+        ids = self._rows("SELECT checkpoint_id FROM checkpoints WHERE thread_id = ?", thread_id)
+        # Only writes with a negative index are ever replaced.
+        writes = self._rows(
+            f"SELECT checkpoint_id, task_id, idx, CASE WHEN idx < 0 THEN {self._VALUE} END "
+            f"FROM {self._WRITES} WHERE thread_id = ?",
+            thread_id,
+        )
+        return hashlib.sha256(repr([sorted(ids), sorted(map(repr, writes))]).encode()).hexdigest()
+
+    def headers(self, thread_id: str) -> list[Header]:
+        rows = self._rows(
+            "SELECT checkpoint_ns, checkpoint_id, parent_checkpoint_id, metadata "
+            "FROM checkpoints WHERE thread_id = ?",
+            thread_id,
+        )
+        return [Header(thread_id, ns, id, up, self._json(data) or {}) for ns, id, up, data in rows]
+
+    @abstractmethod
+    def checkpoint(self, header: Header) -> dict[str, Any]: ...
+
+    @cached_property
+    def _path(self) -> str:
+        return "task_path" if self._has(self._WRITES, "task_path") else "''"
+
+    def writes(self, header: Header) -> dict[str, TaskWrites]:
+        """Return a checkpoint's pending writes by task, in the order in which they are merged."""
+        rows = self._rows(
+            f"SELECT {self._path}, task_id, idx, channel, type, {self._VALUE} "
+            f"FROM {self._WRITES} WHERE {_AT}",
+            *header[:3],
+        )
+        tasks: dict[str, TaskWrites] = {}
+        for path, task, _, key, format, data in sorted(rows):
+            value = decode(format, data, self._cipher)
+            tasks.setdefault(task, TaskWrites(path, [])).writes.append((key, value))
+        return tasks
+
+    # Stores
+
+    def count_items(self) -> int:
+        return int(self._rows("SELECT count(*) FROM store")[0][0])
+
+    def items(self) -> Iterator[list[StoredItem]]:
+        """Yield the store's items, a page at a time."""
+        life = "ttl_minutes, expires_at" if self._has("store", "ttl_minutes") else "NULL, NULL"
+        sign, last = ">=", ("", "")
+        while rows := self._rows(
+            f"SELECT prefix, key, value, created_at, updated_at, {life} FROM store "
+            f"WHERE (prefix, key) {sign} (?, ?) ORDER BY prefix, key LIMIT 200",
+            *last,
+        ):
+            sign, last = ">", rows[-1][:2]
+            vectors = self._vectors(*rows[0][:2], *last)
+            yield [
+                StoredItem(
+                    namespace=tuple(prefix.split(".")),
+                    key=key,
+                    value=self._json(value),
+                    created_at=self._time(created_at),
+                    updated_at=self._time(updated_at),
+                    ttl=ttl,
+                    expires_at=expires_at and self._time(expires_at),
+                    vectors=vectors[prefix, key],
+                )
+                for prefix, key, value, created_at, updated_at, ttl, expires_at in rows
+            ]
+
+    def _vectors(self, *bounds: str) -> dict[tuple[str, str], list[Sequence[float]]]:
+        found = defaultdict(list)
+        if self._has("store_vectors", "embedding"):
+            for prefix, key, vector in self._rows(
+                f"SELECT prefix, key, {self._EMBEDDING} FROM store_vectors "
+                "WHERE (prefix, key) >= (?, ?) AND (prefix, key) <= (?, ?) ORDER BY field_name",
+                *bounds,
+            ):
+                found[prefix, key].append(self._vector(vector))
+        return found
+
+    # What the two databases hand over in different forms
+
+    @abstractmethod
+    def _json(self, stored: Any) -> Any: ...
+
+    @abstractmethod
+    def _time(self, stored: Any) -> datetime: ...
+
+    @abstractmethod
+    def _vector(self, stored: Any) -> Sequence[float]: ...
+
+
+class SqliteSource(Source):
+    _errors = sqlite3.Error
+    _BEGIN, _WRITES, _VALUE, _EMBEDDING = "BEGIN", "writes", "value", "embedding"
+    _HAS_COLUMN = "SELECT 1 FROM pragma_table_info(?) WHERE name = ?"
+
+    def __init__(self, path: str, cipher: CipherProtocol | None) -> None:
+        super().__init__(cipher)
+        with self._reporting():
+            uri = f"{Path(path).resolve().as_uri()}?mode=ro"
+            self._connection = sqlite3.connect(uri, uri=True, isolation_level=None)
+
+    def checkpoint(self, header: Header) -> dict[str, Any]:
+        [row] = self._rows(f"SELECT type, checkpoint FROM checkpoints WHERE {_AT}", *header[:3])
+        return dict(decode(row[0], row[1], self._cipher))
+
+    def _json(self, stored: Any) -> Any:
+        return stored and json.loads(stored)
+
+    def _time(self, stored: Any) -> datetime:
+        return datetime.fromisoformat(stored)
+
+    def _vector(self, stored: Any) -> Sequence[float]:
+        return array("f", stored).tolist()
+
+
+class PostgresSource(Source):
+    _BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    _WRITES, _VALUE, _EMBEDDING = "checkpoint_writes", "blob", "embedding::real[]"
+    _HAS_COLUMN = "SELECT 1 FROM pg_attribute WHERE attrelid = to_regclass(?) AND attname = ?"
+
+    def __init__(self, url: str, cipher: CipherProtocol | None) -> None:
+        import psycopg
+
+        super().__init__(cipher)
+        self._errors = psycopg.Error
+        with self._reporting():
+            self._connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
+        self._rows("SET default_transaction_read_only = on")
+
+    def _rows(self, sql: str, *params: Any) -> Rows:
+        return super()._rows(sql.replace("?", "%s"), *params)
+
+    def checkpoint(self, header: Header) -> dict[str, Any]:
+        [(checkpoint,)] = self._rows(f"SELECT checkpoint FROM checkpoints WHERE {_AT}", *header[:3])
+        versions = checkpoint["channel_versions"]
+        blobs = self._rows(
+            "SELECT channel, type, blob FROM checkpoint_blobs "
+            "JOIN unnest(?::text[], ?::text[]) AS wanted (channel, version) "
+            "USING (channel, version) WHERE thread_id = ? AND checkpoint_ns = ? AND type != 'empty'",
+            list(versions),
+            [str(version) for version in versions.values()],
+            *header[:2],
+        )
+        values = {key: decode(format, data, self._cipher) for key, format, data in sorted(blobs)}
+        return {**checkpoint, "channel_values": checkpoint.get("channel_values", {}) | values}
+
+    def _json(self, stored: Any) -> Any:
+        return stored
+
+    _time = _vector = _json
