@@ -1,0 +1,186 @@
+"""One worker's try at a run.
+
+A worker that Temporal has given up on may only be frozen, and may wake at any line. Three rules
+keep it harmless:
+
+1. An attempt takes the thread, and only then asks Temporal whether it is still the current one.
+   So whichever attempt or run comes next finds it holding the thread, and evicts it.
+2. An evicted attempt can store nothing in the thread. The saver sees to that.
+3. Only the newest attempt can store the run's outcome.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import copy
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import attrs
+from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
+
+from surestep._engine.config import merge_configs
+from surestep._engine.scheduling import Scheduler, current_scheduler
+from surestep._engine.setup import RETRYING
+from surestep._engine.storage import expecting
+from surestep.checkpoint.session import Session
+from surestep.constants import CONF
+from surestep.errors import GraphDrained, StorageError, ThreadBusyError
+from surestep.runtime import RunControl
+from surestep.temporal._position import Position, input_left
+from surestep.temporal._tickets import Ticket, Tickets
+
+MAX_WORKERS_LOST = 10
+"""After so many, the run is taken to be what kills them."""
+
+_LONGEST_SILENCE = 2.0  # a cancellation arrives only as the reply to a heartbeat
+
+
+class _TryAgain(ApplicationError):
+    """The attempt has stopped through no fault of the graph's."""
+
+    def __init__(self, why: str, *, at_once: bool = False) -> None:
+        delay = timedelta(milliseconds=1) if at_once else None
+        super().__init__(why, next_retry_delay=delay, category=ApplicationErrorCategory.BENIGN)
+
+
+@attrs.define
+class Attempt:
+    tickets: Tickets
+    run_id: str
+    _scheduler: Scheduler = attrs.Factory(current_scheduler)
+    _control: RunControl = attrs.Factory(RunControl)
+    _ticket: Ticket | None = None
+    _session: Session | None = None
+    _cut_off: Exception | None = None
+    """What the session raised, if it lost the thread or the database."""
+
+    async def run(self) -> None:
+        """Return once the run has an outcome. Temporal answers any error with another attempt."""
+        io, number = self._scheduler.io, activity.info().attempt
+        chores = [asyncio.create_task(chore) for chore in (_beat(), self._drain_at_shutdown())]
+        ended = False
+        try:
+            await io(self._begin, number)
+            if ticket := self._ticket:
+                outcome = await self._outcome(ticket)
+                ended = await io(self.tickets.end, self.run_id, ticket.thread_id, number, *outcome)
+                if not ended:
+                    raise _TryAgain("A later attempt has begun.")
+        except AsyncActivityCancelledError:
+            await asyncio.Event().wait()  # the next heartbeat cancels this task in the usual way
+        finally:
+            try:
+                if self._ticket and not ended:
+                    with contextlib.suppress(StorageError):
+                        await io(self.tickets.leave, self.run_id)
+            finally:
+                for chore in chores:
+                    chore.cancel()
+
+    def _begin(self, number: int) -> None:
+        self._ticket = self.tickets.begin(self.run_id, number)
+        if self._ticket is None and not self.tickets.exists(self.run_id):
+            raise ApplicationError(
+                "The worker's database has no record of this run. Give workers and callers the "
+                "same database, and each database a Temporal namespace of its own.",
+                non_retryable=True,
+            )
+
+    async def _drain_at_shutdown(self) -> None:
+        await activity.wait_for_worker_shutdown()
+        self._control.request_drain()
+
+    async def _outcome(self, ticket: Ticket) -> tuple[Any, Exception | None]:
+        """Return the run's result or its error, or raise if it has not reached either."""
+        io, thread_id = self._scheduler.io, ticket.thread_id
+        engine_started = False
+        try:
+            if ticket.workers_lost >= MAX_WORKERS_LOST:
+                raise RuntimeError(
+                    f"The run of thread {thread_id!r} has lost {ticket.workers_lost} workers. "
+                    "Does a node crash its process, or block the event loop for longer than the "
+                    "heartbeat timeout? Continue the thread with None once that is mended."
+                )
+            request = await io(self.tickets.decode, ticket.request)
+            await self._take(thread_id)
+            input = await io(self._input_left, request["input"], thread_id)
+            engine_started = True
+            return await self._invoke(input, request, thread_id), None
+        except Exception as error:
+            if isinstance(error, GraphDrained) and activity.is_worker_shutdown():
+                raise _TryAgain("The worker is shutting down.", at_once=True) from None
+            if self._cut_off:
+                raise _TryAgain(str(self._cut_off)) from None
+            outages = StorageError, RPCError, AsyncActivityCancelledError
+            if not engine_started and isinstance(error, outages):
+                raise
+            return None, error
+        finally:
+            if self._session:
+                await io(self._session.release)
+
+    async def _take(self, thread_id: str) -> None:
+        io = self._scheduler.io
+        try:
+            await io(self._claim, thread_id)
+        except ThreadBusyError:
+            # With no other attempt at large, the owner is a run outside the fleet, and came first.
+            if await io(self.tickets.attempts_at_large, thread_id) > 1:
+                await _confirm_current()
+                await io(self.tickets.saver.evict, thread_id)
+            await io(self._claim, thread_id)
+        await _confirm_current()
+
+    def _claim(self, thread_id: str) -> None:
+        session = self._session = self.tickets.saver.claim(thread_id)
+        vars(session).update(load=self._watched(session.load), write=self._watched(session.write))
+
+    def _watched(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        """Tell the session's failures from errors of the same classes that a node raises."""
+
+        def call(*args: Any) -> Any:
+            try:
+                return method(*args)
+            except (StorageError, ThreadBusyError) as error:
+                self._cut_off = error
+                raise
+
+        return call
+
+    def _input_left(self, input: Any, thread_id: str) -> Any:
+        assert self._session
+        with expecting(self.tickets.graph.topology):
+            now = Position.of(self._session.load("", None))
+        start = self.tickets.fix_start(self.run_id, now)
+        return input_left(input, thread_id, self.run_id, start, now)
+
+    async def _invoke(self, input: Any, request: dict[str, Any], thread_id: str) -> Any:
+        saver = self.tickets.saver
+        # The engine is handed the hold that we have, so that nobody can come in between.
+        lender = copy.copy(saver)
+        vars(lender)["claim"] = lambda id: self._session if id == thread_id else saver.claim(id)
+        label = {"run_id": self.run_id}
+        own = {CONF: {**label, RETRYING: True}, "metadata": label}
+        config: Any = merge_configs(request["config"], own)
+        graph = self.tickets.graph.copy({"checkpointer": lender})
+        return await graph.ainvoke(input, config, control=self._control, **request["options"])
+
+
+async def _beat() -> None:
+    timeout = activity.info().heartbeat_timeout
+    assert timeout
+    while True:
+        await asyncio.sleep(min(timeout.total_seconds() / 4, _LONGEST_SILENCE))
+        activity.heartbeat()
+
+
+async def _confirm_current() -> None:
+    """Raise unless Temporal still waits for this attempt. `activity.heartbeat` awaits no reply."""
+    token = activity.info().task_token
+    await activity.client().get_async_activity_handle(task_token=token).heartbeat()

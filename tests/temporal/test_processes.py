@@ -1,0 +1,131 @@
+"""Real worker processes that are stopped, frozen and killed."""
+
+import asyncio
+import itertools
+import os
+import random
+import signal
+import socket
+import time
+
+import pytest
+
+from surestep.cli import main
+from surestep.types import Command
+from tests.support.fleet_graphs import gated, order, starts, until
+
+GATED, ORDER = "tests.support.fleet_graphs:gated", "tests.support.fleet_graphs:order"
+RUNS = int(os.environ.get("SURESTEP_CHAOS_RUNS", "500"))
+
+
+def by(**processes):
+    return [f"{node} by {process.pid}" for node, process in processes.items()]
+
+
+@pytest.fixture
+async def midway(fleet_of, workers, config, tmp_path):
+    """A fleet, its run, the worker that is inside the run's second node, and an idle worker."""
+    fleet, first = fleet_of(gated.compile(), heartbeat_timeout=3), workers.start(GATED)
+    (tmp_path / "a").touch()
+    (tmp_path / "c").touch()
+    run = await fleet.start({"log": []}, config)
+    await until(lambda: len(starts(tmp_path)) == 2)
+    return fleet, run, first, workers.start(GATED)
+
+
+async def test_sigterm_finishes_the_step_and_hands_the_run_on(midway, tmp_path):
+    _, run, first, second = midway
+    first.terminate()
+    await asyncio.sleep(4)  # longer than the heartbeat timeout, which must not end the step
+    (tmp_path / "b").touch()
+    assert await run.result() == {"log": by(a=first, b=first, c=second)}
+    assert first.wait(30) == 0
+    assert len(starts(tmp_path)) == 3
+
+
+async def test_a_killed_workers_run_finishes_on_another(midway, tmp_path):
+    _, run, first, second = midway
+    first.kill()
+    first.wait()
+    (tmp_path / "b").touch()
+    assert await run.result() == {"log": by(a=first, b=second, c=second)}
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_a_frozen_worker_neither_blocks_nor_corrupts(cancelled, midway, config, tmp_path):
+    fleet, run, first, second = midway
+    first.send_signal(signal.SIGSTOP)
+    os.waitpid(first.pid, os.WUNTRACED)
+    (tmp_path / "b").touch()
+    if cancelled:
+        await run.cancel(patience=0)
+        run = await fleet.start(None, config)
+    result = await run.result()
+    assert result == {"log": by(a=first, b=second, c=second)}
+    history = [state async for state in fleet.graph.aget_state_history(config)]
+
+    first.send_signal(signal.SIGCONT)
+    await until(lambda: not fleet._tickets.attempts_at_large(run.thread_id))
+    assert [state async for state in fleet.graph.aget_state_history(config)] == history
+    assert await run.result() == result
+    second.terminate()
+    second.wait(30)
+    later = await fleet.ainvoke({"log": []}, config)
+    assert later["log"][3:] == by(a=first, b=first, c=first)
+
+
+@pytest.mark.timeout(600)
+async def test_many_runs_on_workers_that_keep_dying(fleet_of, workers, name, tmp_path):
+    fleet, chance = fleet_of(order.compile(), heartbeat_timeout=4), random.Random(8)
+    processes = [workers.start(ORDER) for _ in range(3)]
+    reported, room, over = {}, asyncio.Semaphore(60), asyncio.Event()
+
+    async def place_order(n):
+        thread_id, shown = f"{name}-{n}", []
+        second = Command(resume=f"y{n}", update={"log": ["note"]})
+        async with room:
+            for input in ({"log": [n]}, Command(resume=f"x{n}"), second):
+                run = await fleet.start(input, {"thread_id": thread_id})
+                async for chunk in run.stream():
+                    for update in () if "__interrupt__" in chunk else chunk.values():
+                        shown += update["log"]
+                        reported[thread_id, shown[-1]] = time.monotonic()
+            work = ["plan", "part0", "part1", "part2", f"approve:x{n}:y{n}", "ship"]
+            assert await run.result() == {"log": [n, *work[:4], "note", *work[4:]]}
+            assert sorted(shown) == sorted(work)
+
+    async def kill_and_replace():
+        for kills in itertools.count():
+            if over.is_set():
+                return kills
+            await asyncio.sleep(chance.uniform(0.5, 3))
+            processes.pop(chance.randrange(3)).kill()
+            processes.append(await asyncio.to_thread(workers.start, ORDER))
+
+    killer = asyncio.create_task(kill_and_replace())
+    try:
+        async with asyncio.TaskGroup() as orders:
+            for n in range(RUNS):
+                orders.create_task(place_order(n))
+    finally:
+        over.set()
+        kills = await killer
+    began = starts(tmp_path)
+    print(f"{RUNS} threads, {kills} kills, {len(began) - len(reported)} nodes begun again")
+    assert len(began) > len(reported) == 6 * RUNS, "no kill landed in a node"
+    assert [start for start in began if start[3] > reported[start[:2]]] == []
+
+
+def test_mistakes_on_the_command_line_get_one_line(temporal, postgres, capsys):
+    with socket.socket() as unused:  # ours, and not listening
+        unused.bind(("127.0.0.1", 0))
+        mistakes = {
+            f"--temporal 127.0.0.1:{unused.getsockname()[1]}": "Cannot reach Temporal",
+            f"--temporal {temporal.address}": "Postgres",
+            f"--temporal {temporal.address} --db {postgres.url('absent')}": "absent",
+            f"--temporal {temporal.address} --db {postgres.url()} --concurrency 0": "concurrency",
+            f"--temporal {temporal.address} --db {postgres.url()} --namespace nowhere": "nowhere",
+        }
+        for options, message in mistakes.items():
+            assert main(["worker", GATED, *options.split()]) == 2
+            assert message in capsys.readouterr().err
