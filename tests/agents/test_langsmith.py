@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.fake_services import FakeLangSmith, call, child_env
 
 TRACED_PROGRAM = '''
@@ -37,12 +39,10 @@ print(result["messages"][-1].content)
 '''
 
 
-def test_langsmith_tracing_by_environment(api):
-    """Two variables and no code: the program never mentions tracing or flushes it."""
-    api.play([call("square", side=9), "It is 81."])
+def trace(api, program):
     with FakeLangSmith() as smith:
         done = subprocess.run(
-            [sys.executable, "-c", TRACED_PROGRAM],
+            [sys.executable, "-c", program],
             env=child_env(
                 LANGSMITH_TRACING="true",
                 LANGSMITH_API_KEY="local-key",
@@ -54,9 +54,17 @@ def test_langsmith_tracing_by_environment(api):
             text=True,
             timeout=90,
         )
-
-    assert (done.returncode, done.stdout.strip()) == (0, "It is 81."), done.stderr
+    assert done.returncode == 0, done.stderr
     assert smith.api_keys == {"local-key"}
+    return smith, done.stdout.strip()
+
+
+def test_langsmith_tracing_by_environment(api):
+    """Two variables and no code: the program never mentions tracing or flushes it."""
+    api.play([call("square", side=9), "It is 81."])
+    smith, printed = trace(api, TRACED_PROGRAM)
+
+    assert printed == "It is 81."
     (root,) = smith.children(None)
     assert root["run_type"] == "chain"
     assert root["inputs"]["messages"][0]["content"] == "Square of 9?"
@@ -77,3 +85,44 @@ def test_langsmith_tracing_by_environment(api):
     assert second["outputs"]["llm_output"]["token_usage"]["completion_tokens"] == 3
     for run in smith.runs.values():
         assert run["trace_id"] == root["id"] and run["end_time"] and not run.get("error")
+
+
+TRACEABLE_PROGRAM = """
+import asyncio
+from typing import TypedDict
+from langsmith import traceable
+from ENGINE.graph import START, StateGraph
+
+@traceable
+def helper():
+    return {"n": 1}
+
+def plain(state):
+    return helper()
+
+async def waiting(state):
+    return helper()
+
+def graph_of(node):
+    builder = StateGraph(TypedDict("State", {"n": int})).add_node(node)
+    return builder.add_edge(START, node.__name__).compile(name="graph")
+
+@traceable
+def job():
+    graph_of(plain).invoke({"n": 0})
+    asyncio.run(graph_of(plain).ainvoke({"n": 0}))
+    asyncio.run(graph_of(waiting).ainvoke({"n": 0}))
+
+job()
+"""
+
+
+@pytest.mark.parametrize("engine", ["surestep", "langgraph"])
+def test_traceable_functions_nest_around_and_inside_a_graph(api, engine):
+    smith, _ = trace(api, TRACEABLE_PROGRAM.replace("ENGINE", engine))
+
+    def paths(parent):
+        for run in smith.children(parent):
+            yield from [f"{run['name']}/{rest}" for rest in paths(run)] or [run["name"]]
+
+    assert list(paths(None)) == [f"job/graph/{n}/helper" for n in ("plain", "plain", "waiting")]

@@ -62,8 +62,11 @@ class Agent:
         self, state: Any, config: RunnableConfig, runtime: Runtime[Any], *, blocking: bool
     ) -> dict[str, Any]:
         model = await self._choose(state, runtime, blocking=blocking)
+        spent: dict[str, Any] = {}
         if self.hooked and (chosen := value_of(state, MODEL_INPUT)):
             state = with_messages(state, chosen)
+            # Or a hook that chooses only at times would leave the model with an old conversation.
+            spent = {MODEL_INPUT: []}
         messages = value_of(state, "messages")
         _check_history(messages)
         if isinstance(self.prompt, list):
@@ -77,7 +80,7 @@ class Agent:
             reply = AIMessage(_OUT_OF_STEPS, id=reply.id)
         elif reply.name != self.name:
             reply = reply.model_copy(update={"name": self.name})
-        return {"messages": [reply]}
+        return {"messages": [reply], **spent}
 
     async def generate_structured_response(
         self, state: Any, config: RunnableConfig, runtime: Runtime[Any], *, blocking: bool

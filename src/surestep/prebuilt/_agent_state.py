@@ -9,7 +9,6 @@ from langchain_core.messages import AnyMessage, BaseMessage
 from pydantic import BaseModel, create_model
 from typing_extensions import TypedDict  # pydantic refuses typing's own before Python 3.12
 
-from surestep.channels import EphemeralValue
 from surestep.graph import add_messages
 from surestep.managed import RemainingSteps
 
@@ -57,14 +56,10 @@ def choose_schema(given: Any, *, structured: bool) -> Any:
 
 
 def with_model_input(schema: Any) -> Any:
-    """Add the key through which a hook chooses what the model reads.
-
-    It lasts for one step. Otherwise a hook that sets it only at times would leave the model
-    reading an old conversation.
-    """
+    """Add the key through which a hook chooses what the model reads."""
     if MODEL_INPUT in get_type_hints(schema):
         return schema
-    name, kind = "CallModelInputSchema", Annotated[list[AnyMessage], EphemeralValue]
+    name, kind = "CallModelInputSchema", list[AnyMessage]
     if issubclass(schema, BaseModel):
         fields: Any = {MODEL_INPUT: (kind, [])}
         return create_model(name, __base__=schema, **fields)

@@ -10,6 +10,8 @@ import asyncio
 from functools import partial, wraps
 from typing import Any
 
+import anyio.from_thread
+import anyio.to_thread
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 
@@ -34,7 +36,7 @@ async def invoke(
     if awaitable:
         return await runnable.ainvoke(input, config)
     if isinstance(runnable, StructuredTool | Tool) and runnable.coroutine:
-        runnable = _calling_back(runnable)
+        return await _invoke_on_trio(runnable, input, config)
     return await in_thread(runnable.invoke, input, config)
 
 
@@ -52,16 +54,15 @@ def _is_sync_tool(runnable: Any) -> bool:
     )
 
 
-def _calling_back(tool: StructuredTool | Tool) -> BaseTool:
-    """Return a copy of an async tool that, invoked in a thread, runs on the present loop."""
-    import anyio.from_thread
-    import anyio.lowlevel
-
+async def _invoke_on_trio(tool: StructuredTool | Tool, input: Any, config: RunnableConfig) -> Any:
+    """Run an async tool's own code in this task, and langchain-core's part in a thread."""
     coroutine: Any = tool.coroutine
-    token = anyio.lowlevel.current_token()
 
     @wraps(coroutine)
     def func(*args: Any, **kwargs: Any) -> Any:
-        return anyio.from_thread.run(partial(coroutine, *args, **kwargs), token=token)
+        return anyio.from_thread.run(partial(coroutine, *args, **kwargs))
 
-    return tool.model_copy(update={"func": func})
+    calling_back = tool.model_copy(update={"func": func})
+    # With a shared limit, tools that wait for other tools could take every thread.
+    limiter = anyio.CapacityLimiter(1)
+    return await anyio.to_thread.run_sync(calling_back.invoke, input, config, limiter=limiter)

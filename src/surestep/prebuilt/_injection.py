@@ -15,6 +15,7 @@ from langchain_core.tools.base import (
     _DirectlyInjectedToolArg,
     get_all_basemodel_annotations,
 )
+from langchain_core.utils.pydantic import get_fields
 
 from surestep.prebuilt._requests import ToolCallRequest, ToolRuntime
 
@@ -113,9 +114,11 @@ def _parameters(tool: BaseTool) -> Iterator[tuple[str, Any, bool]]:
     """Yield those of the schema, then those of the function, which the schema may leave out."""
     if not isinstance(tool.args_schema, dict):
         schema = tool.get_input_schema()
-        defaults = inspect.signature(schema).parameters
+        fields, defaults = get_fields(schema), inspect.signature(schema).parameters
         for name, annotation in get_all_basemodel_annotations(schema).items():
-            yield name, annotation, name in defaults and _has_default(defaults[name])
+            alias = fields[name].alias or name  # a second name by which the model could set it
+            optional = alias in defaults and _has_default(defaults[alias])
+            yield from ((key, annotation, optional) for key in {name, alias})
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
     try:
         signature = inspect.signature(function, eval_str=True)

@@ -86,7 +86,7 @@ class ToolNode(RunnableCallable):
     ) -> None:
         super().__init__(self._func, self._afunc, name=name, tags=tags, trace=False)
         made = [tool if isinstance(tool, BaseTool) else make_tool(tool) for tool in tools]
-        self._tools = {tool.name: tool for tool in made}
+        self._tools_by_name = {tool.name: tool for tool in made}
         self._inspected = {tool.name: (tool, Injections.of(tool)) for tool in made}
         self._handle_tool_errors = handle_tool_errors
         self._errors = ErrorPolicy(handle_tool_errors)
@@ -95,7 +95,7 @@ class ToolNode(RunnableCallable):
 
     @property
     def tools_by_name(self) -> dict[str, BaseTool]:
-        return self._tools
+        return self._tools_by_name
 
     def _func(self, input: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
         return drive(self._run_all(input, config, runtime, blocking=True))
@@ -118,11 +118,13 @@ class ToolNode(RunnableCallable):
                 stream_writer=runtime.stream_writer,
                 tool_call_id=call["id"],
                 store=runtime.store,
-                tools=list(self._tools.values()),
+                tools=list(self._tools_by_name.values()),
                 execution_info=runtime.execution_info,
                 server_info=runtime.server_info,
             )
-            request = ToolCallRequest(call, self._tools.get(call["name"]), batch.state, given)
+            request = ToolCallRequest(
+                call, self._tools_by_name.get(call["name"]), batch.state, given
+            )
             return await self._intercept(request, own, results, blocking=blocking)
 
         keys = [str(call["id"]) for call in batch.calls]
@@ -154,13 +156,13 @@ class ToolNode(RunnableCallable):
     ) -> Any:
         call, tool = request.tool_call, request.tool
         if tool is None:
-            if call["name"] in self._tools:
+            if call["name"] in self._tools_by_name:
                 raise TypeError(
                     f"The request to execute for {call['name']!r} has no tool. An interceptor "
                     "that changes a call's name must override `tool` as well."
                 )
             text = INVALID_TOOL_NAME_ERROR_TEMPLATE.format(
-                requested_tool=call["name"], available_tools=", ".join(self._tools)
+                requested_tool=call["name"], available_tools=", ".join(self._tools_by_name)
             )
             return error_message(call, text)
         known, injections = self._inspected.get(tool.name, (None, None))
