@@ -44,7 +44,9 @@ FEATURES = frozenset(
 )
 
 
-class _Record:
+class Record:
+    """Prints without its defaults."""
+
     def __repr__(self):
         given = [
             f"{field.name}={value!r}" if field.default is not attrs.NOTHING else repr(value)
@@ -53,21 +55,24 @@ class _Record:
         ]
         return f"{type(self).__name__}({', '.join(given)})"
 
+    def _repr_pretty_(self, printer, cycle):
+        printer.text(repr(self))
+
 
 @attrs.frozen(repr=False)
-class Edge(_Record):
+class Edge(Record):
     source: str
     target: str
 
 
 @attrs.frozen(repr=False)
-class Join(_Record):
+class Join(Record):
     sources: tuple[str, ...]
     target: str
 
 
 @attrs.frozen(repr=False)
-class Jump(_Record):
+class Jump(Record):
     source: str
     target: str
     odds: int = 1
@@ -85,7 +90,7 @@ class Goto(Jump):
 
 
 @attrs.frozen(repr=False)
-class Up(_Record):
+class Up(Record):
     """A `Command` for the parent graph, which adds to the parent's log."""
 
     target: str | None = None
@@ -93,7 +98,7 @@ class Up(_Record):
 
 
 @attrs.frozen(repr=False)
-class Node(_Record):
+class Node(Record):
     """Unless it is a `graph`, it makes its calls, asks, fails and returns, in that order."""
 
     name: str
@@ -115,7 +120,7 @@ class Node(_Record):
 
 
 @attrs.frozen(repr=False)
-class Program(_Record):
+class Program(Record):
     nodes: tuple[Node, ...]
     links: tuple[Edge | Join | Jump, ...]
     before: tuple[str, ...] = ()
