@@ -22,7 +22,7 @@ _NAMES = {
 
 
 def load(package, stack=None):
-    """Return an engine's everyday names, ``module(path)`` for the rest, and a ``stack`` of exits."""
+    """Return an engine's everyday names, ``module(path)`` for others, and a ``stack`` of exits."""
 
     def module(path):
         return importlib.import_module(f"{package}.{path}")

@@ -69,7 +69,6 @@ def hand_back(
     wrote = by_key(state.wrote or ())
     output = child.output.pick(state.values)
     writes: list[Write] = []
-    shown: list[Write] = []
     echoes = []
     for key, value in [(ROOT, output)] if child.output.only else output.items():
         if (theirs := parent.channels.get(key)) is None:
@@ -86,18 +85,20 @@ def hand_back(
         elif not sent and key not in wrote and _repeats(theirs) and not child.channels[key].reducer:
             own = []
         writes += [(key, write) for write in own]
-        if own:
-            shown.append((key, _summary(theirs, own)))
     outcome = Outcome(node, prepare(parent, writes) if parent.preparing else writes, [])
     outcome.echoes = echoes
-    if len(shown) != len(writes):
-        outcome.shown = shown
     return outcome
 
 
-def _summary(channel: ValueChannel[Any], writes: list[Any]) -> Any:
-    """Show several writes as one update, since that is what readers of a stream expect."""
-    if len(writes) > 1:
+def shown_writes(topology: Topology, node: Node, writes: Sequence[Write]) -> Sequence[Write]:
+    """Show a subgraph's writes to a key as one, since readers of a stream expect one update."""
+    if node.action.graph is None:
+        return writes
+    return [(key, _summary(topology.channels.get(key), own)) for key, own in by_key(writes).items()]
+
+
+def _summary(channel: ValueChannel[Any] | None, writes: list[Any]) -> Any:
+    if channel and len(writes) > 1:
         with suppress(Exception):  # say, a removal that makes no sense on an empty value
             return channel.merge(channel.empty(), writes)
     return writes[-1]

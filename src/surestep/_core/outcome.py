@@ -36,8 +36,6 @@ class Outcome:
     """Keys among the writes that a subgraph merely hands back. Any real write beats them."""
     handed_up: Sequence[Command[Any]] = ()
     """Commands for the parent graph."""
-    shown: Sequence[Write] | None = None
-    """What streams show, if not the writes."""
     merged: Merged | None = None
     """The step's result if this is its only task, when a router has already needed it."""
 

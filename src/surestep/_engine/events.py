@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from surestep._core.handback import shown_writes
 from surestep._core.outcome import Write
 from surestep._core.records import dump_interrupts
 from surestep._core.step import by_key
+from surestep._core.topology import Node, Topology
 from surestep._core.view import View
 from surestep._engine.config import address
 from surestep._engine.program import subgraph_of
@@ -67,7 +69,7 @@ def show_checkpoint(run: Run, tasks: Sequence[Task]) -> None:
         record = run.progress.records.get(task.id)
         entry: dict[str, Any] = {"id": task.id, "name": task.node.name}
         if task.outcome:
-            entry["result"] = task_result(run.topology.shown, task.outcome.writes)
+            entry["result"] = task_result(run.topology, task.node, task.outcome.writes)
         elif record and record.error:
             entry["error"] = record.error
         if "error" not in entry:
@@ -135,7 +137,7 @@ def show_result(task: Task, *, earlier: bool = False) -> None:
     writes: Sequence[Write] = ()
     interrupts: Sequence[Interrupt[Any]] = ()
     if outcome:
-        writes = outcome.shown or outcome.writes
+        writes = shown_writes(run.topology, outcome.node, outcome.writes)
         for tap in run.taps:
             tap.show_result(task)
         for stream in run.streams:
@@ -145,9 +147,9 @@ def show_result(task: Task, *, earlier: bool = False) -> None:
                 if earlier or task.cached:
                     chunk["__metadata__"] = {"cached": True}
                 stream.put(run, "updates", chunk)
-    elif isinstance(task.pause, GraphInterrupt):
+    elif isinstance(task.pause, GraphInterrupt) and task.pause.args[0]:
         interrupts = tuple(task.pause.args[0])
-        if interrupts and not task.caller:
+        if not task.caller:
             run.emit("updates", {INTERRUPT: interrupts})
             show_values(run, run.state.values, None, interrupts)
     elif task.pause:
@@ -192,6 +194,7 @@ def _by_key(keys: Any, writes: Sequence[Write]) -> dict[str, Any]:
     }
 
 
-def task_result(view: View, writes: Sequence[Write]) -> Any:
-    result = _by_key(view.keys, writes)
+def task_result(topology: Topology, node: Node | None, writes: Sequence[Write]) -> Any:
+    view = topology.shown
+    result = _by_key(view.keys, shown_writes(topology, node, writes) if node else writes)
     return result.get(view.only) if view.only else result

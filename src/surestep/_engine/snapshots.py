@@ -106,7 +106,7 @@ def _snapshot(graph: Program, saved: CheckpointTuple, *, current: bool) -> State
                 record.error if record.handling or not (current and record.done) else None,
                 progress.waiting(record) if current else record.interrupts or (),
                 inner or None,
-                task_result(topology.shown, record.writes) if record.done else None,
+                task_result(topology, node, record.writes) if record.done else None,
             )
         )
 
