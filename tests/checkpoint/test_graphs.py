@@ -3,12 +3,14 @@
 import operator
 import os
 import random
+from contextlib import suppress
 from typing import Annotated, TypedDict
 
 import anyio
 import pytest
 
 from surestep.checkpoint.memory import InMemorySaver
+from surestep.errors import UnknownInterruptError
 from surestep.graph import START, StateGraph, add_messages
 from surestep.types import Command, Overwrite, Send, interrupt
 from tests.support.savers import stored_bytes, thread
@@ -127,13 +129,16 @@ def test_pruning_never_changes_what_a_thread_does_next(durability):
         for _ in range(choose.randrange(8)):
             past = choose.choice(list(graph.get_state_history(thread()))).config
             config = choose.choice([thread(), thread(), past])
-            match choose.randrange(5):
+            match choose.randrange(7):
                 case 0:
                     graph.update_state(config, {"log": ["edit"]}, choose.choice([START, "first"]))
                 case 1:
                     graph.invoke(None, config, durability=durability)
+                case 2:
+                    graph.update_state(config, None, "__copy__")
                 case _:
-                    advance(graph, config)
+                    with suppress(UnknownInterruptError):  # An old question may be spent.
+                        advance(graph, config)
         saver.copy_thread("t", "pruned")
         outcomes = []
         for name in ("t", "pruned"):
@@ -143,6 +148,30 @@ def test_pruning_never_changes_what_a_thread_does_next(durability):
                 advance(graph, thread(name))
             outcomes.append((graph.get_state(thread(name)).values, sorted(ran)))
         assert outcomes[0] == outcomes[1], seed
+
+
+def test_pruning_keeps_every_paused_call_of_a_subgraph_that_remembers():
+    ran = []
+    inner = chain(work=lambda state: ran.append(1), ask=lambda s: {"log": [interrupt("ok?")]})
+    builder = chain(fan=lambda state: Command(goto=[Send("child", {"log": []})] * 2))
+    builder.add_node("child", chain(inner=inner.compile()).compile(True))
+    graph = builder.compile(saver := InMemorySaver())
+    questions = graph.invoke({"log": []}, thread())["__interrupt__"]
+    saver.prune(["t"])
+    result = graph.invoke(Command(resume={q.id: "yes" for q in questions}), thread())
+    assert (set(result["log"]), list(result), len(ran)) == ({"yes"}, ["log"], 2)
+
+
+def test_pruning_keeps_a_paused_subgraph_whose_parent_was_edited():
+    ran = []
+    inner = chain(work=lambda state: ran.append(1), ask=lambda s: {"log": [interrupt("ok?")]})
+    middle = chain(before=lambda state: None, inner=inner.compile())
+    graph = chain(middle=middle.compile()).compile(saver := InMemorySaver())
+    graph.invoke({"log": []}, thread())
+    graph.update_state(graph.get_state(thread()).tasks[0].state, {"log": ["edit"]})
+    saver.prune(["t"])
+    assert graph.invoke(Command(resume="yes"), thread()) == {"log": ["edit", "yes"]}
+    assert len(ran) == 1
 
 
 def test_pruning_frees_what_only_the_history_needed(saver):

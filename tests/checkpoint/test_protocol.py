@@ -1,5 +1,7 @@
 """The saver protocol, beyond what the conformance package checks."""
 
+import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -133,6 +135,14 @@ def test_prune_refuses_arguments_that_would_remove_the_wrong_things():
     with pytest.raises(ValueError, match="keep_latest"):
         saver.prune(["a"], strategy="all")
     assert latest(saver, "a") == {"n": 1}
+
+
+def test_a_memory_saver_can_be_copied_and_pickled():
+    put(saver := InMemorySaver(), thread(), value="x" * 9000)
+    for other in (copy.deepcopy(saver), pickle.loads(pickle.dumps(saver))):
+        assert latest(other) == {"value": "x" * 9000}
+        other.delete_thread("t")
+        assert latest(saver)
 
 
 def test_overriding_or_mocking_makes_a_saver_customized():

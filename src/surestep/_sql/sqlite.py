@@ -31,7 +31,9 @@ class _Link:
         if self._connection is None and self.path is not None:
             opened = sqlite3.connect(self.path, _PATIENCE, check_same_thread=False)
             opened.execute("PRAGMA synchronous = FULL")
-            opened.execute(f"PRAGMA journal_size_limit = {2**23}")
+            # A short log takes little space, and is soon overwritten, which syncs faster.
+            opened.execute("PRAGMA wal_autocheckpoint = 400")
+            opened.execute(f"PRAGMA journal_size_limit = {2**21}")
             self._connection = opened
         return self._connection
 

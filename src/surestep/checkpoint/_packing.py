@@ -12,6 +12,7 @@ from typing import Any
 
 from surestep.checkpoint._codec import Codec, Encoded
 from surestep.checkpoint._pieces import BUILDERS, SMALL, Outline, Splitter, join, weigh
+from surestep.checkpoint._pruning import lookback_of
 from surestep.checkpoint._rows import (
     CheckpointRow,
     Piece,
@@ -78,6 +79,7 @@ class Packer:
             checkpoint["id"],
             parent_id,
             None if run_id is None else str(run_id),
+            lookback_of(values),
             form,
             data,
             *self._seal(checkpoint, outlines, checkpoint["channel_values"].items()),

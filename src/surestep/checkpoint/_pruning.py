@@ -2,62 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from surestep.checkpoint._reading import gather
 from surestep.checkpoint._rows import Address, CheckpointRow, Piece, Removal, Row
+from surestep.checkpoint.serde.types import FRONTIER
 
-_EDITS = ("update", "fork")  # Such a checkpoint may still be in the step of its parent.
+
+def lookback_of(values: Mapping[str, Any]) -> str | None:
+    """Return the engine's pointers into the past, to be stored in the clear. They are only ids."""
+    frontier = values.get(FRONTIER)
+    if type(frontier) is dict and "seed" in frontier:
+        return json.dumps([frontier["seed"], frontier.get("caller"), frontier.get("gaps", [])])
+    return None
+
+
+class _Lookback(NamedTuple):
+    seed: str = ""
+    """The earlier checkpoint whose tasks, and so whose subgraph calls, this one carries on."""
+    caller: str = ""
+    """The call of a subgraph that made this checkpoint."""
+    gaps: Sequence[Sequence[str]] = ()
+    """Ranges of ids on branches that time travel has left."""
+
+    def hides(self, row: CheckpointRow) -> bool:
+        return any(low < row.checkpoint_id < high for low, high in self.gaps)
+
+
+def _lookback(row: CheckpointRow) -> _Lookback:
+    return _Lookback(*json.loads(row.lookback)) if row.lookback else _Lookback()
 
 
 def history(rows: Sequence[Row], metadata_of: Callable[[CheckpointRow], Any]) -> set[Address]:
     """Return the checkpoints that continuing the thread does not need.
 
-    It needs the newest of each namespace, but none of a subgraph call that has ended, and none
-    that subgraphs made on a branch that time travel has left. A thread that has just been edited
-    or forked may yet lead into its subgraphs' past, and keeps all that is as young as its step.
+    It needs the newest of each subgraph call that is under way. Of a namespace that outlasts
+    its calls, it also needs the newest, and the newest on the present branch.
     """
     checkpoints = [row for row in rows if isinstance(row, CheckpointRow)]
     checkpoints.sort(key=lambda row: row.checkpoint_id)
-    newest = {row.ns: row for row in checkpoints}
-    needed = list(newest.values())
-    if "" in newest and len(newest) > 1:
-        line, left = _line_of_descent([row for row in checkpoints if not row.ns], metadata_of)
-        step = next((row for row in line if metadata_of(row).get("source") not in _EDITS), line[-1])
-        needed = []
-        if step is not newest[""]:
-            needed = [row for row in checkpoints if row.checkpoint_id >= step.checkpoint_id]
-        reached = {
-            ns: row.checkpoint_id
-            for ns, row in {**newest, "": step}.items()
-            if metadata_of(row).get("source") not in _EDITS
-        }
-        current = {}
-        for row in checkpoints:
+    namespaces: dict[str, list[CheckpointRow]] = {}
+    for row in checkpoints:
+        namespaces.setdefault(row.ns, []).append(row)
+    outermost = _lookback(namespaces[""][-1]) if "" in namespaces else _Lookback()
+    needed: list[CheckpointRow] = []
+    reached: dict[str, str] = {}  # For each namespace, its oldest step that is under way.
+    for ns in sorted(namespaces, key=lambda ns: (ns.count("|"), ns)):  # From the outside in.
+        own = namespaces[ns]
+        calls: dict[str, CheckpointRow] = {}
+        parents: dict[str, str] = {}
+        for row in own if ns else ():
             parents = metadata_of(row).get("parents") or {}
-            ended = ":" in row.ns and any(at < reached.get(ns, at) for ns, at in parents.items())
-            if not (ended or any(start <= parents.get("", "") <= end for start, end in left)):
-                current[row.ns] = row
-        needed += current.values()
+            if parents and all(at >= reached.get(outer, at) for outer, at in parents.items()):
+                # A step that has been gone back to may go back inside its calls as well.
+                calls[row.checkpoint_id if outermost.seed else _lookback(row).caller] = row
+        needed += calls.values()
+        reached[ns] = min(_lookback(r).seed or r.checkpoint_id for r in calls.values() or own[-1:])
+        if ":" not in ns or not parents:
+            needed += own[-1], *[row for row in own if not outermost.hides(row)][-1:]
     return {row[:2] for row in checkpoints} - {row[:2] for row in needed}
-
-
-def _line_of_descent(
-    outermost: Sequence[CheckpointRow], metadata_of: Callable[[CheckpointRow], Any]
-) -> tuple[list[CheckpointRow], list[tuple[str, str]]]:
-    """Return the newest checkpoint with its ancestors, and the ranges of ids that they skip."""
-    line, left = [outermost[-1]], []
-    passed = None
-    for row in reversed(outermost[:-1]):
-        if row.checkpoint_id != line[-1].parent_id:
-            passed = passed or row.checkpoint_id
-            continue
-        if passed or metadata_of(line[-1]).get("source") == "fork":
-            left.append((row.checkpoint_id, passed or row.checkpoint_id))
-        line.append(row)
-        passed = None
-    return line, left
 
 
 def removal(rows: Sequence[Row], checkpoints: Collection[Address]) -> Removal | None:

@@ -34,6 +34,8 @@ class CheckpointRow(NamedTuple):
     checkpoint_id: str
     parent_id: str | None
     run_id: str | None
+    lookback: str | None
+    """What pruning must know of the checkpoint's ties to older ones."""
     metadata_format: str
     metadata: bytes
     refs: bytes

@@ -31,7 +31,8 @@ from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.checkpoint.session import Session
 
 # Calls of `put` and `put_writes` on one thread take turns, rather than find each other busy.
-_TURNS = [threading.Lock() for _ in range(256)]
+# Savers that do I/O have their own locks, which an event loop must never wait for.
+_TURNS = {blocking: [threading.Lock() for _ in range(256)] for blocking in (False, True)}
 _STEP_METHODS = attrgetter("get_tuple", "put", "put_writes", "aget_tuple", "aput", "aput_writes")
 
 
@@ -82,7 +83,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         if hold := self._shared_holds.get(thread_id):
             yield hold
         else:
-            with _TURNS[hash(thread_id) % len(_TURNS)], self._holding(thread_id) as hold:
+            with _TURNS[self.blocking][hash(thread_id) % 256], self._holding(thread_id) as hold:
                 yield hold
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:

@@ -18,7 +18,7 @@ def _statements(name: str, blob: str, hold: str) -> list[str]:
     return [
         f"CREATE TABLE surestep_threads (thread_id {name} PRIMARY KEY, writer BIGINT{hold})",
         f"CREATE TABLE surestep_checkpoints ({address}, parent_id TEXT, run_id TEXT, "
-        f"metadata_format TEXT NOT NULL, metadata {blob} NOT NULL, {content}, "
+        f"lookback TEXT, metadata_format TEXT NOT NULL, metadata {blob} NOT NULL, {content}, "
         "PRIMARY KEY (thread_id, ns, checkpoint_id))",
         "CREATE INDEX surestep_runs ON surestep_checkpoints (run_id) WHERE run_id IS NOT NULL",
         f"CREATE TABLE surestep_writes ({address}, task_id {name} NOT NULL, "
@@ -60,13 +60,13 @@ ON_CONFLICT: dict[type[Row], str] = {
 # The three kinds of row in one shape, so that one statement, and so one snapshot, reads them.
 _CHECKPOINTS = (
     "SELECT thread_id, CAST(NULL AS BIGINT), ns, checkpoint_id, parent_id, run_id, "
-    "metadata_format, metadata, refs, format, data FROM"
+    "lookback, metadata_format, metadata, refs, format, data FROM"
 )
 _WRITES = (
-    "SELECT thread_id, slot, ns, checkpoint_id, task_id, task_path, NULL, NULL, "
+    "SELECT thread_id, slot, ns, checkpoint_id, task_id, task_path, NULL, NULL, NULL, "
     "w.refs, w.format, w.data FROM"
 )
-_PIECES = "SELECT thread_id, id, NULL, NULL, NULL, NULL, NULL, NULL, refs, format, data FROM"
+_PIECES = "SELECT thread_id, id, NULL, NULL, NULL, NULL, NULL, NULL, NULL, refs, format, data FROM"
 _CONDITIONS = "thread_id = ?", "ns = ?", "checkpoint_id = ?", "checkpoint_id < ?"
 
 
@@ -75,8 +75,8 @@ def _narrow(wide: tuple[Any, ...]) -> Row:
     if number is None:
         return CheckpointRow(*wide[2:])
     if ns is None:
-        return Piece(number, *wide[8:])
-    return WritesRow(ns, checkpoint_id, task_id, number, task_path, *wide[8:])
+        return Piece(number, *wide[9:])
+    return WritesRow(ns, checkpoint_id, task_id, number, task_path, *wide[9:])
 
 
 class SqlBackend(Backend):
