@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from surestep._absent import explain_absent_names
+
 START: Final = "__start__"
 """The node that receives a run's input."""
 END: Final = "__end__"
@@ -18,3 +20,5 @@ TASKS: Final = "__pregel_tasks"
 CONFIG_KEY_CHECKPOINTER: Final = "__pregel_checkpointer"
 
 __all__ = ["CONF", "CONFIG_KEY_CHECKPOINTER", "END", "START", "TAG_HIDDEN", "TAG_NOSTREAM", "TASKS"]
+
+explain_absent_names(__name__)

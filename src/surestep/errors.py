@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal
 
+from surestep._absent import explain_absent_names
+
 if TYPE_CHECKING:
     from surestep.types import Command, Interrupt
 
@@ -178,3 +180,6 @@ INVALID_RESUME_NOTE = "The answer does not fit the interrupt's response_schema. 
 def is_invalid_resume(error: BaseException) -> bool:
     """Tell whether ``error`` is an answer failing its interrupt's ``response_schema``."""
     return INVALID_RESUME_NOTE in getattr(error, "__notes__", ())
+
+
+explain_absent_names(__name__)

@@ -19,7 +19,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from surestep.compat import _absent
+from surestep import _absent
 
 _SHARED = ("", "cache", "checkpoint", "store")
 _SDK = ("langgraph_sdk", "langgraph_sdk.client", "langgraph_sdk.schema")
@@ -84,6 +84,8 @@ class _AliasLoader:
 
 def _extend(module: ModuleType, inner: str) -> None:
     """Give a module its shims, and its advice about the names that it lacks."""
+    if inner in _absent.NAMES:
+        _absent.explain_absent_names(module.__name__)
     own = vars(module).get("__getattr__")
 
     def __getattr__(name: str) -> Any:
@@ -92,9 +94,6 @@ def _extend(module: ModuleType, inner: str) -> None:
 
             if name in SHIMS.get(inner, ()):
                 return SHIMS[inner][name]
-            # Not an AttributeError, whose text `from ... import` would throw away.
-            if advice := _absent.NAMES.get(inner, {}).get(name):
-                raise ImportError(_absent.sentence(f"langgraph.{inner}.{name}", advice))
         if own:
             return own(name)
         raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")

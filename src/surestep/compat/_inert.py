@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-from surestep.compat._absent import sentence
+from surestep._absent import sentence
 
 
 def inert(name: str, advice: str) -> type:

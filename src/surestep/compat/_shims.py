@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from surestep import _context, constants
+from surestep._absent import MODULES
 from surestep.channels import base
 from surestep.checkpoint.serde import types
-from surestep.compat._absent import MODULES
 from surestep.compat._inert import inert
 from surestep.nodes import RunnableCallable
 

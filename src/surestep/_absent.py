@@ -1,5 +1,8 @@
 """What LangGraph has and surestep leaves out, each with what to use instead."""
 
+import sys
+from typing import Any
+
 _GRAPH = "Build graphs with StateGraph or @entrypoint."
 _INSPECT = "Read a thread with get_state, or a run with stream_mode='tasks' or 'debug'."
 _EVENTS = "Use stream(version='v2') or astream_events(version='v2')."
@@ -72,3 +75,16 @@ def advice_for(module: str) -> str | None:
 
 def sentence(name: str, advice: str) -> str:
     return f"surestep does not provide {name}. {advice}"
+
+
+def explain_absent_names(module: str) -> None:
+    """Make a module of surestep's say what to use instead of the names that it lacks."""
+    inner = module.partition(".")[2]
+
+    def __getattr__(name: str) -> Any:
+        # Not an AttributeError, whose text `from ... import` would throw away.
+        if advice := NAMES[inner].get(name):
+            raise ImportError(sentence(f"{inner}.{name}", advice))
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    vars(sys.modules[module]).setdefault("__getattr__", __getattr__)
