@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import attrs
@@ -18,11 +18,11 @@ from surestep.checkpoint.serde.types import (
     FRONTIER,
     INTERRUPT,
     RESUME,
+    RETURN,
     ROUTE,
     SCHEDULED,
     WROTE,
 )
-from surestep.constants import START
 from surestep.types import Command, Interrupt, Send, TimeoutPolicy
 
 PULL = "__pregel_pull"
@@ -181,7 +181,11 @@ def dump_outcome(topology: Topology, node: Node, outcome: Outcome) -> Sequence[W
     """Return a task's writes and its routing as one list, so that they are saved together."""
     writes = outcome.writes
     if topology.untracked:
-        writes = [write for write in writes if write[0] not in topology.untracked]
+        writes = [
+            (key, _tracked(topology, value) if key == RETURN else value)
+            for key, value in writes
+            if key not in topology.untracked
+        ]
     route: dict[str, Any] = {}
     if outcome.goto:
         route["goto"] = _dump_targets(topology, outcome.goto)
@@ -205,6 +209,19 @@ def load_outcome(topology: Topology, node: Node, record: Record) -> Outcome:
     return outcome
 
 
+def _tracked(topology: Topology, value: Any) -> Any:
+    """Take the untracked keys out of a Command, or of a list of them."""
+    if type(value) is list:
+        return [_tracked(topology, item) if isinstance(item, Command) else item for item in value]
+    if not isinstance(value, Command) or not isinstance(value.update, dict | list):
+        return value
+    if isinstance(value.update, dict):
+        kept = {key: new for key, new in value.update.items() if key not in topology.untracked}
+        return replace(value, update=kept)
+    pairs = [p for p in value.update if type(p) is not tuple or p[0] not in topology.untracked]
+    return replace(value, update=pairs)
+
+
 def _dump_targets(topology: Topology, goto: Any) -> list[Any]:
     goto = goto if isinstance(goto, (list, tuple)) else [goto]
     return [_dump_send(topology, t) if isinstance(t, Send) else t for t in goto]
@@ -218,9 +235,8 @@ def _dump_send(topology: Topology, send: Send) -> list[Any]:
     arg = send.arg
     if topology.untracked and type(arg) is dict:
         arg = {key: value for key, value in arg.items() if key not in topology.untracked}
-    elif send.node == START and isinstance(arg, Command):
-        update = [pair for pair in arg.update or () if pair[0] not in topology.untracked]
-        arg = Command(update=update, goto=arg.goto)
+    elif topology.untracked:
+        arg = _tracked(topology, arg)
     name = str.__str__(send.node)
     return [name, arg, asdict(send.timeout)] if send.timeout else [name, arg]
 
