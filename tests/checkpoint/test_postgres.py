@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from surestep.errors import StorageError, ThreadBusyError
+from tests.checkpoint.worker import single
 from tests.support.savers import checkpoint, latest, put, thread, write
 
 psycopg = pytest.importorskip("psycopg")
@@ -89,9 +90,13 @@ async def test_async_connections_and_pools(postgres_url, kind):
         await saver.setup()
         await saver.aput(thread(), checkpoint(value="x" * 9000), {}, {})
         assert (await saver.aget(thread()))["channel_values"] == {"value": "x" * 9000}
+        graph = single(saver, lambda state: {"log": [1]})
+        chunks = [chunk async for chunk in graph.astream({"log": []}, thread("run"))]
+        assert chunks == [{"node": {"log": [1]}}]
         if kind == "pool":
             with pytest.raises(StorageError, match="aget_state"):
-                saver.get(thread())
+                graph.invoke({"log": []}, thread("run"))
+        assert await graph.ainvoke({"log": []}, thread("run")) == {"log": [1, 1]}
 
 
 def test_thousands_of_holds_share_a_few_connections(saver, admin):
@@ -183,6 +188,17 @@ def test_evict_ends_a_statement_that_its_client_never_committed(saver, rival, po
     put(rival, thread(), n=2)
     frozen.close()
     assert latest(saver) == {"n": 2}
+
+
+def test_reading_a_long_thread_among_short_ones_does_not_scan_it(saver):
+    saver.setup()
+    execute, fill = saver._database.execute, "INSERT INTO surestep_pieces SELECT {}, n, '', '', ''"
+    execute(fill.format("n") + " FROM generate_series(1, 5000) n")
+    execute("ANALYZE surestep_pieces")
+    execute(fill.format("'t'") + " FROM generate_series(1, 1000) n")
+    plan = execute(f"EXPLAIN ANALYZE {saver._backend.PIECES_BY_ID}", ("t", "1,2,3,4,5,6,7,8"))
+    assert "rows=8 loops=1" in plan[0][0]
+    assert "Rows Removed" not in str(plan)
 
 
 def test_a_deleted_thread_leaves_no_row(saver, admin):

@@ -9,6 +9,7 @@ import pytest
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.checkpoint.sqlite.aio import AsyncSqliteSaver
 from surestep.errors import StorageError, ThreadBusyError
+from tests.checkpoint.worker import single
 from tests.support.savers import checkpoint, latest, put, thread, write
 
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -90,8 +91,12 @@ async def test_aiosqlite(path, awaited):
             await saver.aput(thread(), checkpoint(value=str(n) * 9000), {}, {})
         await saver.aprune(["t"])
         assert (await saver.aget(thread()))["channel_values"] == {"value": "1" * 9000}
+        graph = single(saver, lambda state: {"log": [1]})
+        chunks = [chunk async for chunk in graph.astream({"log": []}, thread("run"))]
+        assert chunks == [{"node": {"log": [1]}}]
         with pytest.raises(StorageError, match="aget_state"):
-            saver.get(thread())
+            graph.invoke({"log": []}, thread("run"))
+        assert await graph.ainvoke({"log": []}, thread("run")) == {"log": [1, 1]}
     finally:
         await given.close()
 

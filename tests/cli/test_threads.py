@@ -9,7 +9,7 @@ import pytest
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.cli import main
 from surestep.graph import START, StateGraph
-from surestep.types import Command, interrupt
+from surestep.types import Command, Send, interrupt
 from tests.support.savers import checkpoint, latest, open_saver, thread
 
 
@@ -74,6 +74,14 @@ def test_threads(saver, run):
     assert failed["errors"] == ["ValueError('no stock')"]
     assert [question["value"] for question in waiting["interrupts"]] == [{"approve": 30}]
     assert failed["created_at"][:10] == saver.get(thread("failed"))["ts"][:10]
+
+
+def test_a_finished_task_is_not_next(database, run):
+    builder = StateGraph(State).add_node("ask", lambda ask: interrupt("ok?") if ask else None)
+    builder.add_conditional_edges(START, lambda state: [Send("ask", n % 2) for n in range(5)])
+    with open_saver(database) as saver:
+        builder.compile(saver).invoke({"task": "fan out"}, thread())
+    assert run("threads").endswith("waiting  ask x2\n")
 
 
 def test_history(saver, run):

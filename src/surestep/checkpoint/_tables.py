@@ -80,8 +80,8 @@ def _narrow(wide: tuple[Any, ...]) -> Row:
 
 
 class SqlBackend(Backend):
-    AMONG_IDS: ClassVar[str]
-    """A condition: that ``id`` is among those of one parameter, which `listed` makes."""
+    PIECES_BY_ID: ClassVar[str]
+    """Selects pieces by two parameters: a thread id, and the ids that `listed` makes."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -114,11 +114,7 @@ class SqlBackend(Backend):
         return [Stored(key[2], checkpoints[key], writes.get(key, [])) for key in keys]
 
     def pieces(self, thread_id: str, ids: Collection[int]) -> list[Piece]:
-        found = self.database.execute(
-            "SELECT id, refs, format, data FROM surestep_pieces "
-            f"WHERE thread_id = ? AND {self.AMONG_IDS}",
-            (thread_id, listed(ids)),
-        )
+        found = self.database.execute(self.PIECES_BY_ID, (thread_id, listed(ids)))
         return list(map(Piece._make, found))
 
     def rows(self, thread_id: str) -> list[Row]:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from typing import Any, cast
 
-from surestep._core.records import load_progress
+from surestep._core.records import Progress, load_progress, task_id
 from surestep.checkpoint._packing import Packer
 from surestep.checkpoint._pieces import BUILDERS, GROUP
 from surestep.checkpoint._reading import complete, walk
@@ -59,20 +59,30 @@ def describe(backend: Backend, thread_id: str, ns: str = "") -> Iterator[dict[st
         if {part.format for part in parts} <= {FORMAT, GROUP}:
             yield facts | _contents(packer.unpack(stored, pieces)[0])
         else:  # Only its own serializer or key can open it.
-            yield (
-                facts
-                | {"status": "sealed"}
-                | dict.fromkeys(("next", "interrupts", "errors", "values"))
-            )
+            unknown = dict.fromkeys(("next", "interrupts", "errors", "values"))
+            yield {**facts, "status": "sealed", **unknown}
+
+
+def _next(checkpoint_id: str, frontier: dict[str, Any], progress: Progress) -> list[str]:
+    """Name the tasks that have yet to finish, or all the tasks of a step that did finish."""
+    names = [*frontier.get("start", ())[:1], *frontier.get("nodes", ())]
+    due: list[tuple[str, int | None]] = [(name, None) for name in names]
+    due += [(send[0], index) for index, send in enumerate(frontier.get("sends", ()))]
+
+    def is_done(name: str, index: int | None) -> bool:
+        id = task_id(frontier.get("seed") or checkpoint_id, name, index)
+        record = progress.records.get(frontier.get("inherited", {}).get(id, id))
+        return record is not None and record.done
+
+    return [task[0] for task in due if not is_done(*task)] or [name for name, _ in due]
 
 
 def _contents(found: CheckpointTuple) -> dict[str, Any]:
     values = found.checkpoint["channel_values"]
     values.pop(WROTE, None)
     frontier = values.pop(FRONTIER, {})
-    sends = [frontier["start"]] if "start" in frontier else frontier.get("sends", ())
-    due = [*frontier.get("nodes", ()), *(send[0] for send in sends)]
     progress = load_progress(found)
+    due = _next(found.checkpoint["id"], frontier, progress)
     records = progress.records.values()
     questions = [{"id": i.id, "value": i.value} for r in records for i in progress.waiting(r)]
     errors = [record.error for record in records if record.error and not record.done]

@@ -76,22 +76,35 @@ def _insert(kind: type[Row], parameter: str) -> str:
     )
 
 
-def _delete(table: str, condition: str = "TRUE") -> str:
-    return f"DELETE FROM {table} USING fence WHERE thread_id = $1 AND {condition}"
+def _look_up(columns: str, table: str, keys: str, match: str) -> str:
+    # OFFSET 0 forces one probe of the index for each key. Left to itself, the planner takes
+    # every thread for a short one, and scans all of its history.
+    return (
+        f"SELECT found.* FROM {keys} AS wanted(key), LATERAL "
+        f"(SELECT {columns} FROM {table} WHERE thread_id = $1 AND {match} OFFSET 0) found"
+    )
 
 
-_AMONG_IDS = "id = ANY(string_to_array(?, ',')::bigint[])"
-_AMONG_CHECKPOINTS = (
-    "(ns, checkpoint_id) IN (SELECT a->>0, a->>1 FROM json_array_elements($4::json) a)"
-)
+def _delete(table: str, keys: str, match: str) -> str:
+    places = _look_up("ctid", table, keys, match)
+    return f"DELETE FROM {table} USING fence WHERE ctid = ANY(ARRAY({places}))"
+
+
+def _by_id(parameter: str) -> tuple[str, str]:
+    return f"unnest(string_to_array({parameter}, ',')::bigint[])", "id = key"
+
+
+_BY_ADDRESS = "json_array_elements($4::json)", "ns = key->>0 AND checkpoint_id = key->>1"
 _ADD = _fenced("$2", [_insert(Piece, "$4"), _insert(CheckpointRow, "$5"), _insert(WritesRow, "$6")])
-_REMOVE_ALL = _fenced("NULL", [_delete(table) for table in TABLES.values()])
+_REMOVE_ALL = _fenced(
+    "NULL", [f"DELETE FROM {table} USING fence WHERE thread_id = $1" for table in TABLES.values()]
+)
 _REMOVE = _fenced(
     "$2",
     [
-        _delete("surestep_checkpoints", _AMONG_CHECKPOINTS),
-        _delete("surestep_writes", _AMONG_CHECKPOINTS),
-        _delete("surestep_pieces", _AMONG_IDS.replace("?", "$5")),
+        _delete("surestep_checkpoints", *_BY_ADDRESS),
+        _delete("surestep_writes", *_BY_ADDRESS),
+        _delete("surestep_pieces", *_by_id("$5")),
     ],
 )
 _to_json = json.JSONEncoder(
@@ -100,7 +113,7 @@ _to_json = json.JSONEncoder(
 
 
 class PostgresBackend(SqlBackend):
-    AMONG_IDS = _AMONG_IDS
+    PIECES_BY_ID = _look_up("id, refs, format, data", "surestep_pieces", *_by_id("$2"))
     database: PostgresDatabase
 
     def __init__(self, source: Any, pool_size: int) -> None:

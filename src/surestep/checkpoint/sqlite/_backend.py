@@ -14,6 +14,9 @@ from surestep.checkpoint._tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend,
 from surestep.checkpoint.sqlite import _locks
 from surestep.errors import StorageError, ThreadBusyError
 
+_SOME_PIECES = (
+    "surestep_pieces WHERE thread_id = ? AND id IN (SELECT value FROM json_each('[' || ? || ']'))"
+)
 _INSERT = {
     kind: f"INSERT INTO {table} VALUES (?{', ?' * len(kind._fields)}) {ON_CONFLICT[kind]}"
     for kind, table in TABLES.items()
@@ -21,7 +24,7 @@ _INSERT = {
 
 
 class SqliteBackend(SqlBackend):
-    AMONG_IDS = "id IN (SELECT value FROM json_each('[' || ? || ']'))"
+    PIECES_BY_ID = f"SELECT id, refs, format, data FROM {_SOME_PIECES}"
     database: SqliteDatabase
 
     def __init__(self, source: Any) -> None:
@@ -73,10 +76,7 @@ class SqliteBackend(SqlBackend):
                         f"DELETE FROM {table} WHERE thread_id = ? AND ns = ? AND checkpoint_id = ?",
                         [(thread_id, *address) for address in what.checkpoints],
                     )
-                tx.execute(
-                    f"DELETE FROM surestep_pieces WHERE thread_id = ? AND {self.AMONG_IDS}",
-                    (thread_id, listed(what.pieces)),
-                )
+                tx.execute(f"DELETE FROM {_SOME_PIECES}", (thread_id, listed(what.pieces)))
         self.database.shrink()
 
 
