@@ -15,12 +15,11 @@ CONSTANTS
     Steering     \* whether a caller may once send Command(update=..., goto=...)
 
 Programs ==
-    CASE Family = "shapes"       -> Shapes(1) \cup Shapes(2) \cup Shapes(3)
-      [] Family = "large shapes" -> Shapes(4)
-      [] Family = "pairs"        -> Pairs(Kinds)
-      [] Family = "simple pairs" -> Pairs({Plain, Asking(1)})
-      [] Family = "picked"       -> Picked
-      [] Family = "contested"    -> {Then(Asking(1), Plain), Lone(Sub(Lone(Plain)))}
+    CASE Family = "shapes"    -> Shapes(1) \cup Shapes(2) \cup Shapes(3)
+      [] Family = "routes"    -> Routes
+      [] Family = "pairs"     -> Pairs
+      [] Family = "picked"    -> Picked
+      [] Family = "contested" -> {Then(Asking(1), Plain), Lone(Sub(Lone(Plain)))}
 
 \* Callers give up on a loop without end.  Every other graph has ended by then.
 Horizon == IF graph.limit = Never THEN Never ELSE 4

@@ -45,16 +45,29 @@ Shapes(n) ==
     IN  {g \in all : Reached(g, {START}, n) = 0..n}
 
 -----------------------------------------------------------------------------
+(* Every routing of two plain nodes: each of these links is absent, a      *)
+(* router or a Send.  Cycles go round once.                                *)
+
+Routes ==
+    LET links == <<<<START, 1>>, <<START, 2>>, <<1, 1>>, <<1, 2>>, <<2, 1>>>>
+        Jump(link, how) == IF how = "absent" THEN <<>>
+                           ELSE <<[Back(link[1], link[2], 1)
+                                      EXCEPT !.sends = IF how = "send" THEN 1 ELSE 0]>>
+    IN  {[Graph(<<Plain, Plain>>, {}) EXCEPT
+             !.jumps = Gather(Sorted(DOMAIN links), LAMBDA i : Jump(links[i], hows[i]))] :
+            hows \in [DOMAIN links -> {"absent", "router", "send"}]}
+
+-----------------------------------------------------------------------------
 (* Every pair: two nodes of any kind, side by side or one after the other, *)
 (* each reached by an edge or by a Send.                                   *)
 
 Kinds == {Plain, Asking(1), Sub(Lone(Plain)), Sub(Lone(Asking(1)))}
 
-Pairs(kinds) ==
+Pairs ==
     {LET links == <<<<START, 1>>, <<source, 2>>>>
      IN  [Graph(<<a, b>>, {links[i] : i \in {1, 2} \ sent}) EXCEPT
              !.jumps = Gather(Sorted(sent), LAMBDA i : <<Send(links[i][1], links[i][2], 1)>>)] :
-        a \in kinds, b \in kinds, source \in {START, 1}, sent \in SUBSET {1, 2}}
+        a \in Kinds, b \in Kinds, source \in {START, 1}, sent \in SUBSET {1, 2}}
 
 -----------------------------------------------------------------------------
 (* Hand-picked.                                                            *)

@@ -5,10 +5,10 @@ from functools import cache, reduce
 from typing import Annotated, NamedTuple, TypedDict
 
 import hypothesis
-from tests.support import programs
 
 from surestep.graph import START, StateGraph
 from surestep.types import Command, Send, interrupt
+from tests.support import programs
 
 MODELLED = {"cycles", "joins", "defer", "routers", "sends", "commands", "subgraphs"}
 MODELLED |= {"interrupts", "breakpoints"}

@@ -23,11 +23,11 @@ def rejected(module, traces):
 
 
 def explain(module, trace):
-    """Show a rejected trace, as far as the first event that the specification does not allow."""
+    """Return the text of a rejected trace as far as it is allowed, and of the next event."""
     [count] = _reached(module, [trace], verbose=True)
     lines = [f"{trace.name}, on {to_tla(trace.setting)}"]
     lines += [f"    {to_tla(event)}" for event in trace.events[:count]]
-    return "\n".join([*lines, f"Not allowed: {to_tla(trace.events[count])}"])
+    return "\n".join(lines), to_tla(trace.events[count])
 
 
 def _reached(module, traces, *, verbose):

@@ -43,6 +43,8 @@ class World:
         self._blocking = self._one_in(6)
         """Whether the engine treats the saver as one that does I/O."""
         self._graph = graph._replace(limit=pick([NEVER, NEVER, NEVER, 2, 3, 5]))
+        self._pace = pick([1, 4, 4])
+        """Nodes suspend fewer times than this."""
         self._flakiness = pick([0, 0, 0.1, 0.25])
         self._tape = Tape()
         compiled = build(self._graph, pick(REDUCERS), self)
@@ -54,8 +56,8 @@ class World:
     def _one_in(self, odds):
         return self._random.randrange(odds) == 0
 
-    async def dawdle(self, most=4):
-        for _ in range(self._random.randrange(most)):
+    async def dawdle(self, most=None):
+        for _ in range(self._random.randrange(most or self._pace)):
             await anyio.lowlevel.checkpoint()
 
     def block(self):
@@ -77,12 +79,12 @@ class World:
             finished = state.created_at and not state.tasks
             if len(self._tape.events) > _LONG or (finished and not self._one_in(3)):
                 return
-            if self._one_in(3):
-                async with anyio.create_task_group() as group:
+            async with anyio.create_task_group() as self._rivals:
+                if self._one_in(3):
                     for client in (1, 2):
-                        group.start_soon(self._race, client)
-            else:
-                await self._call(1, self._processes[0], alone=True)
+                        self._rivals.start_soon(self._race, client)
+                else:
+                    await self._call(1, self._processes[0], alone=True)
 
     async def _race(self, client):
         await self._linger(25)
@@ -158,16 +160,20 @@ class World:
         return self._returned(output, [output or {}])
 
     async def _stream(self, graph, input, config, *, may_call):
-        """Read slowly, and perhaps give up, or call the thread from inside the loop."""
+        """Read slowly, and perhaps give up, or have the thread called between two chunks."""
         chunks = []
         async with aclosing(graph.astream(input, config, stream_mode="updates")) as stream:
             async for chunk in stream:
                 chunks.append(chunk)
+                if may_call and self._one_in(4):
+                    may_call, rival = False, partial(self._call, 2, graph, alone=False)
+                    if self._one_in(3):
+                        await rival()
+                    else:
+                        self._rivals.start_soon(rival)
                 await self._linger(12)
                 if self._one_in(20):
                     return _STOPPED
-                if may_call and self._one_in(10):
-                    await self._call(2, graph, alone=False)
         return self._returned(None, chunks)
 
     async def _in_thread(self, graph, input, config):

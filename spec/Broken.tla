@@ -1,0 +1,43 @@
+------------------------------- MODULE Broken -------------------------------
+(***************************************************************************)
+(* Plausible mistakes.  Each config in broken/ puts one of these in the    *)
+(* place of a definition, and names the property that must then fail.      *)
+(***************************************************************************)
+EXTENDS Check
+
+\* Those that have been reported finished before those that have not.
+AsTheyFinished(run) ==
+    LET all     == Gather(Planned(run.state), LAMBDA t : <<run.tasks[t].outcome>>)
+        Late(o) == \E c \in Clients : o \in unshown[c]
+    IN  SelectSeq(all, LAMBDA o : ~Late(o)) \o SelectSeq(all, Late)
+
+ReadsEverything(run, task) ==
+    LET SoFar(t) == IF run.tasks[t].is = "done" THEN run.tasks[t].outcome.writes ELSE <<>>
+    IN  InputOf(run.state, task) \o Gather(Planned(run.state), SoFar)
+
+ShowAtOnce(c) == unshown[c]
+
+RestoreNothing(saved) == [t \in Range(Planned(saved.state)) |-> Due]
+
+HandBackAll(task, final) == final.log
+
+HandBackLast(task, final) == <<Last(final.log)>>
+
+AnswersToNode(question, answers) ==
+    {a \in answers : Last(a.to.path).node = Last(question.path).node}
+
+ReopenAll(run, t, again) == Under(t, run.asked)
+
+AcceptAll(saved, offered) == offered
+
+Seize(c) == owner' = c
+
+AlwaysCurrent(c) == TRUE
+
+EndingUnlessPaused(run) ==
+    IF run.halt # "none" THEN run.halt
+    ELSE IF DOMAIN run.tasks = {} THEN "finished"
+    ELSE IF TasksIn(run, "failed") # {} THEN "failed"
+    ELSE "none"
+
+=============================================================================
