@@ -105,7 +105,7 @@ def threads_that_share_a_clients_setting(fixed):
     check_determinism(graph.compile(), {})
 
 
-@case("When fetch runs before summarize", "raises KeyError('page') in summarize")
+@case("When fetch runs before summarize", "raises KeyError('page') in summarize", "`cache`")
 def reading_a_cache_that_a_sibling_fills(fixed):
     cache = {}
     graph = wire(
@@ -113,7 +113,7 @@ def reading_a_cache_that_a_sibling_fills(fixed):
         fetch=lambda state: cache.update(page="text"),
         summarize=lambda state: {"out": cache["page"].upper()},
     )
-    check_determinism(graph.compile(), {}, reset=cache.clear)
+    check_determinism(graph.compile(), {})
 
 
 @case("When review/save runs before research/use")
@@ -226,6 +226,24 @@ def keeping_a_token_in_a_closure(fixed):
         return wire("START>log_in>fetch", log_in=log_in, fetch=fetch).compile()
 
     check_recovery(build, {})
+
+
+customer = None
+
+
+@case("keep data in `customer`", "state['out'] is 'Dear None'")
+def keeping_the_customer_in_a_global(fixed):
+    def identify(state):
+        global customer
+        customer = "Ana"
+        return {"a": customer}
+
+    def greet(state):
+        return {"out": f"Dear {state['a'] if fixed else customer}"}
+
+    global customer
+    customer = None
+    check_recovery(wire("START>identify>greet", identify=identify, greet=greet).compile(), {})
 
 
 @case("The result changes", "state['log']", "'log' is written by poll")

@@ -1,6 +1,7 @@
 """`check_determinism`: the orders that it takes, and what it must not mistake for a race."""
 
 import asyncio
+import io
 import itertools
 import random
 import threading
@@ -169,9 +170,22 @@ def test_an_error_in_every_order_is_raised_as_it_is():
         check_determinism(graph, {})
 
 
+def test_plain_data_of_the_nodes_is_put_back_before_each_run():
+    class Desk:
+        def __init__(self):
+            self.queues = {"open": ["t1", "t2"]}
+
+        def take(self, state):
+            return {"log": [self.queues["open"].pop()]}
+
+    desk = Desk()
+    with pytest.raises(AssertionError, match=r"(?s)When b runs before a.*A run changes `Desk`"):
+        check_determinism(wire("START>a,b", a=desk.take, b=desk.take).compile(), {})
+
+
 def test_a_fake_that_runs_out_does_not_pass_in_silence():
-    replies = ["one", "two"]
-    graph = wire("START>a,b", a=lambda state: {"a": replies.pop()}).compile()
+    replies = io.StringIO("1\n1\n")
+    graph = wire("START>a,b", a=lambda state: {"a": int(replies.readline())}).compile()
     with pytest.raises(AssertionError, match="use something up"):
         check_determinism(graph, {})
 

@@ -110,6 +110,20 @@ def test_the_store_survives_a_restart():
     assert check_recovery(lambda: graph.compile(store=InMemoryStore()), {}).exhaustive
 
 
+def test_with_reset_a_dict_is_taken_for_a_database():
+    rows = {}
+    graph = wire("START>a>b", a=lambda s: rows.update(k=1), b=lambda s: {"out": rows["k"]})
+    with pytest.raises(AssertionError, match=r"`rows`.*pass reset="):
+        check_recovery(graph.compile(), {})
+    assert check_recovery(graph.compile(), {}, reset=rows.clear).exhaustive
+
+
+def test_a_ledger_needs_no_reset():
+    paid = {}
+    graph = wire("START>pay>b", pay=lambda state: paid.update({state["kind"]: 10})).compile()
+    assert check_recovery(graph, {"kind": "order-1"}, once=lambda: len(paid)).exhaustive
+
+
 def test_the_graphs_own_serializer_is_used():
     class Lossy(JsonPlusSerializer):
         def dumps_typed(self, value):

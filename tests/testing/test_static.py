@@ -169,7 +169,8 @@ def test_uneven_branches_inside_a_loop():
 
 
 def test_an_endless_cycle_through_a_join():
-    assert kinds(wire("START>f>a,b a+b>f")) == ["endless-cycle"]
+    assert kinds(wire("START>f>a,b a+b>g>c,d c+d>f")) == ["endless-cycle"]
+    assert kinds(wire("START>a,b a+b>g>a")) == []  # b runs only once
 
 
 def test_subgraphs_that_make_the_same_key():

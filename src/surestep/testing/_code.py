@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import dis
 import inspect
+import sys
+import sysconfig
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,12 +19,14 @@ from typing import Any
 
 import attrs
 
-from surestep._engine.program import Program
+from surestep._core.topology import Node
+from surestep._engine.program import Program, subgraph_of
 
 _DEPTH = 6
 _QUIET = ("NOP", "NOT_TAKEN", "EXTENDED_ARG")
 _LIBRARIES = ("surestep.", "langgraph.", "langchain.", "langchain_core.", "pydantic.", "typing.")
 """Modules whose code decides nothing for a node, though their objects may hold code that does."""
+_INSTALLED = (sysconfig.get_path("stdlib"), "<frozen", "builtins")
 
 
 @attrs.frozen
@@ -95,9 +99,35 @@ def results_of(function: Any) -> list[Any] | None:
     return [result for result in results if result is not None]
 
 
+def graph_in(node: Node) -> Any:
+    """Return the graph that a node is or calls, if any."""
+    return node.action.graph or subgraph_of(node)
+
+
+def nodes_within(graph: Program) -> list[Node]:
+    """List the nodes and error handlers of a graph and of its subgraphs."""
+    topologies = {id(graph.topology): graph.topology}
+    nodes = list(graph.topology.nodes.values())
+    for node in nodes:
+        nodes += filter(None, [node.handler])
+        if (inner := graph_in(node)) and id(inner.topology) not in topologies:
+            nodes += topologies.setdefault(id(inner.topology), inner.topology).nodes.values()
+    return nodes
+
+
 def words_in(thing: Any) -> set[str]:
     """Return the names and strings in a node's code, and in the code that this refers to."""
-    words: set[str] = set()
+    functions = (f for f in parts_of(thing) if inspect.isfunction(f) and not _is_library(f))
+    return {word for function in functions for word in _words_of(function.__code__)}
+
+
+def names_in(code: CodeType) -> set[str]:
+    inner = (names_in(constant) for constant in code.co_consts if inspect.iscode(constant))
+    return {*code.co_names, *code.co_freevars}.union(*inner)
+
+
+def parts_of(thing: Any) -> list[Any]:
+    """List a node's function, and the functions and objects that it refers to, a few deep."""
     seen: dict[int, Any] = {}
     level = [(thing, None)]
     for _ in range(_DEPTH):
@@ -105,21 +135,19 @@ def words_in(thing: Any) -> set[str]:
         for part, used in level:
             if id(part) not in seen:
                 seen[id(part)] = part
-                parts += _parts(part, used, words)
+                parts += _parts(part, used)
         level = parts
-    return words
+    return list(seen.values())
 
 
-def _parts(thing: Any, used: Any, words: set[str]) -> Iterator[tuple[Any, Any]]:
+def _parts(thing: Any, used: Any) -> Iterator[tuple[Any, Any]]:
     """Yield what ``thing`` leads to, each with the attribute names by which it may be used."""
     if isinstance(thing, str | int | float | Program):
         return
     if inspect.isfunction(thing):
-        own = set() if _is_library(thing) else set(_words_of(thing.__code__))
-        words |= own
-        scope = _scope(thing)
-        named = (*thing.__code__.co_freevars, *own)
-        yield from ((scope[name], own) for name in named if name in scope)
+        code, scope = thing.__code__, _scope(thing)
+        names = code.co_freevars if _is_library(thing) else sorted(names_in(code))
+        yield from ((scope[name], names) for name in names if name in scope)
         yield getattr(thing, "__wrapped__", None), None
     elif inspect.ismethod(thing):
         yield from ((thing.__func__, None), (thing.__self__, None))
@@ -141,6 +169,15 @@ def _parts(thing: Any, used: Any, words: set[str]) -> Iterator[tuple[Any, Any]]:
 def _is_library(thing: Any) -> bool:
     module = thing.__globals__.get("__name__") if inspect.isfunction(thing) else thing.__module__
     return f"{module}.".startswith(_LIBRARIES)
+
+
+def is_users(thing: Any) -> bool:
+    """Tell whether a function or a class is the application's own, and not an installed one."""
+    if inspect.isfunction(thing):
+        file = thing.__code__.co_filename
+    else:
+        file = getattr(sys.modules.get(thing.__module__), "__file__", None) or thing.__module__
+    return not _is_library(thing) and not file.startswith(_INSTALLED) and "-packages" not in file
 
 
 def _words_of(code: CodeType) -> Iterator[str]:

@@ -54,6 +54,7 @@ def check_determinism(
         config: As for ``invoke``.
         context: As for ``invoke``.
         reset: Called before each run, to put fakes and shared objects back as they were.
+            By default that is done for the variables, lists, dicts and sets that the nodes name.
         ignore: State keys that may differ.
         max_orders: With more orders than this, only so many are tried, always the same ones.
         replay: From a failure's message: try only this order, or only ``"together"``.
@@ -182,11 +183,13 @@ async def _judge(
         cause = "the order in which parallel tasks run"
     found = baseline.compare(sides[1][1])
     changes = (await again(watch=True)).probe.changes
+    kept = listing([f"`{name}`" for name in subject.memory.changed()])
+    suspects = f"A run changes {kept}." if kept else "It may be a global, a client or a store."
     blame = {f"{c.node} changes state[{c.difference.key}] in place.\n": None for c in changes}
     advice = (
         "Tasks of one step are shown the same objects. Return a new value, and leave the old alone."
         if blame
-        else "Look for an object that these tasks share: a global, a closure, a client or a store."
+        else f"Look for an object that these tasks share. {suspects}"
     )
     raise AssertionError(
         f"The result depends on {cause}.\n\n{contrast(found, *sides)}\n"

@@ -142,6 +142,7 @@ class Probe:
                 step.to_come -= 1
                 self._await_tasks(run, step)
             conductor.rest(task)
+        conductor.nudge()
         if held:
             await conductor.wait(turn.label, bell)
         if self.crashed:

@@ -67,6 +67,8 @@ def check_recovery(
         config: As for ``invoke``.
         context: As for ``invoke``.
         reset: Called before each run, but not after a crash, to put the outside world back.
+            By default the variables, lists, dicts and sets that the nodes' code names are put
+            back as they were, and are also taken to be lost in a crash.
         ignore: State keys that may differ.
         max_crashes: With more places to crash than this, only so many are tried, evenly spread.
         replay: From a failure's message: try only this crash.
@@ -118,6 +120,7 @@ async def _check(
         clean = await subject.run(Schedule())
     baseline = Baseline(subject, clean, ignore)
     await baseline.refuse_drift()
+    kept = subject.memory.changed()
 
     everywhere = _crash_points(clean.saves, lose_work)
     if replay is None:
@@ -129,17 +132,27 @@ async def _check(
     repeated = _repeated(clean)
     redone: dict[str, None] = {}
     for point in points:
-        again = partial(subject.run, Schedule(), point)
-        trial = await again()
-        if await baseline.confirm(trial, again):
-            raise AssertionError(_tell_result(baseline, trial, point)) from trial.error
+        trial = await _recover(subject, baseline, point, [])
         _check_effects(trial, point)
+        if kept and point.stored:  # no effects are counted here, since their ledger is lost too
+            await _recover(subject, baseline, point, kept)
         redone |= {label: None for label in _repeated(trial) if label not in repeated}
     questions = tuple(question.value for question in clean.probe.questions)
     exhaustive = len(points) == len(everywhere)
     return RecoveryReport(
         len(points), exhaustive, repeated, tuple(redone), questions, baseline.ignored
     )
+
+
+async def _recover(
+    subject: Subject, baseline: Baseline, point: CrashPoint, lost: list[str]
+) -> Trial:
+    """Crash, continue and compare. ``lost`` names what the process forgets, if anything."""
+    again = partial(subject.run, Schedule(), point, forget=bool(lost))
+    trial = await again()
+    if await baseline.confirm(trial, again):
+        raise AssertionError(_tell_result(baseline, trial, point, lost)) from trial.error
+    return trial
 
 
 def _crash_points(saves: Sequence[int], lose_work: bool) -> list[CrashPoint]:
@@ -216,10 +229,16 @@ def _tell_replay(point: CrashPoint) -> str:
     return f"To run only this case, pass replay={str(point)!r}."
 
 
-def _tell_result(baseline: Baseline, trial: Trial, point: CrashPoint) -> str:
+def _tell_result(baseline: Baseline, trial: Trial, point: CrashPoint, lost: list[str]) -> str:
     found = baseline.compare(trial)
     sides = ("With no crash:", baseline.trial), ("With the crash:", trial)
-    if trial.crashed_after == len(trial.probe.started):
+    if lost:
+        advice = (
+            f"The nodes keep data in {listing([f'`{name}`' for name in lost])}, which a crash "
+            "loses. Keep it in the state or a store. If it stands for a database, pass reset= "
+            "with a function that empties it, and crashes will leave it alone."
+        )
+    elif trial.crashed_after == len(trial.probe.started):
         advice = "No node ran after the crash, so a value does not load as it was stored."
     elif not point.stored:
         advice = (

@@ -15,12 +15,11 @@ from typing_extensions import is_typeddict
 
 from surestep._core.schema import field_names, is_model
 from surestep._core.topology import Node, Router
-from surestep._engine.program import subgraph_of
 from surestep.channels import LastValue
 from surestep.constants import END, START
 from surestep.graph._specs import destinations_in, hints_of
 from surestep.graph.state import CompiledStateGraph
-from surestep.testing._code import Lookup, results_of, words_in
+from surestep.testing._code import Lookup, graph_in, nodes_within, results_of, words_in
 from surestep.types import Command, Send
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
@@ -154,13 +153,9 @@ class Shape:
 
     def inside(self, name: str, *words: str) -> bool:
         """Tell whether the code of a node's subgraphs mentions any of ``words``."""
-        nodes = [self.topology.nodes[name]]
-        seen = {id(self.topology)}
-        for node in nodes:
-            if (graph := graph_in(node)) and id(graph.topology) not in seen:
-                seen.add(id(graph.topology))
-                nodes += graph.nodes.values()
-        return any(self.mentions(node.action.source, *words) for node in nodes[1:])
+        graph = graph_in(self.topology.nodes[name])
+        nodes = nodes_within(graph) if graph else ()
+        return any(self.mentions(node.action.source, *words) for node in nodes)
 
     def may_stop(self, name: str) -> bool:
         """Tell whether a run may pause at a node, or leave by another way than its edges."""
@@ -195,11 +190,6 @@ class Shape:
         # `-> State` is the custom for a node that returns some of its keys.
         loose = is_typeddict(returns) and returns in self.graph.builder.read_schemas
         return () if loose and len(returns.__annotations__) > 1 else keys
-
-
-def graph_in(node: Node) -> Any:
-    """Return the graph that a node is or calls, if any."""
-    return node.action.graph or subgraph_of(node)
 
 
 def show(name: str) -> str:

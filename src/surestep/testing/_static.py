@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
+from itertools import islice
 from typing import Literal
 
 import attrs
@@ -12,14 +13,17 @@ import attrs
 from surestep._core.topology import Join
 from surestep.constants import START
 from surestep.graph.state import CompiledStateGraph
+from surestep.testing._code import graph_in
 from surestep.testing._frontiers import Frontier, explore, inevitable
-from surestep.testing._shape import Compiled, Shape, Takes, graph_in, show
+from surestep.testing._shape import Compiled, Shape, Takes, show
 from surestep.testing._trials import Graph, GraphSource, build
 from surestep.testing._values import listing, path_text
 
 Kind = Literal[
     "unreachable", "endless-cycle", "stuck-join", "runs-twice", "write-conflict", "no-checkpointer"
 ]
+_MAX_SECOND_RUNS = 20
+"""Each is told with its path, and curing the first ones often cures the rest."""
 
 
 @attrs.frozen
@@ -101,7 +105,7 @@ class _Review:
         yield from self._unreachable()
         yield from self._endless_cycles()
         yield from self._stuck_joins()
-        yield from self._second_runs()
+        yield from islice(self._second_runs(), _MAX_SECOND_RUNS)
         yield from self._write_conflicts()
         yield from self._idle_breakpoints()
 
@@ -198,8 +202,11 @@ class _Review:
 
     @cached_property
     def _refills(self) -> Callable[[Join], bool]:
-        """Tells whether plain edges lead from a join's target back to all of its sources."""
-        plain = {name: node.successors for name, node in self._nodes.items()}
+        """Tells whether edges with no router lead from a join's target to all of its sources."""
+        plain = {
+            name: [*node.successors, *(join.target for join in node.joins)]
+            for name, node in self._nodes.items()
+        }
         return cache(lambda join: join.sources <= _closure([join.target], plain).keys())
 
     def _stuck_joins(self) -> Iterator[Finding]:
@@ -256,8 +263,18 @@ class _Review:
                 )
                 if not first or not second or set(first) == set(second):
                     continue  # it only repeats because what comes before it does
+                if self._follows_itself(name, way):
+                    continue
                 del bits[name]
                 yield self._second_run(name, first[0], second[0], [*here.way_here(), *way[1:]])
+
+    def _follows_itself(self, name: str, way: list[Frontier]) -> bool:
+        """Tell whether a node's second run, at the end of ``way``, is a lap of a loop."""
+        heirs = {name}
+        for step in way[1:]:
+            heirs = {target for heir in heirs for target in self._shape.leads_to[heir]}
+            heirs.intersection_update(step.due)
+        return name in heirs
 
     def _second_run(self, name: str, first: str, second: str, way: list[Frontier]) -> Finding:
         if first == START:

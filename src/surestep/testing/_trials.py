@@ -16,6 +16,7 @@ from surestep.constants import CONF
 from surestep.pregel import Pregel
 from surestep.testing._conductor import Conductor, Schedule
 from surestep.testing._crashes import CrashPoint, MortalSaver
+from surestep.testing._memory import Memory
 from surestep.testing._probe import Probe
 from surestep.testing._values import Picture, fresh_copy
 from surestep.types import Command
@@ -69,14 +70,18 @@ class Subject:
     always_saves: bool = False
     is_async: bool = True
     patience: float = _PATIENCE
+    first: Graph = attrs.field(init=False)
+    memory: Memory = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
         if isinstance(self.answers, str | bytes) or not isinstance(self.answers, Sequence):
             raise TypeError(f"answers must be a list, such as [{self.answers!r}].")
+        self.first = build(self.source)
+        self.memory = Memory(None if self.reset else self.first)
 
     def block_on(self, check: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Run a check for a sync caller: on an event loop only if some node needs one."""
-        self.is_async = _needs_loop(build(self.source), set())
+        self.is_async = _needs_loop(self.first, set())
         if not self.is_async:
             return drive(check())
         if current_scheduler() is BLOCKING:
@@ -91,11 +96,18 @@ class Subject:
         self.patience = _PATIENCE + 2 * trial.probe.longest
 
     async def run(
-        self, schedule: Schedule, crash: CrashPoint | None = None, *, watch: bool = False
+        self,
+        schedule: Schedule,
+        crash: CrashPoint | None = None,
+        *,
+        watch: bool = False,
+        forget: bool = False,
     ) -> Trial:
-        """Run a new thread to its end, through its pauses and through the crash, if any."""
-        if self.reset:
-            self.reset()
+        """Run a new thread to its end, through its pauses and through the crash, if any.
+
+        With ``forget``, the crash loses `memory`.
+        """
+        (self.reset or self.memory.restore)()
         graph = build(self.source)
         trial = Trial(probe := Probe(Conductor(schedule, self.patience), watch=watch))
         saver = None
@@ -106,13 +118,15 @@ class Subject:
         parts = {"checkpointer": saver, "cache": None, "store": graph.store}
         before = self._count()
         try:
-            await self._see_through(graph, parts, trial)
+            await self._see_through(graph, parts, trial, forget)
         except Exception as error:
             trial.error = error
         trial.effects = {name: count - before[name] for name, count in self._count().items()}
         return trial
 
-    async def _see_through(self, graph: Graph, parts: dict[str, Any], trial: Trial) -> None:
+    async def _see_through(
+        self, graph: Graph, parts: dict[str, Any], trial: Trial, forget: bool
+    ) -> None:
         probe, saver = trial.probe, parts["checkpointer"]
         config: Any = dict(self.config or {})
         config[CONF] = {"thread_id": str(uuid.uuid4())} | config.get(CONF, {}) | probe.configurable
@@ -131,6 +145,8 @@ class Subject:
                 probe.crashed, trial.crashed_after = False, len(probe.started)
                 probe.conductor.dismiss()
                 probe.failed = ""
+                if forget:
+                    self.memory.restore()
                 graph, input = build(self.source), None
                 continue
             if not probe.paused or saver is None:
