@@ -68,16 +68,16 @@ def _works(name):
     async def node(state):
         label = f"{name}{state.get('part', '')}"
         _note_start(label)
-        await asyncio.sleep(0.1 * (1 + state.get("part", 0)))
+        await asyncio.sleep(0.4 * (1 + state.get("part", 0)))
         return {"log": [label]}
 
     return node
 
 
 def _approve(state):
-    first, second = interrupt("first?"), interrupt("second?")
-    _note_start(f"approve:{first}:{second}")
-    return {"log": [f"approve:{first}:{second}"]}
+    label = f"approve:{interrupt('ship it?')}"
+    _note_start(label)
+    return {"log": [label]}
 
 
 order = StateGraph(Log)

@@ -11,6 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 MISSING = "Temporal's server is not on the PATH (from conda-forge: temporalio-cli)"
+# The command as in an install without LangChain, which starts in half the time.
+_SURESTEP = "import sys; sys.modules['langchain_core'] = None; import surestep.__main__"
 
 
 def find_program():
@@ -60,7 +62,7 @@ class Workers:
     def start(self, graph, *options):
         """Return a process once it is serving."""
         log = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        command = [sys.executable, "-m", "surestep", "worker", graph, *self._options, *options]
+        command = [sys.executable, "-c", _SURESTEP, "worker", graph, *self._options, *options]
         process = subprocess.Popen(command, cwd=ROOT, env=self._environment, stderr=log)
         self._logs[process] = log
         wait_for_line(process, log, "is serving")

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import sys
 import threading
 from typing import TypedDict
 
@@ -208,6 +209,13 @@ async def test_an_error_that_cannot_be_rebuilt_arrives_as_text(fleet_of, config)
     fleet = fleet_of(in_sequence(fail=fail).compile())
     async with fleet.worker():
         with pytest.raises(RemoteError, match="Declined: declined with"):
+            await fleet.ainvoke(IN, config)
+
+
+async def test_a_node_that_exits_fails_only_its_run(fleet_of, config):
+    fleet = fleet_of(in_sequence(quit=lambda state: sys.exit(3)).compile())
+    async with fleet.worker():
+        with pytest.raises(RemoteError, match="SystemExit: 3"):
             await fleet.ainvoke(IN, config)
 
 

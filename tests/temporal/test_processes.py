@@ -4,8 +4,11 @@ import asyncio
 import itertools
 import os
 import random
+import re
 import signal
 import socket
+import subprocess
+import sys
 import time
 
 import pytest
@@ -13,6 +16,7 @@ import pytest
 from surestep.cli import main
 from surestep.types import Command
 from tests.support.fleet_graphs import gated, order, starts, until
+from tests.support.temporal import ROOT
 
 GATED, ORDER = "tests.support.fleet_graphs:gated", "tests.support.fleet_graphs:order"
 RUNS = int(os.environ.get("SURESTEP_CHAOS_RUNS", "500"))
@@ -76,21 +80,21 @@ async def test_a_frozen_worker_neither_blocks_nor_corrupts(cancelled, midway, co
 
 @pytest.mark.timeout(600)
 async def test_many_runs_on_workers_that_keep_dying(fleet_of, workers, name, tmp_path):
-    fleet, chance = fleet_of(order.compile(), heartbeat_timeout=4), random.Random(8)
+    fleet, chance = fleet_of(order.compile(), heartbeat_timeout=5), random.Random(8)
     processes = [workers.start(ORDER) for _ in range(3)]
-    reported, room, over = {}, asyncio.Semaphore(60), asyncio.Event()
+    reported, room, over = {}, asyncio.Semaphore(100), asyncio.Event()
 
     async def place_order(n):
         thread_id, shown = f"{name}-{n}", []
-        second = Command(resume=f"y{n}", update={"log": ["note"]})
+        approval = Command(resume=n, update={"log": ["note"]})
         async with room:
-            for input in ({"log": [n]}, Command(resume=f"x{n}"), second):
+            for input in ({"log": [n]}, approval):
                 run = await fleet.start(input, {"thread_id": thread_id})
                 async for chunk in run.stream():
                     for update in () if "__interrupt__" in chunk else chunk.values():
                         shown += update["log"]
                         reported[thread_id, shown[-1]] = time.monotonic()
-            work = ["plan", "part0", "part1", "part2", f"approve:x{n}:y{n}", "ship"]
+            work = ["plan", "part0", "part1", "part2", f"approve:{n}", "ship"]
             assert await run.result() == {"log": [n, *work[:4], "note", *work[4:]]}
             assert sorted(shown) == sorted(work)
 
@@ -129,3 +133,11 @@ def test_mistakes_on_the_command_line_get_one_line(temporal, postgres, capsys):
         for options, message in mistakes.items():
             assert main(["worker", GATED, *options.split()]) == 2
             assert message in capsys.readouterr().err
+
+
+def test_the_manuals_programs_run(temporal, postgres_url, tmp_path):
+    page = (ROOT / "docs/scaling.md").read_text(encoding="utf-8")
+    for code, file in re.findall(r"```python\n(# (\S+)\n.*?)```", page, re.S):
+        (tmp_path / file).write_text(code, encoding="utf-8")
+    env = os.environ | {"TEMPORAL_ADDRESS": temporal.address, "POSTGRES_URL": postgres_url}
+    subprocess.run([sys.executable, "caller.py"], cwd=tmp_path, env=env, check=True)

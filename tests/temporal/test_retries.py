@@ -11,7 +11,7 @@ from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.postgres._backend import PostgresBackend
 from surestep.errors import StorageError, ThreadBusyError
 from surestep.func import entrypoint
-from surestep.temporal import _attempt
+from surestep.temporal import RunCancelledError, _attempt
 from surestep.temporal._tickets import Tickets
 from surestep.types import Command, interrupt
 from tests.support.fleet_graphs import asks, in_sequence, logs, until
@@ -139,14 +139,34 @@ async def test_a_thread_that_is_edited_between_attempts_fails_the_run(fleet_of, 
     assert (await fleet.aget_state(config)).values == {"log": ["in", "a", "edit"]}
 
 
-async def test_a_run_that_keeps_losing_workers_is_given_up(fleet_of, config):
+async def test_a_run_that_is_always_cut_short_is_given_up(fleet_of, config, monkeypatch):
+    def refuse(*args):
+        raise StorageError("The disk is full.")
+
+    monkeypatch.setattr(PostgresBackend, "add", refuse)
+    monkeypatch.setattr(_attempt, "MAX_LOST_ATTEMPTS", 2)
+    fleet = fleet_of(in_sequence(a=logs("a")).compile())
+    async with fleet.worker():
+        with pytest.raises(RuntimeError, match="cut short 2 times"):
+            await fleet.ainvoke(IN, config)
+
+
+async def test_a_run_that_is_cancelled_as_its_attempt_begins(fleet_of, config, monkeypatch):
+    confirm = _attempt._confirm_current
+
+    async def cancel_first():
+        await run._workflow.cancel()
+        while True:
+            await confirm()
+            await asyncio.sleep(0.02)
+
+    monkeypatch.setattr(_attempt, "_confirm_current", cancel_first)
     fleet = fleet_of(in_sequence(a=logs("a")).compile())
     run = await fleet.start(IN, config)
-    for _ in range(_attempt.MAX_WORKERS_LOST):
-        fleet._tickets.begin(run.id, 1)
     async with fleet.worker():
-        with pytest.raises(RuntimeError, match="lost 10 workers"):
+        with pytest.raises(RunCancelledError):
             await run.result()
+    assert await fleet.graph.ainvoke({"log": []}, config) == {"log": ["a"]}
 
 
 @pytest.mark.parametrize("cancelled", [False, True])

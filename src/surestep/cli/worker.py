@@ -58,8 +58,10 @@ async def _serve(graph: Pregel[Any, Any, Any, Any], arguments: argparse.Namespac
 
 
 async def _connect(arguments: argparse.Namespace) -> Any:
+    from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
     from temporalio.client import Client
     from temporalio.envconfig import ClientConfig
+    from temporalio.service import RPCError
 
     settings = ClientConfig.load_client_connect_config()  # TLS and API keys come from here
     if arguments.temporal:
@@ -69,6 +71,9 @@ async def _connect(arguments: argparse.Namespace) -> Any:
     if not settings.get("target_host"):
         raise CommandError("Say where Temporal is, with --temporal HOST:PORT.")
     try:
-        return await Client.connect(**settings)
-    except RuntimeError as error:
+        client = await Client.connect(**settings)
+        request = DescribeNamespaceRequest(namespace=client.namespace)
+        await client.workflow_service.describe_namespace(request)
+    except (RuntimeError, RPCError) as error:
         raise CommandError(f"Cannot reach Temporal at {settings['target_host']}: {error}") from None
+    return client

@@ -35,18 +35,16 @@ from surestep.runtime import RunControl
 from surestep.temporal._position import Position, input_left
 from surestep.temporal._tickets import Ticket, Tickets
 
-MAX_WORKERS_LOST = 10
-"""After so many, the run is taken to be what kills them."""
+MAX_LOST_ATTEMPTS = 10
+"""After so many, the run itself is taken to be the cause."""
 
 _LONGEST_SILENCE = 2.0  # a cancellation arrives only as the reply to a heartbeat
 
 
-class _TryAgain(ApplicationError):
-    """The attempt has stopped through no fault of the graph's."""
-
-    def __init__(self, why: str, *, at_once: bool = False) -> None:
-        delay = timedelta(milliseconds=1) if at_once else None
-        super().__init__(why, next_retry_delay=delay, category=ApplicationErrorCategory.BENIGN)
+def _hand_over(why: str) -> ApplicationError:
+    """Return the error that brings on another attempt at once, and alarms nobody."""
+    at_once = timedelta(milliseconds=1)
+    return ApplicationError(why, next_retry_delay=at_once, category=ApplicationErrorCategory.BENIGN)
 
 
 @attrs.define
@@ -71,12 +69,13 @@ class Attempt:
                 outcome = await self._outcome(ticket)
                 ended = await io(self.tickets.end, self.run_id, ticket.thread_id, number, *outcome)
                 if not ended:
-                    raise _TryAgain("A later attempt has begun.")
+                    raise _hand_over("A later attempt has begun.")
         except AsyncActivityCancelledError:
             await asyncio.Event().wait()  # the next heartbeat cancels this task in the usual way
         finally:
             try:
-                if self._ticket and not ended:
+                # One whose write has failed counts as lost, since it may fail every time.
+                if self._ticket and not ended and not isinstance(self._cut_off, StorageError):
                     with contextlib.suppress(StorageError):
                         await io(self.tickets.leave, self.run_id)
             finally:
@@ -96,27 +95,27 @@ class Attempt:
         await activity.wait_for_worker_shutdown()
         self._control.request_drain()
 
-    async def _outcome(self, ticket: Ticket) -> tuple[Any, Exception | None]:
+    async def _outcome(self, ticket: Ticket) -> tuple[Any, BaseException | None]:
         """Return the run's result or its error, or raise if it has not reached either."""
         io, thread_id = self._scheduler.io, ticket.thread_id
         engine_started = False
         try:
-            if ticket.workers_lost >= MAX_WORKERS_LOST:
+            if ticket.lost_attempts >= MAX_LOST_ATTEMPTS:
                 raise RuntimeError(
-                    f"The run of thread {thread_id!r} has lost {ticket.workers_lost} workers. "
-                    "Does a node crash its process, or block the event loop for longer than the "
-                    "heartbeat timeout? Continue the thread with None once that is mended."
+                    f"The run of thread {thread_id!r} was cut short {ticket.lost_attempts} times. "
+                    "See the workers' logs for a node that crashes its process or blocks the event "
+                    "loop, or a write that Postgres refuses. Then continue the thread with None."
                 )
             request = await io(self.tickets.decode, ticket.request)
             await self._take(thread_id)
             input = await io(self._input_left, request["input"], thread_id)
             engine_started = True
             return await self._invoke(input, request, thread_id), None
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if isinstance(error, GraphDrained) and activity.is_worker_shutdown():
-                raise _TryAgain("The worker is shutting down.", at_once=True) from None
+                raise _hand_over("The worker is shutting down.") from None
             if self._cut_off:
-                raise _TryAgain(str(self._cut_off)) from None
+                raise self._cut_off from None
             outages = StorageError, RPCError, AsyncActivityCancelledError
             if not engine_started and isinstance(error, outages):
                 raise

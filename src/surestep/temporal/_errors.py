@@ -23,7 +23,7 @@ class RunNotFoundError(LookupError):
     """There is no such run, or its record has expired."""
 
 
-def describe(error: Exception, serde: SerializerProtocol) -> dict[str, Any]:
+def describe(error: BaseException, serde: SerializerProtocol) -> dict[str, Any]:
     """Return ``error`` as data. It is not pickled: loading that could run any code."""
     kind = type(error)
     described: dict[str, Any] = {
@@ -55,7 +55,7 @@ def rebuild(described: dict[str, Any], serde: SerializerProtocol) -> Exception:
     return error
 
 
-def _message(error: Exception) -> str:
+def _message(error: BaseException) -> str:
     try:
         return str(error)
     except Exception:

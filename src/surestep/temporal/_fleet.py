@@ -119,7 +119,6 @@ class Fleet:
                 args=(run_id, self._heartbeat_timeout),
                 id=workflow_id(thread_id),
                 task_queue=self.task_queue,
-                task_timeout=timedelta(seconds=min(self._heartbeat_timeout, 10)),
                 memo={"run_id": run_id},
             )
         except WorkflowAlreadyStartedError:

@@ -13,7 +13,6 @@ from surestep._engine.config import address
 from surestep._engine.storage import expecting
 from surestep._sql.database import Rows
 from surestep.checkpoint.postgres import PostgresSaver
-from surestep.errors import SerializationError
 from surestep.pregel import Pregel
 from surestep.temporal._errors import RunNotFoundError, describe, rebuild
 from surestep.temporal._position import Position
@@ -68,7 +67,7 @@ WHERE run_id = $4 AND NOT ended AND attempt = COALESCE($5::integer, attempt) RET
 @attrs.frozen
 class Ticket:
     thread_id: str
-    workers_lost: int
+    lost_attempts: int
     request: tuple[str, bytes]
 
 
@@ -172,18 +171,18 @@ class Tickets:
         thread_id: str,
         attempt: int | None,
         result: Any = None,
-        error: Exception | None = None,
+        error: BaseException | None = None,
     ) -> bool:
         """Store the outcome, unless there is one or ``attempt`` is no longer the newest."""
         serde = self.saver.serde
         try:
             outcome = {"result": result} if error is None else {"error": describe(error, serde)}
             encoded = serde.dumps_typed(outcome)
-        except SerializationError as refusal:  # the value of a key that is not checkpointed
+        except Exception as refusal:  # of the value of a key that is not checkpointed
             encoded = serde.dumps_typed({"error": describe(refusal, serde)})
         try:
             with expecting(self.graph.topology):
                 finish = Position.of(self.saver.get_tuple(address(thread_id, "")))
-        except SerializationError:  # which is then what the run has failed with
+        except Exception:  # A thread that cannot be read must not keep its run from ending.
             finish = Position()
         return bool(self._execute(_END, *encoded, finish.dumps(), run_id, attempt))
