@@ -231,3 +231,30 @@ def test_repeated_answer_does_not_pass_a_breakpoint():
     with pytest.raises(UnknownInterruptError):
         graph.invoke(Command(resume={asked.id: "yes"}), thread())
     assert graph.get_state(thread()).next == ("pay",)
+
+
+async def test_answer_to_an_open_question_waits_for_a_slow_sibling(saver):
+    gate, results = Gate(), []
+    graph = parallel(ask=asks("ok?"), gate=gate).compile(saver)
+
+    async def answer():
+        results.append(await graph.ainvoke(Command(resume="yes"), WAIT))
+
+    async with anyio.create_task_group() as group:
+        async for chunk in graph.astream({}, thread()):
+            if "__interrupt__" in chunk:
+                group.start_soon(answer)
+                await until_queued(1)
+                gate.open.set()
+    assert results == [{"log": ["yes", "gate"]}]
+
+
+@pytest.mark.parametrize("how", ["join", "defer"])
+def test_edit_keeps_a_node_that_was_waiting_for_others(how):
+    builder = parallel(a=logs("a"), b=logs("b")).add_node("z", logs("z"), defer=how == "defer")
+    builder.add_edge(["a", "b"] if how == "join" else "a", "z")
+    graph = builder.compile(InMemorySaver(), interrupt_before=["z"])
+    graph.invoke({}, thread())
+    for edit in (1, 2):
+        graph.update_state(thread(), {"log": [edit]}, as_node="b")
+    assert graph.invoke(None, thread()) == {"log": ["a", "b", 1, 2, "z"]}

@@ -94,7 +94,7 @@ class Progress:
         return tuple(i for i in record.interrupts if record.error or i.id not in self.answers)
 
     def waiting_ids(self) -> list[str]:
-        return [i.id for record in self.records.values() for i in self.waiting(record)]
+        return [i.id for record in [*self.records.values()] for i in self.waiting(record)]
 
 
 def dump_state(topology: Topology, state: State) -> dict[str, Any]:
@@ -111,6 +111,8 @@ def dump_state(topology: Topology, state: State) -> dict[str, Any]:
         frontier["sends"] = [_dump_send(topology, send) for send in state.sends]
     if state.joins:
         frontier["joins"] = {name: sorted(sources) for name, sources in state.joins.items()}
+    if state.joined:
+        frontier["joined"] = sorted(state.joined)
     if state.deferred:
         frontier["deferred"] = sorted(state.deferred)
     if state.seed or state.caller or state.gaps:
@@ -141,6 +143,7 @@ def load_state(topology: Topology, saved: CheckpointTuple) -> tuple[State, Progr
         joins = frontier.get("joins", {})
         state.joins = {name: frozenset(joins[name]) for name in joins if name in topology.joins}
         state.deferred = frozenset(frontier.get("deferred", ()))
+        state.joined = frozenset(frontier.get("joined", ()))
         state.seed, state.caller = frontier.get("seed", ""), frontier.get("caller", "")
         state.gaps, state.inherited = frontier.get("gaps", ()), frontier.get("inherited", {})
 

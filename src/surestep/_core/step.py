@@ -47,6 +47,8 @@ class State:
     joins: dict[str, frozenset[str]] = {}
     """The sources that each unfinished join has heard from."""
     deferred: frozenset[str] = frozenset()
+    joined: frozenset[str] = frozenset()
+    """The nodes that a join has made due. An edit cannot earn them again, so must keep them."""
 
     unset: frozenset[str] = frozenset()
     """Reducer keys that hold their declared default, which the first input replaces."""
@@ -223,7 +225,8 @@ def commit(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Non
             else:
                 sends.append(target)
     if topology.joins:
-        due.update(_arrive(topology, state, outcomes))
+        state.joined = _arrive(topology, state, outcomes)
+        due |= state.joined
     state.start = None
     state.sends = sends
     state.nodes = sorted(_defer(topology, state, due) if topology.deferred else due)
@@ -255,7 +258,7 @@ def _base(topology: Topology, state: State, outcome: Outcome) -> dict[str, Any]:
     return state.values | {key: topology.channels[key].empty() for key in given}
 
 
-def _arrive(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> set[str]:
+def _arrive(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> frozenset[str]:
     """Tell joins which of their sources ran, and return the targets of those now complete."""
     arrivals: dict[str, set[str]] = {}
     for outcome in outcomes:
@@ -270,7 +273,7 @@ def _arrive(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> se
             if join.target not in topology.deferred:
                 del joins[name]
     state.joins = joins
-    return ready
+    return frozenset(ready)
 
 
 def _defer(topology: Topology, state: State, due: set[str]) -> Iterable[str]:

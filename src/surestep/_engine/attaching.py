@@ -44,7 +44,7 @@ async def _own_thread(run: Run, saver: Any, answering: bool) -> Storage:
     if_busy = run.config[CONF].get("if_busy", "raise")
     if if_busy not in ("raise", "wait"):
         raise ValueError(f"if_busy must be 'raise' or 'wait', not {if_busy!r}")
-    claim = run.claim = Claim(saver, thread_id, run.stream)
+    claim = run.claim = Claim(saver, thread_id, run)
     outer = run.outer
     while outer:
         if outer.run.claim and outer.run.claim is claim.holder():
@@ -59,16 +59,31 @@ async def _own_thread(run: Run, saver: Any, answering: bool) -> Storage:
     async def note_questions() -> None:
         """An answer is for what is open now, not for what may be when its turn comes."""
         nonlocal meant
-        if answering and meant is None:
+        if not answering or meant is not None:
+            return
+        holder = claim.holder()
+        if (rival := holder and holder.run) and rival.stop:  # it may move on while we read
+            meant = _open_questions(rival)
+        else:
             with expecting(run.topology):
                 saved = await ask(run.scheduler, saver, "get_tuple", address(thread_id, ""))
             meant = load_progress(saved).waiting_ids() if saved else []
 
     await claim.take(run.scheduler, patient=if_busy == "wait", before_waiting=note_questions)
-    # Without "wait", it waited only for a stream to come to rest, which may be at a question.
-    if meant or (meant is not None and if_busy == "wait"):
+    # The reader of a stream may answer a question that it has seen before the stream is at rest.
+    if not claim.followed_own_stream:
         run.resumption.meant = meant
     return Storage(saver, thread_id, claim.session, run.config)
+
+
+def _open_questions(run: Run) -> list[str]:
+    asked = [
+        question.id
+        for task in run.tasks
+        if isinstance(task.pause, GraphInterrupt)
+        for question in task.pause.args[0]
+    ]
+    return list({*run.progress.waiting_ids(), *asked, *(i.id for i in run.interrupts)})
 
 
 async def park(run: Run) -> None:

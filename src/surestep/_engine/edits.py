@@ -12,6 +12,7 @@ from surestep._core.handback import note_writes
 from surestep._core.outcome import Outcome
 from surestep._core.records import Progress, due_id, dump_outcome, load_outcome
 from surestep._core.step import commit, new_state, plan
+from surestep._core.topology import Node
 from surestep._engine.attaching import attach, detach
 from surestep._engine.config import address
 from surestep._engine.locating import adopt, find
@@ -152,7 +153,7 @@ class _Editor:
         ]
         if all(outcome for _, outcome in due):  # their merge is what failed
             finished = []
-        self._commit([*finished, *edits])
+        self._commit([*finished, *edits], keep=run.topology.deferred | state.joined)
         # The parent's record of a paused subgraph names its questions by id, so keep those.
         if journal.ns and self._is_head and not spoken and not finished:
             state.seed = anchor
@@ -162,11 +163,17 @@ class _Editor:
                 writes = dump_outcome(run.topology, spoken[id].node, spoken[id])
                 journal.add_writes_as(id, "", writes, base)
 
-    def _commit(self, outcomes: list[Outcome]) -> None:
-        run, state = self._run, self._run.state
+    def _commit(self, outcomes: list[Outcome], keep: frozenset[str] = frozenset()) -> None:
+        """Replace what is due, except for any nodes in ``keep`` that no outcome speaks for."""
+        run, state, nodes = self._run, self._run.state, self._run.topology.nodes
+        kept = keep.intersection(state.nodes, nodes) - {outcome.node.name for outcome in outcomes}
+        joined = state.joined & kept
+        if kept:
+            nobody = Node(END, nodes[run.topology.entry].action)
+            outcomes = [*outcomes, Outcome(nobody, [], [*kept])]
         state.step = max(state.step, -1)
         commit(run.topology, state, outcomes)
-        state.seed = ""
+        state.seed, state.joined = "", state.joined | joined
         if state.wrote is not None:
             note_writes(run.topology, state, outcomes)
 

@@ -21,7 +21,7 @@ from surestep.checkpoint.session import Session
 from surestep.errors import ThreadBusyError
 
 if TYPE_CHECKING:
-    from surestep._engine.stream import Stream
+    from surestep._engine.run import Run
 
 GRACE = 1.0
 _LONGEST_POLL = 0.1
@@ -35,9 +35,12 @@ class Claim:
     session: Session | None = None
     parked_at: float | None = None
     overtaken = False
+    followed_own_stream = False
+    """Whether what it waited for was a stream that its own caller was reading."""
 
-    def __init__(self, saver: Any, thread_id: str, stream: Stream | None) -> None:
-        self._saver, self._thread_id, self._stream = saver, thread_id, stream
+    def __init__(self, saver: Any, thread_id: str, run: Run) -> None:
+        self._saver, self._thread_id, self._stream = saver, thread_id, run.stream
+        self.run: Run | None = run
         self._key = (id(saver), thread_id)
 
     @property
@@ -83,6 +86,7 @@ class Claim:
                     holder = self.holder()
                     parked_at = holder and holder.parked_at
                     ours = holder is not None and holder._is_read_by(scheduler)
+                    self.followed_own_stream |= ours
                     stale = parked_at and (ours or monotonic() - parked_at >= GRACE)
                     if (holder is None or stale) and (ours or queue[0] is bell):
                         if holder:
@@ -162,5 +166,6 @@ class Claim:
             with _lock:
                 if self.holder() is self:
                     del _holders[self._key]
+            self.run = None
             if self._key in _queues:
                 self._call_next()
