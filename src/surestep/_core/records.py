@@ -23,6 +23,7 @@ from surestep.checkpoint.serde.types import (
     SCHEDULED,
     WROTE,
 )
+from surestep.errors import StorageError
 from surestep.types import Command, Interrupt, Send, TimeoutPolicy
 
 PULL = "__pregel_pull"
@@ -127,12 +128,20 @@ def dump_state(topology: Topology, state: State) -> dict[str, Any]:
 
 
 def load_state(topology: Topology, saved: CheckpointTuple) -> tuple[State, Progress]:
-    stored = saved.checkpoint["channel_values"]
+    stored, seen = saved.checkpoint["channel_values"], saved.checkpoint.get("versions_seen") or ()
+    if "__input__" in seen or any(
+        key.startswith("branch:to:") for key in saved.checkpoint.get("channel_versions") or ()
+    ):
+        raise StorageError(
+            f"Thread {saved.config['configurable']['thread_id']!r} was written by LangGraph. Copy "
+            "SQLite or Postgres threads with `surestep migrate`. On any other database, finish it "
+            "under LangGraph and use a new thread_id."
+        )
     frontier = stored.get(FRONTIER) or {}
     state = new_state(topology, stored)
     state.id = saved.checkpoint["id"]
     state.step = saved.metadata.get("step", -1)
-    state.writers = list(saved.checkpoint.get("versions_seen") or ())
+    state.writers = list(seen)
     state.strays = {k: stored[k] for k in stored.keys() - state.values.keys() - {FRONTIER, WROTE}}
     if WROTE in stored:
         state.wrote = list(stored[WROTE])

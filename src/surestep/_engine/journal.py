@@ -196,6 +196,8 @@ class Journal:
                 if batch := self._queue:
                     self._queue = []
                     storage.write_now(batch)
+                elif storage.broken:  # another thread's write failed, and took ours with it
+                    raise storage.broken
             return
         # Tasks that finish during a write share the next one.
         await Slots.acquire(scheduler, self._turn)

@@ -56,9 +56,9 @@ class SqliteBackend(SqlBackend):
         for row in rows:
             by_kind.setdefault(type(row), []).append((thread_id, *row))
         with self.database.transaction() as tx:
-            if self.database.joined:
-                # So that the hold notices a rollback, and builds nothing on rows that are gone.
-                token = unique_number()
+            # New for each write, so that a rival who read an earlier one fails the fence, and
+            # so that the hold notices if the caller's transaction is rolled back.
+            token = unique_number()
             _fence(tx, thread_id, token, writer)
             for kind, values in by_kind.items():
                 tx.execute_many(_INSERT[kind], values)
