@@ -46,17 +46,17 @@ NAMES = {
         "LastValueAfterFinish": _LAST,
         "NamedBarrierValue": _JOIN,
         "NamedBarrierValueAfterFinish": _LAST,
-        "TranscriptChannel": _DELTA,
     },
     "channels.last_value": {"LastValueAfterFinish": _LAST},
-    "checkpoint.base": dict.fromkeys(
-        ("copy_checkpoint", "create_checkpoint", "empty_checkpoint"), _SAVER
-    ),
+    "checkpoint.base": {
+        "TranscriptConflictError": _DELTA,
+        **dict.fromkeys(("copy_checkpoint", "create_checkpoint", "empty_checkpoint"), _SAVER),
+    },
     "checkpoint.memory": {"PersistentDict": "Keep threads in a file with SqliteSaver."},
     "checkpoint.postgres": {"ShallowPostgresSaver": _PRUNE},
     "checkpoint.postgres.aio": {"AsyncShallowPostgresSaver": _PRUNE},
     "constants": {"Interrupt": _TYPES, "Send": _TYPES},
-    "errors": {"NodeInterrupt": _INTERRUPT, "TranscriptConflictError": _DELTA},
+    "errors": {"NodeInterrupt": _INTERRUPT},
     "graph": {"MessageGraph": _MESSAGES},
     "graph.message": {"MessageGraph": _MESSAGES},
     "prebuilt": {"ValidationNode": _VALIDATE},

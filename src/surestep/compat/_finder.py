@@ -80,6 +80,10 @@ class _AliasLoader:
     def exec_module(self, module: ModuleType) -> None:
         module.__spec__ = self._own_spec  # which the import system has just replaced
         _extend(module, self._inner)
+        if self._inner == "checkpoint.serde.jsonplus":
+            from surestep.compat._shims import revive
+
+            module.JsonPlusSerializer._reviver = revive
 
 
 def _extend(module: ModuleType, inner: str) -> None:

@@ -9,6 +9,7 @@ from surestep.channels import base
 from surestep.checkpoint.serde import types
 from surestep.compat._inert import inert
 from surestep.nodes import RunnableCallable
+from surestep.store.base import get_text_at_path, tokenize_path
 
 
 class DeprecatedKwargs(TypedDict):
@@ -24,6 +25,15 @@ def _should_bind_tools(model: Any, tools: Sequence[Any], num_builtin: int = 0) -
     from surestep.prebuilt._models import needs_binding
 
     return needs_binding(model, tools, num_builtin)
+
+
+def revive(serializer: object, stored: dict[str, Any]) -> Any:
+    """`JsonPlusSerializer._reviver`, for the Redis saver, which writes LangChain's own JSON."""
+    from langchain_core.load.load import Reviver
+
+    if stored.get("lc") != 1:
+        return stored
+    return Reviver(allowed_objects="core", secrets_from_env=False)(stored)
 
 
 def _of_streams(*names: str) -> dict[str, Any]:
@@ -56,6 +66,7 @@ SHIMS: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("Prompt", "StateSchemaType", "StructuredResponseSchema"), Any),
     },
     "pregel.remote": {"RemoteGraph": inert("RemoteGraph", _REMOTE)},
+    "store.base.embed": {"get_text_at_path": get_text_at_path, "tokenize_path": tokenize_path},
     "stream": _STREAM,
     "stream.run_stream": _of_streams("SubgraphRunStream", "AsyncSubgraphRunStream"),
     "stream.stream_channel": _STREAM,

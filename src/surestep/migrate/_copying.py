@@ -65,7 +65,7 @@ def _copy_thread(source: Source, saver: SqlSaver, ledger: Ledger, thread_id: str
         if verdict == "leave":
             return "already copied"
         if verdict == "copy" and now.target:  # An outdated copy must not be resumed, come what may.
-            ledger.forget([name])
+            ledger.record({name: Marks("", now.target)})
             hold.remove(None)
 
     with saver._holding(thread_id) as hold:
@@ -125,6 +125,8 @@ def copy_items(store: SqlStore, ledger: Ledger, items: list[StoredItem]) -> list
 def _copy_items(store: SqlStore, ledger: Ledger, items: list[StoredItem]) -> list[Result]:
     entries, fresh, results = {}, [], []
     for item, there in zip(items, _marks_in(store, items)):
+        if item.value is None:
+            raise Unconvertible("Its value is null, or is not JSON.")
         name, mark = digest("item", item.namespace, item.key), _mark(item)
         verdict = ledger.verdict(name, Marks(mark, there)) if there != mark else "leave"
         if verdict == "compare":

@@ -43,6 +43,8 @@ class Ledger:
             "SELECT source, target FROM surestep_migrated WHERE name = ?", (name,)
         )
         then = Marks(*rows[0]) if rows else None
+        if then and not then.source:  # Its copy was being replaced.
+            return "copy" if now.target in ("", then.target) else "compare"
         if then and then.source == now.source:
             return "leave"
         if then and then.target != now.target:
@@ -54,7 +56,3 @@ class Ledger:
     def record(self, entries: Mapping[str, Marks]) -> None:
         with self._database.transaction() as tx:
             tx.execute_many(_RECORD, [(name, *marks) for name, marks in entries.items()])
-
-    def forget(self, names: list[str]) -> None:
-        with self._database.transaction() as tx:
-            tx.execute_many("DELETE FROM surestep_migrated WHERE name = ?", [(n,) for n in names])

@@ -151,7 +151,7 @@ class Source(ABC):
                 StoredItem(
                     namespace=tuple(prefix.split(".")),
                     key=key,
-                    value=self._json(value),
+                    value=self._item_value(value),
                     created_at=self._time(created_at),
                     updated_at=self._time(updated_at),
                     ttl=ttl,
@@ -160,6 +160,12 @@ class Source(ABC):
                 )
                 for prefix, key, value, created_at, updated_at, ttl, expires_at in rows
             ]
+
+    def _item_value(self, stored: Any) -> Any:
+        try:
+            return self._json(stored)
+        except ValueError:
+            return None
 
     def _vectors(self, *bounds: str) -> dict[tuple[str, str], list[Sequence[float]]]:
         found = defaultdict(list)
@@ -232,7 +238,8 @@ class PostgresSource(Source):
         blobs = self._rows(
             "SELECT channel, type, blob FROM checkpoint_blobs "
             "JOIN unnest(?::text[], ?::text[]) AS wanted (channel, version) "
-            "USING (channel, version) WHERE thread_id = ? AND checkpoint_ns = ? AND type != 'empty'",
+            "USING (channel, version) "
+            "WHERE thread_id = ? AND checkpoint_ns = ? AND type != 'empty'",
             list(versions),
             [str(version) for version in versions.values()],
             *header[:2],

@@ -4,6 +4,7 @@ LangGraph keeps only what to give the constructor, with nested models flattened 
 unlike any other object, these go through their constructors and validators.
 """
 
+from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any
 
@@ -37,13 +38,18 @@ def read_recipe(finder: Finder, stored: dict[str, Any]) -> Any:
             return cls(content)
         if hasattr(cls, "__pydantic_validator__") and hasattr(cls, "model_validate"):
             return _validate(cls, content)
-        late = {n for n, f in getattr(cls, "__dataclass_fields__", {}).items() if not f.init}
-        instance = cls(**{name: value for name, value in content.items() if name not in late})
-        for name in late & content.keys():
-            object.__setattr__(instance, name, content[name])
-        return instance
+        return _construct(cls, content) if is_dataclass(cls) else cls(**content)
     except Exception as error:
         raise SerializationError(f"Cannot load a stored {type_name(cls)}: {error}.") from error
+
+
+def _construct(cls: Any, content: dict[str, Any]) -> Any:
+    known = [field for field in fields(cls) if field.name in content]
+    instance = cls(**{field.name: content[field.name] for field in known if field.init})
+    for field in known:
+        if not field.init:
+            object.__setattr__(instance, field.name, content[field.name])
+    return instance
 
 
 def _validate(model: Any, content: Any) -> Any:
