@@ -12,12 +12,15 @@ from functools import partial
 
 import anyio
 import pytest
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 
 from surestep.cache.memory import InMemoryCache
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.errors import InvalidUpdateError
 from surestep.func import entrypoint, task
-from surestep.graph import START
+from surestep.graph import START, MessagesState
+from surestep.prebuilt import ToolNode
 from surestep.testing import acheck_determinism, check_determinism
 from surestep.types import CachePolicy, Send, interrupt
 from tests.support.graphs_to_check import wire
@@ -256,6 +259,20 @@ async def test_the_sync_check_works_inside_an_async_test():
 
     with pytest.raises(AssertionError, match="When b runs before a"):
         check_determinism(wire("START>a,b", a=take, b=take).compile(), {"items": [1, 2]})
+
+
+def test_parallel_calls_of_an_async_tool_are_reordered():
+    seats = ["1A", "1B"]
+
+    @tool
+    async def book(name: str) -> str:
+        """Book a seat."""
+        return seats.pop()
+
+    calls = [{"name": "book", "args": {"name": name}, "id": name} for name in ("Ana", "Ben")]
+    graph = wire("START>tools", MessagesState, tools=ToolNode([book])).compile()
+    with pytest.raises(AssertionError, match=r"(?s)tools\[1\] runs before.*`seats`"):
+        check_determinism(graph, {"messages": [AIMessage("", tool_calls=calls)]})
 
 
 async def test_async_tasks_of_an_entrypoint_are_reordered():

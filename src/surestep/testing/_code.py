@@ -19,6 +19,7 @@ from typing import Any
 
 import attrs
 
+from surestep._core.action import Action
 from surestep._core.topology import Node
 from surestep._engine.program import Program, subgraph_of
 
@@ -104,15 +105,15 @@ def graph_in(node: Node) -> Any:
     return node.action.graph or subgraph_of(node)
 
 
-def nodes_within(graph: Program) -> list[Node]:
-    """List the nodes and error handlers of a graph and of its subgraphs."""
+def actions_within(graph: Program) -> list[Action]:
+    """List the nodes, routers and error handlers of a graph and of its subgraphs."""
     topologies = {id(graph.topology): graph.topology}
     nodes = list(graph.topology.nodes.values())
     for node in nodes:
         nodes += filter(None, [node.handler])
         if (inner := graph_in(node)) and id(inner.topology) not in topologies:
             nodes += topologies.setdefault(id(inner.topology), inner.topology).nodes.values()
-    return nodes
+    return [a for node in nodes for a in (node.action, *(r.action for r in node.routers))]
 
 
 def words_in(thing: Any) -> set[str]:

@@ -18,7 +18,7 @@ from typing import Any
 import attrs
 
 from surestep._engine.program import Program
-from surestep.testing._code import is_users, names_in, nodes_within, parts_of
+from surestep.testing._code import actions_within, is_users, names_in, parts_of
 
 _CONTAINERS = (list, dict, set, deque, defaultdict, OrderedDict, Counter)
 _LIMIT = 10_000
@@ -41,14 +41,13 @@ class Memory:
 
     def __init__(self, graph: Program | None) -> None:
         self._places: dict[object, _Place] = {}
-        for node in nodes_within(graph) if graph else ():
-            for action in (node.action, *(router.action for router in node.routers)):
-                owner = getattr(action.source, "__self__", action.source)
-                if is_users(type(owner)) and hasattr(owner, "__dict__"):
-                    self._note_contents(type(owner).__name__, vars(owner))
-                for part in parts_of(action.source):
-                    if inspect.isfunction(part) and is_users(part):
-                        self._note_variables(part)
+        for action in actions_within(graph) if graph else ():
+            owner = getattr(action.source, "__self__", action.source)
+            if is_users(type(owner)) and hasattr(owner, "__dict__"):
+                self._note_contents(type(owner).__name__, vars(owner))
+            for part in parts_of(action.source):
+                if inspect.isfunction(part) and is_users(part):
+                    self._note_variables(part)
 
     def changed(self) -> list[str]:
         return list({place.name: None for place in self._places.values() if place.has_changed()})

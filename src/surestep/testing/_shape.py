@@ -19,7 +19,7 @@ from surestep.channels import LastValue
 from surestep.constants import END, START
 from surestep.graph._specs import destinations_in, hints_of
 from surestep.graph.state import CompiledStateGraph
-from surestep.testing._code import Lookup, graph_in, nodes_within, results_of, words_in
+from surestep.testing._code import Lookup, actions_within, graph_in, results_of, words_in
 from surestep.types import Command, Send
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
@@ -154,8 +154,8 @@ class Shape:
     def inside(self, name: str, *words: str) -> bool:
         """Tell whether the code of a node's subgraphs mentions any of ``words``."""
         graph = graph_in(self.topology.nodes[name])
-        nodes = nodes_within(graph) if graph else ()
-        return any(self.mentions(node.action.source, *words) for node in nodes)
+        actions = actions_within(graph) if graph else ()
+        return any(self.mentions(action.source, *words) for action in actions)
 
     def may_stop(self, name: str) -> bool:
         """Tell whether a run may pause at a node, or leave by another way than its edges."""

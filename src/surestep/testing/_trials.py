@@ -12,8 +12,10 @@ import anyio
 import attrs
 
 from surestep._engine.scheduling import BLOCKING, current_scheduler, drive
+from surestep._langchain.bases import Runnable
 from surestep.constants import CONF
 from surestep.pregel import Pregel
+from surestep.testing._code import actions_within, parts_of
 from surestep.testing._conductor import Conductor, Schedule
 from surestep.testing._crashes import CrashPoint, MortalSaver
 from surestep.testing._memory import Memory
@@ -81,7 +83,7 @@ class Subject:
 
     def block_on(self, check: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Run a check for a sync caller: on an event loop only if some node needs one."""
-        self.is_async = _needs_loop(self.first, set())
+        self.is_async = _needs_loop(self.first)
         if not self.is_async:
             return drive(check())
         if current_scheduler() is BLOCKING:
@@ -179,11 +181,13 @@ class Subject:
             )
 
 
-def _needs_loop(graph: Graph, seen: set[int]) -> bool:
-    seen.add(id(graph.topology))
-    nodes = graph.nodes.values()
-    actions = [a for node in nodes for a in (node.action, *(r.action for r in node.routers))]
-    if any(action.func is None for action in actions):
-        return True
-    inner = (action.graph for action in actions if action.graph is not None)
-    return any(id(graph.topology) not in seen and _needs_loop(graph, seen) for graph in inner)
+def _needs_loop(graph: Graph) -> bool:
+    """Tell whether a node, or a tool or Runnable in one, has only an async form."""
+    for action in actions_within(graph):
+        if action.func is None:
+            return True
+        for part in parts_of(action.source):
+            forms = vars(part) if isinstance(part, Runnable) else {}
+            if not forms.get("func") and (forms.get("afunc") or forms.get("coroutine")):
+                return True
+    return False
