@@ -45,7 +45,7 @@ def test_any_schedule_and_any_pauses_give_the_models_history(program, way):
         assert thread.finish() == first[-1].values
         thread.send(INPUT)
         assert thread.finish() == second[-1].values
-        expected = [(point.values, point.next) for point in first + second]
+        expected = [(point.values, sorted(point.next)) for point in first + second]
         if way.durability == "exit":
             assert all(step in expected for step in thread.steps())
         else:

@@ -24,7 +24,7 @@ def assert_recovers(thread, program):
     first, second = Model(program).turns(2)
     assert thread.finish() == first[-1].values
     if thread.way.durability != "exit":
-        assert thread.steps() == [(point.values, point.next) for point in first]
+        assert thread.steps() == [(point.values, sorted(point.next)) for point in first]
     thread.send(INPUT)
     assert thread.finish() == second[-1].values
 

@@ -189,7 +189,9 @@ class _Builder:
 
     def router(self, scope, link, number):
         def router(state):
-            return scope.route(link, state, self.api.Send)
+            # LangGraph shows a router on START the keys of its input that the graph does not have.
+            own = {key: state[key] for key in (*map(scope.key, KEYS), "laps") if key in state}
+            return scope.route(link, own, self.api.Send)
 
         async def async_router(state):
             return router(state)

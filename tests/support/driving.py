@@ -214,7 +214,7 @@ class Thread:
     def steps(self):
         """The values and what is next, after each step."""
         made = [state for state in self.history() if state.metadata["source"] == "loop"]
-        return [(plain(state.values), state.next) for state in made]
+        return [(plain(state.values), sorted(state.next)) for state in made]
 
     def reply(self, interrupts):
         return self.api.Command(resume={i.id: answer(i.value) for i in interrupts})
@@ -230,7 +230,7 @@ class Thread:
 
     def finish(self):
         """Start the thread if need be, see it through all its stops, and return its values."""
-        for _ in range(1000):
+        for _ in range(300):
             state = self.state()
             if state.created_at and not state.next:
                 return plain(state.values)
