@@ -19,7 +19,8 @@ Programs ==
       [] Family = "routes"    -> Routes
       [] Family = "pairs"     -> Pairs
       [] Family = "picked"    -> Picked
-      [] Family = "contested" -> {Then(Asking(1), Plain), Lone(Sub(Lone(Plain)))}
+      [] Family = "endings"   -> {Endless, Both(Asking(1), Plain), Lone(Sub(Lone(Asking(1))))}
+      [] Family = "contested" -> {Lone(Asking(1))}
 
 \* Callers give up on a loop without end.  Every other graph has ended by then.
 Horizon == IF graph.limit = Never THEN Never ELSE 4

@@ -8,6 +8,8 @@
 (* A run is named [client, ns].  A task that is a subgraph has a run of    *)
 (* its own, which takes the same actions.  Nothing reaches the store but   *)
 (* by Save, one entry at a time, and Crash may come between any two.       *)
+(*                                                                         *)
+(* "\E x \in {e}" is a LET that TLC computes only once.                    *)
 (***************************************************************************)
 EXTENDS Storage
 
@@ -136,10 +138,10 @@ InMemory == UNCHANGED <<graph, store, holding, result, history>>
 OpenSubgraph(r, t) ==
     /\ runs[r].tasks[t].is = "running" /\ IsSubgraph(GraphOf(r), t.node)
     /\ Child(r, t) \notin DOMAIN runs
-    /\ runs' = runs @@ (Child(r, t) :>
-                            IF Path(r, t) \in DOMAIN store
-                            THEN NewRun(store[Path(r, t)], 2, <<>>)
-                            ELSE RunOnInput(NewState, runs[r].tasks[t].input))
+    /\ \E input \in {runs[r].tasks[t].input} :
+           runs' = runs @@ (Child(r, t) :> IF Path(r, t) \in DOMAIN store
+                                           THEN NewRun(store[Path(r, t)], 2, <<>>)
+                                           ELSE RunOnInput(NewState, input))
     /\ InMemory /\ UNCHANGED unshown
 
 -----------------------------------------------------------------------------
@@ -180,9 +182,9 @@ End(r, t, status, entries) ==
 
 \* The writes and the routing are one entry, so are saved together.
 Succeed(r, t, heard, writes) ==
-    LET outcome == Outcome(GraphOf(r), Path(r, t), runs[r].state.log,
-                           runs[r].tasks[t].input, heard, writes)
-    IN  /\ End(r, t, Done(outcome), <<OutcomeEntry(outcome)>>)
+    \E outcome \in {Outcome(GraphOf(r), Path(r, t), runs[r].state.log,
+                            runs[r].tasks[t].input, heard, writes)} :
+        /\ End(r, t, Done(outcome), <<OutcomeEntry(outcome)>>)
         /\ unshown' = [unshown EXCEPT ![r.client] = @ \cup {outcome}]
 
 Finish(r, t) ==
@@ -191,7 +193,8 @@ Finish(r, t) ==
        IN  \/ /\ t.node = START
               /\ Succeed(r, t, <<>>, input)
            \/ /\ IsFunction(r, t) /\ Len(Heard(r, t)) = Len(Asks(r, t))
-              /\ Succeed(r, t, Heard(r, t), Writes(GraphOf(r), Path(r, t), input, Heard(r, t)))
+              /\ \E heard \in {Heard(r, t)} :
+                     Succeed(r, t, heard, Writes(GraphOf(r), Path(r, t), input, heard))
            \/ /\ SubgraphEnded(r, t, "finished")
               /\ Succeed(r, t, <<>>, HandBack(t, runs[Child(r, t)].state))
 
@@ -258,17 +261,17 @@ Halt(g, run, next) ==
         ELSE "none"
 
 Commit(r) ==
-    LET run  == runs[r]
-        next == Committed(GraphOf(r), r.ns, run.state, Outcomes(run))
-    IN  /\ owner = r.client /\ Ending(run) = "none"
-        /\ TasksIn(run, "done") = DOMAIN run.tasks
-        /\ runs' = [runs EXCEPT ![r].state   = next,
+    /\ owner = r.client /\ TasksIn(runs[r], "done") = DOMAIN runs[r].tasks
+    /\ Ending(runs[r]) = "none"
+    /\ \E outcomes \in {Outcomes(runs[r])} :
+       \E next \in {Committed(GraphOf(r), r.ns, runs[r].state, outcomes)} :
+           runs' = [runs EXCEPT ![r].state   = next,
                                 ![r].tasks   = Restore(Fresh(next)),
                                 ![r].asked   = {},
                                 ![r].answers = {},
                                 ![r].queue   = Append(@, CheckpointEntry(next)),
-                                ![r].halt    = Halt(GraphOf(r), run, next)]
-        /\ InMemory /\ UNCHANGED unshown
+                                ![r].halt    = Halt(GraphOf(r), runs[r], next)]
+    /\ InMemory /\ UNCHANGED unshown
 
 -----------------------------------------------------------------------------
 (* Letting go.                                                             *)

@@ -74,7 +74,7 @@ TraceInit == Rewind /\ graph = Setting /\ Init
 
 TraceNext == Consume(Happens(Event))
 
-\* The graph follows from the trace's number, so need not be fingerprinted.
+\* The other variables follow from the events so far, so need no fingerprint.
 TraceView == <<trace, position, runs, holding, result, unshown>>
 
 =============================================================================

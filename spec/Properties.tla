@@ -86,4 +86,7 @@ NoUpdateIsLost ==
 
 Progress == \A c \in Clients : InCall(c) ~> ~InCall(c)
 
+\* Part of that, which is cheap enough to check on every graph.
+NeverStuck == \A c \in Clients : InCall(c) => ENABLED (Work(c) \/ Pull(c))
+
 =============================================================================

@@ -8,6 +8,7 @@ from spec import holds, scenarios
 from spec.corruptions import CORRUPTIONS
 from spec.replay import explain, rejected
 from surestep.testing._tlc import run_tlc
+from tests.support.postgres import find_programs
 
 FOLDER = Path(__file__).parent
 _COPIES = 3
@@ -44,6 +45,8 @@ def engine_traces(count, seed):
 
 
 def saver_traces(count, seed):
+    if find_programs() is None:
+        raise Failure("Postgres is not installed (on Debian: apt-get install postgresql)")
     traces = [trace for name in holds.BACKENDS for trace in holds.record(name, count, seed)]
     return _validate("OwnershipTrace", traces)
 

@@ -8,33 +8,45 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from spec.bugs import BUGS, find
 from spec.verify import JOBS, require_tlc
 
 _ROOT = Path(__file__).parents[1]
-_RUNS = 150
+_FEW, _MANY = 40, 500
+"""Most bugs show within a few runs, so those are tried first."""
 _CAUGHT = re.compile(r"^FAIL +(\S+) +(\d+ of \d+ rejected)\. Not allowed: <<\"(\w+)\"", re.M)
 
 
-def verify(check, bug=None):
+def verify(check, runs, bug=None):
     """Run a check on a copy of the source, with ``bug`` if there is one."""
     with tempfile.TemporaryDirectory(prefix="surestep-mutant-") as folder:
         copy = Path(folder)
         for part in ("src", "spec", "tests/support"):
-            shutil.copytree(_ROOT / part, copy / part, ignore=shutil.ignore_patterns("*.pyc"))
+            shutil.copytree(_ROOT / part, copy / part)
         if bug:
             path = find(bug, copy / "src")
             path.write_text(path.read_text("utf-8").replace(bug.old, bug.new), "utf-8")
-        return subprocess.run(
-            [sys.executable, "-m", "spec.verify", check, "--runs", str(_RUNS), "--jobs", "1"],
+        done = subprocess.run(
+            [sys.executable, "-m", "spec.verify", check, "--runs", str(runs), "--jobs", "1"],
             cwd=copy,
             env={**os.environ, "PYTHONPATH": str(copy / "src")},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
+    return done.returncode == 0, done.stdout
+
+
+def hunt(bug):
+    """Return whether TLC rejects a trace, and the details. A copy that crashes shows nothing."""
+    for runs in (_FEW, _MANY):
+        _, output = verify(bug.check, runs, bug)
+        if caught := _CAUGHT.search(output):
+            return True, "{}: {}, at {}".format(*caught.groups())
+    return False, output[-2000:]
 
 
 def main():
@@ -53,18 +65,12 @@ def main():
     require_tlc()
     survivors = []
     with ThreadPoolExecutor(options.jobs) as pool:
-        for clean in pool.map(verify, {bug.check for bug in bugs}):
-            if clean.returncode:
-                sys.exit(f"{clean.stdout}\nA check fails with no bug planted, so proves nothing.")
-        for bug, done in zip(bugs, pool.map(lambda bug: verify(bug.check, bug), bugs)):
-            # Only a trace that TLC rejects counts. A copy that does not run has shown nothing.
-            if caught := _CAUGHT.search(done.stdout):
-                print(
-                    "caught    {:48} {}: {}, at {}".format(bug.name, *caught.groups()), flush=True
-                )
-            else:
-                print(f"SURVIVED  {bug.name}\n{done.stdout[-2000:]}", flush=True)
-                survivors.append(bug.name)
+        for passed, output in pool.map(partial(verify, runs=_MANY), {bug.check for bug in bugs}):
+            if not passed:
+                sys.exit(f"{output}\nA check fails with no bug planted, so proves nothing.")
+        for bug, (caught, details) in zip(bugs, pool.map(hunt, bugs)):
+            print(f"{'caught' if caught else 'SURVIVED':9} {bug.name:48} {details}", flush=True)
+            survivors += [] if caught else [bug]
     if survivors:
         sys.exit(f"{len(survivors)} of {len(bugs)} bugs survived.")
     print(f"All {len(bugs)} bugs were caught.")

@@ -41,6 +41,13 @@ class Tape:
         self.questions[id] = self.path(ns), number
         return self.questions[id]
 
+    def is_pausing(self):
+        """Tell whether a question has been asked, and is on its way to the store."""
+        for action, _, *details in reversed(self.events):
+            if action in ("Pause", "Save") and details[0] == ():
+                return action == "Pause"
+        return False
+
     def asked(self, interrupts):
         return {self.question(interrupt.id, interrupt.value) for interrupt in interrupts}
 

@@ -84,11 +84,11 @@ class World:
                     for client in (1, 2):
                         self._rivals.start_soon(self._race, client)
                 else:
-                    await self._call(1, self._processes[0], alone=True)
+                    await self._call(1, self._processes[0], "alone")
 
     async def _race(self, client):
         await self._linger(25)
-        await self._call(client, self._random.choice(self._processes), alone=False)
+        await self._call(client, self._random.choice(self._processes), "racing")
 
     async def _linger(self, most):
         if self.threaded or self._blocking:
@@ -96,7 +96,7 @@ class World:
         else:
             await self.dawdle(most)
 
-    def _request(self, graph, *, alone):
+    def _request(self, graph, role):
         """Return an input for the graph, and the event that says the same."""
         state = graph.get_state({"configurable": _THREAD})
         tape, value = self._tape, self._random.randrange(1000)
@@ -104,9 +104,11 @@ class World:
         if state.created_at is None or self._one_in(12 if state.tasks else 2):
             return {"log": [value]}, ("Begin", value)
         resume, offered = None, set()
-        # An answer with no id is for the question that is open when the call is made. With threads
-        # in a race we cannot know which that is, and at a breakpoint it is kept for a later one.
-        certain = alone or not (self.threaded or self._blocking)
+        # An answer with no id is for the question that is open when the call is made. In a race we
+        # cannot always know which that is. At a breakpoint, or from inside the loop over a stream,
+        # it is kept for one that is yet to be asked.
+        unsure = self.threaded or self._blocking or tape.is_pausing()
+        certain = role == "alone" or (role == "racing" and not unsure)
         single = len(waiting) == 1 or not (waiting or _has_breakpoints(self._graph))
         if certain and single and self._one_in(2):
             resume, offered = value, {(question, value) for question in waiting}
@@ -121,8 +123,9 @@ class World:
         input = Command(resume=resume, update={"log": [value]}, goto=[*map(name_of, goto)])
         return input, ("Resume", offered, ([value], goto))
 
-    async def _call(self, client, graph, *, alone):
-        input, opening = self._request(graph, alone=alone)
+    async def _call(self, client, graph, role):
+        """Make a call that is "alone", "racing" another, or "inside" the loop over a stream."""
+        input, opening = self._request(graph, role)
         fuse = self._random.randrange(1, 30) if self._one_in(4) else _LONG
         call = Call(self._tape, client, opening, fuse, self.dawdle)
         if_busy = self._random.choice(["raise", "wait"])
@@ -131,7 +134,7 @@ class World:
             "recursion_limit": self._graph.limit,
             "max_concurrency": self._random.choice([None, None, None, 2]),
         }
-        ways = [self._invoke, partial(self._stream, may_call=alone)]
+        ways = [self._invoke, partial(self._stream, may_call=role == "alone")]
         way = self._random.choice(ways + [self._in_thread] * self.threaded)
         ended = _STOPPED
         token = current_call.set(call)
@@ -166,11 +169,11 @@ class World:
             async for chunk in stream:
                 chunks.append(chunk)
                 if may_call and self._one_in(4):
-                    may_call, rival = False, partial(self._call, 2, graph, alone=False)
+                    may_call = False
                     if self._one_in(3):
-                        await rival()
+                        await self._call(2, graph, "inside")
                     else:
-                        self._rivals.start_soon(rival)
+                        self._rivals.start_soon(self._call, 2, graph, "racing")
                 await self._linger(12)
                 if self._one_in(20):
                     return _STOPPED
