@@ -8,6 +8,7 @@ from typing import Literal, TypedDict
 import pytest
 from langchain_core.runnables import RunnableLambda
 from langchain_core.runnables.graph import CurveStyle, NodeStyles
+from langchain_core.tools import Tool
 
 from surestep.graph import END, START, StateGraph
 from surestep.types import Command
@@ -54,7 +55,14 @@ def with_entrypoint(package):
     return main
 
 
+def with_tools(package):
+    tools = [Tool(name, never, "A tool.") for name in ("look_up", "add")]
+    node = importlib.import_module(f"{package}.prebuilt").ToolNode(tools)
+    return build(package, ">tools", options={"tools": {"action": node}}, interrupt_before=["tools"])
+
+
 ORDINARY = {
+    "tools": with_tools,
     "line": lambda package: build(package, ">b b>a a>"),
     "tool loop": lambda package: build(package, ">model tools>model", [("model", ["tools", END])]),
     "labels": lambda package: build(package, ">a b>a c>", [("a", {"go on": "b", True: "c"})]),

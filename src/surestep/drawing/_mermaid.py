@@ -99,10 +99,7 @@ class _Body:
             return f"{name}(<p>{node.name}</p>)"
         if not node.metadata:
             return f"{name}({label})"
-        notes = "\n".join(
-            f"{key if key == '__interrupt' else _text(str(key))} = {_text(str(value))}"
-            for key, value in node.metadata.items()
-        )
+        notes = "\n".join(itertools.starmap(_note, node.metadata.items()))
         marked = f"{_text(node.name)}<hr/><small><em>{notes}</em></small>"
         return f'{name}("{marked}")' if "#" in marked else f"{name}({marked})"
 
@@ -131,6 +128,12 @@ def _text(text: str) -> str:
     if _PLAIN.fullmatch(text) and "direction " not in text:
         return text
     return re.sub(r"[^\w ,]|_|(?<=direction) ", lambda found: f"#{ord(found[0])};", text)
+
+
+def _note(key: object, value: Any) -> str:
+    name = key if key in ("__interrupt", "__tools") else _text(str(key))
+    items = value if key == "__tools" and isinstance(value, list) else [value]
+    return f"{name} = {', '.join(_text(str(item)) for item in items)}"
 
 
 def _label(name: str) -> str:

@@ -46,6 +46,8 @@ def _box(graph: Drawn, node: topology.Node) -> Node:
     if pauses := [when for when, names in stops.items() if names != "*" and name in names]:
         notes["__interrupt"] = ",".join(pauses)
     added = action.source
+    if (tools := getattr(added, "tools_by_name", None)) and isinstance(tools, Mapping):
+        notes["__tools"] = list(tools)
     if not isinstance(added, Runnable):
         added = RunnableCallable(action.func, action.afunc, name=name)
     return Node(name, name, added, notes or None)
