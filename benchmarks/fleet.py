@@ -20,8 +20,8 @@ from surestep.temporal import Fleet
 from tests.support.postgres import Cluster
 from tests.support.temporal import MISSING, Server, Workers, find_program
 
-SLOTS, STEPS, WAIT = 8, 5, 0.2
-"""Each worker takes 8 runs at once, and a run waits 0.2 s in each of 5 steps."""
+SLOTS, STEPS, WAIT = 5, 5, 0.2
+"""Each worker takes 5 runs at once, and a run waits 0.2 s in each of 5 steps."""
 TARGET = 1.5
 
 
