@@ -114,7 +114,8 @@ class NodeCancelledError(_Detailed):
     def __init__(self, node: str, message: str | None = None) -> None:
         self.node = node
         super().__init__(
-            message or f"Node {node!r} raised CancelledError, but its run was not cancelled."
+            message
+            or f"Node {node!r} raised asyncio.CancelledError, but its run was not cancelled."
         )
 
 
@@ -156,6 +157,8 @@ class GraphInterrupt(GraphBubbleUp):
     """A task is pausing. ``args[0]`` holds its questions, and is empty at a breakpoint."""
 
     def __init__(self, interrupts: Sequence[Interrupt[Any]] = ()) -> None:
+        if isinstance(interrupts, str):
+            raise TypeError("To pause a node with a question, call interrupt(question).")
         super().__init__(interrupts)
 
 

@@ -111,7 +111,7 @@ def writes_in(topology: Topology, name: str, update: Any, *, quiet: bool = False
         # A None that is only the field's default is no update.
         fields, given = update.__pydantic_fields__, update.model_fields_set
         pairs = [p for p in pairs if not (p[1] is fields[p[0]].default is None) or p[0] in given]
-    return known(topology, name, pairs, quiet=True)
+    return known(topology, name, pairs, quiet=quiet or not topology.keys.isdisjoint(keys))
 
 
 _field_names = lru_cache(256)(field_names)

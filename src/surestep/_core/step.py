@@ -176,8 +176,8 @@ def _expendable(
     risky = {key for key, _ in writes if not topology.channels[key].pure}
     if not risky:
         return values, writes
-    values = {key: _detach(value, {}) if key in risky else value for key, value in values.items()}
-    return values, [(key, _detach(new, {}) if key in risky else new) for key, new in writes]
+    values = {key: copy_data(value, {}) if key in risky else value for key, value in values.items()}
+    return values, [(key, copy_data(new, {}) if key in risky else new) for key, new in writes]
 
 
 def combine(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Merged:
@@ -289,7 +289,7 @@ def _defer(topology: Topology, state: State, due: set[str]) -> Iterable[str]:
     return waiting
 
 
-def _detach(value: Any, seen: dict[int, Any]) -> Any:
+def copy_data(value: Any, seen: dict[int, Any]) -> Any:
     """Copy containers and records. Unlike `deepcopy`, share messages, clients and locks."""
     if id(value) in seen:
         return seen[id(value)]
@@ -299,7 +299,7 @@ def _detach(value: Any, seen: dict[int, Any]) -> Any:
         seen[id(value)] = twin
         if not isinstance(value, set):
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                twin[key] = _detach(item, seen)
+                twin[key] = copy_data(item, seen)
         return twin
     marks = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__")
     fields = next((getattr(kind, mark) for mark in marks if hasattr(kind, mark)), None)
@@ -309,5 +309,5 @@ def _detach(value: Any, seen: dict[int, Any]) -> Any:
     for field in fields:
         name = getattr(field, "name", field)
         if hasattr(value, name):
-            object.__setattr__(twin, name, _detach(getattr(value, name), seen))
+            object.__setattr__(twin, name, copy_data(getattr(value, name), seen))
     return twin

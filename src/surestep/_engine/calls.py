@@ -16,6 +16,7 @@ from typing import Any
 from surestep._context import CURRENT_CONFIG, find_running
 from surestep._core.outcome import Outcome
 from surestep._core.records import PUSH, Record, task_id
+from surestep._core.step import copy_data
 from surestep._core.topology import Node, Topology
 from surestep._engine import events
 from surestep._engine.execute import execute
@@ -24,8 +25,10 @@ from surestep._engine.scheduling import BLOCKING, Group, Scheduler, current_sche
 from surestep._engine.task import Task
 from surestep._langchain.bases import var_child_runnable_config
 from surestep.checkpoint.serde.types import RETURN
-from surestep.errors import GraphDrained, GraphInterrupt, ParentCommand
+from surestep.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
 from surestep.types import Send
+
+MAX_DEPTH = 300
 
 _lock = threading.Lock()
 
@@ -36,6 +39,10 @@ def read_return(topology: Topology, node: Node, result: Any) -> Outcome:
 
 class Call(Task):
     caller: Task
+
+    @lazy
+    def ns(self) -> str:
+        return f"{self.caller.ns}|{self.node.name}:{self.id}"
 
     @lazy
     def id(self) -> str:
@@ -67,7 +74,7 @@ class Branch(Call):
 
 
 class _ThreadFuture(concurrent.futures.Future[Any]):
-    job: Any = None
+    job = None  # not annotated, or a node that returns a future would seem to return a state
 
     def result(self, timeout: float | None = None) -> Any:
         if self.job and timeout is None:
@@ -111,7 +118,12 @@ class Calls:
     def start(self, call: Call, scheduler: Scheduler) -> Any:
         """Return a future of the kind that suits the calling code."""
         task, run = self._task, self._task.run
-        call.caller, call.revisit = task, task.revisit
+        call.caller, call.revisit, call.depth = task, task.revisit, task.depth + 1
+        if call.depth > MAX_DEPTH:
+            raise GraphRecursionError(
+                f"Tasks are nested more than {MAX_DEPTH} deep at {call.node.name!r}. "
+                "Does it call itself without end?"
+            )
         future: Any
         if scheduler.is_asyncio:
             future = scheduler.loop.create_future()  # type: ignore[attr-defined]
@@ -125,14 +137,16 @@ class Calls:
         record = run.progress.records.get(call.id) if call.revisit else None
         if record and record.done:
             call.outcome = Outcome(call.node, list(record.writes), [])
-            future.set_result(dict(record.writes)[RETURN])
+            future.set_result(copy_data(dict(record.writes)[RETURN], {}))
             return future
         group = self._groups.get(scheduler) or self._groups.setdefault(
             scheduler, scheduler.group(width=run.width)
         )
         job = group.start(copy_context(), self._run, call, scheduler, future)
         if not scheduler.is_async:
-            future.job = job
+            future.job = None if task.caller else job  # deeper ones would overflow one stack
+        elif job:
+            future.add_done_callback(lambda done: done.cancelled() and group.drop(job))
         return future
 
     async def _run(self, call: Call, scheduler: Scheduler, future: Any) -> None:
@@ -150,7 +164,10 @@ class Calls:
             self._task.heartbeat()
         failure = call.error or call.pause
         if call.outcome and not failure:
-            call.run.progress.records[call.id] = Record(call.outcome.writes)
+            writes = call.outcome.writes
+            if _may_retry(self._task):  # the retry must not see what this attempt does to it
+                writes = [(key, copy_data(value, {})) for key, value in writes]
+            call.run.progress.records[call.id] = Record(writes)
         if future.done():  # its waiter was cancelled
             return
         if failure:
@@ -183,6 +200,12 @@ class Calls:
         if asked := [pause for pause in pauses if isinstance(pause, GraphInterrupt)]:
             raise GraphInterrupt(tuple({i.id: i for p in asked for i in p.args[0]}.values()))
         raise pauses[0]
+
+
+def _may_retry(task: Task) -> bool:
+    while task.caller and not task.node.retry_policy:
+        task = task.caller
+    return bool(task.node.retry_policy or task.run.graph.retry_policy)
 
 
 def _running_task(what: str) -> Task:

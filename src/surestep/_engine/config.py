@@ -57,7 +57,11 @@ def resolve(bound: Any, given: Any) -> tuple[Config, Task | None, bool]:
     A graph that is called inside a node is a subgraph of the node's run, and shares its
     thread, unless the call names a thread of its own.
     """
-    own = (given.get(CONF) or {}) if given else {}
+    try:
+        own = (given.get(CONF) or {}) if given else {}
+    except AttributeError:
+        example = {CONF: {"thread_id": "1"}}
+        raise TypeError(f"The config must be a dict such as {example}, not {given!r}.") from None
     ambient: Any = var_child_runnable_config.get()
     task: Task | None = current_task.get()
     if ambient is CURRENT_CONFIG:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from surestep._langchain.listeners import StreamListener
@@ -32,7 +32,7 @@ class Tap:
         if not task.quiet:
             self._running[task.ns] = task.run
             if self._messages:
-                self._seen.update(message.id for message in _messages_in(arg, 3))
+                self._seen.update(message.id for message in _messages_in(arg))
 
     def leave(self, task: Task) -> None:
         if not task.quiet:
@@ -45,8 +45,9 @@ class Tap:
         if self._messages and task.node.name != START:
             if TAG_HIDDEN in task.run.config.get("tags", ()):
                 return
-            for message in _messages_in(task.result, 4):
-                self.message(task.run, message, task.metadata, once=True)
+            for message in _messages_in(task.result):
+                metadata = {"ls_integration": "langgraph", **task.metadata}
+                self.message(task.run, message, metadata, once=True)
 
     def message(self, run: Run, message: Any, metadata: dict[str, Any], *, once: bool) -> None:
         if message.id is None:
@@ -61,23 +62,23 @@ class Tap:
         self._stream.put(run, "tools", event)
 
 
-def _messages_in(value: Any, depth: int) -> Iterator[Any]:
-    parts: Any
+def _messages_in(value: Any) -> Iterator[Any]:
+    """Yield the messages of a state or a result: those under a key, alone or in a list."""
     if is_message(value):
         yield value
-        return
-    if isinstance(value, dict):
-        parts = value.values()
     elif isinstance(value, list | tuple):
-        parts = value
+        for part in value:
+            yield from _messages_in(part)
     elif isinstance(value, Command):
-        parts = () if value.graph else (value.update,)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        parts = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+        yield from () if value.graph else _messages_in(value.update)
     else:
-        parts = vars(value).values() if hasattr(type(value), "__pydantic_fields__") else ()
-    for part in parts if depth else ():
-        if is_message(part):  # spares a generator for each message of a long chat
-            yield part
-        elif type(part) not in (str, int, float, bool):
-            yield from _messages_in(part, depth - 1)
+        for field in _fields(value):
+            yield from filter(is_message, field if isinstance(field, list | tuple) else (field,))
+
+
+def _fields(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return vars(value).values() if hasattr(type(value), "__pydantic_fields__") else ()

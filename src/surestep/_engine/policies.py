@@ -120,7 +120,9 @@ async def _limit(task: Task, scheduler: Scheduler, limits: TimeoutPolicy) -> Non
     deadline = began + (run_timeout or math.inf)
 
     def time_left() -> float:
-        return min(deadline, task.last_beat + (idle_timeout or math.inf)) - monotonic()
+        left = min(deadline, task.last_beat + (idle_timeout or math.inf)) - monotonic()
+        task.expired = left <= 0
+        return left
 
     if not await within(scheduler, time_left, lambda: perform(task, scheduler)):
         task.outcome = None

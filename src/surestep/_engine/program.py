@@ -49,7 +49,7 @@ def breakpoints(topology: Topology, names: Collection[str] | None) -> Collection
         {node.handler.name for node in topology.nodes.values() if node.handler} if names else ()
     )
     for name in names:
-        if name not in topology.nodes and name not in handlers:
+        if name == START or (name not in topology.nodes and name not in handlers):
             raise ValueError(f"Interrupt node `{name}` not found. A breakpoint must name a node.")
     return names
 

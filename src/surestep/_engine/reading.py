@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import Any
 
+from surestep._context import TASK
 from surestep._engine.attaching import Abandoned
 from surestep._engine.options import Options
 from surestep._engine.program import Program
@@ -14,7 +15,7 @@ from surestep._engine.run import Run
 from surestep._engine.scheduling import Group, Scheduler
 from surestep._engine.stream import Stream
 from surestep.checkpoint.serde.types import INTERRUPT
-from surestep.constants import START
+from surestep.constants import CONF, START
 from surestep.types import GraphOutput
 
 
@@ -41,7 +42,7 @@ class Reader:
     ) -> None:
         run = Run(graph, config, scheduler, options)
         if stream_mode is None:
-            stream_mode = "values" if run.parent else graph.stream_mode
+            stream_mode = "values" if config and TASK in config.get(CONF, ()) else graph.stream_mode
         stream = Stream(stream_mode, subgraphs=options.subgraphs, version=options.version)
         run.stream = stream
         if not output_only and options.output_keys is None:

@@ -23,7 +23,7 @@ from surestep._engine.program import Program, breakpoints, without_ids
 from surestep._engine.scheduling import Lane, Scheduler, Slots
 from surestep._engine.stream import Printer, Stream
 from surestep._langchain.bases import var_child_runnable_config
-from surestep._langchain.listeners import with_listener
+from surestep._langchain.listeners import add_listener
 from surestep._spans import Tracer, tracers
 from surestep.constants import CONF
 from surestep.errors import GraphRecursionError
@@ -196,8 +196,7 @@ class Setup(_Lazy):
         self.detailed = not self.modes.isdisjoint(("tasks", "checkpoints", "debug"))
         if stream.tap:
             self.taps = [*self.taps, stream.tap]
-            listener = stream.tap.listener
-            self.config["callbacks"] = with_listener(self.config.get("callbacks"), listener)
+            add_listener(self.config, stream.tap.listener)
 
     @lazy
     def call_id(self) -> str:

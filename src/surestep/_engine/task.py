@@ -20,7 +20,7 @@ from surestep._engine.answering import find_answer
 from surestep._engine.config import Config
 from surestep._engine.lazy import lazy
 from surestep._engine.scheduling import Scheduler, Slots
-from surestep._langchain.listeners import ProgressListener, with_listener
+from surestep._langchain.listeners import ProgressListener, add_listener
 from surestep.channels.base import MISSING
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, PREVIOUS
 from surestep.errors import GraphBubbleUp, GraphInterrupt, NodeError
@@ -49,6 +49,8 @@ class Task:
     """Whether it may have been started before, so that its subgraphs and calls left records."""
     caller: Task | None = None
     """For a call made inside a node: the task that made it."""
+    depth = 0
+    """How many callers it has."""
     quiet = False
     """Whether it is kept out of streams and traces."""
     cached = False
@@ -71,6 +73,8 @@ class Task:
     watched = False
     """Whether all that it does counts as a sign of life."""
     last_beat = 0.0
+    expired = False
+    """Whether it has run out of time, so that nothing more that it says is heard."""
     scheduler: Scheduler
 
     def __init__(self, run: Run, node: Node, index: Any, send: Send | None) -> None:
@@ -87,12 +91,8 @@ class Task:
     def again(self, node: Node | None = None) -> Task:
         """Return a clean task in this one's place: its next attempt, or its handler."""
         task = type(self)(self.run, node or self.node, self.index, self.send)
-        task.caller, task.quiet, task.slots, task.revisit = (
-            self.caller,
-            self.quiet,
-            self.slots,
-            True,
-        )
+        task.caller, task.depth, task.quiet = self.caller, self.depth, self.quiet
+        task.slots, task.revisit = self.slots, True
         if node is None:
             task.attempt, task.failure = self.attempt + 1, self.failure
             task.first_attempt_time = self.first_attempt_time
@@ -180,8 +180,7 @@ class Task:
         if self.caller and (run.tracers or self.caller.watched):
             config["callbacks"] = self.caller.config.get("callbacks")
         if self.watched:
-            listener = ProgressListener(self.heartbeat)
-            config["callbacks"] = with_listener(config.get("callbacks"), listener)
+            add_listener(config, ProgressListener(self.heartbeat))
         return config
 
     @lazy
@@ -236,7 +235,8 @@ class Task:
     def stream(self, data: Any, mode: str = "custom") -> None:
         if self.watched:
             self.heartbeat()
-        self.run.emit(mode, data)
+        if not self.expired:
+            self.run.emit(mode, data)
 
     def write(self, writes: Sequence[Write]) -> None:
         """Add to the node's writes. They count only if it goes on to succeed."""

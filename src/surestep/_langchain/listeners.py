@@ -29,13 +29,14 @@ def join_callbacks(first: Any, second: Any) -> Any:
     return manager
 
 
-def with_listener(callbacks: Any, listener: BaseCallbackHandler) -> Any:
-    """Return ``callbacks`` and one more, as a manager: LangChain repeats the handlers of lists."""
-    if not INSTALLED:
-        return callbacks
-    from langchain_core.callbacks.base import BaseCallbackManager
+def add_listener(config: dict[str, Any], listener: BaseCallbackHandler) -> None:
+    """Add to the config's callbacks, as a manager: LangChain repeats the handlers of lists."""
+    if INSTALLED:
+        from langchain_core.callbacks.base import BaseCallbackManager
 
-    return join_callbacks(BaseCallbackManager([listener], [listener]), callbacks)
+        tags = list(config.get("tags", ()))
+        manager = BaseCallbackManager([listener], [listener], tags=tags, inheritable_tags=tags[:])
+        config["callbacks"] = join_callbacks(manager, config.get("callbacks"))
 
 
 class Sink(Protocol):

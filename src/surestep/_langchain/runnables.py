@@ -111,4 +111,4 @@ def as_runnable(thing: Any) -> Any:
         )
     from langchain_core.runnables.base import coerce_to_runnable
 
-    return coerce_to_runnable(thing)
+    return RunnableLambda(thing) if callable(thing) else coerce_to_runnable(thing)

@@ -64,6 +64,7 @@ class Group(ABC):
         self.scheduler = scheduler
         self.bell = bell
         self.running: set[Any] = set()
+        self.dropped: set[Any] = set()
 
     @abstractmethod
     def start(self, context: Context, work: Work, *args: Any) -> Any: ...
@@ -73,6 +74,11 @@ class Group(ABC):
             self.cancelled = True
             for handle in list(self.running):
                 handle.cancel()
+
+    def drop(self, handle: Any) -> None:
+        """Cancel one piece of work, as `start` returned it, and let the rest go on."""
+        self.dropped.add(handle)
+        handle.cancel()
 
     def _finished(self, handle: Any, error: BaseException | None) -> None:
         first = error is not None and self.error is None

@@ -47,16 +47,19 @@ class _Bell(Bell):
 class _Group(Group):
     scheduler: AsyncioScheduler
 
-    def start(self, context: Context, work: Work, *args: Any) -> None:
-        if not self.cancelled:
-            task = self.scheduler.loop.create_task(work(*args), context=context)
-            self.running.add(task)
-            task.add_done_callback(self._reap, context=context)
+    def start(self, context: Context, work: Work, *args: Any) -> Any:
+        if self.cancelled:
+            return None
+        task = self.scheduler.loop.create_task(work(*args), context=context)
+        self.running.add(task)
+        task.add_done_callback(self._reap, context=context)
+        return task
 
     def _reap(self, task: asyncio.Task[Any]) -> None:
         if task.cancelled():
             # Unless we asked, somebody else did: a loop that is shutting down, say.
-            self._finished(task, None if self.cancelled else asyncio.CancelledError())
+            asked = self.cancelled or task in self.dropped
+            self._finished(task, None if asked else asyncio.CancelledError())
         else:
             self._finished(task, task.exception())
 

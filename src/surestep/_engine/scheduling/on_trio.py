@@ -35,11 +35,13 @@ class _Bell(Bell):
 class _Group(Group):
     """A nursery cannot span a ``yield``, so these are system tasks with a scope each."""
 
-    def start(self, context: Context, work: Work, *args: Any) -> None:
-        if not self.cancelled:
-            scope = trio.CancelScope()
-            self.running.add(scope)
-            trio.lowlevel.spawn_system_task(self._run, scope, work, args, context=context)
+    def start(self, context: Context, work: Work, *args: Any) -> Any:
+        if self.cancelled:
+            return None
+        scope = trio.CancelScope()
+        self.running.add(scope)
+        trio.lowlevel.spawn_system_task(self._run, scope, work, args, context=context)
+        return scope
 
     async def _run(self, scope: trio.CancelScope, work: Work, args: Any) -> None:
         failure = None
