@@ -29,7 +29,7 @@ class Stream:
     """The task or thread that has taken chunks and not yet come back for more."""
 
     def __init__(self, mode: str | Sequence[str], *, subgraphs: bool, version: str = "v1") -> None:
-        self._labelled = not isinstance(mode, str)
+        self._labelled = isinstance(mode, list)  # and not for a tuple, as in LangGraph
         self.modes = frozenset([mode] if isinstance(mode, str) else mode)
         if unknown := self.modes - _MODES:
             raise ValueError(f"Unknown stream mode {min(unknown)!r}. Use any of {sorted(_MODES)}.")

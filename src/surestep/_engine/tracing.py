@@ -100,5 +100,5 @@ def _process(function: Any, value: Any) -> Any:
     try:
         return function(value)
     except Exception:
-        logger.exception("A trace policy failed, so the value is traced as it is.")
-        return value
+        logger.exception("A trace policy failed, so the value is left out of the trace.")
+        return {}

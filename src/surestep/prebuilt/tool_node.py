@@ -111,6 +111,7 @@ class ToolNode(RunnableCallable):
 
         async def run(call: ToolCall) -> Any:
             own = ensure_config(config) if len(batch.calls) == 1 else _config_of_branch(config)
+            own["metadata"] = {**own.get("metadata", {}), "lc_tool_call_id": call["id"]}
             given = ToolRuntime(
                 state=batch.state,
                 context=runtime.context,
