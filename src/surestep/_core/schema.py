@@ -10,7 +10,7 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, get_args, get_origin, get_type_hints
 
 import attrs
-from typing_extensions import NotRequired, ReadOnly, Required  # noqa: UP035
+from typing_extensions import NotRequired, ReadOnly, Required, is_typeddict  # noqa: UP035
 
 from surestep.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel, LastValue
 from surestep.channels.base import MISSING, ValueChannel
@@ -56,7 +56,11 @@ class ForeignChannel(ValueChannel[Any]):
 
 def is_model(kind: type) -> bool:
     """Tell a pydantic model without importing pydantic."""
-    return hasattr(kind, "__pydantic_fields__")
+    return hasattr(kind, "__pydantic_fields__") and not dataclasses.is_dataclass(kind)
+
+
+def _is_record(kind: Any) -> bool:
+    return is_model(kind) or dataclasses.is_dataclass(kind) or attrs.has(kind)
 
 
 def has_fields(schema: Any) -> bool:
@@ -64,12 +68,18 @@ def has_fields(schema: Any) -> bool:
     return isinstance(kind, type) and kind is not Annotated and any(fields_of(kind))  # type: ignore[comparison-overlap]
 
 
+def is_root(schema: Any) -> bool:
+    """Tell a schema that is one value from one with keys, even if it has none yet."""
+    keyed = isinstance(schema, type) and (is_typeddict(schema) or _is_record(schema))
+    return not (keyed or has_fields(schema))
+
+
 def field_names(kind: type) -> tuple[str, ...]:
     return tuple(name for name, _, _ in fields_of(kind))
 
 
 def read_schema(schema: Any) -> Schema:
-    if not has_fields(schema):
+    if is_root(schema):
         return Schema({ROOT: _channel(ROOT, *_unwrap(schema))}, {})
     kind = get_origin(schema) or schema
     channels, managed = {}, {}
@@ -86,7 +96,9 @@ def read_schema(schema: Any) -> Schema:
 
 
 def fields_of(kind: Any) -> Iterator[tuple[str, Any, Default]]:
-    if is_model(kind):
+    if is_model(kind) and not kind.__pydantic_complete__:
+        kind.model_rebuild(raise_errors=False)  # until then, a postponed field has no reducer
+    if hasattr(kind, "__pydantic_fields__"):
         for name, info in kind.__pydantic_fields__.items():
             plain = info.is_required() or getattr(info, "default_factory_takes_validated_data", 0)
             default = None if plain else partial(info.get_default, call_default_factory=True)
@@ -173,7 +185,7 @@ def _aliases(model: Any) -> dict[str, str]:
 
 
 def _builder(kind: Any, aliases: dict[str, str]) -> Build | None:
-    if issubclass(kind, dict):
+    if not _is_record(kind):
         return None
     if aliases:
         return partial(kind.model_validate, by_name=True)

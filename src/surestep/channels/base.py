@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any, Generic, Self, TypeVar
 
 from surestep.errors import EmptyChannelError
@@ -15,7 +16,12 @@ Value = TypeVar("Value")
 Update = TypeVar("Update")
 Checkpoint = TypeVar("Checkpoint")
 
-MISSING: Any = object()
+
+class _Missing(Enum):  # so that it is still itself after a deep copy
+    MISSING = "missing"
+
+
+MISSING: Any = _Missing.MISSING
 """The checkpoint of a channel that has no value."""
 
 

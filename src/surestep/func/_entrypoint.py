@@ -19,6 +19,7 @@ from surestep.constants import END, PREVIOUS, START
 from surestep.graph._specs import Policies
 from surestep.graph.state import refuse_keywords
 from surestep.pregel import Pregel
+from surestep.pregel._node import PregelNode
 from surestep.types import CachePolicy, Checkpointer, Command, RetryPolicy, TimeoutPolicy
 from surestep.typing import ContextT
 
@@ -56,6 +57,8 @@ class entrypoint(Generic[ContextT]):
         **kwargs: Any,
     ) -> None:
         refuse_keywords(kwargs)
+        if inspect.isfunction(checkpointer):
+            raise TypeError("Write @entrypoint() with parentheses, even if it has no arguments.")
         self.checkpointer, self.store, self.cache = checkpointer, store, cache
         self.context_schema = context_schema
         self._policies = Policies(retry_policy, cache_policy, timeout)
@@ -72,16 +75,18 @@ class entrypoint(Generic[ContextT]):
         if policies.timeout and not action.afunc:
             raise sync_timeout_error(name)
         takes, returns = annotations_of(func)
-        final = get_origin(returns) is entrypoint.final
+        output = returns or Any
+        if (get_origin(returns) or returns) is entrypoint.final:
+            output = next(iter(get_args(returns)), Any)
         # The result fades, so that a run which pauses does not show the one before it.
         channels: dict[str, ValueChannel[Any]] = {END: AnyValue(Any), PREVIOUS: LastValue(Any)}
-        node = Node(name, action, triggers=(START,), timeout=policies.timeout, read=_read)
+        node = PregelNode(name, action, triggers=(START,), timeout=policies.timeout, read=_read)
         result = View(channels, END)
         return Pregel(
             Topology(channels, {name: node}, name, None, result, result, types=(takes, returns)),
             name="LangGraph",
             input_type=takes or Any,
-            output_type=get_args(returns)[0] if final else returns or Any,
+            output_type=output,
             checkpointer=self.checkpointer,
             store=self.store,
             cache=self.cache,

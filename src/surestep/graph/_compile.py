@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from surestep._core.action import Action
+from surestep._core.records import PUSH
 from surestep._core.schema import ROOT
 from surestep._core.topology import Join, Node, Router, Topology
 from surestep._core.view import View
@@ -13,6 +14,7 @@ from surestep._engine.policies import sync_timeout_error
 from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.constants import END, START
 from surestep.graph._specs import make_action
+from surestep.pregel._node import PregelNode
 
 if TYPE_CHECKING:
     from surestep.graph.state import StateGraph
@@ -71,7 +73,9 @@ def build_topology(builder: Builder) -> Topology:
         }
 
     take = Action(START, None, lambda input: input, harmless=True)
-    nodes = {START: Node(START, take, triggers=(START,), **edges_of(START, builder.state_schema))}
+    nodes: dict[str, Node] = {
+        START: PregelNode(START, take, triggers=(START,), **edges_of(START, builder.state_schema))
+    }
     defaults = builder.node_defaults
     for name, spec in builder.nodes.items():
         own, view, handler = spec.policies, views[spec.input_schema], None
@@ -84,8 +88,15 @@ def build_topology(builder: Builder) -> Topology:
                 raise ValueError(f"Node name `{label}` is needed for an error handler. Rename it.")
             action = make_action(function, label)
             limit = defaults.timeout if action.afunc else None
-            handler = Node(label, action, view, retry_policy=defaults.retry_policy, timeout=limit)
-        nodes[name] = Node(
+            handler = PregelNode(
+                label,
+                action,
+                view,
+                triggers=(PUSH,),
+                retry_policy=defaults.retry_policy,
+                timeout=limit,
+            )
+        nodes[name] = PregelNode(
             name,
             spec.action,
             view,

@@ -15,13 +15,18 @@ from surestep._engine.program import Program
 from surestep._langchain.bases import Runnable
 from surestep._langchain.runnables import RunnableCallable, action_of_runnable, as_runnable
 from surestep.pregel import Pregel
+from surestep.pregel._node import runnable_of
 from surestep.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy, TracePolicy
 
 _GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 def _retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
-    return (given,) if isinstance(given, RetryPolicy) else tuple(given or ())
+    if isinstance(given, RetryPolicy):
+        return (given,)
+    if given and not isinstance(given, list | tuple):
+        raise TypeError(f"retry_policy takes RetryPolicy(...) or a list of them, not {given!r}.")
+    return tuple(given or ())
 
 
 def _timeout(given: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
@@ -50,8 +55,16 @@ class NodeSpec:
     trace_policy: TracePolicy | None
 
     @property
-    def runnable(self) -> Any:
-        return self.action.source
+    def runnable(self) -> Runnable[Any, Any]:
+        return runnable_of(self.action)
+
+    @property
+    def cache_policy(self) -> CachePolicy | None:
+        return self.policies.cache_policy
+
+    @property
+    def timeout(self) -> TimeoutPolicy | None:
+        return self.policies.timeout
 
     @property
     def retry_policy(self) -> RetryPolicy | tuple[RetryPolicy, ...] | None:

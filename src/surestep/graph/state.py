@@ -247,7 +247,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             action.span = name
         first, returns = hints_of(path)
         ends: dict[Hashable, str] | None
-        if isinstance(path_map, Mapping):
+        if path_map and isinstance(path_map, Mapping):
             ends = dict(path_map)
         else:
             ends = {end: end for end in path_map or literals_in(returns)} or None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
-from surestep._core.topology import Node, Topology
+from surestep._core.topology import Topology
 from surestep._engine.caching import cache_namespace
 from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
 from surestep._engine.program import breakpoints, subgraph_of
@@ -15,6 +15,7 @@ from surestep._engine.storage import ask
 from surestep._extras import needs_extra
 from surestep._langchain.bases import Runnable, RunnableConfig
 from surestep.pregel import _schemas
+from surestep.pregel._node import PregelNode
 from surestep.pregel._running import Doors
 from surestep.types import ensure_valid_checkpointer
 from surestep.typing import ContextT, InputT, OutputT, StateT
@@ -53,15 +54,20 @@ class Pregel(  # type: ignore[misc]
         vars(twin).update(update or {})
         return twin.validate()
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()  # its nodes never change, and its saver and store are to be shared
+
     def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> Self:
         """Return the same graph, with ``config`` beneath that of every call."""
         merged = merge_configs(self.config, config, kwargs)
         return self.copy({"config": {key: value for key, value in merged.items() if value != {}}})
 
     @property
-    def nodes(self) -> dict[str, Node]:
+    def nodes(self) -> dict[str, PregelNode]:
+        """The nodes and their error handlers, by name."""
         nodes = self.topology.nodes
-        return nodes | {node.handler.name: node.handler for node in nodes.values() if node.handler}
+        handlers = {node.handler.name: node.handler for node in nodes.values() if node.handler}
+        return cast("dict[str, PregelNode]", nodes | handlers)
 
     def get_subgraphs(
         self, *, namespace: str | None = None, recurse: bool = False
@@ -138,14 +144,17 @@ class Pregel(  # type: ignore[misc]
         return _schemas.model_of(self.output_type, f"{self.name}Output")
 
     def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
-        return _schemas.json_schema_of(self.input_type, f"{self.name}Input")
+        return self._json_schema(self.input_type, "Input")
 
     def get_output_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
-        return _schemas.json_schema_of(self.output_type, f"{self.name}Output")
+        return self._json_schema(self.output_type, "Output")
 
     def get_context_jsonschema(self) -> dict[str, Any] | None:
-        schema = self.context_schema
-        return schema and _schemas.json_schema_of(schema, f"{self.name}Context")
+        return self.context_schema and _schemas.declared_json_schema(self.context_schema)
+
+    def _json_schema(self, schema: Any, side: str) -> dict[str, Any]:
+        is_state = self.topology.input is not None
+        return _schemas.json_schema_of(schema, self.name + side, is_state=is_state)
 
     def astream_events(
         self, input: Any, config: Any = None, *, version: Any = "v2", **kwargs: Any

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from functools import partial
 from typing import Any, Generic, Literal, overload
 
@@ -20,6 +20,7 @@ from surestep.types import (
     StateSnapshot,
     StateUpdate,
     StreamMode,
+    StreamPart,
 )
 from surestep.typing import ContextT, InputT, OutputT, StateT
 
@@ -148,6 +149,27 @@ class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
         )
         return await reading.invoke(self, input, config, current_scheduler(), stream_mode, options)
 
+    @overload
+    def stream(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        stream_mode: Modes | None = None,
+        version: Literal["v2"],
+        **kwargs: Any,
+    ) -> Iterator[StreamPart[StateT, OutputT]]: ...
+    @overload
+    def stream(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        stream_mode: Modes | None = None,
+        **kwargs: Any,
+    ) -> Iterator[Any]: ...
     def stream(
         self,
         input: InputT | Command[Any] | None,
@@ -192,6 +214,27 @@ class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
         finally:
             drive(reader.close())
 
+    @overload
+    def astream(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        stream_mode: Modes | None = None,
+        version: Literal["v2"],
+        **kwargs: Any,
+    ) -> AsyncGenerator[StreamPart[StateT, OutputT], None]: ...
+    @overload
+    def astream(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        stream_mode: Modes | None = None,
+        **kwargs: Any,
+    ) -> AsyncGenerator[Any, None]: ...
     async def astream(
         self,
         input: InputT | Command[Any] | None,
@@ -209,7 +252,7 @@ class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
         debug: bool | None = None,
         version: Version = "v1",
         **kwargs: Any,
-    ) -> AsyncIterator[Any]:
+    ) -> AsyncGenerator[Any, None]:
         """Like `stream`. Closing it early cancels the run."""
         options = Options(
             context,

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
 import typing_extensions
 
-from surestep._core.schema import fields_of, has_fields, is_model, read_schema
+from surestep._core.schema import fields_of, is_model, is_root, read_schema
 from surestep._extras import needs_extra
 
 if TYPE_CHECKING:
@@ -18,10 +18,8 @@ def model_of(schema: Any, name: str) -> type[BaseModel]:
         from pydantic import ConfigDict, Field, RootModel, create_model
     if isinstance(schema, type) and is_model(schema):
         return schema
-    if not has_fields(schema) or typing_extensions.is_typeddict(schema):
-        optional = not has_fields(schema) and get_origin(schema) is Annotated
-        root = (_readable(schema), None if optional else ...)
-        return create_model(name, __base__=RootModel, root=root)
+    if is_root(schema) or typing_extensions.is_typeddict(schema):
+        return create_model(name, __base__=RootModel, root=(_readable(schema), ...))
     fields: dict[str, Any] = {}
     channels = read_schema(schema).channels
     for key, annotation, default in fields_of(schema):
@@ -32,14 +30,18 @@ def model_of(schema: Any, name: str) -> type[BaseModel]:
     return create_model(name, __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
 
 
-def json_schema_of(schema: Any, name: str) -> dict[str, Any]:
-    model = model_of(schema, name)
-    from pydantic import TypeAdapter
-
+def json_schema_of(schema: Any, name: str, *, is_state: bool) -> dict[str, Any]:
     if typing_extensions.is_typeddict(schema):
-        return TypeAdapter(_readable(schema)).json_schema()
-    described: dict[str, Any] = model.model_json_schema()
-    return described
+        return declared_json_schema(schema)
+    described = model_of(schema, name).model_json_schema()
+    # A state that is one value has none until it is written.
+    return {"default": None, **described} if is_state and is_root(schema) else described
+
+
+def declared_json_schema(schema: Any) -> dict[str, Any]:
+    with needs_extra("pydantic", "A graph's schemas"):
+        from pydantic import TypeAdapter
+    return TypeAdapter(_readable(schema)).json_schema()
 
 
 def _readable(annotation: Any) -> Any:

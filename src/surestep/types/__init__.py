@@ -80,6 +80,9 @@ Checkpointer: TypeAlias = BaseCheckpointSaver[Any] | bool | None
 
 def ensure_valid_checkpointer(checkpointer: Checkpointer) -> Checkpointer:
     """Return ``checkpointer``, or raise `TypeError` if it is not one."""
+    if isinstance(checkpointer, type):
+        name = checkpointer.__name__
+        raise TypeError(f"Invalid checkpointer provided: the class {name}. Pass {name}(...).")
     # By shape, because a saver from another package extends LangGraph's base class.
     if checkpointer is None or isinstance(checkpointer, bool) or hasattr(checkpointer, "get_tuple"):
         return checkpointer

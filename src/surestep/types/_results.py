@@ -56,7 +56,9 @@ class GraphOutput(Generic[OutputT]):
     def __getitem__(self, key: str) -> Any:
         if key == "__interrupt__":
             return self.interrupts
-        return (self.value if isinstance(self.value, dict) else vars(self.value))[key]
+        if key not in self:
+            raise KeyError(key)
+        return self.value[key] if isinstance(self.value, dict) else getattr(self.value, key)
 
     def __contains__(self, key: str) -> bool:
         if key == "__interrupt__":

@@ -111,11 +111,11 @@ class ToolsStreamPart(_Part):
 
 
 StreamPart: TypeAlias = (
-    ValuesStreamPart[OutputT]
+    CheckpointStreamPart[StateT]
+    | ValuesStreamPart[OutputT]
     | UpdatesStreamPart
     | MessagesStreamPart
     | CustomStreamPart
-    | CheckpointStreamPart[StateT]
     | TasksStreamPart
     | DebugStreamPart[StateT]
     | ToolsStreamPart
