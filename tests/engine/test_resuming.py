@@ -1,0 +1,175 @@
+"""Answers, steering, and going back in time."""
+
+import itertools
+
+import anyio
+import pytest
+
+from surestep.checkpoint.memory import InMemorySaver
+from surestep.errors import EmptyInputError, InvalidUpdateError
+from surestep.graph import START
+from surestep.types import Command, Send, interrupt
+from tests.support.graphs import asks, chain, logs, parallel, questions, thread
+
+
+def counts():
+    numbers = itertools.count(1)
+    return lambda state: {"log": [next(numbers)]}
+
+
+def before(graph, node, config=None):
+    return next(s for s in graph.get_state_history(config or thread()) if s.next == (node,))
+
+
+@pytest.mark.parametrize(
+    ("input", "error"),
+    [
+        (None, EmptyInputError),
+        (Command(), EmptyInputError),
+        (Command(resume=1), EmptyInputError),
+        (Command(graph=Command.PARENT, goto="a"), InvalidUpdateError),
+    ],
+)
+def test_input_that_starts_nothing(input, error):
+    graph = chain(a=logs("a")).compile(InMemorySaver())
+    with pytest.raises(error):
+        graph.invoke(input, thread())
+    assert list(graph.get_state_history(thread())) == []
+
+
+def test_without_a_saver_a_run_can_pause_but_not_resume():
+    graph = chain(a=asks("Sure?")).compile()
+    assert questions(graph.invoke({})) == ["Sure?"]
+    with pytest.raises(RuntimeError, match="without checkpointer"):
+        graph.invoke(Command(resume=1))
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_commands_update_and_goto_are_applied_once_across_pauses(durability):
+    builder = chain(a=lambda state: {"log": [interrupt(1), interrupt(2)]}).add_node("b", logs("b"))
+    graph = builder.compile(InMemorySaver())
+    steering = Command(resume="x", update={"log": ["steered"]}, goto=["b", Send("b", 0)])
+    for input in ({}, steering, Command(resume="y")):
+        output = graph.invoke(input, thread(), durability=durability)
+    assert output == {"log": ["steered", "x", "y", "b", "b"]}
+
+
+def test_answer_given_at_a_breakpoint_waits_for_its_question():
+    graph = chain(a=asks("Sure?")).compile(InMemorySaver(), interrupt_before="*")
+    graph.invoke({}, thread())
+    assert graph.invoke(Command(resume="yes"), thread()) == {"log": ["yes"]}
+
+
+def test_bare_answer_stays_ambiguous_after_an_edit():
+    graph = parallel(a=asks("a?"), b=asks("b?")).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    graph.update_state(thread(), {"value": 1})
+    with pytest.raises(RuntimeError, match="multiple pending interrupts"):
+        graph.invoke(Command(resume="yes"), thread())
+
+
+def test_answer_that_led_to_an_error_can_be_replaced():
+    graph = chain(a=lambda state: {"log": [1 / interrupt("By?")]}).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    for input in (Command(resume=0), None):
+        with pytest.raises(ZeroDivisionError):
+            graph.invoke(input, thread())
+        assert [question.value for question in graph.get_state(thread()).interrupts] == ["By?"]
+    assert graph.invoke(Command(resume=2), thread()) == {"log": [0.5]}
+
+
+async def test_question_from_a_task_group_pauses_but_an_error_beside_it_does_not():
+    async def work(question):
+        interrupt(question or 1 / 0)
+
+    async def node(state):
+        async with anyio.create_task_group() as group:
+            group.start_soon(work, state["value"])
+
+    graph = chain(a=node).compile()
+    assert questions(await graph.ainvoke({"value": "Sure?"})) == ["Sure?"]
+    with pytest.raises(ExceptionGroup):
+        await graph.ainvoke({"value": None})
+
+
+def test_join_and_deferred_node_survive_a_pause():
+    builder = parallel(a=logs("a"), b=logs("b")).add_node("c", asks("Sure?")).add_edge("b", "c")
+    builder.add_node("joined", logs("joined")).add_edge(["a", "c"], "joined")
+    builder.add_node("last", logs("last"), defer=True).add_edge("a", "last")
+    graph = builder.compile(InMemorySaver())
+    graph.invoke({}, thread())
+    assert graph.invoke(Command(resume="c"), thread())["log"] == ["a", "b", "c", "joined", "last"]
+
+
+def test_command_for_the_parent_survives_a_siblings_pause():
+    up = Command(graph=Command.PARENT, update={"log": ["up"]}, goto="z")
+    inner = parallel(a=lambda state: up, b=asks("Sure?")).compile()
+    graph = chain(inner=inner).add_node("z", logs("z")).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    assert graph.invoke(Command(resume="b"), thread()) == {"log": ["up", "z"]}
+
+
+def test_replay_runs_nodes_again_and_leaves_the_old_branch_alone():
+    graph = chain(a=counts(), b=counts()).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    history = list(graph.get_state_history(thread()))
+    assert graph.invoke(None, before(graph, "b").config) == {"log": [1, 2]}
+    assert list(graph.get_state_history(thread()))[-len(history) :] == history
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_old_question_can_be_answered_differently(nested):
+    builder = chain(a=counts(), b=asks("Sure?"))
+    graph = (chain(inner=builder.compile()) if nested else builder).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    paused = graph.get_state(thread()).config
+    graph.invoke(Command(resume="yes"), thread())
+    assert graph.invoke(Command(resume="no"), paused) == {"log": [1, "no"]}
+
+
+def test_going_back_inside_a_subgraph_does_not_repeat_its_sibling():
+    inner = chain(a=counts(), b=counts(), c=asks("Sure?")).compile()
+    graph = parallel(inner=inner, sibling=counts()).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    inside = graph.get_state(thread(), subgraphs=True).tasks[0].state
+    assert graph.invoke(Command(resume="yes"), inside.config) == {"log": [1, 1, "yes", 1]}
+    graph.invoke(None, before(graph, "b", thread(checkpoint_ns=namespace_of(inside))).config)
+    assert graph.invoke(Command(resume="no"), thread()) == {"log": [1, 2, "no", 1]}
+
+
+def namespace_of(snapshot):
+    return snapshot.config["configurable"]["checkpoint_ns"]
+
+
+def test_subgraph_remembers_only_the_branch_that_the_thread_is_on():
+    inner = chain(a=counts()).compile(True)
+    graph = chain(call=lambda state: {"value": inner.invoke({})["log"]}).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    first_turn = graph.get_state(thread()).config
+    for _ in range(4):
+        graph.invoke({}, thread())
+    assert graph.invoke({}, first_turn)["value"] == [1, 6]
+
+
+def test_each_call_of_a_subgraph_in_one_node_continues_its_own_run():
+    inner = chain(a=counts(), b=asks("Sure?")).compile()
+    graph = chain(twice=lambda state: {"log": [inner.invoke({})["log"] for _ in "12"]})
+    graph = graph.compile(InMemorySaver())
+    for input in ({}, Command(resume="x"), Command(resume="y")):
+        output = graph.invoke(input, thread())
+    assert output == {"log": [[1, "x"], [2, "y"]]}
+
+
+def test_history_is_paged_filtered_and_limited():
+    builder = chain(a=logs("a"))
+    builder.add_conditional_edges("a", lambda state: "a" if len(state["log"]) < 70 else [])
+    graph = builder.compile(InMemorySaver())
+    graph.invoke({}, thread())
+
+    def steps(config=None, **options):
+        return [s.metadata["step"] for s in graph.get_state_history(config or thread(), **options)]
+
+    assert steps() == list(range(70, -2, -1))
+    assert steps(limit=66) == list(range(70, 4, -1))
+    assert steps(filter={"source": "input"}) == steps(before(graph, START).config) == [-1]
+    assert steps(before=graph.get_state(thread()).config, limit=1) == [69]

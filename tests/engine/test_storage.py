@@ -1,0 +1,142 @@
+"""Savers of other makes: sync only, slow, or failing."""
+
+import threading
+
+import anyio
+import pytest
+
+from surestep.checkpoint.base import BaseCheckpointSaver
+from surestep.checkpoint.memory import InMemorySaver
+from surestep.graph import START, StateGraph
+from surestep.types import Command, Overwrite, RetryPolicy
+from tests.support.graphs import Log, asks, chain, logs, parallel, thread
+
+DURABILITIES = pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+
+
+class SyncOnly(BaseCheckpointSaver):
+    """Speaks only the sync protocol, and calls ``before_write`` ahead of each write."""
+
+    def __init__(self, before_write=lambda: None):
+        super().__init__()
+        self.inner, self.before_write = InMemorySaver(), before_write
+
+    def get_tuple(self, config):
+        return self.inner.get_tuple(config)
+
+    def list(self, config, **options):
+        return self.inner.list(config, **options)
+
+    def put(self, *arguments):
+        self.before_write()
+        return self.inner.put(*arguments)
+
+    def put_writes(self, *arguments):
+        self.before_write()
+        self.inner.put_writes(*arguments)
+
+
+@DURABILITIES
+async def test_sync_saver_serves_async_runs_off_the_event_loop(durability):
+    threads = set()
+    saver = SyncOnly(lambda: threads.add(threading.get_ident()))
+    inner = chain(b=logs("b"), c=asks("Sure?")).compile()
+    graph = parallel(a=logs("a"), inner=inner).compile(saver)
+    await graph.ainvoke({}, thread(), durability=durability)
+    chunks = graph.astream(Command(resume="c"), thread(), durability=durability)
+    assert [chunk async for chunk in chunks][-1] == {"inner": {"log": ["b", "c"]}}
+    latest, *_ = [snapshot async for snapshot in graph.aget_state_history(thread())]
+    assert latest.values == {"log": ["a", "b", "c"]}
+    assert threads and threading.get_ident() not in threads
+
+
+@DURABILITIES
+@pytest.mark.parametrize("failing_write", range(9))
+def test_whichever_write_fails_the_error_comes_out_and_the_thread_recovers(
+    durability, failing_write
+):
+    writes = []
+
+    def flaky():
+        writes.append(1)
+        if len(writes) == failing_write + 1:
+            raise OSError("disk full")
+
+    graph = chain(a=logs("a"), inner=chain(b=logs("b")).compile()).compile(SyncOnly(flaky))
+    try:
+        graph.invoke({}, thread(), durability=durability)
+    except OSError:
+        assert len(writes) == failing_write + 1, "something was written after the failure"
+        graph.invoke(None if graph.get_state(thread()).created_at else {}, thread())
+    else:
+        assert len(writes) <= failing_write, "the failure was swallowed"
+    assert graph.get_state(thread()).values == {"log": ["a", "b"]}
+
+
+def test_failed_save_inside_a_subgraph_is_not_for_the_nodes_policies():
+    saver, handled = SyncOnly(), []
+
+    def break_the_saver(state):
+        saver.before_write = lambda: 1 / 0
+
+    builder = StateGraph(Log).add_edge(START, "inner")
+    builder.add_node(
+        "inner",
+        chain(a=break_the_saver).compile(),
+        retry_policy=RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception),
+        error_handler=handled.append,
+    )
+    with pytest.raises(ZeroDivisionError):
+        builder.compile(saver).invoke({}, thread())
+    assert handled == []
+
+
+def test_update_that_could_not_be_saved_is_not_shown():
+    saver = SyncOnly()
+
+    def break_the_saver(state):
+        saver.before_write = lambda: 1 / 0
+
+    chunks = chain(a=break_the_saver).compile(saver).stream({}, thread())
+    with pytest.raises(ZeroDivisionError):
+        next(chunks)
+
+
+@DURABILITIES
+async def test_cancellation_during_a_save_waits_for_it(durability):
+    ran, saving, go_on = [], threading.Event(), threading.Event()
+
+    def slow():
+        if ran:
+            saving.set()
+            go_on.wait(30)
+
+    def node(state):
+        ran.append("a")
+        return {"log": ["a"]}
+
+    graph = chain(a=node, b=logs("b")).compile(SyncOnly(slow))
+    async with anyio.create_task_group() as group:
+        group.start_soon(lambda: graph.ainvoke({}, thread(), durability=durability))
+        await anyio.to_thread.run_sync(saving.wait, 30)
+        group.cancel_scope.cancel()
+        threading.Timer(0.02, go_on.set).start()
+    assert go_on.is_set()
+    assert await graph.ainvoke(None, thread()) == {"log": ["a", "b"]}
+    assert ran == ["a"]
+
+
+def test_items_that_a_node_changes_or_replaces_are_saved_anew():
+    def tick(state):
+        state["log"][0]["done"] = True
+        return {"log": [state["log"][0]]}
+
+    builder = chain(tick=tick, reverse=lambda state: {"log": Overwrite(state["log"][::-1])})
+    graph = builder.compile(InMemorySaver())
+    graph.invoke({"log": [{"done": False}, "other"]}, thread())
+    done = {"done": True}
+    assert [s.values["log"] for s in graph.get_state_history(thread(), limit=3)] == [
+        [done, "other", done],
+        [done, "other", done],
+        [{"done": False}, "other"],
+    ]
