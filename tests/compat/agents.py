@@ -13,6 +13,7 @@ from langchain.agents import middleware as m
 from langchain.agents.middleware.types import OmitFromInput, OmitFromOutput, PrivateStateAttr
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain.tools import InjectedState, InjectedStore, InjectedToolCallId, ToolRuntime, tool
+from langchain_core.decisions import BaseDecisionModel, ClassifierResponse
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -66,6 +67,20 @@ class Model(BaseChatModel):
 def says(*lines):
     MODELS.append(Model(lines=list(lines)))
     return MODELS[-1]
+
+
+class Judge(BaseDecisionModel):
+    """Gives one answer to every question."""
+
+    model: str = "judge"
+    answer: dict
+
+    @property
+    def _provider(self):
+        return "scripted"
+
+    def _classify(self, state, questions):
+        return ClassifierResponse(model=self.model, answers=dict.fromkeys(questions, self.answer))
 
 
 def call(tool, /, **args):
@@ -311,6 +326,8 @@ def _with(name, middleware, *lines):
     scenario()(build)
 
 
+RISKY = {"type": "noul", "noul": 1.0}
+CHOICE = {"type": "choice", "choice": "b", "probabilities": {"a": 0, "b": 1}, "confidence": 1}
 FAIL = call("fail", why="broken")
 TODO = call("write_todos", todos=[{"content": "Add", "status": "pending"}])
 _with("model_call_limit", lambda: [m.ModelCallLimitMiddleware(thread_limit=3, run_limit=2)], ADD)
@@ -352,6 +369,22 @@ _with(
     lambda: [m.ToolSearchMiddleware(searchable_tools=["add"])],
     *(call("tool_search", query="add numbers"), ADD, "Done."),
 )
+_with(
+    "auto_mode",
+    lambda: [m.AutoModeMiddleware(tools=["add"], classifier=Judge(answer=RISKY))],
+    *(ADD, "Refused."),
+)
+_with(
+    "model_router",
+    lambda: [
+        m.ModelRouterMiddleware(
+            choices={name: m.ModelChoice(model=says(name), criteria=name) for name in "ab"},
+            instructions="Choose.",
+            classifier=Judge(answer=CHOICE),
+        )
+    ],
+    "Not chosen.",
+)
 _with("todo_list", lambda: [m.TodoListMiddleware()], TODO, "Planned.")
 _with("pii", lambda: [m.PIIMiddleware("email", apply_to_output=True)], "Ask bo@example.com.")
 _with(
@@ -359,6 +392,40 @@ _with(
     lambda: [m.FilesystemFileSearchMiddleware(root_path=tempfile.gettempdir(), use_ripgrep=False)],
     *(call("glob_search", pattern="*.absent"), "None."),
 )
+
+
+@scenario({"decisions": [{"type": "approve"}, {"type": "reject"}]}, parallel=True)
+def review_of_parallel_calls(**given):
+    model = says(ADD + call("shout", text="hi") + call("fail", why="never"), "Done.")
+    middleware = [m.HumanInTheLoopMiddleware({"add": True, "fail": True})]
+    return create_agent(model, [add, shout, fail], middleware=middleware, **given)
+
+
+@scenario()
+def tools_added_by_middleware(**given):
+    @tool
+    def late(runtime: ToolRuntime) -> list[Command]:
+        """Was not given to the agent."""
+        message = ToolMessage(
+            str(len(runtime.state["messages"])), tool_call_id=runtime.tool_call_id
+        )
+        return [Command(update={"messages": [message]}), Command(update={"jump_to": None})]
+
+    class Adding(m.AgentMiddleware):
+        def wrap_model_call(self, request, handler):
+            return handler(request.override(tools=[late]))
+
+        async def awrap_model_call(self, request, handler):
+            return await self.wrap_model_call(request, handler)
+
+        def wrap_tool_call(self, request, handler):
+            assert request.tool is None
+            return handler(request.override(tool=late))
+
+        async def awrap_tool_call(self, request, handler):
+            return await self.wrap_tool_call(request, handler)
+
+    return create_agent(says(call("late"), "Done."), middleware=[Adding()], **given)
 
 
 @scenario(APPROVE)
