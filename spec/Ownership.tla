@@ -105,9 +105,12 @@ GiveUp(c) ==
     /\ holds[c].is = "released" /\ IsFree /\ ~IsUnchanged(holds[c])
     /\ Free(holder) /\ UNCHANGED <<backend, content, holds, late, fresh>>
 
+\* On SQLite a process knows of its own holds, with or without the lock file.
+MayDelete(c) == IsFree /\ ~(backend = "sqlite" /\ Believes(c))
+
 \* delete_thread: a claim, a write and a release.
-Delete ==
-    /\ IsFree /\ content' = <<>> /\ holder' = None /\ alive' = FALSE /\ writer' = None
+Delete(c) ==
+    /\ MayDelete(c) /\ content' = <<>> /\ holder' = None /\ alive' = FALSE /\ writer' = None
     /\ UNCHANGED <<backend, holds, late, fresh>>
 
 \* A thread that is empty and has no holder has no row to change.
@@ -167,9 +170,9 @@ Arrive(s) ==
 
 Next ==
     \/ \E c \in Clients :
-          \/ Claim(c) \/ Write(c, c) \/ Release(c) \/ Reclaim(c) \/ GiveUp(c)
+          \/ Claim(c) \/ Write(c, c) \/ Release(c) \/ Reclaim(c) \/ GiveUp(c) \/ Delete(c)
           \/ Kill(c) \/ Disconnect(c) \/ ReleaseLate(c) \/ WriteLate(c, c)
-    \/ Delete \/ Evict \/ DeleteLockFile
+    \/ Evict \/ DeleteLockFile
     \/ \E s \in late : Arrive(s)
 
 Spec == backend \in {"memory", "sqlite", "postgres"} /\ Init /\ [][Next]_vars
@@ -177,8 +180,7 @@ Spec == backend \in {"memory", "sqlite", "postgres"} /\ Init /\ [][Next]_vars
 \* Each write adds to the thread as it stands.  Only Delete takes anything away.
 NoUpdateIsLost ==
     [][\/ UNCHANGED content
-       \/ Delete
-       \/ \E c \in Clients : content' = Append(content, c)]_vars
+       \/ \E c \in Clients : content' = Append(content, c) \/ Delete(c)]_vars
 
 \* Only a fault or an eviction ends a hold early.  Until then it can write.
 HoldsAreExclusive ==

@@ -11,14 +11,15 @@ Happens(action, c, update) ==
       [] action = "Write"          -> Write(c, update)
       [] action = "Release"        -> Release(c)
       [] action = "Reclaim"        -> Reclaim(c)
-      [] action = "Delete"         -> Delete
+      [] action = "Delete"         -> Delete(c)
       [] action = "Evict"          -> Evict
       [] action = "Kill"           -> Kill(c)
       [] action = "Disconnect"     -> Disconnect(c)
       [] action = "DeleteLockFile" -> DeleteLockFile
 
 IsRefused(action, c) ==
-    \/ action \in {"Claim", "Reclaim", "Delete"} /\ ~IsFree /\ UNCHANGED vars
+    \/ action \in {"Claim", "Reclaim"} /\ ~IsFree /\ UNCHANGED vars
+    \/ action = "Delete" /\ ~MayDelete(c) /\ UNCHANGED vars
     \/ action = "Write" /\ ~MayWrite(c) /\ UNCHANGED vars
     \/ action = "Reclaim" /\ GiveUp(c)
 

@@ -1,7 +1,6 @@
 """Checks the specification with TLC, and the engine against the specification."""
 
 import argparse
-import multiprocessing
 import os
 import shlex
 import subprocess
@@ -17,12 +16,12 @@ _BATCH = 500
 
 
 def jobs(runs, seed):
-    """Return the checks by name, roughly the longest first."""
-    found = {}
+    """Return the checks by name, in the order in which they start."""
+    # The first forks, which is safe only in a worker that has started no threads.
+    found = {"traces/savers": partial(checks.saver_traces, 60, seed)}
     for number, done in enumerate(range(0, runs, _BATCH)):
         count = min(_BATCH, runs - done)
         found[f"traces/engine-{number + 1}"] = partial(checks.engine_traces, count, seed + number)
-    found["traces/savers"] = partial(checks.saver_traces, 60, seed)
     for folder, check in (("configs", checks.model), ("broken", checks.broken_model)):
         for config in sorted(checks.FOLDER.glob(f"{folder}/*.cfg")):
             found[f"{folder}/{config.stem}"] = partial(check, config)
@@ -58,9 +57,7 @@ def main():
     chosen = [name for name in known if name.startswith(tuple(options.only or [""]))]
     require_tlc()
     failed = []
-    # A process for each check, since one of them forks and so must have no threads about.
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(options.jobs) as pool:
         names = {pool.submit(known[name]): name for name in chosen}
         for future in as_completed(names):
             try:
