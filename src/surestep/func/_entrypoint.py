@@ -13,7 +13,7 @@ from surestep._core.outcome import Outcome, read_result
 from surestep._core.topology import Node, Topology
 from surestep._core.view import View
 from surestep._engine.policies import sync_timeout_error
-from surestep.channels import AnyValue, LastValue
+from surestep.channels import LastValue
 from surestep.channels.base import ValueChannel
 from surestep.constants import END, PREVIOUS, START
 from surestep.graph._specs import Policies
@@ -78,8 +78,7 @@ class entrypoint(Generic[ContextT]):
         output = returns or Any
         if (get_origin(returns) or returns) is entrypoint.final:
             output = next(iter(get_args(returns)), Any)
-        # The result fades, so that a run which pauses does not show the one before it.
-        channels: dict[str, ValueChannel[Any]] = {END: AnyValue(Any), PREVIOUS: LastValue(Any)}
+        channels: dict[str, ValueChannel[Any]] = {END: LastValue(Any), PREVIOUS: LastValue(Any)}
         node = PregelNode(name, action, triggers=(START,), timeout=policies.timeout, read=_read)
         result = View(channels, END)
         return Pregel(

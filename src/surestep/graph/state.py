@@ -232,7 +232,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     def add_conditional_edges(self, source: str, path: StateNode, path_map: PathMap = None) -> Self:
         """After ``source``, run what the router ``path`` returns: names, `Send`s or END.
 
-        ``path_map`` translates its results into names, or lists the names that it may return.
+        ``path_map`` translates its results into names, or is a list of those that it may return.
         """
         name = label_of(path)
         name = "condition" if name == "<lambda>" else name
@@ -250,7 +250,8 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         if path_map and isinstance(path_map, Mapping):
             ends = dict(path_map)
         else:
-            ends = {end: end for end in path_map or literals_in(returns)} or None
+            listed = path_map if isinstance(path_map, list) else ()
+            ends = {end: end for end in listed or literals_in(returns)} or None
         branches[name] = BranchSpec(action, self._schema_from(first), ends)
         return self
 

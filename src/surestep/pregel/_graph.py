@@ -137,11 +137,11 @@ class Pregel(  # type: ignore[misc]
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
         """Return a pydantic model of the input."""
-        return _schemas.model_of(self.input_type, f"{self.name}Input")
+        return _schemas.model_of(self.input_type, self._title("Input"))
 
     def get_output_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
         """Return a pydantic model of the output."""
-        return _schemas.model_of(self.output_type, f"{self.name}Output")
+        return _schemas.model_of(self.output_type, self._title("Output"))
 
     def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
         return self._json_schema(self.input_type, "Input")
@@ -152,9 +152,12 @@ class Pregel(  # type: ignore[misc]
     def get_context_jsonschema(self) -> dict[str, Any] | None:
         return self.context_schema and _schemas.declared_json_schema(self.context_schema)
 
+    def _title(self, side: str) -> str:
+        return self.name + side if self.name[:1].isupper() else f"{self.name}_{side.lower()}"
+
     def _json_schema(self, schema: Any, side: str) -> dict[str, Any]:
         is_state = self.topology.input is not None
-        return _schemas.json_schema_of(schema, self.name + side, is_state=is_state)
+        return _schemas.json_schema_of(schema, self._title(side), is_state=is_state)
 
     def astream_events(
         self, input: Any, config: Any = None, *, version: Any = "v2", **kwargs: Any
