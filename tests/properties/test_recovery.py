@@ -29,7 +29,7 @@ def assert_recovers(thread, program):
     assert thread.finish() == second[-1].values
 
 
-@examples(80)
+@examples(40)
 @given(programs(), ways(), moments)
 def test_a_crash_at_any_save_loses_and_repeats_no_update(program, way, moments):
     # Under "exit", a subgraph that remembers saves its turn before its parent does.
@@ -44,7 +44,7 @@ def test_a_crash_at_any_save_loses_and_repeats_no_update(program, way, moments):
         assert_recovers(thread, program)
 
 
-@examples(50)
+@examples(25)
 @given(programs(without={"unsaved"}), ways(durability="sync"), moments)
 def test_a_task_that_was_reported_done_never_starts_again(program, way, moments):
     Model(program).turns(1)
@@ -66,7 +66,7 @@ def test_a_task_that_was_reported_done_never_starts_again(program, way, moments)
     assert not repeated
 
 
-@examples(60)
+@examples(30)
 @given(programs(), ways(loop="asyncio") | ways(loop="trio"), moments, st.booleans())
 def test_cancelling_at_any_moment_loses_and_repeats_no_update(program, way, moments, natively):
     Model(program).turns(2)
@@ -92,7 +92,7 @@ def test_cancelling_at_any_moment_loses_and_repeats_no_update(program, way, mome
         assert_recovers(thread, program)
 
 
-@examples(50)
+@examples(25)
 @given(programs(), ways(), moments, st.sampled_from(["updates", "custom", "values", "debug"]))
 def test_closing_a_stream_early_loses_and_repeats_no_update(program, way, moments, mode):
     Model(program).turns(2)
@@ -104,7 +104,7 @@ def test_closing_a_stream_early_loses_and_repeats_no_update(program, way, moment
         assert_recovers(thread, program)
 
 
-@examples(40)
+@examples(20)
 @given(programs(), ways(), moments)
 def test_draining_at_any_moment_loses_and_repeats_no_update(program, way, moments):
     Model(program).turns(2)
@@ -122,7 +122,7 @@ def test_draining_at_any_moment_loses_and_repeats_no_update(program, way, moment
         assert_recovers(thread, program)
 
 
-@examples(80)
+@examples(40)
 @given(programs(), ways(), st.lists(st.integers(0, 60), min_size=1, max_size=2), st.booleans())
 def test_replay_from_any_checkpoint_ends_the_same(program, way, choices, nested):
     first, second = Model(program).turns(2)

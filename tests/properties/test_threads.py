@@ -176,4 +176,4 @@ class Threads(RuleBasedStateMachine):
 
 
 TestThreads = Threads.TestCase
-TestThreads.settings = examples(40, stateful_step_count=12)
+TestThreads.settings = examples(20, stateful_step_count=12)

@@ -205,6 +205,7 @@ class _Author:
         overwrites = [key for key in writes if self.uses("overwrites", 10)]
         writes += ["last"] * self.uses("plain", 6) + ["chat"] * self.uses("messages", 2)
         retried = self.number(1, 2) if self.uses("retries", 5) else 0
+        caller = self.without("remembering") if retried else self  # or it would recall each attempt
         hands_up = exits is not None and self.uses("parent", 5)
         return Node(
             name,
@@ -214,7 +215,7 @@ class _Author:
             asks=self.number(1, 2) if self.uses("interrupts", 4) else 0,
             fails=retried + self.uses("failures", 6),
             attempts=retried + 1,
-            calls=tuple(self.subgraph(depth, later, shares=False) for _ in range(count)),
+            calls=tuple(caller.subgraph(depth, later, shares=False) for _ in range(count)),
             up=Up(self.pick([None, *exits]), self.number(1, 2)) if hands_up else None,
         )
 

@@ -1,0 +1,133 @@
+"""Real LangGraph and surestep, given the same program and the same calls, show the same things."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.building import INPUT, plain
+from tests.support.comparable import comparable, comparable_way
+from tests.support.driving import Thread, examples, ways
+from tests.support.observing import Observer, differences
+from tests.support.programs import Join, Program, programs
+
+WAYS = ways(saver="memory", schedule=None, max_concurrency=None, streaming=True)
+EDIT = {"log": ["edit"], "mix": 7}
+
+
+class Pair:
+    """A thread on each engine. Each method does one thing to both, and compares what they show."""
+
+    steered = False
+
+    def __init__(self, program, way):
+        self.program = comparable(program)
+        way = comparable_way(self.program, way)
+        threads = [Thread(self.program, way, engine) for engine in ("surestep", "langgraph")]
+        self.sides, self.ours = [Observer(thread) for thread in threads], threads[0]
+
+    def both(self, action):
+        ours, theirs = map(action, self.sides)
+        if self.steered:  # LangGraph's snapshots leave out the tasks of a caller's goto
+            del ours["state"], theirs["state"]
+        assert ours == theirs, next(differences(ours, theirs))
+
+    def start(self):
+        self.both(lambda side: side.run(INPUT))
+
+    def proceed(self):
+        question = min((i.value for i in self.ours.state().interrupts), default=None)
+
+        def proceed(side):
+            chosen = [i for i in side.thread.state().interrupts if i.value == question]
+            side.answered |= {interrupt.id for interrupt in chosen}
+            return side.run(side.thread.reply(chosen) if chosen else None)
+
+        self.both(proceed)
+
+    def finish(self):
+        while self.ours.state().next:
+            self.proceed()
+
+    def update(self, node):
+        state, name = self.ours.state(), self._name(node)
+        # Only surestep keeps the results of finished tasks.
+        if all(task.result is None for task in state.tasks) and self._can_stand_in(name, state):
+            self.both(lambda side: side.update(EDIT, name))
+
+    def fork(self, checkpoint, node):
+        name = self._name(node)
+        if self._can_stand_in(name, self._past(checkpoint)):
+            self.both(lambda side: side.update(EDIT, name, side.past(checkpoint)))
+
+    def _can_stand_in(self, name, state):
+        """LangGraph leaves a deferred node, or the target of a join, due after its own update."""
+        held = {link.target for link in self.program.links if isinstance(link, Join)}
+        held |= {node.name for node in self.program.nodes if node.defer}
+        return held.isdisjoint(due for due in state.next if name in (due, None))
+
+    def _past(self, checkpoint):
+        return self.ours.graph.get_state(self.sides[0].past(checkpoint))
+
+    def replay(self, checkpoint):
+        # Only surestep forks again from a fork.
+        if self._past(checkpoint).metadata["source"] in ("input", "loop"):
+            self.both(lambda side: side.run(None, side.past(checkpoint)))
+
+    def steer(self, node):
+        goto = self._name(node) or ()
+        target = Program(tuple(n for n in self.program.nodes if n.name == goto), ())
+        if any(inner.asks for inner in target.all_nodes()):
+            goto = ()  # LangGraph's snapshot would not show its questions
+        self.steered |= bool(goto)
+        self.both(lambda side: side.run(side.thread.api.Command(update=EDIT, goto=goto)))
+
+    def compare_history(self):
+        self.both(lambda side: {"history": side.normal(side.thread.history())})
+
+    def _name(self, number):
+        names = [node.name for node in self.program.nodes]
+        if not any(getattr(link, "sends", 0) for link in self.program.links):
+            names.insert(0, None)  # only surestep would infer the node of a Send
+        return names[number % len(names)]
+
+
+@examples(30)
+@given(programs(), WAYS, st.integers(1, 2))
+def test_streams_states_and_history(program, way, turns):
+    pair = Pair(program, way)
+    for _ in range(turns):
+        pair.start()
+        pair.finish()
+    pair.compare_history()
+
+
+# An edit changes which tasks meet, which is what `comparable` goes by for these features.
+EDITABLE = programs(without={"failures", "parent", "plain", "overwrites", "shared", "remembering"})
+numbers = st.integers(0, 20)
+calls = st.one_of(
+    st.tuples(st.sampled_from(["start", "proceed", "finish"])),
+    st.tuples(st.sampled_from(["update", "replay"]), numbers),
+    st.tuples(st.just("fork"), numbers, numbers),
+)
+
+
+@examples(20)
+@given(EDITABLE, WAYS, st.lists(calls, min_size=1, max_size=4))
+def test_updates_replays_and_forks(program, way, calls):
+    pair = Pair(program, way)
+    pair.start()
+    for method, *args in calls:
+        getattr(pair, method)(*args)
+    pair.finish()
+    pair.compare_history()
+
+
+@examples(15)
+@given(EDITABLE, WAYS, st.lists(numbers, min_size=1, max_size=2))
+def test_commands_as_input(program, way, nodes):
+    pair = Pair(program, way)
+    pair.start()
+    for node in nodes:
+        pair.steer(node)
+    pair.finish()
+    ours, theirs = (plain(side.thread.state().values) for side in pair.sides)
+    assert ours == theirs
