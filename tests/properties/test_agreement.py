@@ -16,7 +16,7 @@ EDIT = {"log": ["edit"], "mix": 7}
 class Pair:
     """A thread on each engine. Each method does one thing to both, and compares what they show."""
 
-    steered = False
+    steered = edited = False
 
     def __init__(self, program, way):
         self.program = comparable(program)
@@ -51,23 +51,32 @@ class Pair:
         state, name = self.ours.state(), self._name(node)
         # Only surestep keeps the results of finished tasks.
         if all(task.result is None for task in state.tasks) and self._can_stand_in(name, state):
+            self.edited = True
             self.both(lambda side: side.update(EDIT, name))
 
     def fork(self, checkpoint, node):
         name = self._name(node)
         if self._can_stand_in(name, self._past(checkpoint)):
+            self.edited = True
             self.both(lambda side: side.update(EDIT, name, side.past(checkpoint)))
 
     def _can_stand_in(self, name, state):
-        """LangGraph leaves a deferred node, or the target of a join, due after its own update."""
-        held = {link.target for link in self.program.links if isinstance(link, Join)}
-        held |= {node.name for node in self.program.nodes if node.defer}
-        return held.isdisjoint(due for due in state.next if name in (due, None))
+        """LangGraph runs a join's target even after an update as that very node.
+
+        Nor does it defer a node again for the work that an update leads to.
+        """
+        joined = {link.target for link in self.program.links if isinstance(link, Join)}
+        deferred = {node.name for node in self.program.nodes if node.defer}
+        spoken_for = {due for due in state.next if name in (due, None)}
+        return joined.isdisjoint(spoken_for) and deferred.isdisjoint(state.next)
 
     def _past(self, checkpoint):
         return self.ours.graph.get_state(self.sides[0].past(checkpoint))
 
     def replay(self, checkpoint):
+        joins = any(isinstance(link, Join) for link in self.program.links)
+        if joins and self.ours.way.durability == "exit":
+            return  # LangGraph would count what the abandoned step had told a join
         # Only surestep forks again from a fork.
         if self._past(checkpoint).metadata["source"] in ("input", "loop"):
             self.both(lambda side: side.run(None, side.past(checkpoint)))
@@ -81,12 +90,19 @@ class Pair:
         self.both(lambda side: side.run(side.thread.api.Command(update=EDIT, goto=goto)))
 
     def compare_history(self):
-        self.both(lambda side: {"history": side.normal(side.thread.history())})
+        def history(side):
+            states = side.thread.history()
+            if self.edited:  # LangGraph writes an edit into the results of past tasks
+                states = [state._replace(tasks=[t.name for t in state.tasks]) for state in states]
+            return {"history": side.normal(states)}
+
+        self.both(history)
 
     def _name(self, number):
         names = [node.name for node in self.program.nodes]
-        if not any(getattr(link, "sends", 0) for link in self.program.links):
-            names.insert(0, None)  # only surestep would infer the node of a Send
+        sends = any(getattr(link, "sends", 0) for link in self.program.links)
+        if not (sends or self.ours.way.durability == "exit"):
+            names.insert(0, None)  # otherwise only surestep can tell which node ran last
         return names[number % len(names)]
 
 

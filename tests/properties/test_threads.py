@@ -70,7 +70,8 @@ class ModelThread(Model):
         again |= {e.target for e in self.program.links if isinstance(e, Edge) and e.source == node}
         spoken = self.head.next.index(node) if node in self.head.next else None
         kept = [r for i, r in enumerate(self.done) if r and i != spoken and r.node not in again]
-        self.move_to(self.commit(self.root, self.head, [*kept, edit]))
+        still_due = self.head.earned - {result.node for result in (*kept, edit)}
+        self.move_to(self.commit(self.root, self.head, [*kept, edit], still_due))
 
     def values(self):
         writes = [write for result in self.done if result for write in result.writes]

@@ -47,6 +47,8 @@ class Point:
     deferred: frozenset = frozenset()
     memory: dict = attrs.Factory(dict)
     """Where each subgraph that remembers has got to, by path."""
+    earned: frozenset = frozenset()
+    """The due nodes that waited for a join or were deferred. An edit leaves them due."""
 
     @property
     def next(self):
@@ -133,7 +135,7 @@ class Model:
             raise _HandedUp(*results)
         return self.commit(scope, point, results), results
 
-    def commit(self, scope, point, results):
+    def commit(self, scope, point, results, still_due=frozenset()):
         program, ran = scope.program, {result.node for result in results}
         targets = [target for result in results for target in result.targets]
         sends = [target for target in targets if isinstance(target, Send)]
@@ -142,7 +144,8 @@ class Model:
         joins = [link for link in program.links if isinstance(link, Join)]
         heard = point.heard | {(j, source) for j in joins for source in ran & set(j.sources)}
         complete = {j for j in joins if all((j, source) in heard for source in j.sources)}
-        names |= {join.target for join in complete}
+        joined = {join.target for join in complete} | still_due
+        names |= joined
         deferred = {name for name in names if program.node(name).defer}
         if names == deferred and not sends:
             deferred = set()
@@ -156,6 +159,7 @@ class Model:
             frozenset((j, s) for j, s in heard if not (j in complete and j.target in names)),
             frozenset(deferred),
             memory,
+            frozenset(name for name in names if name in joined or program.node(name).defer),
         )
 
     def perform(self, scope, point, task):
