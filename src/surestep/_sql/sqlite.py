@@ -29,7 +29,7 @@ class _Link:
     @property
     def connection(self) -> Any:
         if self._connection is None and self.path is not None:
-            opened = sqlite3.connect(self.path, _PATIENCE, check_same_thread=False)
+            opened = sqlite3.connect(self.path, timeout=_PATIENCE, check_same_thread=False)
             opened.execute("PRAGMA synchronous = FULL")
             # A short log takes little space, and is soon overwritten, which syncs faster.
             opened.execute("PRAGMA wal_autocheckpoint = 400")
