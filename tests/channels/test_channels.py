@@ -18,6 +18,7 @@ from surestep.channels import (
 )
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.errors import EmptyChannelError, InvalidUpdateError
+from surestep.func import task
 from surestep.types import Command, Overwrite, Send
 from tests.support.graphs import chain, logs, parallel, thread
 
@@ -170,3 +171,11 @@ def test_two_overwrites_are_refused():
     graph = parallel(a=lambda state: {"log": FORMS[0]}, b=lambda state: {"log": FORMS[1]}).compile()
     with pytest.raises(InvalidUpdateError, match="only one Overwrite"):
         graph.invoke({})
+
+
+def test_untracked_value_in_a_tasks_command_is_not_stored():
+    unstorable = object()
+    connect = task(lambda: Command(update={"key": unstorable, "log": ["task"]}))
+    graph = chain(state_with(UntrackedValue), a=lambda state: connect().result())
+    output = graph.compile(InMemorySaver()).invoke({}, thread())
+    assert output == {"key": unstorable, "log": ["task"]}

@@ -7,7 +7,7 @@ import pytest
 
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.graph import START, StateGraph
-from surestep.types import Command, Overwrite, Send
+from surestep.types import Command, Overwrite, Send, interrupt
 from tests.support.graphs import Log, chain, logs, parallel, thread
 
 
@@ -72,3 +72,18 @@ def test_command_for_the_parent_ends_the_subgraph():
     inner = chain(a=lambda state: up, b=logs("never")).compile()
     graph = chain(inner=inner).add_node("z", logs("z")).compile(InMemorySaver())
     assert graph.invoke({}, thread()) == {"log": ["up", "z"]}
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(Log, dict), (dict, Log)])
+def test_root_value_meets_keys(outer, inner):
+    child = chain(inner, a=lambda state: {"value": state["value"] + 1}).compile()
+    assert chain(outer, child=child).compile().invoke({"value": 1})["value"] == 2
+
+
+def test_key_that_was_only_read_still_yields_after_a_pause():
+    def ask(state):
+        return {"value": interrupt("Which?")}
+
+    graph = parallel(inner=chain(a=logs("a")).compile(), z=ask).compile(InMemorySaver())
+    graph.invoke({"value": 1}, thread())
+    assert graph.invoke(Command(resume=2), thread()) == {"log": ["a"], "value": 2}

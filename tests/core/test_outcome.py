@@ -1,5 +1,7 @@
 """What nodes and routers may return."""
 
+from typing import TypedDict
+
 import pytest
 
 from surestep.errors import InvalidUpdateError
@@ -68,6 +70,7 @@ def test_router_must_choose_a_node(choice):
         (["go", Send("b", 1)], {"go": "b"}, ["b", "b"]),
         ("b", ["b"], ["b"]),
         ("b", {}, ["b"]),
+        (END, ("b",), []),
         ([], None, []),
     ],
 )
@@ -82,3 +85,36 @@ def test_unknown_keys_are_warned_of_once_and_not_without_end(caplog):
         assert graph.invoke({"value": key})["log"] == ["b"]
     assert caplog.text.count("'lgo' from 'a'") == 1
     assert len(caplog.records) == 100
+
+
+def test_router_without_a_schema_sees_all_that_its_node_returned():
+    class Narrow(TypedDict):
+        value: int
+
+    def decide(state: Narrow):
+        return {"log": ["a"], "next": END}
+
+    def typed(state: Narrow):
+        seen.append(state)
+        return END
+
+    seen = []
+    builder = chain(a=decide).add_conditional_edges("a", typed)
+    builder.add_conditional_edges("a", lambda state: seen.append(state) or state["next"])
+    assert builder.compile().invoke({"value": 1}) == {"log": ["a"], "value": 1}
+    assert seen == [{"value": 1}, {"value": 1, "log": ["a"], "next": END}]
+
+
+def test_object_that_has_no_state_key_is_warned_of(caplog):
+    class Reply:
+        text: str = "hello"
+
+    returning(Reply()).compile().invoke({})
+    assert "'text' from 'a'" in caplog.text
+
+
+def test_choice_that_the_path_map_lacks_is_noted_with_the_choices():
+    builder = returning(None).add_conditional_edges("a", lambda state: "stop", {"go": "b"})
+    with pytest.raises(KeyError) as raised:
+        builder.compile().invoke({})
+    assert "has only ['go']" in raised.value.__notes__[0]

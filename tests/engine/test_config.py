@@ -142,6 +142,8 @@ def test_mistakes():
         chain(a=node).compile(True).invoke({}, thread())
     with pytest.raises(ValueError, match="thread_id"):
         chain(a=node).compile(InMemorySaver()).invoke({})
+    with pytest.raises(TypeError, match="config"):
+        chain(a=node).compile().invoke({}, "thread")
     with pytest.raises(ValueError, match="No checkpointer set"):
         chain(a=node).compile().get_state(thread())
 
@@ -212,3 +214,12 @@ def test_callbacks_hear_of_pauses_and_failures():
         graph.invoke(Command(resume=1), thread())
     assert "resumed" in recorder.events
     assert recorder.events[-3:] == [ZeroDivisionError] * 3
+
+
+def test_trace_policy_that_fails_records_nothing(caplog):
+    policy = TracePolicy(process_inputs=lambda state: 1 / 0)
+    graph = StateGraph(Log).add_node("a", logs("a"), trace_policy=policy).add_edge(START, "a")
+    recorder = Recorder()
+    assert graph.compile().invoke({"value": "secret"}, {"callbacks": [recorder]})["log"] == ["a"]
+    assert recorder.events[-1] == ("a", {})
+    assert "ZeroDivisionError" in caplog.text

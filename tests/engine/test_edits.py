@@ -118,3 +118,11 @@ def test_edit_inside_a_paused_subgraph_keeps_its_question_and_reaches_the_parent
     assert questions(graph.invoke({}, thread())) == ["Sure?"]
     graph.update_state(graph.get_state(thread()).tasks[0].state, EDIT)
     assert graph.invoke(Command(resume="yes"), thread()) == {"log": ["a", "edit", "yes"]}
+
+
+def test_node_that_a_join_made_due_survives_an_edit():
+    builder = parallel(a=logs("a"), b=logs("b")).add_node("c", logs("c")).add_edge(["a", "b"], "c")
+    graph = builder.compile(InMemorySaver(), interrupt_before=["c"])
+    graph.invoke({}, thread())
+    graph.update_state(thread(), EDIT, "a")
+    assert graph.invoke(None, thread()) == {"log": ["a", "b", "edit", "c"]}

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from surestep.checkpoint.memory import InMemorySaver
-from surestep.errors import EmptyInputError, InvalidUpdateError
+from surestep.errors import EmptyInputError, GraphInterrupt, InvalidUpdateError
 from surestep.graph import START
 from surestep.types import Command, Send, interrupt
 from tests.support.graphs import asks, chain, logs, parallel, questions, thread
@@ -173,3 +173,43 @@ def test_history_is_paged_filtered_and_limited():
     assert steps(limit=66) == list(range(70, 4, -1))
     assert steps(filter={"source": "input"}) == steps(before(graph, START).config) == [-1]
     assert steps(before=graph.get_state(thread()).config, limit=1) == [69]
+
+
+def test_pause_raised_by_hand_with_a_text_is_told_the_way():
+    def node(state):
+        raise GraphInterrupt("Sure?")
+
+    with pytest.raises(TypeError, match=r"call interrupt\(question\)"):
+        chain(a=node).compile().invoke({})
+
+
+def test_node_reads_the_state_of_its_subgraph_that_remembers():
+    inner = chain(a=logs("a")).compile(True)
+
+    def node(state, config):
+        inner.invoke({}, config)
+        return {"value": inner.get_state(config).values}
+
+    assert chain(node=node).compile(InMemorySaver()).invoke({}, thread())["value"] == {"log": ["a"]}
+
+
+@pytest.mark.parametrize("ns", ["", "inner:1"])
+def test_unknown_checkpoint_is_refused(ns):
+    graph = chain(inner=chain(a=logs("a")).compile()).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    with pytest.raises(ValueError, match="has no checkpoint 'missing'"):
+        graph.invoke(None, thread(checkpoint_ns=ns, checkpoint_id="missing"))
+
+
+def test_paused_node_that_a_deploy_removed_is_named():
+    saver = InMemorySaver()
+    chain(old=asks("Sure?")).compile(saver).invoke({}, thread())
+    with pytest.raises(ValueError, match="waiting to run node 'old'"):
+        chain(new=logs("new")).compile(saver).invoke(None, thread())
+
+
+def test_subgraph_that_saves_nothing_starts_again():
+    inner = chain(a=counts(), b=asks("Sure?")).compile(False)
+    graph = chain(inner=inner).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    assert graph.invoke(Command(resume="yes"), thread()) == {"log": [2, "yes"]}

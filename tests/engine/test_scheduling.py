@@ -1,16 +1,19 @@
 """Wide steps, limits on concurrency, and where code runs."""
 
+import asyncio
 import contextvars
 import threading
 
 import anyio
 import pytest
 
+from surestep.checkpoint.memory import InMemorySaver
+from surestep.errors import ParentCommand
 from surestep.func import entrypoint, task
 from surestep.graph import END, START, StateGraph
 from surestep.nodes import drive, in_parallel
-from surestep.types import Send
-from tests.support.graphs import Log, chain, logs, parallel
+from surestep.types import Command, Send
+from tests.support.graphs import Log, chain, logs, parallel, thread
 
 
 def fan_out(node, width):
@@ -96,3 +99,64 @@ def test_branches_of_a_node_fail_it_with_their_first_error():
     assert graph.invoke({"value": [1, 2]})["log"] == [1, 0.5]
     with pytest.raises(ZeroDivisionError):
         graph.invoke({"value": [1, 0]})
+
+
+async def test_error_that_is_falsy_is_still_an_error():
+    class Problems(Exception):
+        def __len__(self):
+            return len(self.args)
+
+    def fail(state):
+        raise Problems
+
+    for builder in (chain(a=fail), parallel(a=fail, b=logs("b"))):
+        graph = builder.compile()
+        with pytest.raises(Problems):
+            list(graph.stream({}))
+        with pytest.raises(Problems):
+            await graph.ainvoke({})
+
+
+def test_branches_hand_all_their_commands_to_the_parent():
+    async def hand_up(entry):
+        raise ParentCommand(Command(graph=Command.PARENT, update={"log": [entry]}))
+
+    inner = chain(a=lambda state: drive(in_parallel(hand_up, "xy", "xy", blocking=True)))
+    assert chain(inner=inner.compile()).compile().invoke({}) == {"log": ["x", "y"]}
+
+
+@pytest.mark.parametrize("saver", [None, InMemorySaver])
+def test_graph_that_a_node_leaves_running_finishes(saver):
+    async def main():
+        begun, go_on, background = asyncio.Event(), asyncio.Event(), []
+
+        async def wait(state):
+            begun.set()
+            await go_on.wait()
+
+        async def start(state):
+            inner = chain(a=wait, b=logs("b")).compile()
+            background.append(asyncio.create_task(inner.ainvoke({})))
+            await begun.wait()
+
+        graph = chain(start=start).compile(saver and saver())
+        assert [chunk async for chunk in graph.astream({}, thread())] == [{"start": None}]
+        go_on.set()
+        return await background[0]
+
+    assert asyncio.run(main()) == {"log": ["b"]}
+
+
+def test_sync_nodes_that_hold_every_thread_can_wait_for_graphs_on_the_loop():
+    inner, all_threads = chain(a=logs("a")).compile(), threading.Barrier(64, timeout=30)
+
+    async def main():
+        loop = asyncio.get_running_loop()
+
+        def work(number):
+            all_threads.wait()
+            return asyncio.run_coroutine_threadsafe(inner.ainvoke({}), loop).result(10)
+
+        return await fan_out(work, 64).compile().ainvoke({})
+
+    assert asyncio.run(main()) == {"log": ["a"] * 64}

@@ -7,6 +7,7 @@ import pytest
 
 from surestep.checkpoint.base import BaseCheckpointSaver
 from surestep.checkpoint.memory import InMemorySaver
+from surestep.errors import SerializationError
 from surestep.graph import START, StateGraph
 from surestep.types import Command, Overwrite, RetryPolicy
 from tests.support.graphs import Log, asks, chain, logs, parallel, thread
@@ -140,3 +141,12 @@ def test_items_that_a_node_changes_or_replaces_are_saved_anew():
         [done, "other", done],
         [{"done": False}, "other"],
     ]
+
+
+def test_value_that_cannot_be_stored_leaves_the_thread_usable():
+    values = iter([object(), "storable"])
+    inner = chain(a=lambda state: {"value": next(values)}).compile()
+    graph = chain(inner=inner).compile(InMemorySaver())
+    with pytest.raises(SerializationError, match="value"):
+        graph.invoke({}, thread())
+    assert graph.invoke(None, thread())["value"] == "storable"

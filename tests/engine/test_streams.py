@@ -11,6 +11,7 @@ from surestep.checkpoint.memory import InMemorySaver
 from surestep.constants import TAG_HIDDEN, TAG_NOSTREAM
 from surestep.graph import MessagesState
 from surestep.graph.message import push_message
+from surestep.nodes import drive, in_parallel
 from surestep.types import Command, GraphOutput
 from tests.support.graphs import asks, chain, logs, parallel, thread
 
@@ -197,3 +198,24 @@ def test_messages_in_records_are_heard_unless_the_graph_is_hidden():
     graph = chain(State, a=lambda state: State(AIMessage("found"))).compile()
     assert heard(graph) == [("a", "found")]
     assert heard(graph.with_config(tags=[TAG_HIDDEN])) == []
+
+
+def test_messages_deep_inside_a_value_are_data():
+    graph = chain(a=lambda state: {"value": {"archive": [AIMessage("old")]}}).compile()
+    assert heard(graph) == []
+
+
+def test_message_in_a_list_of_commands_is_heard_and_given_an_id():
+    graph = chain(a=lambda state: [Command(update={"value": AIMessage("listed")})]).compile()
+    ((message, _),) = graph.stream({}, stream_mode="messages")
+    assert message.content == "listed" and message.id
+
+
+def test_tools_mode_says_nothing_of_messages():
+    def branches(state):
+        return {"messages": drive(in_parallel(speak, "ab", "ab", blocking=True))}
+
+    async def speak(id):
+        return push_message(AIMessage("hi", id=id), state_key=None)
+
+    assert list(chain(MessagesState, a=branches).compile().stream({}, stream_mode="tools")) == []

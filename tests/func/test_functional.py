@@ -8,7 +8,7 @@ import pytest
 
 from surestep.cache.memory import InMemoryCache
 from surestep.checkpoint.memory import InMemorySaver
-from surestep.errors import InvalidUpdateError, NodeTimeoutError
+from surestep.errors import GraphRecursionError, InvalidUpdateError, NodeTimeoutError
 from surestep.func import entrypoint, task
 from surestep.types import CachePolicy, Command, RetryPolicy, interrupt
 from tests.support.graphs import asks, chain, questions, thread
@@ -74,7 +74,17 @@ def test_tasks_nest_deeply():
     def depth(left):
         return left and depth(left - 1).result() + 1
 
-    assert entrypoint()(lambda left: depth(left).result()).invoke(150) == 150
+    main = entrypoint()(lambda left: depth(left).result())
+    assert main.invoke(150) == 150
+    with pytest.raises(GraphRecursionError, match="Tasks are nested more than"):
+        main.invoke(-1)
+
+
+def test_paused_thread_shows_its_last_result():
+    main = entrypoint(InMemorySaver())(lambda number: number or interrupt("Which?"))
+    main.invoke(1, thread())
+    assert questions(main.invoke(0, thread())) == ["Which?"]
+    assert main.get_state(thread()).values == 1
 
 
 def test_tasks_error_can_be_caught_and_is_shown():
@@ -247,7 +257,7 @@ def test_mistakes():
 
     with pytest.raises(RuntimeError, match="'square' can be called only inside"):
         square(2)
-    with pytest.raises(Exception, match="'negate' is async"):
+    with pytest.raises(TypeError, match="'negate' is async"):
         entrypoint()(lambda number: negate(number).result()).invoke(1)
     with pytest.raises(InvalidUpdateError, match="Expected dict"):
         chain(a=lambda state: square(2)).compile().invoke({})

@@ -50,6 +50,7 @@ class Managed(TypedDict):
         (lambda b: b.add_sequence([]), "at least one node"),
         (lambda b: b.add_sequence([("a", node)]), "must be unique"),
         (lambda b: b.validate(interrupt=["missing"]), "`missing` not found"),
+        (lambda b: b.validate(interrupt=[START]), "`__start__` not found"),
         (lambda b: StateGraph(Log).add_node("a", node), "must have an entrypoint"),
         (lambda b: StateGraph(Log, output_schema=Managed), "Managed channels are not permitted"),
         (lambda b: StateGraph(TypedDict("S", {"__interrupt__": int})), "is reserved"),

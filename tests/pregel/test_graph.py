@@ -85,6 +85,11 @@ def test_json_schemas_of_typed_dicts_and_root_values():
     }
 
 
+def test_generated_models_are_named_after_the_graph():
+    graph = chain(a=logs("a")).compile(name="my_graph")
+    assert graph.get_input_schema().__name__ == "my_graph_input"
+
+
 def test_json_schemas_of_entrypoints():
     def typed(number: int) -> entrypoint.final[str, list]: ...
     def vague(number) -> entrypoint.final: ...
