@@ -32,6 +32,8 @@ class Outcome:
     node: Node
     writes: list[Write]
     goto: list[str | Send]
+    returned: dict[str, Any] | None = None
+    """What the node returned, if that was a dict."""
     echoes: Collection[str] = ()
     """Keys among the writes that a subgraph merely hands back. Any real write beats them."""
     handed_up: Sequence[Command[Any]] = ()
@@ -42,8 +44,10 @@ class Outcome:
 
 def read_result(topology: Topology, node: Node, result: Any) -> Outcome:
     """Raises `InvalidUpdateError` if ``result`` is nothing that a node may return."""
-    if type(result) is dict and topology.keys.issuperset(result):
-        outcome = Outcome(node, [*result.items()], [])
+    if type(result) is dict:
+        fits = topology.keys.issuperset(result)
+        writes = [*result.items()] if fits else writes_in(topology, node.name, result)
+        outcome = Outcome(node, writes, [], result)
     else:
         outcome = Outcome(node, [], [])
         for part in result if _has_commands(result) else (result,):

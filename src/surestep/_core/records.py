@@ -154,7 +154,8 @@ def load_state(topology: Topology, saved: CheckpointTuple) -> tuple[State, Progr
         state.deferred = frozenset(frontier.get("deferred", ()))
         state.joined = frozenset(frontier.get("joined", ()))
         state.seed, state.caller = frontier.get("seed", ""), frontier.get("caller", "")
-        state.gaps, state.inherited = frontier.get("gaps", ()), frontier.get("inherited", {})
+        state.gaps = [[*gap, {"": gap[0]}][:3] for gap in frontier.get("gaps", ())]
+        state.inherited = frontier.get("inherited", {})
 
     progress = load_progress(saved)
     while record := progress.records.pop(caller_id(progress.commands + 1), None):

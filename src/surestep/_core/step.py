@@ -66,8 +66,8 @@ class State:
     """The nodes that ran last, for an edit that does not say which node it speaks for."""
     caller: str = ""
     """For a subgraph that remembers between calls: the call that it is serving."""
-    gaps: Sequence[Sequence[str]] = ()
-    """Ranges of checkpoint ids that belong to branches which this one has left."""
+    gaps: Sequence[Sequence[Any]] = ()
+    """The branches that this one has left: a range of ids, and where each level went back to."""
     inherited: dict[str, str] = {}
     """For a migrated checkpoint: the ids that its tasks, calls and questions had before."""
     strays: dict[str, Any] = {}
@@ -90,8 +90,6 @@ def new_state(topology: Topology, stored: dict[str, Any] | None = None) -> State
 
 def begin(topology: Topology, state: State, arg: Any) -> None:
     """Take new input. Whatever was due is abandoned."""
-    if topology.entry != START:  # or else the step of START will do it
-        state.values = merge(topology, state.values, ())[0]
     state.start = Send(topology.entry, arg)
     state.nodes = state.sends = state.writes = ()
     state.written = {}

@@ -21,6 +21,8 @@ class Router:
     action: Action
     view: View
     ends: Mapping[Hashable, str] | None
+    untyped: bool = False
+    """Whether it has no schema of its own, and so also sees whatever its node returned."""
     checked: dict[str, Sequence[Any]] = attrs.field(init=False, factory=dict)
     """The targets of each valid string that it has returned."""
 
@@ -64,11 +66,6 @@ class Node:
         self.guarded = bool(self.retry_policy or self.cache_policy or self.timeout or self.handler)
         actions = [self.action, *(router.action for router in self.routers)]
         self.blocking = self.name != START and not any(a.afunc for a in actions)
-
-    @property
-    def bound(self) -> Any:
-        """The function, Runnable or graph that was added."""
-        return self.action.source
 
 
 @attrs.define(eq=False)

@@ -35,6 +35,8 @@ class Resumption:
     answering: bool = False
     meant: list[str] | None = None
     """The questions that were open when the answer began to wait for the thread."""
+    redone: tuple[str, str] | None = None
+    """For going back into a subgraph: its namespace, and the seed of its checkpoint."""
     rewound: set[str] = attrs.Factory(set)
     """Questions from the past that are being answered anew."""
     spare: list[Any] = attrs.Factory(list)

@@ -122,6 +122,8 @@ async def _detach(run: Run, error: BaseException | None) -> None:
         if run.turn:
             run.turn.release()
         if claim:
+            if journal:
+                journal.storage.closed = True
             await claim.release(run.scheduler)
     broken = journal and journal.storage.broken
     if broken and (error is None or isinstance(error, GraphInterrupt)):

@@ -162,15 +162,15 @@ class Calls:
                 await events.show_ended(call, scheduler)
         if self._task.watched:
             self._task.heartbeat()
-        failure = call.error or call.pause
-        if call.outcome and not failure:
+        failure = call.pause if call.error is None else call.error
+        if call.outcome and failure is None:
             writes = call.outcome.writes
             if _may_retry(self._task):  # the retry must not see what this attempt does to it
                 writes = [(key, copy_data(value, {})) for key, value in writes]
             call.run.progress.records[call.id] = Record(writes)
         if future.done():  # its waiter was cancelled
             return
-        if failure:
+        if failure is not None:
             future.set_exception(failure)
             if call.pause or call.quiet:
                 future.exception()  # these are dealt with anyway, so asyncio need not warn
@@ -243,10 +243,10 @@ async def branch_out(
             await scheduler.breathe()
     if group := calls._groups.get(scheduler):
         await group.join()
-    errors = [branch.error for branch in branches if branch.error]
+    errors = [branch.error for branch in branches if branch.error is not None]
     handed_up = [error for error in errors if isinstance(error, ParentCommand)]
     for failure in (*errors, *(branch.pause for branch in branches)):
-        if failure and not isinstance(failure, ParentCommand):
+        if failure is not None and not isinstance(failure, ParentCommand):
             raise failure
     if handed_up:
         raise ParentCommand(*(command for error in handed_up for command in error.args))

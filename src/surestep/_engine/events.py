@@ -39,7 +39,7 @@ def show_values(
         return
     for stream in run.streams:
         if "values" in stream.modes:
-            if typed and stream.v2 and stream is run.stream and view is run.topology.shown:
+            if typed and stream.v2 and (view is run.topology.shown or view.keys == typed.keys):
                 data = typed.read(values, run.stop - run.state.step)
             else:
                 data = view.pick(values)

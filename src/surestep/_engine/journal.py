@@ -191,6 +191,8 @@ class Journal:
     async def save(self, scheduler: Scheduler) -> None:
         """Return once all that is queued is stored."""
         storage = self.storage
+        if storage.closed:
+            return self._queue.clear()
         if storage.instant:
             with self._lock:
                 if batch := self._queue:

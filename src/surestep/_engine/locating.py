@@ -51,7 +51,16 @@ def leave_branch(run: Run) -> None:
         and not run.journal.ns
         and not (run.state.gaps and run.state.gaps[-1][0] == run.state.id)
     ):
-        run.state.gaps = [*run.state.gaps, [run.state.id, new_id()]]
+        # To redo the step of a copy is also to leave what the copy had kept of that step.
+        ns, seed = run.resumption.redone or ("", run.state.seed)
+        gaps = [
+            [low, high, {at: id for at, id in pins.items() if _depth(at) <= _depth(ns)}]
+            if seed and pins.get(ns, "") >= seed
+            else [low, high, pins]
+            for low, high, pins in run.state.gaps
+        ]
+        pins = {**run.resumption.pins, "": run.state.id}
+        run.state.gaps = [*gaps, [run.state.id, new_id(), pins]]
 
 
 async def locate(run: Run) -> tuple[CheckpointTuple | None, bool, bool]:
@@ -76,7 +85,7 @@ async def locate(run: Run) -> tuple[CheckpointTuple | None, bool, bool]:
         return await journal.storage.older(run.scheduler, run.topology, journal.ns, test)
 
     def on_this_branch(saved: CheckpointTuple) -> bool:
-        return not any(low < saved.checkpoint["id"] < high for low, high in run.root.state.gaps)
+        return not any(_is_left_behind(saved, *gap) for gap in run.root.state.gaps)
 
     saved = None
     if rewound := run.resumption.rewound:
@@ -96,6 +105,24 @@ async def locate(run: Run) -> tuple[CheckpointTuple | None, bool, bool]:
     # so does what a subgraph should remember from a branch that the thread has left.
     current = saved is None or not remembers or on_this_branch(saved)
     return saved, current and (saved is head or not rewound), False
+
+
+def _is_left_behind(saved: CheckpointTuple, low: str, high: str, pins: dict[str, str]) -> bool:
+    """Going back into a subgraph keeps what its step had done before that, or beside it."""
+    id, parents = saved.checkpoint["id"], saved.metadata.get("parents", {})
+    if not low < id < high:
+        return False
+    if parents.get("") != low:
+        return True
+    place = {**parents, saved.config[CONF]["checkpoint_ns"]: id}
+    innermost = max(pins, key=_depth)
+    return parents.get(innermost) == pins[innermost] or any(
+        place.get(ns, pin) > pin for ns, pin in pins.items()
+    )
+
+
+def _depth(ns: str) -> int:
+    return ns.count("|") + bool(ns)
 
 
 def _frontier(saved: CheckpointTuple) -> dict[str, Any]:
@@ -123,6 +150,7 @@ async def _read_pins(run: Run) -> None:
     if ns:
         saved = await load_inner(run, ns, checkpoint_id)
         parents = saved.metadata.get("parents", {})
+        run.resumption.redone = ns, _frontier(saved).get("seed", "")
     run.resumption.pins = {**parents, ns: checkpoint_id}
 
 

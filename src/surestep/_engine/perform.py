@@ -40,6 +40,9 @@ async def perform(task: Task, scheduler: Scheduler) -> None:
             values = preview(run.topology, run.state, outcome, run.alone and not node.guarded)
             for router in node.routers:
                 state = router.view.read(values, run.stop - task.step)
+                extra = router.untyped and type(state) is dict and outcome.returned
+                if extra and not extra.keys() <= state.keys():
+                    state = extra | state
                 choice = await (_call_traced if run.tracers else call)(task, router.action, state)
                 outcome.goto += route(run.topology, node, router, choice)
     except BaseException as error:

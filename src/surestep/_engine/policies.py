@@ -78,10 +78,10 @@ async def _retry(task: Task, scheduler: Scheduler) -> None:
                 await scheduler.inline(copy_context(), perform(attempt, scheduler))
             return
         except Exception as error:
+            if not _is_the_nodes_own(task, error):
+                raise
             policy = next((p for p in policies if _matches(p, error)), None)
             if not policy or attempt.attempt >= policy.max_attempts:
-                raise
-            if not _is_the_nodes_own(task, error):
                 raise
             delay = _delay(policy, attempt.attempt)
             logger.info("Retrying %r in %.2f s after %r.", task.node.name, delay, error)
@@ -94,8 +94,6 @@ async def _retry(task: Task, scheduler: Scheduler) -> None:
 
 def _matches(policy: RetryPolicy, error: Exception) -> bool:
     rule = policy.retry_on
-    if isinstance(error, GraphBubbleUp):
-        return False
     if isinstance(rule, type):
         return isinstance(error, rule)
     return rule(error) if callable(rule) else isinstance(error, tuple(rule))

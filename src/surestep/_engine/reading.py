@@ -68,7 +68,7 @@ class Reader:
             stream.hungry = not chunks
             if step:
                 await step.bell.wait()
-            elif self._error:
+            elif self._error is not None:
                 error, self._error = self._error, None
                 raise error
             elif run.closed:
@@ -95,7 +95,7 @@ class Reader:
     async def close(self) -> None:
         """Stop the run if it is not over, and leave nothing of it running."""
         run = self._run
-        run.abandoned = True
+        run.abandoned = not run.closed
         try:
             if self._step:
                 await self._step.stop()

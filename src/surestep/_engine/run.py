@@ -19,6 +19,7 @@ import attrs
 from surestep._core.handback import hand_back, note_writes
 from surestep._core.outcome import Outcome, read_result
 from surestep._core.records import Progress, load_outcome
+from surestep._core.schema import ROOT
 from surestep._core.step import State, commit, glimpse, plan
 from surestep._engine import events
 from surestep._engine.answering import Resumption
@@ -355,7 +356,8 @@ class Run(Setup):
 
     async def run_subgraph(self, task: Task, arg: Any) -> Outcome:
         child = Run(task.node.action.graph, None, task.scheduler, node_of=task)
-        child.as_node = child.topology.entry == START and not isinstance(arg, Command)
+        alike = (ROOT in child.topology.keys) == (ROOT in self.topology.keys)
+        child.as_node = alike and child.topology.entry == START and not isinstance(arg, Command)
         await child.proceed(arg)
         if self.taps or self.tracers:
             task.result = child.output()

@@ -189,6 +189,8 @@ class Setup(_Lazy):
         if nested:
             self.parent, self.durability, self.cache = task, around.durability, around.cache
             self.width, self.slots, self.lane = around.width, around.slots, around.lane
+        if self.scheduler.is_async and not task.scheduler.is_async:
+            self.lane = Lane(self.width or 64)  # the caller waits in a thread of the shared lane
 
     def connect(self, stream: Stream) -> None:
         self.streams, self.watching = [*self.streams, stream], True

@@ -27,7 +27,7 @@ def aim(graph: Program, config: Any) -> tuple[Program | None, Any, Config]:
     configurable["thread_id"] = thread_id_of(merged)
     ns = configurable.get("checkpoint_ns") or ""
     inner = graph_at(graph, ns)
-    if ns and inner and inner.checkpointer is True:
+    if ns and (inner or graph).checkpointer is True:
         ns = without_ids(ns)
     configurable["checkpoint_ns"] = ns
     return inner, saver, merged

@@ -84,6 +84,8 @@ class Storage:
 
     broken: BaseException | None = None
     """The error of a write that failed. Nothing is written after it."""
+    closed = False
+    """Whether its run is over. A graph that a node left running then goes on unsaved."""
 
     def __init__(self, saver: Any, thread_id: str, session: Session | None, config: Any) -> None:
         self.saver = saver

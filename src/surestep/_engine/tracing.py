@@ -34,7 +34,7 @@ async def close_spans(
 ) -> None:
     async def close() -> None:
         for span in reversed(spans):
-            await (span.fail(error) if error else span.end(output))
+            await (span.end(output) if error is None else span.fail(error))
 
     if spans and error and not isinstance(error, Exception):
         await scheduler.shield(close)

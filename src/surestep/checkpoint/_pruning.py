@@ -24,11 +24,15 @@ class _Lookback(NamedTuple):
     """The earlier checkpoint whose tasks, and so whose subgraph calls, this one carries on."""
     caller: str = ""
     """The call of a subgraph that made this checkpoint."""
-    gaps: Sequence[Sequence[str]] = ()
+    gaps: Sequence[Sequence[Any]] = ()
     """Ranges of ids on branches that time travel has left."""
 
     def hides(self, row: CheckpointRow) -> bool:
-        return any(low < row.checkpoint_id < high for low, high in self.gaps)
+        return any(low < row.checkpoint_id < high for low, high, *_ in self.gaps)
+
+    def entered(self) -> set[str]:
+        """Return the checkpoints of whose step a part was kept, by going back into a subgraph."""
+        return {gap[0] for gap in self.gaps if len(gap) > 2 and len(gap[2]) > 1}
 
 
 def _lookback(row: CheckpointRow) -> _Lookback:
@@ -62,6 +66,8 @@ def history(rows: Sequence[Row], metadata_of: Callable[[CheckpointRow], Any]) ->
         reached[ns] = min(_lookback(r).seed or r.checkpoint_id for r in calls.values() or own[-1:])
         if ":" not in ns or not parents:
             needed += own[-1], *[row for row in own if not outermost.hides(row)][-1:]
+            if entered := outermost.entered():
+                needed += [r for r in own if metadata_of(r).get("parents", {}).get("") in entered]
     return {row[:2] for row in checkpoints} - {row[:2] for row in needed}
 
 

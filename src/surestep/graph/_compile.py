@@ -65,7 +65,10 @@ def build_topology(builder: Builder) -> Topology:
 
     def edges_of(name: str, schema: Any) -> dict[str, Any]:
         branches = builder.branches[name].values() if name in builder.branches else ()
-        routers = tuple(Router(b.action, views[b.input_schema or schema], b.ends) for b in branches)
+        routers = tuple(
+            Router(b.action, views[b.input_schema or schema], b.ends, not b.input_schema)
+            for b in branches
+        )
         return {
             "successors": tuple(sorted(successors.get(name, ()))),
             "joins": tuple(joins.get(name, ())),
@@ -100,7 +103,7 @@ def build_topology(builder: Builder) -> Topology:
             name,
             spec.action,
             view,
-            triggers=(f"branch:to:{name}", *triggers.get(name, ())),
+            triggers=(f"branch:to:{name}", *sorted(triggers.get(name, ()))),
             metadata=spec.metadata,
             retry_policy=own.retry_policy or defaults.retry_policy,
             cache_policy=own.cache_policy or defaults.cache_policy,

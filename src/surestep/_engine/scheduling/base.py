@@ -98,7 +98,7 @@ class Group(ABC):
         except BaseException:
             await self.stop()
             raise
-        if self.error:
+        if self.error is not None:
             raise self.error
 
     async def settle(self) -> None:
@@ -172,7 +172,7 @@ class Scheduler(ABC):
                 job.cancel()
             await self.outlast(bell, lambda: job.done)
             raise
-        if job.error:
+        if job.error is not None:
             raise job.error
         return job.result  # type: ignore[no-any-return]
 
@@ -181,7 +181,7 @@ class Scheduler(ABC):
         group = self.group()
         group.start(copy_context(), work, *args)
         await group.settle()
-        if group.error:
+        if group.error is not None:
             raise group.error
 
     @types.coroutine
@@ -225,6 +225,6 @@ async def within(
         in_time = not group.running
     finally:
         await group.stop()
-    if in_time and group.error:
+    if in_time and group.error is not None:
         raise group.error
     return in_time
