@@ -146,7 +146,7 @@ class Calls:
         if not scheduler.is_async:
             future.job = None if task.caller else job  # deeper ones would overflow one stack
         elif job:
-            future.add_done_callback(lambda done: done.cancelled() and group.drop(job))
+            future.add_done_callback(lambda done: group.drop(job) if done.cancelled() else None)
         return future
 
     async def _run(self, call: Call, scheduler: Scheduler, future: Any) -> None:
