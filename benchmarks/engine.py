@@ -135,26 +135,31 @@ def build_and_compile(e, nodes=200):
     return lambda: len(chain(e, nodes, step).compile().nodes)
 
 
-def saved_loop(e, steps=500):
-    graph = loop(e, abump, steps).compile(e.InMemorySaver())
-    return runs(graph, {"n": 0}, sync=False, config=new_threads())
+def saved_loop(e, *, sync, steps=500):
+    graph = loop(e, bump if sync else abump, steps).compile(e.InMemorySaver())
+    return runs(graph, {"n": 0}, sync=sync, config=new_threads())
 
 
-def interrupt_and_resume(e, cycles=100):
-    async def ask(state):
+def interrupt_and_resume(e, *, sync, cycles=100):
+    def ask(state):
         return {"n": state["n"] + e.interrupt("how many?")}
 
-    builder = e.StateGraph(Counter).add_sequence([("a", abump), ask, ("b", abump)])
+    async def aask(state):
+        return ask(state)
+
+    nodes = zip("abc", (bump, ask, bump) if sync else (abump, aask, abump))
+    builder = e.StateGraph(Counter).add_sequence(list(nodes))
     graph, thread = builder.add_edge(e.START, "a").compile(e.InMemorySaver()), new_threads()
 
-    async def cycle(config):
-        await graph.ainvoke({"n": 0}, config)
-        return await graph.ainvoke(e.Command(resume=5), config)
+    def calls():
+        for config in (thread() for _ in range(cycles)):
+            yield {"n": 0}, config
+            yield e.Command(resume=5), config
 
     async def run():
-        return [await cycle(thread()) for _ in range(cycles)]
+        return [(await graph.ainvoke(*call))["n"] for call in calls()]
 
-    return run
+    return (lambda: [graph.invoke(*call)["n"] for call in calls()]) if sync else run
 
 
 class Profile(BaseModel):
@@ -202,6 +207,12 @@ WORKLOADS = [
     Workload("300 concurrent runs", concurrent_runs, 300, "run", 10),
     Workload("Loop over a pydantic state", pydantic_loop, 500),
     Workload("Build and compile", build_and_compile, 200, "node", 5),
-    Workload("Loop with InMemorySaver", saved_loop, 500, target=15),
-    Workload("Interrupt and resume", interrupt_and_resume, 100, "cycle", 10),
+    Workload("Loop with InMemorySaver, async", partial(saved_loop, sync=False), 500, target=15),
+    Workload("Loop with InMemorySaver, sync", partial(saved_loop, sync=True), 500, target=15),
+    Workload(
+        "Interrupt and resume, async", partial(interrupt_and_resume, sync=False), 100, "cycle", 10
+    ),
+    Workload(
+        "Interrupt and resume, sync", partial(interrupt_and_resume, sync=True), 100, "cycle", 10
+    ),
 ]

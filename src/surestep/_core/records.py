@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
+from operator import itemgetter
 from typing import Any
 
 import attrs
@@ -29,6 +30,7 @@ from surestep.types import Command, Interrupt, Send, TimeoutPolicy
 PULL = "__pregel_pull"
 PUSH = "__pregel_push"
 
+_UUID_PARTS = itemgetter(*map(slice, (0, 8, 12, 16, 20), (8, 12, 16, 20, 32)))
 _CALLER = "00000000-0000-0000-0000-"
 
 
@@ -43,8 +45,7 @@ def digest(text: str) -> str:
 
 def task_id(anchor: str, name: str, index: int | str | None) -> str:
     """Return an id that is the same whenever this task of this checkpoint is planned."""
-    h = digest(f"{anchor}|{name}|{index}")
-    return f"{h[:8]}-{h[8:12]}-{h[12:16]}-{h[16:20]}-{h[20:]}"
+    return "-".join(_UUID_PARTS(digest(f"{anchor}|{name}|{index}")))
 
 
 def due_id(state: State, anchor: str, name: str, index: int | None) -> str:
@@ -101,8 +102,9 @@ class Progress:
 def dump_state(topology: Topology, state: State) -> dict[str, Any]:
     """Return a checkpoint's ``channel_values``."""
     values = state.strays | state.values
-    for key in (*topology.untracked, *state.unset):
-        values.pop(key, None)
+    if topology.untracked or state.unset:
+        for key in (*topology.untracked, *state.unset):
+            values.pop(key, None)
     frontier: dict[str, Any] = {}
     if state.nodes:
         frontier["nodes"] = list(state.nodes)

@@ -124,11 +124,10 @@ class Journal:
     def add_writes_as(
         self, task_id: str, path: str, writes: Sequence[Write], checkpoint_id: str | None = None
     ) -> None:
-        entry = (checkpoint_id or self._id, task_id, path, writes)
         if self.durability == "exit":
-            self._held_writes.append(entry)
+            self._held_writes.append((checkpoint_id or self._id, task_id, path, writes))
         else:
-            self._queue_writes(*entry)
+            self._queue_writes(checkpoint_id or self._id, task_id, path, writes)
 
     def _queue_writes(self, checkpoint_id: str, task_id: str, path: str, writes: Any) -> None:
         storage = self.storage
@@ -145,7 +144,7 @@ class Journal:
         storage, dirty, known = self.storage, self._dirty, self._versions
         values = dump_state(self._topology, state)
         updated = sorted(dirty)
-        dirty.update(values.keys() - known.keys(), self._topology.fading, (FRONTIER, WROTE))
+        dirty.update(values.keys() - known, self._topology.fading, (FRONTIER, WROTE))
         changed = dirty.intersection(values)
         checkpoint: Any = {
             "v": 4,

@@ -29,10 +29,13 @@ from surestep.checkpoint.base import (
 )
 from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
+from surestep.checkpoint.serde.types import FRONTIER, ROUTE
 from surestep.errors import SerializationError
 
 Outlines = dict[Any, Outline]
 _MARSHAL = "marshal"
+_TEXT = frozenset({str})
+_NAMED_IN = {FRONTIER: "nodes", ROUTE: "goto"}
 _METADATA_SERDE = JsonPlusSerializer()
 
 
@@ -65,7 +68,7 @@ class Packer:
         for key, value in values.items():
             if key in base and key not in changed:
                 outlines[key] = base[key]
-            elif type(value) is not int and weigh(value) >= SMALL:
+            elif type(value) is not int and _is_large(key, value):
                 outlines[key] = _split(splitter, key, value, base.get(key), kept.get(key, 0))
         if outlines:
             checkpoint = {**checkpoint, "channel_values": values | dict.fromkeys(outlines)}
@@ -101,16 +104,17 @@ class Packer:
             if slot or 0 not in slots:
                 slots[slot] = [], {}
             body, outlines = slots[slot]
-            if type(value) is not int and weigh(value) >= SMALL:
+            if type(value) is not int and _is_large(key, value):
                 outlines[len(body)], value = _split(splitter, key, value), None
             body.append([key, value])
-        return [
-            WritesRow(ns, checkpoint_id, task_id, slot, task_path, *self._seal(body, large, body))
-            for slot, (body, large) in slots.items()
-        ]
+        rows = []
+        for slot, (body, outlines) in slots.items():
+            refs, form, data = self._seal(body, outlines, body)
+            rows.append(WritesRow(ns, checkpoint_id, task_id, slot, task_path, refs, form, data))
+        return rows
 
     def _seal(
-        self, body: Any, outlines: Outlines, named: Iterable[tuple[str, Any]]
+        self, body: Any, outlines: Outlines, named: Iterable[Sequence[Any]]
     ) -> tuple[bytes, str, bytes]:
         refs, described = b"", []
         for place, outline in outlines.items():
@@ -181,6 +185,15 @@ def config_of(thread_id: str, ns: str, checkpoint_id: str) -> Any:
             "checkpoint_id": checkpoint_id,
         }
     }
+
+
+def _is_large(key: str, value: Any) -> bool:
+    # Most of the engine's own records hold only the names of nodes, which need no weighing.
+    if key in _NAMED_IN and type(value) is dict and len(value) == 1:
+        names = value.get(_NAMED_IN[key])
+        if type(names) is list and _TEXT.issuperset(map(type, names)):
+            return False
+    return weigh(value) >= SMALL
 
 
 def _split(

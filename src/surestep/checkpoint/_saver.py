@@ -33,7 +33,8 @@ from surestep.checkpoint.session import Session
 # Calls of `put` and `put_writes` on one thread take turns, rather than find each other busy.
 # Savers that do I/O have their own locks, which an event loop must never wait for.
 _TURNS = {blocking: [threading.Lock() for _ in range(256)] for blocking in (False, True)}
-_STEP_METHODS = attrgetter("get_tuple", "put", "put_writes", "aget_tuple", "aput", "aput_writes")
+_STEPS = ("get_tuple", "put", "put_writes", "aget_tuple", "aput", "aput_writes")
+_STEP_METHODS = attrgetter(*_STEPS)
 
 
 class Saver(Connected, BaseCheckpointSaver[int]):
@@ -62,7 +63,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
     @property
     def customized(self) -> bool:
         """Whether a method that runs read or write with has been overridden or mocked."""
-        return [getattr(method, "__func__", None) for method in _STEP_METHODS(self)] != _ORIGINALS
+        return _STEP_METHODS(type(self)) != _ORIGINALS or not vars(self).keys().isdisjoint(_STEPS)
 
     def claim(self, thread_id: str) -> Session:
         """Take a thread for one run, or raise `ThreadBusyError`."""
@@ -241,7 +242,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         self._backend.close()
 
 
-_ORIGINALS = [*_STEP_METHODS(Saver)]
+_ORIGINALS = _STEP_METHODS(Saver)
 
 
 def _locate(config: RunnableConfig) -> tuple[str, str, str | None]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from surestep.checkpoint._rows import (
-    Address,
     Backend,
     CheckpointRow,
     Piece,
@@ -23,15 +23,49 @@ from surestep.errors import ThreadBusyError
 _lock = threading.Lock()
 
 
-class _Thread:
-    __slots__ = ("checkpoints", "ids", "pieces", "writer", "writes")
+class _Namespace:
+    __slots__ = ("checkpoints", "ids", "writes")
 
     def __init__(self) -> None:
-        self.writer = 0
-        self.ids: dict[str, list[str]] = {}  # Each namespace's checkpoints, in order.
-        self.checkpoints: dict[Address, CheckpointRow] = {}
-        self.writes: dict[Address, dict[tuple[str, int], WritesRow]] = {}
+        self.ids: list[str] = []  # In order.
+        self.checkpoints: dict[str, CheckpointRow] = {}
+        self.writes: defaultdict[str, list[WritesRow]] = defaultdict(list)  # As they came.
+
+    def writes_at(self, checkpoint_id: str) -> list[WritesRow]:
+        """Return a checkpoint's writes: the first in slot 0, and the last in any other."""
+        rows: dict[tuple[str, int], WritesRow] = {}
+        for row in self.writes.get(checkpoint_id, ()):
+            if rows.setdefault(row[2:4], row) is not row and row.slot:
+                rows[row[2:4]] = row
+        return [*rows.values()]
+
+
+class _Thread:
+    __slots__ = ("namespaces", "pieces", "writer")
+
+    def __init__(self, writer: int = 0) -> None:
+        self.writer = writer
+        self.namespaces: defaultdict[str, _Namespace] = defaultdict(_Namespace)
         self.pieces: dict[int, Piece] = {}
+
+    def add(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            if type(row) is WritesRow:
+                self.namespaces[row.ns].writes[row.checkpoint_id].append(row)
+            elif type(row) is CheckpointRow:
+                namespace, id = self.namespaces[row.ns], row.checkpoint_id
+                if id not in namespace.checkpoints:
+                    insort(namespace.ids, id)
+                namespace.checkpoints[id] = row
+            elif type(row) is Piece:
+                self.pieces[row.id] = row
+
+    def rows(self) -> Iterator[Row]:
+        yield from self.pieces.values()
+        for namespace in self.namespaces.values():
+            yield from namespace.checkpoints.values()
+            for checkpoint_id in namespace.writes:
+                yield from namespace.writes_at(checkpoint_id)
 
 
 class MemoryBackend(Backend):
@@ -56,22 +90,7 @@ class MemoryBackend(Backend):
         with _lock:
             thread = self._threads.get(thread_id) or self._threads.setdefault(thread_id, _Thread())
             thread.writer = token
-            for row in rows:
-                if type(row) is CheckpointRow:
-                    address = row[:2]
-                    if address not in thread.checkpoints:
-                        ids = thread.ids.setdefault(address[0], [])
-                        if ids and address[1] < ids[-1]:
-                            insort(ids, address[1])
-                        else:
-                            ids.append(address[1])
-                    thread.checkpoints[address] = row
-                elif type(row) is WritesRow:
-                    writes = thread.writes.setdefault(row[:2], {})
-                    if writes.setdefault(row[2:4], row) is not row and row.slot:
-                        writes[row[2:4]] = row
-                elif type(row) is Piece:
-                    thread.pieces[row.id] = row
+            thread.add(rows)
         return token
 
     def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
@@ -79,30 +98,24 @@ class MemoryBackend(Backend):
             if what is None:
                 self._threads.pop(thread_id, None)
                 return
-            # New dicts, since a dict does not shrink when its keys are deleted.
-            thread, gone = self._threads[thread_id], what.checkpoints
-            thread.writer = token
-            thread.checkpoints = {k: v for k, v in thread.checkpoints.items() if k not in gone}
-            thread.writes = {k: v for k, v in thread.writes.items() if k not in gone}
-            thread.pieces = {k: v for k, v in thread.pieces.items() if k not in what.pieces}
-            thread.ids = {}
-            for ns, checkpoint_id in sorted(thread.checkpoints):
-                thread.ids.setdefault(ns, []).append(checkpoint_id)
+            # A new thread, since a dict does not shrink when its keys are deleted.
+            old, self._threads[thread_id] = self._threads[thread_id], _Thread(token)
+            self._threads[thread_id].add(row for row in old.rows() if not _is_in(row, what))
 
     def find(self, query: Query, limit: int) -> list[Stored]:
         matches: list[tuple[str, str, str]] = []
         with _lock:
             for thread_id in self._threads if query.thread_id is None else (query.thread_id,):
                 if thread := self._threads.get(thread_id):
-                    for ns in thread.ids if query.ns is None else (query.ns,):
-                        for found in _newest(thread.ids.get(ns, []), ns, thread_id, query, limit):
-                            matches.append((found, ns, thread_id))
+                    for ns in thread.namespaces if query.ns is None else (query.ns,):
+                        if namespace := thread.namespaces.get(ns):
+                            for found in _newest(namespace.ids, ns, thread_id, query, limit):
+                                matches.append((found, ns, thread_id))
             matches.sort(reverse=True)
             page = []
-            for checkpoint_id, ns, thread_id in matches[:limit]:
-                thread, address = self._threads[thread_id], (ns, checkpoint_id)
-                writes = [*thread.writes.get(address, {}).values()]
-                page.append(Stored(thread_id, thread.checkpoints[address], writes))
+            for id, ns, thread_id in matches[:limit]:
+                namespace = self._threads[thread_id].namespaces[ns]
+                page.append(Stored(thread_id, namespace.checkpoints[id], namespace.writes_at(id)))
             return page
 
     def pieces(self, thread_id: str, ids: Collection[int]) -> list[Piece]:
@@ -112,17 +125,19 @@ class MemoryBackend(Backend):
 
     def rows(self, thread_id: str) -> list[Row]:
         with _lock:
-            thread = self._threads.get(thread_id) or _Thread()
-            writes = [row for rows in thread.writes.values() for row in rows.values()]
-            return [*thread.pieces.values(), *thread.checkpoints.values(), *writes]
+            return [*(self._threads.get(thread_id) or _Thread()).rows()]
 
     def threads_of_run(self, run_id: str) -> list[str]:
         with _lock:
             return [
                 thread_id
                 for thread_id, thread in self._threads.items()
-                if any(row.run_id == run_id for row in thread.checkpoints.values())
+                if any(type(row) is CheckpointRow and row.run_id == run_id for row in thread.rows())
             ]
+
+
+def _is_in(row: Row, what: Removal) -> bool:
+    return row.id in what.pieces if isinstance(row, Piece) else row[:2] in what.checkpoints
 
 
 def _newest(ids: list[str], ns: str, thread_id: str, query: Query, limit: int) -> list[str]:
