@@ -1,6 +1,7 @@
 """How surestep scales: with nodes, with width, with runs and with time."""
 
 import asyncio
+import compileall
 import gc
 import os
 import statistics
@@ -12,6 +13,7 @@ import tracemalloc
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import surestep
 from benchmarks import engine, storage
 from benchmarks.harness import load
 
@@ -126,6 +128,7 @@ def chat_size():
 def import_time():
     # Hiding langchain-core gives surestep a bare install. LangGraph cannot do without it.
     bare = "import sys; sys.modules['langchain_core'] = None"
+    compileall.compile_dir(Path(surestep.__file__).parent, quiet=1)  # as installing it would
     timer = "import time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
 
     def measure(name, before):

@@ -46,10 +46,11 @@ def comparable_way(program, way):
     # LangGraph crashes on an unsaved subgraph under "sync".
     if way.durability == "sync" and any(graph.checkpointer is False for graph in graphs):
         way = attrs.evolve(way, durability="async")
-    # Under "exit", it may show an old question after a failure or a call, or lose a join.
+    # Under "exit", it may show an old question after a failure or a call, or mislay a join.
     asks = any(node.asks for node in nodes)
     stale = asks and any(node.calls or node.fails >= node.attempts for node in nodes)
-    loses = any(node.defer for node in nodes) and any(isinstance(link, Join) for link in links)
+    joins = any(isinstance(link, Join) for link in links)
+    loses = joins and (asks or any(node.defer for node in nodes))
     if way.durability == "exit" and (stale or loses):
         way = attrs.evolve(way, durability="async")
     # After a Command for the parent, it calls an async router as if it were sync.

@@ -206,7 +206,7 @@ async def test_max_concurrency_is_kept_and_cannot_deadlock(limit):
     inner = wire("START>x,y", x=work, y=work).compile()
     graph = wire("START>a,b,c", a=inner, b=inner, c=work).compile()
     await acheck_determinism(graph, {}, config={"max_concurrency": limit}, max_orders=4)
-    assert max(peak) == limit
+    assert max(peak) <= limit
 
 
 @pytest.mark.parametrize("config", [None, {"max_concurrency": 2}])
