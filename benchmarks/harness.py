@@ -76,8 +76,18 @@ def timed(function, runner):
     return time.perf_counter() - began, result
 
 
-def compare(workload, rounds=5):
-    """Return the median time of each engine, after one round to warm up."""
+def rounds(workload):
+    """Count one round to warm up, and then go on for long enough to outlast a noisy moment."""
+    yield 0
+    began = time.perf_counter()
+    for done in range(workload.rounds or 25):
+        if done >= 5 and time.perf_counter() - began > 8:
+            return
+        yield done + 1
+
+
+def compare(workload):
+    """Return the median time of each engine."""
     times = {"surestep": [], "langgraph": [], "floor": []}
     stack = AsyncExitStack()
     with asyncio.Runner() as runner:
@@ -90,7 +100,7 @@ def compare(workload, rounds=5):
                 )
             if workload.floor:
                 functions["floor"] = workload.floor
-            for _ in range((workload.rounds or rounds) + 1):
+            for _ in rounds(workload):
                 results = {}
                 for name, function in functions.items():
                     gc.collect()  # neither engine pays for the other's garbage

@@ -89,7 +89,7 @@ WORKLOADS = [
         for sync in (True, False)
     ),
     *(
-        Workload(f"Chat after 300 turns, {name}", partial(long_chat, kind=kind), 10, "turn", 5, 3)
+        Workload(f"Chat after 300 turns, {name}", partial(long_chat, kind=kind), 10, "turn", 5, 7)
         for kind, name in [
             ("memory", "in memory"),
             ("sqlite", "on SQLite"),

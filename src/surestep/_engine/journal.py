@@ -56,7 +56,9 @@ class Journal:
         self._lock = threading.Lock()
         self._turn = Slots(1)
         self._versions: dict[str, Any] = {}
-        """The keys of the base, with their versions if the saver wants any."""
+        """The versions of the base's keys, for a saver that has no session."""
+        self._volatile = (*topology.fading, FRONTIER, WROTE)
+        """The keys that may change without being written."""
         self._dirty: set[str] = set()
         self._touched: set[int] = set()
         """The keys, and the ids of the list items, that have been written since the base."""
@@ -72,7 +74,6 @@ class Journal:
         if saved.parent_config:
             self.parent_id = saved.parent_config["configurable"]["checkpoint_id"]
         self.metadata = dict(saved.metadata)
-        self._versions = dict.fromkeys(checkpoint["channel_values"])
         if self.storage.session is None:
             self._versions = dict(checkpoint["channel_versions"])
             self._version = max(self._versions.values(), default=None)
@@ -141,11 +142,9 @@ class Journal:
             self._queue.append(packed)
 
     def _queue_checkpoint(self, state: State) -> None:
-        storage, dirty, known = self.storage, self._dirty, self._versions
-        values = dump_state(self._topology, state)
-        updated = sorted(dirty)
-        dirty.update(values.keys() - known, self._topology.fading, (FRONTIER, WROTE))
-        changed = dirty.intersection(values)
+        storage, topology = self.storage, self._topology
+        values = dump_state(topology, state)
+        changed, self._dirty = self._dirty, set()
         checkpoint: Any = {
             "v": 4,
             "id": state.id,
@@ -153,16 +152,18 @@ class Journal:
             "channel_values": values,
             "channel_versions": {},
             "versions_seen": {name: {} for name in state.writers},
-            "updated_channels": updated,
+            "updated_channels": sorted(changed),
         }
+        changed.update(self._volatile)
         metadata: Any = self._labels | self.metadata
         if storage.session:
-            kept = self._kept(values, changed) if self._topology.appending or state.wrote else {}
+            kept = self._kept(values, changed) if topology.appending or state.wrote else {}
             packed = storage.session.pack_checkpoint(
                 self.ns, self.parent_id, checkpoint, metadata, self._base, changed, kept
             )
-            self._versions = values
         else:
+            known = self._versions
+            changed = changed.intersection(values) | values.keys() - known
             self._version = storage.saver.get_next_version(self._version, None)
             new = dict.fromkeys([*changed, *known.keys() - values.keys()], self._version)
             checkpoint["channel_versions"] = self._versions = known | new
@@ -171,7 +172,6 @@ class Journal:
                 values[WROTE] = list(values[WROTE])
             packed = storage.postpone("put", config, checkpoint, metadata, new, snapshot=lagging)
         self._base = state.id
-        dirty.clear()
         self._touched.clear()
         self._queue.append(packed)
 
@@ -179,7 +179,7 @@ class Journal:
         """Count the leading items of each changed list that need not be encoded again."""
         kept = {}
         for key in changed:
-            new, old = values[key], self._lists.pop(key, None)
+            new, old = values.get(key), self._lists.pop(key, None)
             if type(new) is not list or not (key == WROTE or key in self._topology.appending):
                 continue
             self._lists[key] = new.copy()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from surestep.checkpoint.serde.base import SerializerProtocol
+from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 Encoded = tuple[str, bytes]
 
@@ -14,6 +15,7 @@ class Codec:
     def __init__(self, serde: SerializerProtocol) -> None:
         self.dumps, self.loads = serde.dumps_typed, serde.loads_typed
         self._loads_many = getattr(serde, "loads_many", None)
+        self.mold = serde.mold if type(serde) is JsonPlusSerializer else None
         # Ciphertext differs every time, so encrypted values are compared by their plaintext.
         inner = getattr(serde, "serde", None)
         self._cipher: Any = inner and getattr(serde, "cipher", None)

@@ -9,7 +9,8 @@ from typing import Any
 from surestep.checkpoint._packing import Outlines, Packer
 from surestep.checkpoint._pieces import Splitter
 from surestep.checkpoint._reading import read_one
-from surestep.checkpoint._rows import Backend, Query, Removal, Row, overtaken, unique_number
+from surestep.checkpoint._rows import Backend, Query, Removal, Row, Stored, overtaken, unique_number
+from surestep.checkpoint._trees import Trees
 from surestep.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
 from surestep.checkpoint.session import Session
 
@@ -41,8 +42,12 @@ class Hold(Session):
         if self._listed_in is not None:
             self._listed_in[self._thread_id] = self
 
+    def _read(self, ns: str, checkpoint_id: str | None) -> tuple[Stored, Trees] | None:
+        query = Query(self._thread_id, ns, checkpoint_id)
+        return read_one(self._backend, query, self._packer.recent)
+
     def load(self, ns: str, checkpoint_id: str | None) -> CheckpointTuple | None:
-        read = read_one(self._backend, Query(self._thread_id, ns, checkpoint_id))
+        read = self._read(ns, checkpoint_id)
         if read is None:
             return None
         found, outlines = self._packer.unpack(*read)
@@ -52,7 +57,7 @@ class Hold(Session):
 
     def compare_with(self, ns: str, checkpoint_id: str) -> None:
         """Let what is packed next share the pieces of a checkpoint, without decoding it."""
-        if read := read_one(self._backend, Query(self._thread_id, ns, checkpoint_id)):
+        if read := self._read(ns, checkpoint_id):
             self._splitter.learn(read[1])
 
     def pack_checkpoint(
@@ -101,6 +106,7 @@ class Hold(Session):
     def remove(self, what: Removal | None) -> None:
         """Remove rows, or the whole thread. Nothing may be written through this hold afterwards."""
         self._backend.remove(self._thread_id, self._token, self._writer, what)
+        self._packer.recent.forget(self._thread_id)
 
     def release(self) -> None:
         with self._lock:

@@ -11,16 +11,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from surestep.checkpoint._codec import Codec, Encoded
-from surestep.checkpoint._pieces import BUILDERS, SMALL, Outline, Splitter, join, weigh
+from surestep.checkpoint._pieces import BUILDERS, SMALL, Outline, Splitter, weigh
 from surestep.checkpoint._pruning import lookback_of
+from surestep.checkpoint._recent import RecentTrees
 from surestep.checkpoint._rows import (
     CheckpointRow,
-    Piece,
     Stored,
     WritesRow,
     pack_refs,
     unpack_refs,
 )
+from surestep.checkpoint._trees import Trees, join
 from surestep.checkpoint.base import (
     WRITES_IDX_MAP,
     Checkpoint,
@@ -35,18 +36,20 @@ from surestep.errors import SerializationError
 Outlines = dict[Any, Outline]
 _MARSHAL = "marshal"
 _TEXT = frozenset({str})
+_ATOMS = frozenset({str, int, float, bool, type(None)})
 _NAMED_IN = {FRONTIER: "nodes", ROUTE: "goto"}
 _METADATA_SERDE = JsonPlusSerializer()
 
 
 class Packer:
-    """Encodes with one serializer. It keeps nothing between calls."""
+    """Encodes and decodes with one serializer."""
 
     builders = BUILDERS
 
     def __init__(self, serde: SerializerProtocol, *, in_memory: bool) -> None:
         self.serde = serde
         self.codec = Codec(serde)
+        self.recent = RecentTrees()
         # marshal copies plain data several times faster than any codec. It is neither stable
         # across versions of Python nor safe on foreign bytes, so it never meets a database.
         self._marshals = in_memory and type(serde) is JsonPlusSerializer
@@ -73,7 +76,7 @@ class Packer:
         if outlines:
             checkpoint = {**checkpoint, "channel_values": values | dict.fromkeys(outlines)}
         run_id = metadata.get("run_id")
-        if self._marshals and weigh(metadata) < SMALL:
+        if self._marshals and _is_flat(metadata):
             form, data = _MARSHAL, marshal.dumps(metadata, 2)
         else:
             form, data = _dump_metadata(metadata)
@@ -132,17 +135,15 @@ class Packer:
                 _check(self.serde, key, value)
             raise
 
-    def unpack(
-        self, stored: Stored, pieces: Mapping[int, Piece]
-    ) -> tuple[CheckpointTuple, Outlines]:
+    def unpack(self, stored: Stored, trees: Trees) -> tuple[CheckpointTuple, Outlines]:
         """Decode a checkpoint and its writes. The outlines are those of its large values."""
         thread_id, row, write_rows = stored
-        checkpoint, values, outlines = self._unseal(row, pieces)
+        checkpoint, values, outlines = self._unseal(row, trees)
         if values:
             checkpoint["channel_values"].update(values)
         writes: list[PendingWrite] = []
         for written in sorted(write_rows, key=lambda w: (w.task_path, w.task_id, w.slot)):
-            body, values, _ = self._unseal(written, pieces)
+            body, values, _ = self._unseal(written, trees)
             for index, (key, value) in enumerate(body):
                 writes.append((written.task_id, key, values.get(index, value)))
         found = CheckpointTuple(
@@ -155,7 +156,7 @@ class Packer:
         return found, outlines
 
     def _unseal(
-        self, row: CheckpointRow | WritesRow, pieces: Mapping[int, Piece]
+        self, row: CheckpointRow | WritesRow, trees: Trees
     ) -> tuple[Any, dict[Any, Any], Outlines]:
         body, described = self._loads(self.serde, row.format, row.data)
         values: dict[Any, Any] = {}
@@ -164,7 +165,7 @@ class Packer:
             refs = iter(unpack_refs(row.refs))
             for place, description in described:
                 values[place], outlines[place] = join(
-                    self.codec, self.builders, pieces, description, refs
+                    self.codec, self.builders, trees, description, refs
                 )
         return body, values, outlines
 
@@ -194,6 +195,15 @@ def _is_large(key: str, value: Any) -> bool:
         if type(names) is list and _TEXT.issuperset(map(type, names)):
             return False
     return weigh(value) >= SMALL
+
+
+def _is_flat(metadata: Mapping[str, Any]) -> bool:
+    for value in metadata.values():
+        if type(value) not in _ATOMS and (
+            type(value) is not dict or (value and not _ATOMS.issuperset(map(type, value.values())))
+        ):
+            return False
+    return True
 
 
 def _split(

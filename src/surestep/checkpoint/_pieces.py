@@ -14,15 +14,18 @@ let a reader of an encrypted database test guesses.
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from hashlib import sha256
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
 from surestep.checkpoint._codec import Codec
-from surestep.checkpoint._rows import Piece, pack_refs, unique_number, unpack_refs
+from surestep.checkpoint._rows import Piece, pack_refs, unique_number
 from surestep.types import Command, Overwrite
+
+if TYPE_CHECKING:
+    from surestep.checkpoint._trees import Trees
 
 SMALL = 512
 """Plain data that weighs less than this is stored in place. Also the mean size of a batch."""
@@ -34,6 +37,8 @@ _CONTAINERS = frozenset({list, dict, tuple})
 _WRAPPERS = frozenset({Overwrite, Command})  # They often carry a whole list.
 GROUP = ""
 """The format of a group, which has refs and no data."""
+Likeness = tuple[bytes, str, bytes]
+"""A piece's refs, format and plaintext."""
 
 
 def weigh(value: Any, limit: int = SMALL) -> int:
@@ -120,7 +125,7 @@ BUILDERS: Builders = {
 }
 
 
-def _copy(plain: list[Any]) -> Any:
+def copy_plain(plain: list[Any]) -> Any:
     # Version 2 keeps no shared references, which no serializer would keep either.
     return marshal.loads(marshal.dumps(plain, 2))
 
@@ -130,24 +135,22 @@ class Splitter:
 
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
-        self._shown: dict[tuple[bytes, str, bytes], int] = {}
+        self._shown: dict[Likeness, int] = {}
         # By digest, since a long run may make far more than fits in memory.
-        self._made: dict[tuple[bytes, str, bytes], int] = {}
-        self._made_ids: set[int] = set()
+        self._made: dict[Likeness, int] = {}
+        self._known: set[int] = set()
         self.unsaved: list[Piece] = []
 
-    def learn(self, pieces: Mapping[int, Piece]) -> bool:
+    def learn(self, trees: Trees) -> bool:
         """Take note of pieces that are already stored, and tell whether all may be reused."""
-        new = [piece for number, piece in pieces.items() if number not in self._made_ids]
-        if not self._codec.encrypts:
-            self._shown.update({piece[1:]: piece[0] for piece in new})
-            return True
         reusable = True
-        for number, refs, form, data in new:
-            if plain := (form, data) if form == GROUP else self._codec.reveal(form, data):
-                self._shown[refs, *plain] = number
-            else:
-                reusable = False
+        for ref, tree in trees.items():
+            if ref not in self._known:
+                if index := tree.index(self._codec):
+                    self._shown.update(index)
+                    self._known.add(ref)
+                else:
+                    reusable = False
         return reusable
 
     def split(
@@ -174,7 +177,7 @@ class Splitter:
             if weight >= SMALL:
                 deeper = depth + 1 if kind != "text" else _MAX_DEPTH
                 self._push(levels, self._large_item(part, weight, deeper))
-        return Outline(kind, levels, _copy(batch), len(parts) - len(batch))
+        return Outline(kind, levels, copy_plain(batch), len(parts) - len(batch))
 
     def _large_item(self, item: Any, weight: int, depth: int) -> int:
         kind = type(item)
@@ -211,37 +214,5 @@ class Splitter:
             # In this order, another OS thread that finds the id will also save the piece.
             self.unsaved.append(Piece(number, refs, *encoded))
             self._made[key] = number
-            self._made_ids.add(number)
+            self._known.add(number)
         return number
-
-
-def join(
-    codec: Codec,
-    builders: Builders,
-    pieces: Mapping[int, Piece],
-    described: list[Any],
-    refs: Iterator[int],
-) -> tuple[Any, Outline]:
-    """Build a fresh value from what `Outline.describe` gave, taking its ids from ``refs``."""
-    kind, sizes, tail = described
-    levels = [list(islice(refs, size)) for size in reversed(sizes)]
-    leaves = _leaves(pieces, chain.from_iterable(levels), [])
-    parts: list[Any] = []
-    for leaf, content in zip(leaves, codec.loads_all([leaf[2:] for leaf in leaves])):
-        if leaf.refs:
-            parts.append(join(codec, builders, pieces, content, iter(unpack_refs(leaf.refs)))[0])
-        else:
-            parts += content
-    outline = Outline(kind, levels[::-1], tail, len(parts))
-    parts += _copy(tail)
-    return builders[kind](parts), outline
-
-
-def _leaves(pieces: Mapping[int, Piece], refs: Iterable[int], found: list[Piece]) -> list[Piece]:
-    for ref in refs:
-        piece = pieces[ref]
-        if piece.format == GROUP:
-            _leaves(pieces, unpack_refs(piece.refs), found)
-        else:
-            found.append(piece)
-    return found

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
 
-from surestep.checkpoint._rows import Backend, Piece, Query, Stored, unpack_refs
+from surestep.checkpoint._recent import RecentTrees
+from surestep.checkpoint._rows import Backend, Piece, Query, Stored, pack_refs, unpack_refs
+from surestep.checkpoint._trees import Tree, Trees
 from surestep.errors import StorageError
 
 
@@ -29,17 +32,23 @@ def gather(
     return found
 
 
-def pieces_of(
-    backend: Backend, stored: Stored, known: Mapping[int, Piece]
-) -> dict[int, Piece] | None:
-    """Return the pieces of a checkpoint, or ``None`` if it has changed since it was found."""
+def trees_of(backend: Backend, stored: Stored, known: Trees, *, frugal: bool) -> Trees | None:
+    """Return the trees of a checkpoint, or ``None`` if it has changed since it was found."""
     thread_id, row, _ = stored
-    pieces = gather(refs_of(stored), lambda ids: backend.pieces(thread_id, ids), known)
-    if pieces is None:
-        again = backend.find(Query(thread_id, row.ns, row.checkpoint_id), 1)
-        if again and sorted(refs_of(again[0])) == sorted(refs_of(stored)):
-            raise damaged(thread_id)
-    return pieces
+    if not (refs := unpack_refs(refs_of(stored))):
+        return {}
+    trees = {ref: known[ref] for ref in refs if ref in known}
+    if missing := [*set(refs).difference(trees)]:
+        # New trees are mostly made of those that they replace.
+        spare = {p.id: p for ref in known if ref not in trees for p in known[ref].pieces}
+        pieces = gather(pack_refs(missing), partial(backend.pieces, thread_id), spare)
+        if pieces is None:
+            again = backend.find(Query(thread_id, row.ns, row.checkpoint_id), 1)
+            if again and sorted(refs_of(again[0])) == sorted(refs_of(stored)):
+                raise damaged(thread_id)
+            return None
+        trees.update({ref: Tree(ref, pieces, frugal=frugal) for ref in missing})
+    return trees
 
 
 def damaged(thread_id: str) -> StorageError:
@@ -49,27 +58,25 @@ def damaged(thread_id: str) -> StorageError:
     )
 
 
-def read_one(backend: Backend, query: Query) -> tuple[Stored, dict[int, Piece]] | None:
-    """Return the first match of ``query`` with its pieces."""
-    recent, key = backend.recent, query[:2]
+def read_one(backend: Backend, query: Query, recent: RecentTrees) -> tuple[Stored, Trees] | None:
+    """Return the first match of ``query`` with its trees."""
     while page := backend.find(query, 1):
-        pieces = pieces_of(backend, page[0], recent.get(key) if recent else {})
-        if pieces is not None:
-            if recent:
-                recent.put(key, pieces)
-            return page[0], pieces
+        place = page[0].thread_id, page[0].checkpoint.ns
+        trees = trees_of(backend, page[0], recent.get(place), frugal=not backend.blocking)
+        if trees is not None:
+            if trees:
+                recent.put(place, trees)
+            return page[0], trees
     return None
 
 
-def complete(
-    backend: Backend, found: Iterable[Stored]
-) -> Iterator[tuple[Stored, dict[int, Piece]]]:
-    """Yield each checkpoint with its pieces, unless it has been removed in the meantime."""
-    known: dict[int, Piece] = {}  # Neighbours share most of their pieces.
+def complete(backend: Backend, found: Iterable[Stored]) -> Iterator[tuple[Stored, Trees]]:
+    """Yield each checkpoint with its trees, unless it has been removed in the meantime."""
+    known: Trees = {}  # Neighbours share most of theirs.
     for stored in found:
-        if (pieces := pieces_of(backend, stored, known)) is not None:
-            known = pieces
-            yield stored, pieces
+        if (trees := trees_of(backend, stored, known, frugal=False)) is not None:
+            known = trees
+            yield stored, trees
 
 
 def walk(backend: Backend, query: Query) -> Iterator[Stored]:

@@ -12,7 +12,6 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from surestep.checkpoint._recent import RecentPieces
 from surestep.errors import ThreadBusyError
 
 Address = tuple[str, str]
@@ -92,7 +91,6 @@ class Backend(ABC):
     """
 
     blocking = True
-    recent: RecentPieces | None = None
 
     @abstractmethod
     def acquire(self, thread_id: str, token: int) -> int | None:

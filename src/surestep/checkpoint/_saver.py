@@ -88,8 +88,9 @@ class Saver(Connected, BaseCheckpointSaver[int]):
                 yield hold
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        read = read_one(self._backend, Query(*_locate(config)))
-        return None if read is None else self._packer.unpack(*read)[0]
+        packer = self._packer
+        read = read_one(self._backend, Query(*_locate(config)), packer.recent)
+        return None if read is None else packer.unpack(*read)[0]
 
     def list(
         self,
@@ -114,8 +115,8 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             return all(metadata.get(key) == wanted for key, wanted in (filter or {}).items())
 
         found = complete(self._backend, builtins.filter(matches, walk(self._backend, query)))
-        for stored, pieces in islice(found, None if limit is None else max(limit, 0)):
-            yield packer.unpack(stored, pieces)[0]
+        for stored, trees in islice(found, None if limit is None else max(limit, 0)):
+            yield packer.unpack(stored, trees)[0]
 
     def put(
         self,

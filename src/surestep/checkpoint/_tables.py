@@ -6,7 +6,6 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 from surestep._sql import Database, Schema
-from surestep.checkpoint._recent import RecentPieces
 from surestep.checkpoint._rows import Backend, CheckpointRow, Piece, Query, Row, Stored, WritesRow
 from surestep.checkpoint._saver import Saver
 from surestep.checkpoint.serde.base import SerializerProtocol
@@ -85,7 +84,6 @@ class SqlBackend(Backend):
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.recent = RecentPieces()
 
     def find(self, query: Query, limit: int) -> list[Stored]:
         conditions = [sql for sql, value in zip(_CONDITIONS, query) if value is not None]

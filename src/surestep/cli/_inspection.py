@@ -46,7 +46,7 @@ def time_of(checkpoint_id: str) -> datetime | None:
 def describe(backend: Backend, thread_id: str, ns: str = "") -> Iterator[dict[str, Any]]:
     """Yield a namespace's checkpoints, newest first."""
     packer = _PlainPacker()
-    for stored, pieces in complete(backend, walk(backend, Query(thread_id, ns))):
+    for stored, trees in complete(backend, walk(backend, Query(thread_id, ns))):
         row = stored.checkpoint
         made = time_of(row.checkpoint_id)
         facts = {
@@ -55,9 +55,9 @@ def describe(backend: Backend, thread_id: str, ns: str = "") -> Iterator[dict[st
             "created_at": made and made.isoformat(),
             "metadata": packer.metadata(row),
         }
-        parts: list[Row] = [row, *stored.writes, *pieces.values()]
+        parts: list[Row] = [row, *stored.writes, *(p for t in trees.values() for p in t.pieces)]
         if {part.format for part in parts} <= {FORMAT, GROUP}:
-            yield facts | _contents(packer.unpack(stored, pieces)[0])
+            yield facts | _contents(packer.unpack(stored, trees)[0])
         else:  # Only its own serializer or key can open it.
             unknown = dict.fromkeys(("next", "interrupts", "errors", "values"))
             yield {**facts, "status": "sealed", **unknown}

@@ -6,6 +6,7 @@ import threading
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 from surestep.checkpoint._rows import (
     Backend,
@@ -24,19 +25,24 @@ _lock = threading.Lock()
 
 
 class _Namespace:
-    __slots__ = ("checkpoints", "ids", "writes")
+    """Rows are kept as plain tuples: unlike named ones, the garbage collector soon ignores them."""
+
+    __slots__ = ("checkpoints", "ids", "spans", "writes")
 
     def __init__(self) -> None:
         self.ids: list[str] = []  # In order.
-        self.checkpoints: dict[str, CheckpointRow] = {}
-        self.writes: defaultdict[str, list[WritesRow]] = defaultdict(list)  # As they came.
+        self.checkpoints: dict[str, tuple[Any, ...]] = {}
+        self.writes: list[tuple[Any, ...]] = []  # As they came.
+        self.spans: dict[str, tuple[int, int]] = {}
+        """For each checkpoint, the stretch of ``writes`` in which its own lie."""
 
     def writes_at(self, checkpoint_id: str) -> list[WritesRow]:
         """Return a checkpoint's writes: the first in slot 0, and the last in any other."""
+        start, stop = self.spans.get(checkpoint_id, (0, 0))
         rows: dict[tuple[str, int], WritesRow] = {}
-        for row in self.writes.get(checkpoint_id, ()):
-            if rows.setdefault(row[2:4], row) is not row and row.slot:
-                rows[row[2:4]] = row
+        for row in self.writes[start:stop]:
+            if row[1] == checkpoint_id and (row[3] or row[2:4] not in rows):
+                rows[row[2:4]] = WritesRow._make(row)
         return [*rows.values()]
 
 
@@ -50,21 +56,24 @@ class _Thread:
 
     def add(self, rows: Iterable[Row]) -> None:
         for row in rows:
+            if isinstance(row, Piece):
+                self.pieces[row.id] = row
+                continue
+            namespace, id = self.namespaces[row.ns], row.checkpoint_id
             if type(row) is WritesRow:
-                self.namespaces[row.ns].writes[row.checkpoint_id].append(row)
-            elif type(row) is CheckpointRow:
-                namespace, id = self.namespaces[row.ns], row.checkpoint_id
+                place, span = len(namespace.writes), namespace.spans.get(id)
+                namespace.spans[id] = span[0] if span else place, place + 1
+                namespace.writes.append(row[:])
+            else:
                 if id not in namespace.checkpoints:
                     insort(namespace.ids, id)
-                namespace.checkpoints[id] = row
-            elif type(row) is Piece:
-                self.pieces[row.id] = row
+                namespace.checkpoints[id] = row[:]
 
     def rows(self) -> Iterator[Row]:
         yield from self.pieces.values()
         for namespace in self.namespaces.values():
-            yield from namespace.checkpoints.values()
-            for checkpoint_id in namespace.writes:
+            yield from map(CheckpointRow._make, namespace.checkpoints.values())
+            for checkpoint_id in namespace.spans:
                 yield from namespace.writes_at(checkpoint_id)
 
 
@@ -115,7 +124,8 @@ class MemoryBackend(Backend):
             page = []
             for id, ns, thread_id in matches[:limit]:
                 namespace = self._threads[thread_id].namespaces[ns]
-                page.append(Stored(thread_id, namespace.checkpoints[id], namespace.writes_at(id)))
+                row = CheckpointRow._make(namespace.checkpoints[id])
+                page.append(Stored(thread_id, row, namespace.writes_at(id)))
             return page
 
     def pieces(self, thread_id: str, ids: Collection[int]) -> list[Piece]:

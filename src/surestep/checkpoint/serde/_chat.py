@@ -4,11 +4,12 @@ The form names no class, so it opens with or without langchain-core.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from surestep._messages.classes import LANGCHAIN_CLASSES
 from surestep._messages.standalone import Message, from_fields
+from surestep.checkpoint.serde._reading import Reader
 from surestep.checkpoint.serde._tags import MESSAGE_TYPES
 from surestep.checkpoint.serde._text import Refused, Writer, write_attributes
 
@@ -47,7 +48,8 @@ def _write_standalone(message: Message, depth: int) -> str:
     return f'{{"$":"{kind}",{write_attributes(message, fields.items(), depth)}}}'
 
 
-def reader(kind: str) -> Callable[[dict[str, Any]], Any]:
+@cache
+def reader(kind: str) -> Reader:
     """Return what makes a message of this type from its stored fields."""
     cls = LANGCHAIN_CLASSES.get(kind)
     if cls is None:
@@ -83,7 +85,7 @@ def reader(kind: str) -> Callable[[dict[str, Any]], Any]:
     return read_message
 
 
-def _blank(cls: Any) -> tuple[dict[str, Any], tuple[tuple[str, type], ...]]:
+def _blank(cls: Any) -> tuple[dict[str, Any], tuple[tuple[str, Callable[[], Any]], ...]]:
     """Return each field's default, and the fields that default to an empty list or dict."""
     fields = cls.model_fields.items()
     defaults = {
@@ -91,7 +93,7 @@ def _blank(cls: Any) -> tuple[dict[str, Any], tuple[tuple[str, type], ...]]:
         for name, field in fields
     }
     factories = tuple(
-        (name, field.default_factory)
+        (name, field.default_factory().copy)  # quicker than calling the class
         for name, field in fields
         if field.default_factory in (list, dict)
     )

@@ -3,7 +3,6 @@
 The modules for numpy, pydantic and messages are imported only when a value needs them.
 """
 
-from collections.abc import Callable
 from datetime import timezone, tzinfo
 from enum import Enum
 from functools import partial
@@ -12,13 +11,11 @@ from typing import Any
 from surestep.checkpoint.serde import _objects, _recipes, _standard
 from surestep.checkpoint.serde._layouts import layout_of
 from surestep.checkpoint.serde._names import Finder
+from surestep.checkpoint.serde._reading import Reader
 from surestep.checkpoint.serde._registry import REGISTERED, read_registered
 from surestep.checkpoint.serde._tags import MESSAGE_TYPES
 from surestep.checkpoint.serde._text import Writer, quote, unpack_floats
 from surestep.errors import SerializationError
-
-Reader = Callable[[dict[str, Any]], Any]
-"""Makes a value of a tagged object, whose tag has been taken out and whose parts are read."""
 
 _CORE_READERS: dict[str, Reader] = {
     "tuple": lambda stored: tuple(stored["v"]),

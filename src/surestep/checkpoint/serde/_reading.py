@@ -1,11 +1,16 @@
 """Parsing stored bytes."""
 
+import marshal
 from collections.abc import Callable
+from functools import partial
 from json import JSONDecoder
 from typing import Any
 
-from surestep.checkpoint.serde._tags import FORMAT
+from surestep.checkpoint.serde._tags import FORMAT, MESSAGE_TYPES
 from surestep.errors import SerializationError
+
+Reader = Callable[[dict[str, Any]], Any]
+"""Makes a value of a tagged object, whose tag has been taken out and whose parts are read."""
 
 _UNTAGGED = JSONDecoder()
 
@@ -30,6 +35,23 @@ def parse(data: tuple[str, bytes], decoder: JSONDecoder) -> Any:
     return value
 
 
+def mold(data: tuple[str, bytes], choose: Callable[[str], Reader]) -> Callable[[], Any] | None:
+    """Parse once what is worth it: plain data, or a list of one message that holds plain data."""
+    tags = data[1].count(b'{"$":')
+    if tags > 1:
+        return None
+    match parse(data, _UNTAGGED):
+        case plain if not tags:
+            return partial(marshal.loads, marshal.dumps(plain))
+        case [{"$": tag, **fields}] if tag in MESSAGE_TYPES:
+            read = choose(tag)
+            copy: Callable[[], Any] = fields.copy
+            if not {dict, list}.isdisjoint(map(type, fields.values())):
+                copy = partial(marshal.loads, marshal.dumps(fields))
+            return lambda: [read(copy())]
+    return None
+
+
 def _advice(format: str) -> str:
     if "+" in format:
         return "It is encrypted: read it with an EncryptedSerializer and its key."
@@ -40,9 +62,9 @@ def _advice(format: str) -> str:
     return "Read it with the serializer that stored it."
 
 
-def tag_decoder(choose: Callable[[str], Callable[[dict[str, Any]], Any]]) -> JSONDecoder:
+def tag_decoder(choose: Callable[[str], Reader]) -> JSONDecoder:
     """Make a decoder that gives each tagged object to the reader chosen for its tag."""
-    readers: dict[str, Callable[[dict[str, Any]], Any]] = {}
+    readers: dict[str, Reader] = {}
 
     def read(stored: dict[str, Any]) -> Any:
         if "$" not in stored:

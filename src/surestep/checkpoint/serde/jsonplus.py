@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import copy_context
+from functools import partial
 from types import EllipsisType
 from typing import Any, Literal
 
 from surestep.checkpoint.serde._names import Finder
-from surestep.checkpoint.serde._reading import parse, tag_decoder
+from surestep.checkpoint.serde._reading import Reader, mold, parse, tag_decoder
 from surestep.checkpoint.serde._tags import FORMAT
 from surestep.checkpoint.serde._text import Refused, last_resort, type_name, write_whole
 from surestep.checkpoint.serde.base import SerializerProtocol
@@ -94,13 +95,17 @@ class JsonPlusSerializer(SerializerProtocol):
             raise SerializationError("Cannot load a stored list: one of its items is damaged.")
         return values
 
+    def mold(self, data: tuple[str, bytes]) -> Callable[[], Any]:
+        """Return a function that loads ``data`` afresh at each call, faster than `loads_typed`."""
+        return mold(data, self._choose_reader) or partial(self.loads_typed, data)
+
     def _dumps_with_pickle(self, obj: Any) -> tuple[str, bytes]:
         from surestep.checkpoint.serde._pickle import write_pickled
 
         last_resort.set(write_pickled)
         return JsonPlusSerializer.dumps_typed(self, obj)
 
-    def _choose_reader(self, tag: str) -> Callable[[dict[str, Any]], Any]:
+    def _choose_reader(self, tag: str) -> Reader:
         from surestep.checkpoint.serde._dispatch import choose_reader
 
         if tag != "pickle":
