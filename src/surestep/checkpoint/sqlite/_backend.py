@@ -17,6 +17,11 @@ from surestep.errors import StorageError, ThreadBusyError
 _SOME_PIECES = (
     "surestep_pieces WHERE thread_id = ? AND id IN (SELECT value FROM json_each('[' || ? || ']'))"
 )
+# Unlike INSERT OR REPLACE, this leaves the index alone: one page less to flush.
+_SET_WRITER = (
+    "INSERT INTO surestep_threads VALUES (?, ?) "
+    "ON CONFLICT (thread_id) DO UPDATE SET writer = excluded.writer"
+)
 _INSERT = {
     kind: f"INSERT INTO {table} VALUES (?{', ?' * len(kind._fields)}) {ON_CONFLICT[kind]}"
     for kind, table in TABLES.items()
@@ -90,4 +95,4 @@ def _fence(tx: Transaction, thread_id: str, token: int, writer: int | None) -> N
     if _writer(tx, thread_id) != writer:
         raise overtaken(thread_id)
     if writer != token:
-        tx.execute("INSERT OR REPLACE INTO surestep_threads VALUES (?, ?)", (thread_id, token))
+        tx.execute(_SET_WRITER, (thread_id, token))
