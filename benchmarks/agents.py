@@ -4,6 +4,7 @@ import asyncio
 import warnings
 from functools import partial
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
@@ -90,8 +91,12 @@ def streamed_tokens(e):
     return run
 
 
-async def bare_tokens():
-    return await TalkingModel().ainvoke("go", stream=True)
+class Deaf(BaseCallbackHandler):
+    run_inline = True
+
+
+async def bare_tokens(handlers=()):
+    return await TalkingModel().ainvoke("go", {"callbacks": [*handlers]}, stream=True)
 
 
 def task_calls(e, *, sync, calls=300):
@@ -137,9 +142,15 @@ WORKLOADS = [
         streamed_tokens,
         TOKENS,
         "token",
+        floor=bare_tokens,
+    ),
+    Workload(
+        "The same, less LangChain's call of a handler too",
+        streamed_tokens,
+        TOKENS,
+        "token",
         3,
-        15,
-        bare_tokens,
+        floor=partial(bare_tokens, [Deaf()]),
     ),
     Workload("@task calls, async", partial(task_calls, sync=False), 300, "call", 10),
     Workload("@task calls, sync", partial(task_calls, sync=True), 300, "call", 10),

@@ -55,20 +55,22 @@ def wide_fan_out():
         yield f"Send to {width:,} nodes", f"{took:.2f} s, {peak / 1e6:.0f} MB", ""
 
 
+def in_turns(commands, rounds):
+    """Run Python commands that print figures, and return the medians of each command's."""
+    env = {**os.environ, "PYTHONWARNINGS": "ignore"}
+    printed = [
+        [subprocess.check_output([sys.executable, *command], env=env) for command in commands]
+        for _ in range(rounds)
+    ]
+    figures = [zip(*(map(float, line.split()) for line in lines)) for lines in zip(*printed)]
+    return [[statistics.median(each) for each in command] for command in figures]
+
+
 def stall():
-    async def longest_stall(run):
-        running, longest = asyncio.ensure_future(run()), 0
-        while not running.done():
-            began = time.perf_counter()
-            await asyncio.sleep(0)
-            longest = max(longest, time.perf_counter() - began)
-        return longest
-
-    def measure(name):
-        gc.collect()
-        return f"{asyncio.run(longest_stall(engine.send_async(load(name), 10_000))) * 1000:,.0f} ms"
-
-    yield "Longest stall of the event loop in a 10,000-way Send", *map(measure, ENGINES)
+    medians = in_turns([["-m", "benchmarks.stall", name] for name in ENGINES], 5)
+    names = "Longest stall of the event loop in a 10,000-way Send", "The same, after `gc.freeze()`"
+    for name, figures in zip(names, zip(*medians)):
+        yield name, *(f"{figure:,.0f} ms" for figure in figures)
 
 
 def memory_per_run(count=1000):
@@ -129,26 +131,21 @@ def import_time():
     # Hiding langchain-core gives surestep a bare install. LangGraph cannot do without it.
     bare = "import sys; sys.modules['langchain_core'] = None"
     compileall.compile_dir(Path(surestep.__file__).parent, quiet=1)  # as installing it would
-    timer = "import time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
-
-    def measure(name, before):
-        code = f"{before}\n" + timer.format(f"from {name}.graph import StateGraph")
-        command = [sys.executable, "-c", code]
-        times = [float(subprocess.check_output(command)) for _ in range(7)]
-        return f"{statistics.median(times) * 1000:.0f} ms"
-
-    theirs = measure("langgraph", "")
-    yield "Importing StateGraph, in a bare install", measure("surestep", bare), theirs
-    yield "Importing StateGraph, with langchain-core", measure("surestep", ""), theirs
+    timer = (
+        "{}\nimport time; began = time.perf_counter(); from {}.graph import StateGraph\n"
+        "print((time.perf_counter() - began) * 1000)"
+    )
+    cases = (bare, "surestep"), ("", "surestep"), ("", "langgraph")
+    medians = in_turns([["-c", timer.format(*case)] for case in cases], 7)
+    alone, with_langchain, theirs = (f"{median:.0f} ms" for (median,) in medians)
+    yield "Importing StateGraph, in a bare install", alone, theirs
+    yield "Importing StateGraph, with langchain-core", with_langchain, theirs
 
 
 def create_agent():
-    def measure(*prefix):
-        command = [sys.executable, *prefix, "-m", "benchmarks.create_agent"]
-        env = {**os.environ, "PYTHONWARNINGS": "ignore"}
-        return f"{float(subprocess.check_output(command, env=env)):,.0f} µs"
-
-    yield "A turn of LangChain's create_agent", measure("-m", "surestep", "run"), measure()
+    command = ["-m", "benchmarks.create_agent"]
+    medians = in_turns([["-m", "surestep", "run", *command], command], 7)
+    yield "A turn of LangChain's create_agent", *(f"{median:,.0f} µs" for (median,) in medians)
 
 
 MEASURES = [

@@ -1,14 +1,17 @@
 """What is put comes back, whichever way it was split and shared."""
 
 import copy
+import gc
 import random
 import sqlite3
+import tracemalloc
 from dataclasses import dataclass
 from datetime import date
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
@@ -56,8 +59,9 @@ def test_values_come_back_equal_and_of_the_same_type(location, serde):
     with open_saver(location, serde=serde()) as saver:
         config = put(saver, thread(), **VALUES)
         saver.put_writes(config, list(VALUES.items()), "task")
-        found = saver.get_tuple(thread())
-    for values in (found.checkpoint["channel_values"], {k: v for _, k, v in found.pending_writes}):
+        first, again = saver.get_tuple(thread()), saver.get_tuple(thread())
+    written = {key: value for _, key, value in first.pending_writes}
+    for values in (first.checkpoint["channel_values"], again.checkpoint["channel_values"], written):
         assert values == VALUES
         assert list(values) == list(VALUES)
         for key in VALUES.keys() - {"set", "mixed set"}:
@@ -67,12 +71,53 @@ def test_values_come_back_equal_and_of_the_same_type(location, serde):
 def test_every_read_gives_fresh_objects(saver):
     items = [{"n": [1], "text": text(0)}] * 2 + [{"n": [2]}]
     put(saver, thread(), small=[[1]], items=items)
-    first = latest(saver)
-    first["small"][0].append(9)
-    first["items"][0]["n"].append(9)
-    first["items"][2]["n"].append(9)
-    assert first["items"][1] == items[1]
-    assert latest(saver) == {"small": [[1]], "items": items}
+    for _ in range(4):  # Later reads are made from what the first ones left.
+        found = latest(saver)
+        assert found == {"small": [[1]], "items": items}
+        found["small"][0].append(9)
+        found["items"][0]["n"].append(9)
+        found["items"][2]["n"].append(9)
+        assert found["items"][1] == items[1]
+
+
+def test_every_read_gives_fresh_messages(saver):
+    call = {"name": "look_up", "args": {"ids": [1]}, "id": "call"}
+    messages = [
+        HumanMessage("flat", id="1", surplus="kept"),
+        AIMessage("nested", id="2", tool_calls=[call]),
+        ToolMessage("tagged", id="3", tool_call_id="call", artifact=([1], date(2026, 1, 2))),
+    ]
+    put(saver, thread(), messages=messages)
+    for _ in range(4):
+        flat, nested, tagged = found = latest(saver)["messages"]
+        assert found == messages
+        flat.content, flat.surplus, flat.additional_kwargs["new"] = "changed", "changed", 1
+        nested.tool_calls[0]["args"]["ids"].append(2)
+        tagged.artifact[0].append(2)
+
+
+def test_a_value_changed_in_place_after_loading_is_not_saved_as_if_unchanged(saver):
+    items = [text(0), [1]]
+    parent = put(saver, thread(), items=items)["configurable"]["checkpoint_id"]
+    session = saver.claim("t")
+    loaded = session.load("", None).checkpoint["channel_values"]
+    loaded["items"][1].append(2)
+    session.write([session.pack_checkpoint("", parent, checkpoint(**loaded), {}, parent, (), {})])
+    assert latest(saver) == {"items": items}
+
+
+def test_deleting_a_thread_frees_what_reading_it_had_kept():
+    saver = InMemorySaver()
+    tracemalloc.start()
+    try:
+        put(saver, thread(), items=[text(n) for n in range(1000)])
+        assert latest(saver) == latest(copy.deepcopy(saver))
+        saver.delete_thread("t")
+        gc.collect()
+        left, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert left < 100_000
 
 
 def test_packing_fixes_the_values(saver):

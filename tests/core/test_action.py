@@ -103,3 +103,8 @@ def test_router_that_only_looks_at_the_state_is_harmless(router):
 )
 def test_any_other_router_may_block(router):
     assert not is_harmless(router)
+
+
+def test_the_routers_of_a_vetted_module_are_taken_on_trust(monkeypatch):
+    monkeypatch.setattr("surestep._core.harmless.VETTED_MODULES", {__name__})
+    assert is_harmless(imports)

@@ -17,11 +17,16 @@ _CALLABLES = (Send, KeyError, ValueError, *(getattr(builtins, name) for name in 
 _STRING_METHODS = {"endswith", "lower", "startswith", "strip", "upper"}
 _CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION_EX"}
 
+VETTED_MODULES: set[str] = set()
+"""Modules whose routers are known only to look at the state, whatever they call to do it."""
+
 
 def is_harmless(function: Any) -> bool:
     if type(function) is not FunctionType or not function.__code__.co_argcount:
         return False
-    return _only_known_calls(function.__code__, function, function.__code__.co_varnames[0])
+    code = function.__code__
+    vetted = function.__globals__.get("__name__") in VETTED_MODULES
+    return vetted or _only_known_calls(code, function, code.co_varnames[0])
 
 
 def _only_known_calls(code: CodeType, function: FunctionType, state: str) -> bool:

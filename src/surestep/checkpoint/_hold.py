@@ -52,6 +52,7 @@ class Hold(Session):
             return None
         found, outlines = self._packer.unpack(*read)
         if self._splitter.learn(read[1]):
+            outlines = {key: outline.detached() for key, outline in outlines.items()}
             self._bases[ns] = read[0].checkpoint.checkpoint_id, outlines
         return found
 

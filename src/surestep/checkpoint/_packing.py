@@ -72,7 +72,8 @@ class Packer:
             if key in base and key not in changed:
                 outlines[key] = base[key]
             elif type(value) is not int and _is_large(key, value):
-                outlines[key] = _split(splitter, key, value, base.get(key), kept.get(key, 0))
+                outline = _split(splitter, key, value, base.get(key), kept.get(key, 0))
+                outlines[key] = outline.detached() if outline.tail else outline
         if outlines:
             checkpoint = {**checkpoint, "channel_values": values | dict.fromkeys(outlines)}
         run_id = metadata.get("run_id")

@@ -80,6 +80,13 @@ class Outline(NamedTuple):
     def refs(self) -> list[int]:
         return [ref for level in reversed(self.levels) for ref in level]
 
+    def detached(self) -> Outline:
+        """Return a copy that later changes to the value cannot reach."""
+        # Version 2 keeps no shared references, which no serializer would keep either.
+        return Outline(
+            self.kind, self.levels, marshal.loads(marshal.dumps(self.tail, 2)), self.covered
+        )
+
     def describe(self) -> list[Any]:
         """Return, as plain data, what must be stored beside `refs`."""
         return [self.kind, [len(level) for level in self.levels], self.tail]
@@ -123,11 +130,6 @@ BUILDERS: Builders = {
     "command": lambda parts: Command(**dict(zip(("graph", "update", "resume", "goto"), parts))),
     "one": lambda parts: parts[0],
 }
-
-
-def copy_plain(plain: list[Any]) -> Any:
-    # Version 2 keeps no shared references, which no serializer would keep either.
-    return marshal.loads(marshal.dumps(plain, 2))
 
 
 class Splitter:
@@ -177,7 +179,7 @@ class Splitter:
             if weight >= SMALL:
                 deeper = depth + 1 if kind != "text" else _MAX_DEPTH
                 self._push(levels, self._large_item(part, weight, deeper))
-        return Outline(kind, levels, copy_plain(batch), len(parts) - len(batch))
+        return Outline(kind, levels, batch, len(parts) - len(batch))
 
     def _large_item(self, item: Any, weight: int, depth: int) -> int:
         kind = type(item)

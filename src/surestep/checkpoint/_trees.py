@@ -12,10 +12,11 @@ from operator import call
 from typing import Any
 
 from surestep.checkpoint._codec import Codec
-from surestep.checkpoint._pieces import GROUP, Builders, Likeness, Outline, copy_plain
+from surestep.checkpoint._pieces import GROUP, Builders, Likeness, Outline
 from surestep.checkpoint._rows import Piece, unpack_refs
 
 _OVERHEAD = 500  # What Python spends on a piece, besides its data.
+_SMALL = 2**16
 
 
 class Tree:
@@ -24,29 +25,29 @@ class Tree:
     __slots__ = ("_frugal", "_index", "_inner", "_leaves", "_molds", "_used", "pieces", "size")
 
     def __init__(self, ref: int, pieces: Mapping[int, Piece], *, frugal: bool) -> None:
-        """A ``frugal`` tree makes no molds, which take as much space as the pieces do."""
-        self._frugal = frugal
+        """A ``frugal`` tree makes molds only if it is small: they are as large as its pieces."""
         self.pieces: list[Piece] = []
         self._leaves: list[Piece] = []
         self._inner: dict[int, Tree] = {}
         """The trees of items that are themselves split."""
-        self._grow((ref,), pieces)
+        self._grow((ref,), pieces, frugal)
         self.size = sum([len(piece.data) + _OVERHEAD for piece in self.pieces])
+        self._frugal = frugal and self.size > _SMALL
         self._index: dict[Likeness, int] | None = None
         self._molds: list[Callable[[], Any]] | None = None
         self._used = False
 
-    def _grow(self, refs: Iterable[int], pieces: Mapping[int, Piece]) -> None:
+    def _grow(self, refs: Iterable[int], pieces: Mapping[int, Piece], frugal: bool) -> None:
         for ref in refs:
             piece = pieces[ref]
             self.pieces.append(piece)
             if piece.format == GROUP:
-                self._grow(unpack_refs(piece.refs), pieces)
+                self._grow(unpack_refs(piece.refs), pieces, frugal)
                 continue
             self._leaves.append(piece)
             for inner in unpack_refs(piece.refs) if piece.refs else ():
                 if inner not in self._inner:
-                    self._inner[inner] = Tree(inner, pieces, frugal=self._frugal)
+                    self._inner[inner] = Tree(inner, pieces, frugal=frugal)
                     self.pieces += self._inner[inner].pieces
 
     def index(self, codec: Codec) -> Mapping[Likeness, int] | None:
@@ -88,13 +89,15 @@ Trees = Mapping[int, Tree]
 def join(
     codec: Codec, builders: Builders, trees: Trees, described: list[Any], refs: Iterator[int]
 ) -> tuple[Any, Outline]:
-    """Build a fresh value from what `Outline.describe` gave, taking its ids from ``refs``."""
+    """Build a fresh value from what `Outline.describe` gave, taking its ids from ``refs``.
+
+    The value shares its last items with the outline's tail.
+    """
     kind, sizes, tail = described
     levels = [list(islice(refs, size)) for size in reversed(sizes)]
     parts: list[Any] = []
     for ref in chain.from_iterable(levels):
         parts += trees[ref].parts(codec, builders)
     outline = Outline(kind, levels[::-1], tail, len(parts))
-    if tail:
-        parts += copy_plain(tail)
+    parts += tail
     return builders[kind](parts), outline

@@ -5,11 +5,15 @@ from typing import Any, Literal, TypedDict
 
 from surestep import _context, constants
 from surestep._absent import MODULES
+from surestep._core.harmless import VETTED_MODULES
 from surestep.channels import base
 from surestep.checkpoint.serde import types
 from surestep.compat._inert import inert
 from surestep.nodes import RunnableCallable
 from surestep.store.base import get_text_at_path, tokenize_path
+
+# The routers of create_agent. LangGraph runs them on the event loop too.
+VETTED_MODULES.add("langchain.agents.factory")
 
 
 class DeprecatedKwargs(TypedDict):
