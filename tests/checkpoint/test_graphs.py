@@ -129,13 +129,16 @@ def test_pruning_never_changes_what_a_thread_does_next(durability):
         for _ in range(choose.randrange(8)):
             past = choose.choice(list(graph.get_state_history(thread()))).config
             config = choose.choice([thread(), thread(), past])
-            match choose.randrange(7):
+            match choose.randrange(9):
                 case 0:
                     graph.update_state(config, {"log": ["edit"]}, choose.choice([START, "first"]))
                 case 1:
                     graph.invoke(None, config, durability=durability)
                 case 2:
                     graph.update_state(config, None, "__copy__")
+                case 3 | 4 if durability == "sync":  # Under "exit" their parents go unsaved.
+                    inner = [s for s in saver.list(thread()) if s.metadata["parents"]]
+                    graph.invoke(None, choose.choice(inner).config, durability=durability)
                 case _:
                     with suppress(UnknownInterruptError):  # An old question may be spent.
                         advance(graph, config)
@@ -148,6 +151,23 @@ def test_pruning_never_changes_what_a_thread_does_next(durability):
                 advance(graph, thread(name))
             outcomes.append((graph.get_state(thread(name)).values, sorted(ran)))
         assert outcomes[0] == outcomes[1], seed
+
+
+def test_pruning_keeps_what_a_subgraph_learnt_beside_the_one_that_was_replayed():
+    def count(state):
+        return {"calls": 1, "log": [state["calls"]]}
+
+    added = {"log": Annotated[list, operator.add], "calls": Annotated[int, operator.add]}
+    counter = StateGraph(TypedDict("Memory", added)).add_node(count).add_edge(START, "count")
+    builder = chain(other=chain(note=lambda state: None).compile())
+    builder.add_node("counter", counter.compile(True)).add_edge(START, "counter")
+    graph = builder.compile(saver := InMemorySaver())
+    graph.invoke({"log": []}, thread())
+    inside_other = next(s for s in saver.list(thread()) if "note" in s.checkpoint["versions_seen"])
+    graph.invoke({"log": []}, thread())
+    graph.invoke(None, inside_other.parent_config)
+    saver.prune(["t"])
+    assert graph.invoke({"log": []}, thread())["log"][-1] == 1
 
 
 def test_pruning_keeps_every_paused_call_of_a_subgraph_that_remembers():
