@@ -54,6 +54,12 @@ def test_commands_update_and_goto_are_applied_once_across_pauses(durability):
     assert output == {"log": ["steered", "x", "y", "b", "b"]}
 
 
+def test_goto_as_input_reaches_a_deferred_node():
+    graph = chain(a=logs("a")).add_node("b", logs("b"), defer=True).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    assert graph.invoke(Command(goto="b"), thread()) == {"log": ["a", "b"]}
+
+
 def test_answer_given_at_a_breakpoint_waits_for_its_question():
     graph = chain(a=asks("Sure?")).compile(InMemorySaver(), interrupt_before="*")
     graph.invoke({}, thread())

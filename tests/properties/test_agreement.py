@@ -86,6 +86,8 @@ class Pair:
         target = Program(tuple(n for n in self.program.nodes if n.name == goto), ())
         if any(inner.asks for inner in target.all_nodes()):
             goto = ()  # LangGraph's snapshot would not show its questions
+        if any(node.defer for node in target.nodes):
+            goto = ()  # LangGraph would not run it
         self.steered |= bool(goto)
         self.both(lambda side: side.run(side.thread.api.Command(update=EDIT, goto=goto)))
 

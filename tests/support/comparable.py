@@ -50,7 +50,8 @@ def comparable_way(program, way):
     asks = any(node.asks for node in nodes)
     stale = asks and any(node.calls or node.fails >= node.attempts for node in nodes)
     joins = any(isinstance(link, Join) for link in links)
-    loses = joins and (asks or any(node.defer for node in nodes))
+    stops = asks or any(graph.before or graph.after for graph in graphs)
+    loses = joins and (stops or any(node.defer for node in nodes))
     if way.durability == "exit" and (stale or loses):
         way = attrs.evolve(way, durability="async")
     # After a Command for the parent, it calls an async router as if it were sync.
