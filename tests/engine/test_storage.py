@@ -1,6 +1,7 @@
 """Savers of other makes: sync only, slow, or failing."""
 
 import threading
+import time
 
 import anyio
 import pytest
@@ -150,3 +151,22 @@ def test_value_that_cannot_be_stored_leaves_the_thread_usable():
     with pytest.raises(SerializationError, match="value"):
         graph.invoke({}, thread())
     assert graph.invoke(None, thread())["value"] == "storable"
+
+
+@pytest.mark.parametrize("method", ["invoke", "ainvoke"])
+async def test_a_subgraph_remembers_nothing_before_the_step_that_called_it_is_stored(method):
+    class Lagging(SyncOnly):
+        def put(self, config, checkpoint, metadata, versions):
+            if config["configurable"]["checkpoint_ns"] == "middle|inner":
+                for ns, id in metadata["parents"].items():
+                    parents.append(self.get_tuple(thread(checkpoint_ns=ns, checkpoint_id=id)))
+            else:
+                time.sleep(0.02)
+            return super().put(config, checkpoint, metadata, versions)
+
+    parents = []
+    middle = chain(inner=chain(a=logs("a")).compile(True)).compile()
+    graph = chain(first=logs("first"), middle=middle).compile(Lagging())
+    result = getattr(graph, method)({}, thread(), durability="async")
+    assert (result if method == "invoke" else await result) == {"log": ["first", "a"]}
+    assert parents and all(parents)

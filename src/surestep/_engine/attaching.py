@@ -8,7 +8,7 @@ from surestep._core.records import load_progress
 from surestep._engine.config import address, saver_of, thread_id_of
 from surestep._engine.journal import Journal
 from surestep._engine.ownership import Claim
-from surestep._engine.scheduling import Slots
+from surestep._engine.scheduling import Slots, current_scheduler
 from surestep._engine.storage import Storage, ask, expecting
 from surestep.constants import CONF
 from surestep.errors import GraphInterrupt, ThreadBusyError
@@ -32,11 +32,23 @@ async def attach(run: Run, *, answering: bool = False, ns: str = "") -> None:
         storage, ns, parents = parent.run.journal.storage, run.ns, parent.run.checkpoint_map()
         if checkpointer is True:  # parallel calls would each miss what the other adds
             run.turn = await Slots.acquire(run.scheduler, storage.turns.setdefault(ns, Slots(1)))
+            await _catch_up(run)
     elif (saver := saver_of(run.graph, run.config)) is None:
         return
     else:
         storage = await _own_thread(run, saver, answering)
     run.journal = Journal(storage, run.topology, ns, parents, run.durability, run.config)
+
+
+async def _catch_up(run: Run) -> None:
+    """Store the steps that led to a call, or a crash could leave it remembered and yet to make."""
+    task = run.parent if run.durability == "async" else None
+    while task and task.run.journal:
+        # Sync code on an event loop must not wait for a save that needs that loop.
+        theirs = task.run.scheduler
+        if theirs is run.scheduler or not theirs.is_async or theirs is not current_scheduler():
+            await task.run.journal.save(run.scheduler)
+        task = task.run.parent
 
 
 async def _own_thread(run: Run, saver: Any, answering: bool) -> Storage:
