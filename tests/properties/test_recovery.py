@@ -122,6 +122,13 @@ def test_draining_at_any_moment_loses_and_repeats_no_update(program, way, moment
         assert_recovers(thread, program)
 
 
+def replayable(saver):
+    """Under "exit", a subgraph may have stopped in a step of its parent that was never stored."""
+    every = list(saver.list(None))[::-1]
+    ids = {saved.checkpoint["id"] for saved in every}
+    return [saved for saved in every if ids.issuperset(saved.metadata["parents"].values())]
+
+
 @examples(40)
 @given(programs(), ways(), st.lists(st.integers(0, 60), min_size=1, max_size=2), st.booleans())
 def test_replay_from_any_checkpoint_ends_the_same(program, way, choices, nested):
@@ -130,7 +137,7 @@ def test_replay_from_any_checkpoint_ends_the_same(program, way, choices, nested)
         thread.finish()
         for choice in choices:
             past = thread.history()
-            saved = [s.config for s in (list(thread.saver.list(None))[::-1] if nested else past)]
+            saved = [s.config for s in (replayable(thread.saver) if nested else past)]
             thread.send(None, at=saved[choice % len(saved)])
             assert thread.finish() == first[-1].values
             assert thread.history()[: len(past)] == past
