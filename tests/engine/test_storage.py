@@ -2,12 +2,14 @@
 
 import threading
 import time
+from enum import StrEnum
 
 import anyio
 import pytest
 
 from surestep.checkpoint.base import BaseCheckpointSaver
 from surestep.checkpoint.memory import InMemorySaver
+from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.errors import SerializationError
 from surestep.graph import START, StateGraph
 from surestep.types import Command, Overwrite, RetryPolicy
@@ -170,3 +172,34 @@ async def test_a_subgraph_remembers_nothing_before_the_step_that_called_it_is_st
     result = getattr(graph, method)({}, thread(), durability="async")
     assert (result if method == "invoke" else await result) == {"log": ["first", "a"]}
     assert parents and all(parents)
+
+
+@pytest.mark.parametrize("make", [SyncOnly, lambda: SqliteSaver.from_conn_string(":memory:")])
+async def test_an_async_node_may_block_on_a_subgraph_that_remembers_while_a_save_lags(make):
+    middle = parallel(a=logs("a"), inner=chain(b=logs("b")).compile(True)).compile()
+
+    async def blocks(state):
+        await anyio.lowlevel.checkpoint()  # The save of the step before has now begun.
+        return middle.invoke({})
+
+    graph = chain(blocks=blocks).compile(make())
+    assert await graph.ainvoke({}, thread(), durability="async") == {"log": ["a", "b"]}
+
+
+async def test_a_builtin_saver_stores_the_calling_step_first_even_while_the_loop_is_blocked():
+    saver = SqliteSaver.from_conn_string(":memory:")
+    inner = chain(look=lambda state: {"log": [saver.get_tuple(thread()).metadata["step"]]})
+    inner = inner.compile(True)
+
+    async def blocks(state):
+        return inner.invoke({}, durability="sync")
+
+    graph = chain(blocks=blocks).compile(saver)
+    assert await graph.ainvoke({}, thread(), durability="async") == {"log": [0]}
+
+
+def test_a_label_may_be_named_by_an_enum():
+    tenant = StrEnum("Label", "tenant").tenant
+    graph = chain(a=logs("a")).compile(InMemorySaver())
+    graph.invoke({}, {**thread(), "metadata": {tenant: "acme"}})
+    assert graph.get_state(thread()).metadata["tenant"] == "acme"

@@ -8,7 +8,7 @@ from surestep._core.records import load_progress
 from surestep._engine.config import address, saver_of, thread_id_of
 from surestep._engine.journal import Journal
 from surestep._engine.ownership import Claim
-from surestep._engine.scheduling import Slots, current_scheduler
+from surestep._engine.scheduling import Slots
 from surestep._engine.storage import Storage, ask, expecting
 from surestep.constants import CONF
 from surestep.errors import GraphInterrupt, ThreadBusyError
@@ -41,14 +41,19 @@ async def attach(run: Run, *, answering: bool = False, ns: str = "") -> None:
 
 
 async def _catch_up(run: Run) -> None:
-    """Store the steps that led to a call, or a crash could leave it remembered and yet to make."""
-    task = run.parent if run.durability == "async" else None
-    while task and task.run.journal:
-        # Sync code on an event loop must not wait for a save that needs that loop.
-        theirs = task.run.scheduler
-        if theirs is run.scheduler or not theirs.is_async or theirs is not current_scheduler():
-            await task.run.journal.save(run.scheduler)
-        task = task.run.parent
+    """Store the steps that led to a call, before the subgraph remembers anything of it.
+
+    Otherwise a crash could lose them, and the call would be made and remembered twice.
+    """
+    inner, loop_is_free = run, True
+    while (task := inner.parent) and (journal := task.run.journal):
+        # An async node that waits for sync code holds up its loop, and any save that needs it.
+        loop_is_free &= inner.scheduler is task.scheduler
+        if journal.durability == "async" and journal.storage.session:
+            await run.scheduler.io(journal.flush)
+        elif journal.durability == "async" and loop_is_free:
+            await journal.save(run.scheduler)
+        inner = task.run
 
 
 async def _own_thread(run: Run, saver: Any, answering: bool) -> Storage:

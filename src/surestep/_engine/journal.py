@@ -54,6 +54,7 @@ class Journal:
         self._labels = get_checkpoint_metadata(config, {})
         self._queue: list[Any] = []
         self._lock = threading.Lock()
+        self._writing = threading.Lock()
         self._turn = Slots(1)
         self._versions: dict[str, Any] = {}
         """The versions of the base's keys, for a saver that has no session."""
@@ -173,7 +174,8 @@ class Journal:
             packed = storage.postpone("put", config, checkpoint, metadata, new, snapshot=lagging)
         self._base = state.id
         self._touched.clear()
-        self._queue.append(packed)
+        with self._lock:
+            self._queue.append(packed)
 
     def _kept(self, values: dict[str, Any], changed: set[str]) -> dict[str, int]:
         """Count the leading items of each changed list that need not be encoded again."""
@@ -187,26 +189,30 @@ class Journal:
                 kept[key] = _unchanged(old, new, self._touched)
         return kept
 
+    def _take_queue(self) -> list[Any]:
+        with self._lock:
+            batch, self._queue = self._queue, []
+        return batch
+
+    def flush(self) -> None:
+        """Write the queue through the session. It blocks, but never waits for an event loop."""
+        with self._writing:
+            self.storage.write_now(self._take_queue())
+
     async def save(self, scheduler: Scheduler) -> None:
         """Return once all that is queued is stored."""
         storage = self.storage
         if storage.closed:
             return self._queue.clear()
         if storage.instant:
-            with self._lock:
-                if batch := self._queue:
-                    self._queue = []
-                    storage.write_now(batch)
-                elif storage.broken:  # another thread's write failed, and took ours with it
-                    raise storage.broken
-            return
+            return self.flush()
         # Tasks that finish during a write share the next one.
         await Slots.acquire(scheduler, self._turn)
         try:
-            with self._lock:
-                batch, self._queue = self._queue, []
-            if batch or storage.broken:
-                await storage.write(scheduler, batch)
+            if storage.session is None:
+                await storage.write(scheduler, self._take_queue())
+            elif self._queue or self._writing.locked() or storage.broken:
+                await scheduler.io(self.flush)
         finally:
             self._turn.release()
 

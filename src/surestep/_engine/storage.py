@@ -134,18 +134,19 @@ class Storage:
         return method, (args[0], *copy.deepcopy(args[1:])) if snapshot else args
 
     async def write(self, scheduler: Scheduler, batch: Sequence[Any]) -> None:
-        """Write in order, and to the end even if cancelled."""
+        """Make protocol calls in order, and to the end even if cancelled."""
         if self.broken:
             raise self.broken
-        if self.session is None:
+        if batch:
             await scheduler.shield(self._call_saver, scheduler, batch)
-        else:
-            await scheduler.io(self.write_now, batch)
 
     def write_now(self, batch: Sequence[Any]) -> None:
         assert self.session
+        if self.broken:  # perhaps another thread's write, which took ours with it
+            raise self.broken
         try:
-            self.session.write(batch)
+            if batch and not self.closed:
+                self.session.write(batch)
         except Exception as error:
             self.broken = error
             raise

@@ -77,10 +77,7 @@ class Packer:
         if outlines:
             checkpoint = {**checkpoint, "channel_values": values | dict.fromkeys(outlines)}
         run_id = metadata.get("run_id")
-        if self._marshals and _is_flat(metadata):
-            form, data = _MARSHAL, marshal.dumps(metadata, 2)
-        else:
-            form, data = _dump_metadata(metadata)
+        form, data = self._dump_metadata(metadata)
         row = CheckpointRow(
             ns,
             checkpoint["id"],
@@ -92,6 +89,17 @@ class Packer:
             *self._seal(checkpoint, outlines, checkpoint["channel_values"].items()),
         )
         return row, outlines
+
+    def _dump_metadata(self, metadata: Any) -> Encoded:
+        if self._marshals and _is_flat(metadata):
+            try:
+                return _MARSHAL, marshal.dumps(metadata, 2)
+            except ValueError:
+                pass  # A key is of a subclass of str.
+        try:
+            return _METADATA_SERDE.dumps_typed(metadata)
+        except SerializationError as error:
+            raise _unstorable("metadata", error) from error
 
     def writes(
         self,
@@ -214,13 +222,6 @@ def _split(
         return splitter.split(value, base, kept)
     except Exception as error:
         raise _unstorable(key, error) from error
-
-
-def _dump_metadata(metadata: Any) -> Encoded:
-    try:
-        return _METADATA_SERDE.dumps_typed(metadata)
-    except SerializationError as error:
-        raise _unstorable("metadata", error) from error
 
 
 def _check(serde: SerializerProtocol, key: str, value: Any) -> None:

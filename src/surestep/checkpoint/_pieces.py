@@ -139,7 +139,7 @@ class Splitter:
         self._codec = codec
         self._shown: dict[Likeness, int] = {}
         # By digest, since a long run may make far more than fits in memory.
-        self._made: dict[Likeness, int] = {}
+        self._made: dict[tuple[bytes, str, bytes], int] = {}
         self._known: set[int] = set()
         self.unsaved: list[Piece] = []
 
@@ -158,7 +158,10 @@ class Splitter:
     def split(
         self, value: Any, base: Outline | None = None, kept: int = 0, depth: int = 0
     ) -> Outline:
-        """Split a value, of which the first ``kept`` items are as they were in ``base``."""
+        """Split a value, of which the first ``kept`` items are as they were in ``base``.
+
+        The outline's tail shares its items with the value, until it is `Outline.detached`.
+        """
         kind, parts = _take_apart(value)
         levels: list[list[int]] = []
         start = 0

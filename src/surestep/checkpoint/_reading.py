@@ -62,6 +62,7 @@ def read_one(backend: Backend, query: Query, recent: RecentTrees) -> tuple[Store
     """Return the first match of ``query`` with its trees."""
     while page := backend.find(query, 1):
         place = page[0].thread_id, page[0].checkpoint.ns
+        # Where the pieces are in memory anyway, lasting molds would double a thread's size.
         trees = trees_of(backend, page[0], recent.get(place), frugal=not backend.blocking)
         if trees is not None:
             if trees:

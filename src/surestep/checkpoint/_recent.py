@@ -7,7 +7,7 @@ from collections import OrderedDict
 
 from surestep.checkpoint._trees import Trees
 
-_LIMIT = 32 * 2**20  # Molds may take as much again.
+_LIMIT = 32 * 2**20  # Molds come on top, and are usually about as large.
 _NOTHING: tuple[Trees, int] = {}, 0
 
 Place = tuple[str, str]
