@@ -69,7 +69,7 @@ def running() -> Running:
     task = find_running()
     if task is None:
         raise RuntimeError(
-            "Called get_config outside of a runnable context: this works only inside a node, "
-            "a router or a task, while its graph is running."
+            "Called get_config outside of a runnable context: interrupt(), get_store() and the "
+            "like work only inside a node, a router or a task of a running surestep graph."
         )
     return task

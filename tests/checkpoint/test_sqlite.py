@@ -158,3 +158,8 @@ def test_pruning_shrinks_the_file(path):
     with saver:
         saver.prune(["t"])
     assert path.stat().st_size < before / 10
+
+
+def test_a_url_is_not_taken_for_a_path():
+    with pytest.raises(ValueError, match="plain path"):
+        SqliteSaver.from_conn_string("sqlite:///threads.db")

@@ -137,3 +137,11 @@ def test_a_wrong_database_is_reported_and_not_created(database, run, tmp_path):
         message = run("threads", status=2)
         assert "no file" in message or "holds no threads" in message
     assert not list(tmp_path.iterdir())
+
+
+def test_a_wrong_namespace_shows_the_right_ones(saver, run):
+    outer = StateGraph(State).add_node("inner", build(None)).add_edge(START, "inner").compile(saver)
+    outer.invoke({"task": "ask"}, thread("nested"))
+    ns = outer.get_state(thread("nested")).tasks[0].state["configurable"]["checkpoint_ns"]
+    assert ns in run("history", "nested", "--namespace", "inner", status=2)
+    assert run("history", "nested", "--namespace", ns, "--json")[0]["next"] == ["work"]

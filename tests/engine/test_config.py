@@ -223,3 +223,10 @@ def test_trace_policy_that_fails_records_nothing(caplog):
     assert graph.compile().invoke({"value": "secret"}, {"callbacks": [recorder]})["log"] == ["a"]
     assert recorder.events[-1] == ("a", {})
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_thread_id_is_no_config():
+    graph = chain(a=logs("a")).compile(InMemorySaver())
+    for call in (graph.get_state, lambda config: graph.invoke({}, config)):
+        with pytest.raises(TypeError, match="config must be a dict"):
+            call("1")

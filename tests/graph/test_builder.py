@@ -41,6 +41,7 @@ class Managed(TypedDict):
         (lambda b: b.add_node(leads_nowhere), "unknown node `missing`"),
         (lambda b: b.add_edge("a", "missing"), "ending at unknown node"),
         (lambda b: b.add_edge("missing", "a"), "starting at unknown node"),
+        (lambda b: b.add_edge("START", "a"), "Use the constant"),
         (lambda b: b.add_edge(["a", "missing"], END), "Need to add_node `missing`"),
         (lambda b: b.add_edge("a", ["a"]), "joins the names of nodes"),
         (lambda b: b.add_edge(END, "a"), "END cannot be a start"),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AnyMessage, HumanMessage
 from pydantic import BaseModel, Field
 
-from surestep.graph import add_messages
+from surestep.graph import StateGraph, add_messages
 from surestep.testing import check_reducer, check_reducers
 
 
@@ -89,3 +89,8 @@ def test_bad_arguments():
         check_reducers(State, commutative=["hook"])
     with pytest.raises(TypeError, match="Hypothesis strategy"):
         check_reducer(max, [1, 2])
+
+
+def test_a_graph_is_not_taken_for_a_state_class_with_no_reducers():
+    with pytest.raises(TypeError, match="takes a state class"):
+        check_reducers(StateGraph(Source))

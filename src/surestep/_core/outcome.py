@@ -13,6 +13,7 @@ import attrs
 
 from surestep._core.schema import ROOT, field_names, is_model
 from surestep._core.topology import Node, Router, Topology
+from surestep._mixing import refuse_langgraphs
 from surestep.channels.binop import as_overwrite
 from surestep.constants import END, START
 from surestep.errors import InvalidUpdateError
@@ -98,17 +99,18 @@ def writes_in(topology: Topology, name: str, update: Any, *, quiet: bool = False
     """Read an update: a mapping, an instance of a state class, or the root value."""
     if update is None:
         return []
+    kind: type = type(update)
+    if kind is not dict:
+        refuse_langgraphs(kind, _source(name))
     if ROOT in topology.channels:
         return [(ROOT, update)]
     if isinstance(update, Mapping):
         return known(topology, name, update.items(), quiet=quiet)
-    kind: type = type(update)
     if not (keys := _field_names(kind)):
         hint = " It is a coroutine: await it in an `async def` node." * hasattr(update, "__await__")
-        what = "The input" if name == START else f"The result of node {name!r}"
         raise InvalidUpdateError(
-            f"Expected dict, got {reprlib.repr(update)}. {what} must be a dict of state keys, "
-            f"a state object, a Command or None.{hint}"
+            f"Expected dict, got {reprlib.repr(update)}. {_source(name)} must be a dict of state "
+            f"keys, a state object, a Command or None.{hint}"
         )
     pairs = [(key, getattr(update, key)) for key in keys if hasattr(update, key)]
     if is_model(kind):
@@ -119,6 +121,10 @@ def writes_in(topology: Topology, name: str, update: Any, *, quiet: bool = False
 
 
 _field_names = lru_cache(256)(field_names)
+
+
+def _source(name: str) -> str:
+    return "The input" if name == START else f"The result of node {name!r}"
 
 
 def known(
@@ -171,6 +177,7 @@ def _translate(node: Node, router: Router, choice: Any) -> Any:
     try:
         return [choice if isinstance(choice, Send) else ends[choice] for choice in choices]
     except KeyError as error:
+        refuse_langgraphs(type(error.args[0]), f"A route from node {node.name!r}")
         error.add_note(
             f"Router {router.action.name!r} of node {node.name!r} returned {error}, "
             f"but its path map has only {list(ends)}."
@@ -192,6 +199,7 @@ def targets(topology: Topology, source: str, goto: Any) -> list[str | Send]:
                 f"{name!r}. Return a node's name, a Send or END."
             )
         elif name != END:
+            refuse_langgraphs(type(name), f"A route from node {source!r}")
             raise InvalidUpdateError(
                 f"Node {source!r} was routed to {name!r}, which is not a node of this graph. "
                 f"Its nodes are {_some([n for n in nodes if n != START])}."

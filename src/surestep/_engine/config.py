@@ -51,17 +51,22 @@ def merge_configs(*configs: Any) -> Config:
     return merged
 
 
+def configurable_of(config: Any) -> Config:
+    """Return the ``configurable`` of a caller's config, having checked that it is one."""
+    try:
+        return (config.get(CONF) or {}) if config else {}
+    except AttributeError:
+        example = {CONF: {"thread_id": "1"}}
+        raise TypeError(f"The config must be a dict such as {example}, not {config!r}.") from None
+
+
 def resolve(bound: Any, given: Any) -> tuple[Config, Task | None, bool]:
     """Return a run's config, the task that it was started in, and whether it is a subgraph.
 
     A graph that is called inside a node is a subgraph of the node's run, and shares its
     thread, unless the call names a thread of its own.
     """
-    try:
-        own = (given.get(CONF) or {}) if given else {}
-    except AttributeError:
-        example = {CONF: {"thread_id": "1"}}
-        raise TypeError(f"The config must be a dict such as {example}, not {given!r}.") from None
+    own = configurable_of(given)
     ambient: Any = var_child_runnable_config.get()
     task: Task | None = current_task.get()
     if ambient is CURRENT_CONFIG:

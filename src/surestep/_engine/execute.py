@@ -12,6 +12,7 @@ from surestep._engine.perform import perform
 from surestep._engine.policies import perform_guarded
 from surestep._engine.scheduling import Scheduler, Slots
 from surestep._engine.task import Task
+from surestep._mixing import note_mixing
 from surestep.checkpoint.serde.types import ERROR, INTERRUPT
 from surestep.errors import GraphDrained, GraphInterrupt, NodeCancelledError
 from surestep.types import Interrupt
@@ -96,6 +97,7 @@ def _fail(task: Task, error: Exception) -> Exception:
         failed = task.standin or task
         with suppress(AttributeError):  # a frozen dataclass takes no notes
             error.add_note(f"During task with name {failed.node.name!r} and id {failed.id!r}")
+            note_mixing(error)
     run = task.run
     if task.asked:
         run.root.progress.failures.append((error, task.asked))

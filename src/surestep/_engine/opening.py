@@ -19,6 +19,7 @@ from surestep._core.step import begin, new_state, plan, steer
 from surestep._engine.answering import give_answers, match_answers
 from surestep._engine.locating import adopt, leave_branch, locate
 from surestep._engine.program import subgraph_of
+from surestep._mixing import refuse_langgraphs
 from surestep.checkpoint.serde.types import ERROR
 from surestep.constants import START
 from surestep.errors import EmptyInputError, InvalidUpdateError
@@ -89,6 +90,8 @@ def take_input(run: Run, input: Any, *, keep: tuple[Any, Any] = ((), ())) -> Non
     topology, state = run.topology, run.state
     if topology.input is not None:
         input = _checked_input(run, input)
+    else:
+        refuse_langgraphs(type(input), "The input")
     begin(topology, state, input)
     state.nodes, state.sends = keep
     if not run.journal or run.parent or not run.journal.ns:  # an edit leaves the log as it is

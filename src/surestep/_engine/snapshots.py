@@ -7,7 +7,14 @@ from typing import Any
 from surestep._core.outcome import Outcome
 from surestep._core.records import PULL, Record, due_id, load_outcome, load_state, task_path
 from surestep._core.step import glimpse, plan
-from surestep._engine.config import Config, address, merge_configs, saver_of, thread_id_of
+from surestep._engine.config import (
+    Config,
+    address,
+    configurable_of,
+    merge_configs,
+    saver_of,
+    thread_id_of,
+)
 from surestep._engine.events import task_result
 from surestep._engine.program import Program, graph_at, subgraph_of, without_ids
 from surestep._engine.scheduling import Scheduler
@@ -19,6 +26,7 @@ from surestep.types import PregelTask, StateSnapshot
 
 def aim(graph: Program, config: Any) -> tuple[Program | None, Any, Config]:
     """Return the graph whose namespace ``config`` names, the saver, and the config for that."""
+    configurable_of(config)
     merged = merge_configs(graph.config, config)
     saver = saver_of(graph, merged)
     if saver is None:

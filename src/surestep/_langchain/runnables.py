@@ -107,7 +107,8 @@ def as_runnable(thing: Any) -> Any:
     """Make a Runnable of a dict of Runnables or a generator function, as LangChain does."""
     if not INSTALLED:
         raise TypeError(
-            f"Expected a function, got {thing!r}. For more, install surestep[langchain]."
+            f"Expected a function that returns its result, got {thing!r}. To use a generator "
+            "or a dict of functions, install surestep[langchain]."
         )
     from langchain_core.runnables.base import coerce_to_runnable
 

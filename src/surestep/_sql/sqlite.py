@@ -124,6 +124,8 @@ if hasattr(os, "register_at_fork"):
 def _link_to(source: Any) -> _Link:
     if isinstance(source, (str, os.PathLike)):
         path = os.fspath(source)
+        if "://" in path:
+            raise ValueError(f"Give the plain path of a SQLite file, and not the URL {path!r}.")
         if path in ("", ":memory:"):
             return _Link(path=path)
         link = _Link(path=os.path.abspath(os.path.expanduser(path)))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from surestep.pregel import Pregel
 
 TARGET_HELP = "app.py:graph or package.module:graph: a graph, a builder, or a function giving one"
+_ALIASED = "\nFor a program that imports LangGraph, put `surestep run -m` before this command."
 
 
 def load_graph(target: str) -> Pregel[Any, Any, Any, Any]:
@@ -46,11 +47,13 @@ def load_graph(target: str) -> Pregel[Any, Any, Any, Any]:
     except CommandError:
         raise
     except Exception as error:
-        raise CommandError(f"Loading {target} failed{_where(error)}: {error!r}") from error
+        hint = _ALIASED * (isinstance(error, ImportError) and error.name == "langgraph")
+        raise CommandError(f"Loading {target} failed{_where(error)}: {error!r}{hint}") from error
     if not isinstance(found, Pregel):
         kind = type(found)
         raise CommandError(
             f"{target} gives a {kind.__module__}.{kind.__qualname__}, not a surestep graph."
+            + _ALIASED * kind.__module__.startswith("langgraph.")
         )
     return found
 

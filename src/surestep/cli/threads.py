@@ -99,7 +99,8 @@ def _history(arguments: argparse.Namespace) -> None:
     thread_id, ns = arguments.thread, arguments.namespace
     with _open(arguments.database) as saver:
         if not saver._backend.find(Query(thread_id, ns), 1):
-            where = f" with namespace {ns!r}" if ns else ""
+            found = {s.checkpoint.ns for s in saver._backend.find(Query(thread_id), _TABLE_ROWS)}
+            where = f" with namespace {ns!r}. Its latest are {sorted(found)}" if found else ""
             raise CommandError(f"There is no thread {thread_id!r}{where}.")
         columns = ["checkpoint_id", "time", "step", "source", "next", "values"]
         _show(arguments, describe(saver._backend, thread_id, ns), columns)

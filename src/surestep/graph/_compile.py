@@ -29,7 +29,7 @@ def check(builder: Builder) -> None:
     edges = [*builder.edges, *((s, end) for starts, end in builder.waiting_edges for s in starts)]
     sources = {start for start, _ in edges} | builder.branches.keys()
     if unknown := sources - nodes.keys() - {START}:
-        raise ValueError(f"Found edge starting at unknown node '{min(unknown)}'. Add the node.")
+        raise ValueError(f"Found edge starting at unknown node '{min(unknown)}'. {_add(unknown)}")
     if START not in sources:
         raise ValueError(
             "Graph must have an entrypoint: add at least one edge from START to another node"
@@ -44,7 +44,12 @@ def check(builder: Builder) -> None:
                     )
     targets = {end for _, end in edges} | {end for spec in nodes.values() for end in spec.ends}
     if unknown := targets - nodes.keys() - {END}:
-        raise ValueError(f"Found edge ending at unknown node `{min(unknown)}`. Add the node.")
+        raise ValueError(f"Found edge ending at unknown node `{min(unknown)}`. {_add(unknown)}")
+
+
+def _add(unknown: set[str]) -> str:
+    quoted = min(unknown) in ("START", "END")
+    return "Use the constant, without quotes." if quoted else "Add the node."
 
 
 def build_topology(builder: Builder) -> Topology:

@@ -213,7 +213,8 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         starts = [start_key] if isinstance(start_key, str) else list(start_key)
         if not starts or not all(isinstance(name, str) for name in (*starts, end_key)):
             raise ValueError(
-                f"An edge joins the names of nodes, not {start_key!r} and {end_key!r}."
+                f"An edge joins the names of nodes, not {start_key!r} and {end_key!r}. "
+                "To reach several nodes, add an edge to each."
             )
         if END in starts:
             raise ValueError("END cannot be a start node")

@@ -17,6 +17,7 @@ from langchain_core.tools.base import (
 )
 from langchain_core.utils.pydantic import get_fields
 
+from surestep._mixing import refuse_langgraphs
 from surestep.prebuilt._requests import ToolCallRequest, ToolRuntime
 
 
@@ -59,6 +60,7 @@ class Injections:
         kind = marker if isinstance(marker, type) else type(marker)
         if issubclass(kind, InjectedToolArg | _DirectlyInjectedToolArg):
             self.hidden.add(name)
+            refuse_langgraphs(kind, f"The annotation of {name!r} in tool {self.tool!r}")
         if issubclass(kind, InjectedState):
             self.state[name] = getattr(marker, "field", None)
         elif issubclass(kind, InjectedStore):

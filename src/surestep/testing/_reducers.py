@@ -50,9 +50,8 @@ def check_reducer(
         from hypothesis.errors import NoSuchExample
 
     if not isinstance(values, strategies.SearchStrategy):
-        raise TypeError(
-            f"values must be a Hypothesis strategy, such as st.sampled_from({values!r})."
-        )
+        make = "sampled_from" if isinstance(values, list | tuple) else "from_type"
+        raise TypeError(f"values must be a Hypothesis strategy, such as st.{make}({values!r}).")
     laws = _Laws(reducer, updates is None, commutative, idempotent)
     updates = values if updates is None else updates
     how = settings(
@@ -97,6 +96,8 @@ def check_reducers(
 
         from surestep.testing._strategies import strategy_for
 
+    if not (isinstance(schema, type) or get_origin(schema)):
+        raise TypeError(f"check_reducers takes a state class, not a {type(schema).__name__}.")
     values, updates = values or {}, updates or {}
     channels = {
         key: channel
