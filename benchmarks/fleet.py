@@ -93,13 +93,21 @@ async def measure(address, url, workers):
     direct, queued = await medians(fleet, 1, 31)
     latency = queued - direct
     direct, queued = await medians(fleet, 100, 15)
-    ratio = (queued - latency) / direct
+    allowed = TARGET * direct + latency
+    missed = queued > allowed
     rows += [
         ("Latency that the fleet adds to a run", report.duration(latency * 1e6)),
         ("100 steps, on the Postgres saver directly", report.duration(direct * 1e6)),
         ("100 steps, on the fleet", report.duration(queued * 1e6)),
-        (f"The second less the latency, over the first (target: {TARGET} at most)", f"{ratio:.2f}"),
+        (f"The target: {TARGET} times the first, plus the latency", report.duration(allowed * 1e6)),
     ]
+    direct, queued = await medians(fleet, 2000, 5)
+    rows.append(
+        (
+            "2,000 steps on the fleet less the latency, over directly",
+            f"{(queued - latency) / direct:.2f}",
+        )
+    )
 
     with psycopg.connect(url, autocommit=True) as connection:
         short, long = [await written(connection, fleet.graph, steps) for steps in (1, 1001)]
@@ -122,7 +130,7 @@ async def measure(address, url, workers):
             rows.append((f"Runs a second, {name} (their slots allow {ideal:.0f})", f"{rate:.1f}"))
     rate = await throughput(fleet, 4 * SLOTS, 5, 1, 0)
     rows.append(("Runs a second, 4 workers, one step and no waiting", f"{rate:.1f}"))
-    return rows, ratio
+    return rows, missed
 
 
 def main():
@@ -131,12 +139,12 @@ def main():
     with Cluster(fsync="on", autovacuum="off") as postgres, Server() as temporal:
         url = postgres.create_database()
         with Workers(temporal.address, url, "bench") as workers:
-            rows, ratio = asyncio.run(measure(temporal.address, url, workers))
+            rows, missed = asyncio.run(measure(temporal.address, url, workers))
     text = report.table(["Measure", "Result"], rows)
     print(text)
     if "--publish" in sys.argv:
         report.publish("fleet", text)
-    sys.exit(0 if ratio <= TARGET else "Missed: the time of 100 steps on the fleet")
+    sys.exit("Missed: the time of 100 steps on the fleet" if missed else 0)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,11 @@ import asyncio
 import gc
 import importlib
 import inspect
-import statistics
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from itertools import zip_longest
 from types import SimpleNamespace
 
 import langchain_core.runnables  # noqa: F401  (real agents have it imported, so we do)
@@ -87,7 +87,7 @@ def rounds(workload):
 
 
 def compare(workload):
-    """Return the median time of each engine."""
+    """Return the round with the median ratio: a slow moment of the machine slows both engines."""
     times = {"surestep": [], "langgraph": [], "floor": []}
     stack = AsyncExitStack()
     with asyncio.Runner() as runner:
@@ -110,5 +110,7 @@ def compare(workload):
                     raise AssertionError(f"{workload.name}: the engines disagree: {results}")
         finally:
             runner.run(stack.aclose())
-    ours, theirs, floor = (statistics.median(each[1:] or [0]) for each in times.values())
+    timings = list(zip_longest(*times.values(), fillvalue=0))[1:]
+    timings.sort(key=lambda t: (t[0] - t[2]) / (t[1] - t[2]))
+    ours, theirs, floor = timings[len(timings) // 2]
     return Result(workload.name, workload.unit, ours - floor, theirs - floor, workload.target)
