@@ -104,8 +104,9 @@ def plan(state: State) -> list[Due]:
         due.append((state.start.node, None, state.start))
     for name in state.nodes:
         due.append((name, None, None))
-    for index, send in enumerate(state.sends):
-        due.append((send.node, index, send))
+    if state.sends:
+        for index, send in enumerate(state.sends):
+            due.append((send.node, index, send))
     return due
 
 
@@ -120,12 +121,14 @@ def merge(
             # needs no call of its channel.
             direct = topology.direct
             for key, value in writes:
-                if key not in direct or key not in values or type(value) in _WRAPPERS:
-                    merged[key] = channels[key].merge(values.get(key, MISSING), (value,))
-                elif reducer := direct[key]:
-                    merged[key] = reducer(values[key], value)
-                else:
-                    merged[key] = value
+                if key in direct and type(value) not in _WRAPPERS:
+                    if (reducer := direct[key]) is None:
+                        merged[key] = value
+                        continue
+                    if key in values:
+                        merged[key] = reducer(values[key], value)
+                        continue
+                merged[key] = channels[key].merge(values.get(key, MISSING), (value,))
         else:
             for key, batch in by_key(writes).items():
                 merged[key] = channels[key].merge(values.get(key, MISSING), batch)
