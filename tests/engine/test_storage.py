@@ -203,3 +203,17 @@ def test_a_label_may_be_named_by_an_enum():
     graph = chain(a=logs("a")).compile(InMemorySaver())
     graph.invoke({}, {**thread(), "metadata": {tenant: "acme"}})
     assert graph.get_state(thread()).metadata["tenant"] == "acme"
+
+
+def test_a_call_that_a_subgraph_remembers_is_not_made_again_under_exit():
+    ran = []
+    middle = chain(inner=chain(a=lambda state: ran.append("a")).compile(True)).compile()
+
+    def call_and_ask(state):
+        middle.invoke({})
+        return asks("Sure?")(state)
+
+    graph = chain(ask=call_and_ask).compile(InMemorySaver())
+    graph.invoke({}, thread(), durability="exit")
+    graph.invoke(Command(resume="yes"), thread(), durability="exit")
+    assert ran == ["a"]

@@ -126,8 +126,9 @@ async def _detach(run: Run, error: BaseException | None) -> None:
         if claim and claim.parked_at and run.durability == "exit":
             await claim.unpark(run.scheduler)
         if journal and not journal.storage.broken and not (claim and claim.is_lost):
-            # Under "exit", a subgraph that has finished lives on in its parent's result.
-            keep = error is not None or run.parent is None or run.graph.checkpointer is True
+            # Under "exit", a subgraph that has finished lives on in its parent's result. But
+            # to run it again could repeat a call that some subgraph remembers.
+            keep = error is not None or run.parent is None or bool(journal.storage.turns)
             await journal.close(run.scheduler, keep=keep)
             saved = True
     except ThreadBusyError:
