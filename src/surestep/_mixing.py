@@ -6,6 +6,7 @@ _ADVICE = (
     "Import from surestep, or start the program with `surestep run`, which gives surestep to "
     "every package that imports LangGraph."
 )
+_NOTE = f"This came through LangGraph, which cannot share surestep's run. {_ADVICE}"
 # Its savers, stores and state classes do work here.
 _ENGINE = tuple(f"langgraph.{name}" for name in ("config", "pregel", "runtime", "types"))
 
@@ -18,6 +19,5 @@ def refuse_langgraphs(kind: type, where: str) -> None:
 
 def note_mixing(error: Exception) -> None:
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
-    note = f"This came through LangGraph, which cannot share surestep's run. {_ADVICE}"
-    if note not in getattr(error, "__notes__", ()) and any(m.startswith(_ENGINE) for m in modules):
-        error.add_note(note)
+    if _NOTE not in getattr(error, "__notes__", ()) and any(m.startswith(_ENGINE) for m in modules):
+        error.add_note(_NOTE)

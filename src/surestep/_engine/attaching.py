@@ -49,10 +49,11 @@ async def _catch_up(run: Run) -> None:
     while (task := inner.parent) and (journal := task.run.journal):
         # An async node that waits for sync code holds up its loop, and any save that needs it.
         loop_is_free &= inner.scheduler is task.scheduler
-        if journal.durability == "async" and journal.storage.session:
-            await run.scheduler.io(journal.flush)
-        elif journal.durability == "async" and loop_is_free:
-            await journal.save(run.scheduler)
+        if journal.durability == "async":
+            if journal.storage.session:
+                await run.scheduler.io(journal.flush)
+            elif loop_is_free:
+                await journal.save(run.scheduler)
         inner = task.run
 
 

@@ -73,7 +73,7 @@ class Packer:
                 outlines[key] = base[key]
             elif type(value) is not int and _is_large(key, value):
                 outline = _split(splitter, key, value, base.get(key), kept.get(key, 0))
-                outlines[key] = outline.detached() if outline.tail else outline
+                outlines[key] = outline.detached()
         if outlines:
             checkpoint = {**checkpoint, "channel_values": values | dict.fromkeys(outlines)}
         run_id = metadata.get("run_id")

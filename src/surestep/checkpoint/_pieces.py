@@ -81,11 +81,12 @@ class Outline(NamedTuple):
         return [ref for level in reversed(self.levels) for ref in level]
 
     def detached(self) -> Outline:
-        """Return a copy that later changes to the value cannot reach."""
+        """Return an outline that later changes to the value cannot reach."""
+        if not self.tail:
+            return self
         # Version 2 keeps no shared references, which no serializer would keep either.
-        return Outline(
-            self.kind, self.levels, marshal.loads(marshal.dumps(self.tail, 2)), self.covered
-        )
+        tail = marshal.loads(marshal.dumps(self.tail, 2))
+        return Outline(self.kind, self.levels, tail, self.covered)
 
     def describe(self) -> list[Any]:
         """Return, as plain data, what must be stored beside `refs`."""
