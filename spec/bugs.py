@@ -34,8 +34,8 @@ BUGS = [
     ),
     Bug(
         "a join's progress is lost on resume",
-        'joins = frontier.get("joins", {})',
-        "joins = {}",
+        'if joins := frontier.get("joins"):',
+        "if joins := {}:",
     ),
     Bug(
         "a deferred node does not wait for Sends",
@@ -75,8 +75,8 @@ BUGS = [
     ),
     Bug(
         "a repeated answer replaces the first",
-        "if record.error or i.id not in self.answers)",
-        "if True)",
+        "if record.error or not self.answers:",
+        "if True:",
     ),
     Bug(
         "a failure reopens a spent question",

@@ -9,6 +9,7 @@ import tempfile
 import time
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
+from time import time_ns
 
 from spec.replay import Trace
 from surestep.checkpoint.base.id import new_id, observe
@@ -56,13 +57,8 @@ class _Client:
         return True
 
     def _write(self, updates):
-        checkpoint = {
-            "id": new_id(),
-            "channel_values": {"updates": updates},
-            "channel_versions": {},
-        }
-        packed = self._session.pack_checkpoint("", None, checkpoint, {}, None, ["updates"], {})
-        self._session.write([packed])
+        draft = new_id(), {"updates": updates}, time_ns(), (), ["updates"]
+        self._session.write([self._session.packer("", {}, ()).checkpoint(None, draft, {}, None)])
         self._view = updates
 
     def kill(self):

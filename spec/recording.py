@@ -7,6 +7,8 @@ only file that knows the engine's attributes, or the form of what it stores.
 import re
 import threading
 from contextvars import ContextVar
+from functools import partial
+from types import SimpleNamespace
 
 from spec.graphs import Join, digest, number_of
 from surestep._core.records import caller_id
@@ -55,8 +57,6 @@ class Tape:
 class Process(BaseCheckpointSaver):
     """A process's saver. Calls through two of these meet only in the store."""
 
-    customized = False
-
     def __init__(self, tape, *, blocking):
         super().__init__()
         self.blocking = blocking
@@ -70,7 +70,7 @@ class Process(BaseCheckpointSaver):
 class Call(Session):
     """One call of the graph, and its session. It crashes once it has made ``fuse`` events."""
 
-    opened = crashed = held = False
+    opened = crashed = held = bypassed = False
 
     def __init__(self, tape, client, opening, fuse, dawdle):
         self._tape, self._client, self._fuse, self._dawdle = tape, client, fuse, dawdle
@@ -124,20 +124,29 @@ class Call(Session):
     def load(self, ns, checkpoint_id):
         return self._session.load(ns, checkpoint_id)
 
-    def pack_checkpoint(self, ns, parent_id, checkpoint, metadata, *more):
-        packed = self._session.pack_checkpoint(ns, parent_id, checkpoint, metadata, *more)
+    def packer(self, ns, labels, volatile):
+        real = self._session.packer(ns, labels, volatile)
+        return SimpleNamespace(
+            follow=real.follow,
+            checkpoint=partial(self._pack_checkpoint, real, ns),
+            writes=partial(self._pack_writes, real, ns),
+        )
+
+    def _pack_checkpoint(self, packer, ns, parent_id, draft, metadata, kept):
+        entry = _checkpoint(metadata["step"], draft[1])
+        row = packer.checkpoint(parent_id, draft, metadata, kept)
         path = self._enter(ns)
         if metadata["source"] == "loop":
             self.note("Commit", path, ())
-        return packed, path, _checkpoint(metadata["step"], checkpoint["channel_values"])
+        return [row], path, entry
 
-    def pack_writes(self, ns, checkpoint_id, task_id, task_path, writes):
-        packed = self._session.pack_writes(ns, checkpoint_id, task_id, task_path, writes)
+    def _pack_writes(self, packer, ns, checkpoint_id, task_id, task_path, writes):
+        rows = packer.writes(checkpoint_id, task_id, task_path, writes)
         path, entry = self._enter(ns), self._entry(task_id, writes)
         if action := {"outcome": "Finish", "pause": "Pause", "error": "Fail"}.get(entry[0]):
             self.note(action, path, entry[1])
         # A subgraph's own copies of questions and errors are only for display.
-        return packed, path, entry if entry[0] == "outcome" or not path else None
+        return [(rows, path, entry if entry[0] == "outcome" or not path else None)]
 
     def _entry(self, task_id, writes):
         tape, special = self._tape, dict(writes)
@@ -159,7 +168,7 @@ class Call(Session):
             self._maybe_crash()
             if self.crashed:
                 raise StorageError("The process has crashed.")
-            self._session.write([rows for rows, _, _ in packed])
+            self._session.write([row for rows, _, _ in packed for row in rows])
             previous = None
             for _, path, entry in packed:
                 if entry and not entry == previous == ("retry",):  # one row for each task

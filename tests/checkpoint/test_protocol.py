@@ -86,9 +86,10 @@ def test_history_skips_what_is_pruned_while_it_is_being_read(saver):
 def test_ordinary_writes_stand_and_special_ones_are_replaced(saver):
     at = put(saver, thread())["configurable"]["checkpoint_id"]
     session = saver.claim("t")
-    packed = [session.pack_writes("", at, "b", "", [("x", n), ("__error__", n)]) for n in (1, 2, 3)]
-    session.write(packed[:2])
-    session.write([packed[2], session.pack_writes("", at, "a", "", [("y", 1), ("y", 2)])])
+    pack = session.packer("", {}, ()).writes
+    first, second, third = (pack(at, "b", "", [("x", n), ("__error__", n)]) for n in (1, 2, 3))
+    session.write([*first, *second])
+    session.write([*third, *pack(at, "a", "", [("y", 1), ("y", 2)])])
     assert saver.get_tuple(thread()).pending_writes == [
         ("a", "y", 1),
         ("a", "y", 2),
@@ -145,7 +146,7 @@ def test_a_memory_saver_can_be_copied_and_pickled():
         assert latest(saver)
 
 
-def test_overriding_or_mocking_makes_a_saver_customized():
+def test_overriding_or_mocking_makes_runs_bypass_the_session():
     class Named(InMemorySaver):
         name = "mine"
 
@@ -154,10 +155,10 @@ def test_overriding_or_mocking_makes_a_saver_customized():
             return await super().aput(*args)
 
     saver = Named()
-    assert not saver.customized and Slow().customized
+    assert not saver.claim("t").bypassed and Slow().claim("t").bypassed
     for target in (saver, Named, InMemorySaver):
         with mock.patch.object(target, "put_writes"):
-            assert saver.customized
+            assert saver.claim(str(target)).bypassed
 
 
 async def test_the_async_methods_go_through_the_sync_ones(saver):

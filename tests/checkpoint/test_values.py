@@ -18,7 +18,16 @@ from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.errors import SerializationError
 from surestep.types import Command, Overwrite
-from tests.support.savers import checkpoint, latest, open_saver, put, stored_bytes, thread
+from tests.support.savers import (
+    checkpoint,
+    latest,
+    open_saver,
+    pack,
+    put,
+    resume,
+    stored_bytes,
+    thread,
+)
 
 
 @dataclass
@@ -100,9 +109,9 @@ def test_a_value_changed_in_place_after_loading_is_not_saved_as_if_unchanged(sav
     items = [text(0), [1]]
     parent = put(saver, thread(), items=items)["configurable"]["checkpoint_id"]
     session = saver.claim("t")
-    loaded = session.load("", None).checkpoint["channel_values"]
+    packer, loaded = resume(session)
     loaded["items"][1].append(2)
-    session.write([session.pack_checkpoint("", parent, checkpoint(**loaded), {}, parent, (), {})])
+    session.write([pack(packer, loaded, parent=parent)])
     assert latest(saver) == {"items": items}
 
 
@@ -122,8 +131,8 @@ def test_deleting_a_thread_frees_what_reading_it_had_kept():
 
 def test_packing_fixes_the_values(saver):
     values = {"small": [1], "large": [{"n": [0], "text": text(0)}, {"n": [0]}]}
-    expected, session, made = copy.deepcopy(values), saver.claim("t"), checkpoint(**values)
-    packed = session.pack_checkpoint("", None, made, {}, None, values, {})
+    expected, session = copy.deepcopy(values), saver.claim("t")
+    packed = pack(session.packer("", {}, ()), values, written=values)
     for changed in (values["small"], values["large"][0]["n"], values["large"][1]["n"]):
         changed.append(2)
     session.write([packed])
@@ -176,10 +185,7 @@ def test_turning_encryption_on_does_not_carry_plaintext_forward(database):
         parent = put(saver, thread(), log=log)["configurable"]["checkpoint_id"]
     with open_saver(database, serde=encrypted()) as saver:
         session = saver.claim("t")
-        session.load("", None)
-        session.write(
-            [session.pack_checkpoint("", parent, checkpoint(log=log), {}, parent, (), {})]
-        )
+        session.write([pack(resume(session)[0], {"log": log}, parent=parent)])
         session.release()
         saver.prune(["t"])
         assert "hush" not in repr(saver._backend.rows("t"))
@@ -254,18 +260,18 @@ EDITS = st.tuples(st.floats(0, 1.5), st.lists(ITEMS, max_size=4), st.sampled_fro
 def test_every_checkpoint_of_an_edited_list_reads_back(steps):
     saver, value, parent, expected = InMemorySaver(), [], None, []
     session = saver.claim("t")
+    packer, _ = resume(session)
     for (cut, more, times), new_run in steps:
         if new_run:
             session.release()
             session = saver.claim("t")
-            session.load("", None)
+            packer, _ = resume(session)
         kept = min(int(cut * len(value)), len(value))
-        made = checkpoint(log=(new := value[:kept] + more * times))
-        changed = ["log"] if new != value else []
-        session.write(
-            [session.pack_checkpoint("", parent, made, {}, parent, changed, {"log": kept})]
-        )
-        value, parent = new, made["id"]
+        new = value[:kept] + more * times
+        written = ["log"] if new != value else []
+        row = pack(packer, {"log": new}, parent=parent, written=written, kept={"log": kept})
+        session.write([row])
+        value, parent = new, row[1]
         expected.append(value)
     session.release()
     history = [found.checkpoint["channel_values"]["log"] for found in saver.list(thread())]

@@ -1,5 +1,7 @@
 """Savers by location, and checkpoints made by hand."""
 
+from time import time_ns
+
 from surestep.checkpoint.base.id import new_id
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.sqlite import SqliteSaver
@@ -38,9 +40,22 @@ def put(saver, config, metadata=None, /, **values):
 
 def write(session, **values):
     """Store a checkpoint of the root namespace through a session."""
-    made = checkpoint(**values)
-    session.write([session.pack_checkpoint("", None, made, {}, None, values, {})])
-    return made["id"]
+    row = pack(session.packer("", {}, ()), values, written=values)
+    session.write([row])
+    return row[1]
+
+
+def pack(packer, values, *, parent=None, written=(), kept=None):
+    """Pack a checkpoint as the engine does."""
+    return packer.checkpoint(parent, (new_id(), dict(values), time_ns(), (), [*written]), {}, kept)
+
+
+def resume(session):
+    """Return a packer that follows the newest checkpoint, and that checkpoint's values."""
+    packer, saved = session.packer("", {}, ()), session.load("", None)
+    if saved:
+        packer.follow(saved)
+    return packer, saved and saved.checkpoint["channel_values"]
 
 
 def latest(saver, thread_id="t"):

@@ -31,6 +31,7 @@ PULL = "__pregel_pull"
 PUSH = "__pregel_push"
 
 _UUID_PARTS = itemgetter(*map(slice, (0, 8, 12, 16, 20), (8, 12, 16, 20, 32)))
+_BLANK = hashlib.blake2s(digest_size=16)  # copying it is cheaper than making another
 _CALLER = "00000000-0000-0000-0000-"
 
 
@@ -40,7 +41,9 @@ def caller_id(number: int) -> str:
 
 
 def digest(text: str) -> str:
-    return hashlib.blake2s(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+    hasher = _BLANK.copy()
+    hasher.update(text.encode("utf-8", "surrogatepass"))
+    return hasher.hexdigest()
 
 
 def task_id(anchor: str, name: str, index: int | str | None) -> str:
@@ -93,7 +96,9 @@ class Progress:
         """Return a task's open questions. One whose answer led to an error is open again."""
         if record.done or not record.interrupts:
             return ()
-        return tuple(i for i in record.interrupts if record.error or i.id not in self.answers)
+        if record.error or not self.answers:
+            return record.interrupts
+        return tuple(i for i in record.interrupts if i.id not in self.answers)
 
     def waiting_ids(self) -> list[str]:
         return [i.id for record in [*self.records.values()] for i in self.waiting(record)]
@@ -131,39 +136,48 @@ def dump_state(topology: Topology, state: State) -> dict[str, Any]:
 
 def load_state(topology: Topology, saved: CheckpointTuple) -> tuple[State, Progress]:
     stored, seen = saved.checkpoint["channel_values"], saved.checkpoint.get("versions_seen") or ()
-    if "__input__" in seen or any(
-        key.startswith("branch:to:") for key in saved.checkpoint.get("channel_versions") or ()
-    ):
+    versions = saved.checkpoint.get("channel_versions")
+    if "__input__" in seen or (versions and any(key.startswith("branch:to:") for key in versions)):
         raise StorageError(
             f"Thread {saved.config['configurable']['thread_id']!r} was written by LangGraph. Copy "
             "SQLite or Postgres threads with `surestep migrate`. On any other database, finish it "
             "under LangGraph and use a new thread_id."
         )
-    frontier = stored.get(FRONTIER) or {}
     state = new_state(topology, stored)
     state.id = saved.checkpoint["id"]
     state.step = saved.metadata.get("step", -1)
     state.writers = list(seen)
-    state.strays = {k: stored[k] for k in stored.keys() - state.values.keys() - {FRONTIER, WROTE}}
+    for key in stored:
+        if key not in state.values and key not in (FRONTIER, WROTE):
+            state.strays = {**state.strays, key: stored[key]}
     if WROTE in stored:
         state.wrote = list(stored[WROTE])
-    if frontier:
-        state.start = _load_send(frontier["start"]) if "start" in frontier else None
-        state.nodes = frontier.get("nodes", ())
-        state.sends = [_load_send(send) for send in frontier.get("sends", ())]
-        joins = frontier.get("joins", {})
-        state.joins = {name: frozenset(joins[name]) for name in joins if name in topology.joins}
-        state.deferred = frozenset(frontier.get("deferred", ()))
-        state.joined = frozenset(frontier.get("joined", ()))
-        state.seed, state.caller = frontier.get("seed", ""), frontier.get("caller", "")
-        state.gaps = [[*gap, {"": gap[0]}][:3] for gap in frontier.get("gaps", ())]
-        state.inherited = frontier.get("inherited", {})
+    if frontier := stored.get(FRONTIER):
+        _load_frontier(topology, state, frontier)
 
     progress = load_progress(saved)
     while record := progress.records.pop(caller_id(progress.commands + 1), None):
         progress.commands += 1
         steer(topology, state, load_outcome(topology, topology.nodes[topology.entry], record))
     return state, progress
+
+
+def _load_frontier(topology: Topology, state: State, frontier: dict[str, Any]) -> None:
+    state.nodes = frontier.get("nodes", ())
+    if "start" in frontier:
+        state.start = _load_send(frontier["start"])
+    if "sends" in frontier:
+        state.sends = [_load_send(send) for send in frontier["sends"]]
+    if joins := frontier.get("joins"):
+        state.joins = {name: frozenset(joins[name]) for name in joins if name in topology.joins}
+    if "joined" in frontier:
+        state.joined = frozenset(frontier["joined"])
+    if "deferred" in frontier:
+        state.deferred = frozenset(frontier["deferred"])
+    state.seed, state.caller = frontier.get("seed", ""), frontier.get("caller", "")
+    if "gaps" in frontier:
+        state.gaps = [[*gap, {"": gap[0]}][:3] for gap in frontier["gaps"]]
+    state.inherited = frontier.get("inherited", {})
 
 
 def load_progress(saved: CheckpointTuple) -> Progress:
@@ -174,7 +188,7 @@ def load_progress(saved: CheckpointTuple) -> Progress:
             continue
         record = progress.records.get(task) or progress.records.setdefault(task, Record())
         if key == INTERRUPT:
-            record.interrupts = tuple(Interrupt(**fields) for fields in value)
+            record.interrupts = tuple([Interrupt(**fields) for fields in value])
         elif key == ERROR:
             record.error = value
         elif key == SCHEDULED:

@@ -45,7 +45,7 @@ class Resumption:
 
 def find_answer(root: Run, question: str) -> Any:
     """Return the answer to a question, or `MISSING`."""
-    if question not in root.progress.answers:
+    if root.resumption.spare and question not in root.progress.answers:
         with suppress(IndexError):  # of tasks in parallel threads, only one gets to pop it
             give_answers(root, {question: root.resumption.spare.pop()})
     return root.progress.answers.get(question, MISSING)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from surestep._core.records import load_progress
 from surestep._engine.config import address, saver_of, thread_id_of
-from surestep._engine.journal import Journal
+from surestep._engine.journal import LaggingJournal, open_journal
 from surestep._engine.ownership import Claim
 from surestep._engine.scheduling import Slots
 from surestep._engine.storage import Storage, ask, expecting
@@ -37,7 +37,7 @@ async def attach(run: Run, *, answering: bool = False, ns: str = "") -> None:
         return
     else:
         storage = await _own_thread(run, saver, answering)
-    run.journal = Journal(storage, run.topology, ns, parents, run.durability, run.config)
+    run.journal = open_journal(run, storage, ns, parents)
 
 
 async def _catch_up(run: Run) -> None:
@@ -49,7 +49,7 @@ async def _catch_up(run: Run) -> None:
     while (task := inner.parent) and (journal := task.run.journal):
         # An async node that waits for sync code holds up its loop, and any save that needs it.
         loop_is_free &= inner.scheduler is task.scheduler
-        if journal.durability == "async":
+        if isinstance(journal, LaggingJournal):
             if journal.storage.session:
                 await run.scheduler.io(journal.flush)
             elif loop_is_free:
@@ -89,7 +89,7 @@ async def _own_thread(run: Run, saver: Any, answering: bool) -> Storage:
 
     await claim.take(run.scheduler, patient=if_busy == "wait", before_waiting=note_questions)
     # The reader of a stream may answer a question that it has seen before the stream is at rest.
-    if not claim.followed_own_stream:
+    if meant is not None and not claim.followed_own_stream:
         run.resumption.meant = meant
     return Storage(saver, thread_id, claim.session, run.config)
 
@@ -129,8 +129,9 @@ async def _detach(run: Run, error: BaseException | None) -> None:
         if journal and not journal.storage.broken and not (claim and claim.is_lost):
             # Under "exit", a subgraph that has finished lives on in its parent's result. But
             # to run it again could repeat a call that some subgraph remembers.
-            keep = error is not None or run.parent is None or bool(journal.storage.turns)
-            await journal.close(run.scheduler, keep=keep)
+            if run.parent and error is None and not journal.storage.turns:
+                journal.discard()
+            await journal.close(run.scheduler)
             saved = True
     except ThreadBusyError:
         if not isinstance(error, Abandoned):

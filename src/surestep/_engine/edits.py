@@ -161,7 +161,7 @@ class _Editor:
         for (_, id), outcome in due:
             if id in spoken and not outcome and self._is_head:
                 writes = dump_outcome(run.topology, spoken[id].node, spoken[id])
-                journal.add_writes_as(id, "", writes, base)
+                journal.add_writes_as(base, id, "", writes)
 
     def _commit(self, outcomes: list[Outcome], keep: frozenset[str] = frozenset()) -> None:
         """Replace what is due, except for any nodes in ``keep`` that no outcome speaks for."""

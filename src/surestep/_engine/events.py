@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from time import time_ns
 from typing import TYPE_CHECKING, Any
 
 from surestep._core.handback import shown_writes
@@ -49,7 +50,7 @@ def show_values(
 def _show_detail(run: Run, mode: str, kind: str, step: int, payload: Any) -> None:
     run.emit(mode, payload)
     if "debug" in run.modes:
-        now = timestamp()
+        now = timestamp(time_ns())
         run.emit("debug", {"step": step, "timestamp": now, "type": kind, "payload": payload})
 
 

@@ -67,7 +67,9 @@ async def locate(run: Run) -> tuple[CheckpointTuple | None, bool, bool]:
     """Return the checkpoint to start from, whether it is the newest, and whether it was named."""
     assert run.journal
     parent, journal = run.parent, run.journal
-    if parent is None and run.config[CONF].get("checkpoint_id"):
+    if parent is None:
+        if not run.config[CONF].get("checkpoint_id"):
+            return await journal.storage.load(run.scheduler, run.topology, journal.ns), True, False
         await _read_pins(run)
     pin = run.resumption.pins.pop(journal.ns, None)
     remembers = run.graph.checkpointer is True

@@ -159,7 +159,7 @@ def _fork(run: Run, progress: Progress, *, keep_ids: bool) -> Progress:
             plain = not subgraph_of(run.topology.nodes[name])
             if record and record.done and plain and inside.isdisjoint((name, f"{name}:{id}")):
                 fresh.records[id] = record
-                journal.add_writes_as(id, "", record.dump())
+                journal.add_writes_as(journal.id, id, "", record.dump())
     return fresh
 
 
@@ -169,7 +169,7 @@ def _close_questions(run: Run) -> None:
     for id, record in run.progress.records.items():
         if record.error and record.interrupts and not (record.done or record.handling):
             record.error = None
-            run.journal.add_writes_as(id, "", [(ERROR, None)])
+            run.journal.add_writes_as(run.journal.id, id, "", [(ERROR, None)])
 
 
 def _steer(run: Run, command: Command[Any]) -> None:

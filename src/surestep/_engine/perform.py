@@ -46,7 +46,8 @@ async def perform(task: Task, scheduler: Scheduler) -> None:
                 choice = await (_call_traced if run.tracers else call)(task, router.action, state)
                 outcome.goto += route(run.topology, node, router, choice)
     except BaseException as error:
-        await close_spans(scheduler, spans, None, error)
+        if spans:
+            await close_spans(scheduler, spans, None, error)
         raise
     finally:
         task.finished = True

@@ -160,7 +160,10 @@ class Run(Setup):
             state.writers, state.seed = _writers(tasks), ""
             journal.add_checkpoint(state, "loop")
             self.anchor = state.id
-            await journal.save_step(scheduler)
+            if journal.storage.instant:
+                journal.flush()
+            else:
+                await journal.save_step(scheduler)
         if self.watching:
             await self._show_ended()
             if "values" in self.modes:
@@ -299,7 +302,7 @@ class Run(Setup):
             await self.journal.save(scheduler)
         if self.probe:
             await self.probe("Open", self, None, scheduler)
-        if continuing:
+        if continuing and (self.spans or self.streams):
             await self._announce("on_resume", GraphResumeEvent)
             events.show_values(self, state.values)
         self._plan(None if continuing else ())
@@ -345,7 +348,8 @@ class Run(Setup):
             events.show_values(self, self.values, written)
         if not interrupts:
             self.emit("updates", {INTERRUPT: ()})
-        await self._announce("on_interrupt", GraphInterruptEvent, tuple(interrupts))
+        if self.spans:
+            await self._announce("on_interrupt", GraphInterruptEvent, tuple(interrupts))
 
     async def _announce(self, method: str, event: Any, *more: Any) -> None:
         for span in self.spans:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from surestep._core.topology import Topology
 from surestep._engine.config import address
 from surestep._engine.scheduling import Scheduler, Slots
-from surestep.checkpoint.base import CheckpointTuple
+from surestep.checkpoint._calls import CallPacker
+from surestep.checkpoint.base import CheckpointTuple, get_checkpoint_metadata
 from surestep.checkpoint.base.id import observe
 from surestep.checkpoint.serde.base import expected_types
-from surestep.checkpoint.session import Session
+from surestep.checkpoint.serde.types import FRONTIER, WROTE
+from surestep.checkpoint.session import Packer, Session
 from surestep.constants import CONF
+from surestep.types import Durability
 
 _PAGE = 64
 
@@ -82,16 +85,15 @@ class Pages:
 class Storage:
     """Reads and writes through a built-in saver's session, or else the saver protocol."""
 
-    broken: BaseException | None = None
-    """The error of a write that failed. Nothing is written after it."""
-    closed = False
-    """Whether its run is over. A graph that a node left running then goes on unsaved."""
-
     def __init__(self, saver: Any, thread_id: str, session: Session | None, config: Any) -> None:
         self.saver = saver
         self.thread_id = thread_id
-        self.session = None if session is None or saver.customized else session
+        self.session = None if session is None or session.bypassed else session
         self.instant = self.session is not None and not saver.blocking
+        self.broken: BaseException | None = None
+        """The error of a write that failed. Nothing is written after it."""
+        self.closed = False
+        """Whether its run is over. A graph that a node left running then goes on unsaved."""
         self.turns: dict[str, Slots] = {}
         """For each subgraph that remembers, the right to run it."""
         self._config = config
@@ -129,9 +131,13 @@ class Storage:
                 return await self.load(scheduler, topology, ns, found.checkpoint["id"])
         return None
 
-    def postpone(self, method: str, *args: Any, snapshot: bool) -> Any:
-        """Return a protocol call for `write`. A ``snapshot`` copies values that may change."""
-        return method, (args[0], *copy.deepcopy(args[1:])) if snapshot else args
+    def packer(self, ns: str, config: Any, topology: Topology, durability: Durability) -> Packer:
+        labels: Any = get_checkpoint_metadata(config, {})
+        volatile = (*topology.fading, FRONTIER, WROTE)
+        if self.session:
+            return self.session.packer(ns, labels, volatile)
+        config_at = partial(self.config, ns)
+        return CallPacker(self.saver, config_at, labels, volatile, lagging=durability == "async")
 
     async def write(self, scheduler: Scheduler, batch: Sequence[Any]) -> None:
         """Make protocol calls in order, and to the end even if cancelled."""
@@ -139,17 +145,6 @@ class Storage:
             raise self.broken
         if batch:
             await scheduler.shield(self._call_saver, scheduler, batch)
-
-    def write_now(self, batch: Sequence[Any]) -> None:
-        assert self.session
-        if self.broken:  # perhaps another thread's write, which took ours with it
-            raise self.broken
-        try:
-            if batch and not self.closed:
-                self.session.write(batch)
-        except Exception as error:
-            self.broken = error
-            raise
 
     async def _call_saver(self, scheduler: Scheduler, batch: Sequence[Any]) -> None:
         try:

@@ -32,9 +32,9 @@ if TYPE_CHECKING:
     from surestep._engine.run import Run
 
 
-def sends_first(tasks: Sequence[Task]) -> list[Task]:
+def sends_first(tasks: Sequence[Task]) -> Sequence[Task]:
     """Put a step's tasks in the order in which they are started and listed."""
-    return sorted(tasks, key=lambda task: task.index is None)
+    return sorted(tasks, key=lambda task: task.index is None) if len(tasks) > 1 else tasks
 
 
 class Task:

@@ -139,10 +139,8 @@ class Database(ABC):
 class Connected:
     """Gives ``with`` and ``async with`` to a class that can be closed."""
 
-    @property
-    def blocking(self) -> bool:
-        """Whether calls do I/O, and so must stay off the event loop."""
-        return True
+    blocking = True
+    """Whether calls do I/O, and so must stay off the event loop."""
 
     def close(self) -> None:
         """Close the connections that this object opened, but none that it was given."""

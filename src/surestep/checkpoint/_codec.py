@@ -10,12 +10,19 @@ from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 Encoded = tuple[str, bytes]
 
+METADATA_SERDE = JsonPlusSerializer()
+MARSHAL = "marshal"
+"""It copies plain data several times faster than any codec. It is neither stable across versions
+of Python nor safe on foreign bytes, so it never meets a database."""
+
 
 class Codec:
-    def __init__(self, serde: SerializerProtocol) -> None:
+    def __init__(self, serde: SerializerProtocol, *, in_memory: bool) -> None:
+        self.serde, self.in_memory = serde, in_memory
         self.dumps, self.loads = serde.dumps_typed, serde.loads_typed
         self._loads_many = getattr(serde, "loads_many", None)
         self.mold = serde.mold if type(serde) is JsonPlusSerializer else None
+        self.marshals = in_memory and self.mold is not None
         # Ciphertext differs every time, so encrypted values are compared by their plaintext.
         inner = getattr(serde, "serde", None)
         self._cipher: Any = inner and getattr(serde, "cipher", None)

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from surestep.checkpoint._packing import Outlines, Packer
+from surestep.checkpoint._packing import RowPacker
 from surestep.checkpoint._pieces import Splitter
 from surestep.checkpoint._reading import read_one
-from surestep.checkpoint._rows import Backend, Query, Removal, Row, Stored, overtaken, unique_number
-from surestep.checkpoint._trees import Trees
-from surestep.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
+from surestep.checkpoint._rows import Backend, Fields, Query, Removal, overtaken, unique_number
+from surestep.checkpoint._unpacking import Unpacker
+from surestep.checkpoint.base import CheckpointTuple
 from surestep.checkpoint.session import Session
-
-_NO_BASE: tuple[str | None, Outlines] = None, {}
 
 
 class Hold(Session):
@@ -25,12 +23,16 @@ class Hold(Session):
     """
 
     def __init__(
-        self, backend: Backend, packer: Packer, thread_id: str, listed_in: dict[str, Hold] | None
+        self,
+        backend: Backend,
+        unpacker: Unpacker,
+        thread_id: str,
+        listed_in: dict[str, Hold] | None,
     ) -> None:
-        self._backend, self._packer, self._thread_id = backend, packer, thread_id
-        self._listed_in = listed_in
-        self._splitter = Splitter(packer.codec)
-        self._bases: dict[str, tuple[str | None, Outlines]] = {}
+        """A hold that is ``listed_in`` its saver is bypassed: `put` looks for it there."""
+        self._backend, self._unpacker, self._thread_id = backend, unpacker, thread_id
+        self._listed_in, self.bypassed = listed_in, listed_in is not None
+        self._splitter = Splitter(unpacker.codec)
         # Guards the I/O. Packing never takes it, so an event loop never waits for a commit.
         self._lock = threading.Lock()
         self._token = unique_number()
@@ -42,72 +44,44 @@ class Hold(Session):
         if self._listed_in is not None:
             self._listed_in[self._thread_id] = self
 
-    def _read(self, ns: str, checkpoint_id: str | None) -> tuple[Stored, Trees] | None:
-        query = Query(self._thread_id, ns, checkpoint_id)
-        return read_one(self._backend, query, self._packer.recent)
-
     def load(self, ns: str, checkpoint_id: str | None) -> CheckpointTuple | None:
-        read = self._read(ns, checkpoint_id)
-        if read is None:
+        if self._writer is None:  # The thread is empty.
             return None
-        found, outlines = self._packer.unpack(*read)
-        if self._splitter.learn(read[1]):
-            outlines = {key: outline.detached() for key, outline in outlines.items()}
-            self._bases[ns] = read[0].checkpoint.checkpoint_id, outlines
+        query = Query(self._thread_id, ns, checkpoint_id)
+        if (read := read_one(self._backend, query, self._unpacker.recent)) is None:
+            return None
+        stored, trees = read
+        found, outlines = self._unpacker.unpack(stored, trees)
+        if trees:
+            self._splitter.learn(stored.checkpoint, trees, outlines)
         return found
 
     def compare_with(self, ns: str, checkpoint_id: str) -> None:
         """Let what is packed next share the pieces of a checkpoint, without decoding it."""
-        if read := self._read(ns, checkpoint_id):
-            self._splitter.learn(read[1])
+        query = Query(self._thread_id, ns, checkpoint_id)
+        if read := read_one(self._backend, query, self._unpacker.recent):
+            self._splitter.learn(read[0].checkpoint, read[1], {})
 
-    def pack_checkpoint(
-        self,
-        ns: str,
-        parent_id: str | None,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        base_id: str | None,
-        changed: Collection[str],
-        kept: Mapping[str, int],
-    ) -> list[Row]:
-        known_id, base = self._bases.get(ns, _NO_BASE)
-        if known_id != base_id:
-            base = {}
-        row, outlines = self._packer.checkpoint(
-            self._splitter, ns, parent_id, checkpoint, metadata, base, changed, kept
-        )
-        if outlines:
-            self._bases[ns] = row.checkpoint_id, outlines
-        return [row]
+    def packer(self, ns: str, labels: dict[str, Any], volatile: Collection[str]) -> RowPacker:
+        return RowPacker(self._unpacker.codec, self._splitter, ns, labels, volatile)
 
-    def pack_writes(
-        self,
-        ns: str,
-        checkpoint_id: str,
-        task_id: str,
-        task_path: str,
-        writes: Sequence[tuple[str, Any]],
-    ) -> Sequence[Row]:
-        return self._packer.writes(self._splitter, ns, checkpoint_id, task_id, task_path, writes)
-
-    def write(self, packed: Sequence[Any]) -> None:
+    def write(self, packed: Sequence[Fields]) -> None:
         with self._lock:
             if not self._held:
                 raise overtaken(self._thread_id)
             # Every piece made so far goes along, since namespaces share them.
-            unsaved = self._splitter.unsaved
-            rows: list[Row] = [*unsaved]
-            pieces = len(rows)
-            for some in packed:
-                rows += some
-            self._writer = self._backend.add(self._thread_id, self._token, self._writer, rows)
-            del unsaved[:pieces]
+            if unsaved := self._splitter.unsaved:
+                pieces = unsaved.copy()
+                rows = [*pieces, *packed]
+                self._writer = self._backend.add(self._thread_id, self._token, self._writer, rows)
+                del unsaved[: len(pieces)]
+            else:
+                self._writer = self._backend.add(self._thread_id, self._token, self._writer, packed)
 
     def remove(self, what: Removal | None) -> None:
         """Remove rows, or the whole thread. Nothing may be written through this hold afterwards."""
         self._backend.remove(self._thread_id, self._token, self._writer, what)
-        self._packer.recent.forget(self._thread_id)
+        self._unpacker.recent.forget(self._thread_id)
 
     def release(self) -> None:
         with self._lock:

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
 from surestep.checkpoint._codec import Codec
-from surestep.checkpoint._rows import Piece, pack_refs, unique_number
+from surestep.checkpoint._rows import CheckpointRow, Piece, pack_refs, unique_number
 from surestep.types import Command, Overwrite
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ SMALL = 512
 _LARGE = 8192  # From this weight up, an item is split in its turn.
 _OPAQUE = 2048  # The weight of anything that is not plain data.
 _MAX_DEPTH = 8
-_SCALARS = frozenset({int, float, bool, type(None)})
+SCALARS = frozenset({int, float, bool, type(None)})
 _CONTAINERS = frozenset({list, dict, tuple})
 _WRAPPERS = frozenset({Overwrite, Command})  # They often carry a whole list.
 GROUP = ""
@@ -49,15 +49,15 @@ def weigh(value: Any, limit: int = SMALL) -> int:
         kind = type(item)
         if kind is str:
             weight += len(item) + 4
-        elif kind in _SCALARS:
-            weight += 8
         elif kind in _CONTAINERS:
             weight += 8
-            if weight + 4 * len(item) >= limit or 4 * len(todo) >= limit:
+            if weight + 4 * (len(item) + len(todo)) >= 2 * limit:
                 return limit
             todo += item
             if kind is dict:
                 todo += item.values()
+        elif kind in SCALARS:
+            weight += 8
         else:
             weight += _OPAQUE
             if weight >= limit:
@@ -91,6 +91,9 @@ class Outline(NamedTuple):
     def describe(self) -> list[Any]:
         """Return, as plain data, what must be stored beside `refs`."""
         return [self.kind, [len(level) for level in self.levels], self.tail]
+
+
+Outlines = dict[Any, Outline]
 
 
 def _slices(text: str) -> Iterator[str]:
@@ -142,10 +145,11 @@ class Splitter:
         # By digest, since a long run may make far more than fits in memory.
         self._made: dict[tuple[bytes, str, bytes], int] = {}
         self._known: set[int] = set()
+        self._loaded: dict[str, tuple[str, Outlines]] = {}
         self.unsaved: list[Piece] = []
 
-    def learn(self, trees: Trees) -> bool:
-        """Take note of pieces that are already stored, and tell whether all may be reused."""
+    def learn(self, row: CheckpointRow, trees: Trees, outlines: Outlines) -> None:
+        """Take note of a stored checkpoint's pieces, and of its outlines if they may be reused."""
         reusable = True
         for ref, tree in trees.items():
             if ref not in self._known:
@@ -154,7 +158,14 @@ class Splitter:
                     self._known.add(ref)
                 else:
                     reusable = False
-        return reusable
+        if reusable and outlines:
+            detached = {key: outline.detached() for key, outline in outlines.items()}
+            self._loaded[row.ns] = row.checkpoint_id, detached
+
+    def outlines_at(self, ns: str, checkpoint_id: str) -> Outlines:
+        """Return a checkpoint's outlines, if it is the last of its namespace to be learnt."""
+        id, outlines = self._loaded.pop(ns, (None, {}))
+        return outlines if id == checkpoint_id else {}
 
     def split(
         self, value: Any, base: Outline | None = None, kept: int = 0, depth: int = 0

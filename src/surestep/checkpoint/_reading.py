@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
+from operator import attrgetter
 
 from surestep.checkpoint._recent import RecentTrees
 from surestep.checkpoint._rows import Backend, Piece, Query, Stored, pack_refs, unpack_refs
 from surestep.checkpoint._trees import Tree, Trees
 from surestep.errors import StorageError
 
+_REFS = attrgetter("refs")
+
 
 def refs_of(stored: Stored) -> bytes:
-    return b"".join([stored.checkpoint.refs, *[row.refs for row in stored.writes]])
+    return stored.checkpoint.refs + b"".join(map(_REFS, stored.writes))
 
 
 def gather(
@@ -61,12 +64,13 @@ def damaged(thread_id: str) -> StorageError:
 def read_one(backend: Backend, query: Query, recent: RecentTrees) -> tuple[Stored, Trees] | None:
     """Return the first match of ``query`` with its trees."""
     while page := backend.find(query, 1):
+        if not refs_of(page[0]):
+            return page[0], {}
         place = page[0].thread_id, page[0].checkpoint.ns
         # Where the pieces are in memory anyway, lasting molds would double a thread's size.
         trees = trees_of(backend, page[0], recent.get(place), frugal=not backend.blocking)
         if trees is not None:
-            if trees:
-                recent.put(place, trees)
+            recent.put(place, trees)
             return page[0], trees
     return None
 

@@ -10,7 +10,7 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from surestep.errors import ThreadBusyError
 
@@ -55,6 +55,10 @@ class WritesRow(NamedTuple):
 
 
 Row = Piece | CheckpointRow | WritesRow
+Fields = tuple[Any, ...]
+"""A row on its way to a backend: a `Piece`, or a plain tuple, which is much cheaper to make."""
+KINDS: dict[int, type[Row]] = {len(k._fields): k for k in (Piece, CheckpointRow, WritesRow)}
+"""The kinds of row, by their number of fields."""
 
 
 class Stored(NamedTuple):
@@ -101,7 +105,7 @@ class Backend(ABC):
         """End the hold of ``token``. Never raises."""
 
     @abstractmethod
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> int:
+    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
         """Store all of ``rows`` or none, and return the thread's new writer.
 
         Raises `ThreadBusyError` unless ``token`` still holds the thread as ``writer`` left it.

@@ -14,10 +14,11 @@ from typing import Any
 from surestep._langchain.bases import RunnableConfig
 from surestep._sql import Connected
 from surestep.checkpoint import _pruning
+from surestep.checkpoint._codec import Codec
 from surestep.checkpoint._hold import Hold
-from surestep.checkpoint._packing import Packer, config_of
 from surestep.checkpoint._reading import complete, damaged, read_one, walk
 from surestep.checkpoint._rows import Address, Backend, CheckpointRow, Query, Row, Stored
+from surestep.checkpoint._unpacking import Unpacker, config_of
 from surestep.checkpoint.base import (
     BaseCheckpointSaver,
     ChannelVersions,
@@ -33,7 +34,7 @@ from surestep.checkpoint.session import Session
 # Calls of `put` and `put_writes` on one thread take turns, rather than find each other busy.
 # Savers that do I/O have their own locks, which an event loop must never wait for.
 _TURNS = {blocking: [threading.Lock() for _ in range(256)] for blocking in (False, True)}
-_STEPS = ("get_tuple", "put", "put_writes", "aget_tuple", "aput", "aput_writes")
+_STEPS = frozenset({"get_tuple", "put", "put_writes", "aget_tuple", "aput", "aput_writes"})
 _STEP_METHODS = attrgetter(*_STEPS)
 
 
@@ -46,34 +47,25 @@ class Saver(Connected, BaseCheckpointSaver[int]):
     def __init__(self, backend: Backend, serde: SerializerProtocol | None) -> None:
         super().__init__(serde=serde)
         self._backend = backend
-        self._last_packer = Packer(self.serde, in_memory=not backend.blocking)
+        self.blocking = backend.blocking
+        self._last_unpacker = Unpacker(Codec(self.serde, in_memory=not self.blocking))
         self._shared_holds: dict[str, Hold] = {}
 
     @property
-    def _packer(self) -> Packer:
-        if self._last_packer.serde is not self.serde:
-            self._last_packer = Packer(self.serde, in_memory=not self.blocking)
-        return self._last_packer
-
-    @property
-    def blocking(self) -> bool:
-        """Whether this saver does I/O."""
-        return self._backend.blocking
-
-    @property
-    def customized(self) -> bool:
-        """Whether a method that runs read or write with has been overridden or mocked."""
-        return _STEP_METHODS(type(self)) != _ORIGINALS or not vars(self).keys().isdisjoint(_STEPS)
+    def _unpacker(self) -> Unpacker:
+        if self._last_unpacker.codec.serde is not self.serde:
+            self._last_unpacker = Unpacker(Codec(self.serde, in_memory=not self.blocking))
+        return self._last_unpacker
 
     def claim(self, thread_id: str) -> Session:
         """Take a thread for one run, or raise `ThreadBusyError`."""
-        # A customized saver's run writes through `put`, which must find the run's hold.
-        listed_in = self._shared_holds if self.customized else None
-        return Hold(self._backend, self._packer, thread_id, listed_in)
+        # If a method has been overridden or mocked, runs must call it.
+        stock = _STEP_METHODS(type(self)) == _ORIGINALS and _STEPS.isdisjoint(vars(self))
+        return Hold(self._backend, self._unpacker, thread_id, None if stock else self._shared_holds)
 
     @contextmanager
     def _holding(self, thread_id: str) -> Iterator[Hold]:
-        hold = Hold(self._backend, self._packer, thread_id, None)
+        hold = Hold(self._backend, self._unpacker, thread_id, None)
         try:
             yield hold
         finally:
@@ -88,9 +80,9 @@ class Saver(Connected, BaseCheckpointSaver[int]):
                 yield hold
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        packer = self._packer
-        read = read_one(self._backend, Query(*_locate(config)), packer.recent)
-        return None if read is None else packer.unpack(*read)[0]
+        unpacker = self._unpacker
+        read = read_one(self._backend, Query(*_locate(config)), unpacker.recent)
+        return None if read is None else unpacker.unpack(*read)[0]
 
     def list(
         self,
@@ -108,15 +100,15 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             named.get("checkpoint_id") or None,
             get_checkpoint_id(before) if before else None,
         )
-        packer = self._packer
+        unpacker = self._unpacker
 
         def matches(stored: Stored) -> bool:
-            metadata = packer.metadata(stored.checkpoint) if filter else {}
+            metadata = unpacker.metadata(stored.checkpoint) if filter else {}
             return all(metadata.get(key) == wanted for key, wanted in (filter or {}).items())
 
         found = complete(self._backend, builtins.filter(matches, walk(self._backend, query)))
         for stored, trees in islice(found, None if limit is None else max(limit, 0)):
-            yield packer.unpack(stored, trees)[0]
+            yield unpacker.unpack(stored, trees)[0]
 
     def put(
         self,
@@ -126,12 +118,12 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         thread_id, ns, parent_id = _locate(config)
-        metadata = get_checkpoint_metadata(config, metadata)
+        labels: Any = get_checkpoint_metadata(config, metadata)
         with self._writing(thread_id) as hold:
             # A subgraph's first checkpoint is most like the ones that its parents are at.
-            for address in ({ns: parent_id} if parent_id else metadata.get("parents", {})).items():
+            for address in ({ns: parent_id} if parent_id else labels.get("parents", {})).items():
                 hold.compare_with(*address)
-            hold.write([hold.pack_checkpoint(ns, parent_id, checkpoint, metadata, None, (), {})])
+            hold.write([hold.packer(ns, labels, ()).given(parent_id, checkpoint)])
         saved: RunnableConfig = config_of(thread_id, ns, checkpoint["id"])
         return saved
 
@@ -147,7 +139,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             raise ValueError(f"Writes to thread {thread_id!r} need a config with a checkpoint_id.")
         with self._writing(thread_id) as hold:
             hold.compare_with(ns, checkpoint_id)
-            hold.write([hold.pack_writes(ns, checkpoint_id, task_id, task_path, writes)])
+            hold.write(hold.packer(ns, {}, ()).writes(checkpoint_id, task_id, task_path, writes))
 
     def delete_thread(self, thread_id: str) -> None:
         with self._holding(str(thread_id)) as hold:
@@ -166,7 +158,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         if strategy not in ("keep_latest", "delete"):
             raise ValueError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}.")
-        history = partial(_pruning.history, metadata_of=self._packer.metadata)
+        history = partial(_pruning.history, metadata_of=self._unpacker.metadata)
         for thread_id in _texts(thread_ids, "thread_ids"):
             if strategy == "delete":
                 self.delete_thread(thread_id)
@@ -189,7 +181,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             if self._backend.find(Query(target), 1):
                 raise ValueError(f"Thread {target!r} already exists. Delete it, or choose another.")
             if rows := self._backend.rows(source):
-                hold.write([rows])
+                hold.write(rows)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await self._call(self.get_tuple, config)

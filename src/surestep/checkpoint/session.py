@@ -1,77 +1,85 @@
 """What the built-in savers can do beyond the saver protocol.
 
-A saver with a ``claim(thread_id)`` method gives each run a `Session`. Through it the run
-owns the thread, saves a whole step in one transaction, and says what has not changed.
+A saver with a ``claim(thread_id)`` method gives each run a `Session`, or raises
+`ThreadBusyError`. Through it the run owns the thread, saves a whole step in one transaction,
+and says what has not changed. Such a saver also has ``blocking``: whether it does I/O, so that
+an async run must call it from a worker thread.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
+
+from surestep.checkpoint.base.id import timestamp
 
 if TYPE_CHECKING:
-    from surestep.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
+    from surestep.checkpoint.base import Checkpoint, CheckpointTuple
+
+Draft = tuple[str, dict[str, Any], int, Sequence[str], Sequence[str]]
+"""A checkpoint as the engine makes it: the arguments of `spell_out`."""
+Kept = Mapping[str, int] | None
 
 
-class Claimable(Protocol):
-    """A saver that offers sessions."""
+def spell_out(
+    id: str, values: dict[str, Any], time_ns: int, writers: Sequence[str], written: Sequence[str]
+) -> Checkpoint:
+    """Return a checkpoint in the form that the saver protocol gives it."""
+    return {
+        "v": 4,
+        "id": id,
+        "ts": timestamp(time_ns),
+        "channel_values": values,
+        "channel_versions": {},
+        "versions_seen": {name: {} for name in writers},
+        "updated_channels": sorted(written),
+    }
 
-    @property
-    def blocking(self) -> bool:
-        """Whether it does I/O. If so, an async run calls it from a worker thread."""
 
-    @property
-    def customized(self) -> bool:
-        """Whether a protocol method is overridden, so that reads and writes must use those."""
+class Packer(ABC):
+    """Prepares what one run adds to one namespace, to be written in that order. Does no I/O."""
 
-    def claim(self, thread_id: str) -> Session:
-        """Take the thread at once, or raise `ThreadBusyError`."""
+    @abstractmethod
+    def follow(self, saved: CheckpointTuple) -> None:
+        """Take a checkpoint that has just been loaded as the base. Later, the last packed is."""
+
+    @abstractmethod
+    def checkpoint(
+        self, parent_id: str | None, draft: Draft, metadata: dict[str, Any], kept: Kept
+    ) -> Any:
+        """Pack a checkpoint. A value that is neither written nor volatile is as in the base.
+
+        For a written list, ``kept`` may say how many leading items are as they were there.
+        The draft's dict of values is the packer's to change.
+        """
+
+    @abstractmethod
+    def writes(
+        self, checkpoint_id: str, task_id: str, task_path: str, writes: Sequence[tuple[str, Any]]
+    ) -> Sequence[Any]:
+        """Pack a task's pending writes, with the meaning of ``put_writes``."""
 
 
 class Session(ABC):
     """One run's hold on one thread, with all of its namespaces.
 
-    Any method may be called from any OS thread, and parallel subgraphs call them at the same
-    time. Packing does no I/O: it encodes values there and then, so later changes to them
-    cannot reach what is stored. Things are written in the order in which they were packed,
-    within each namespace.
+    Any method may be called from any OS thread, and parallel subgraphs call them at the same time.
     """
+
+    bypassed: bool
+    """Whether the saver overrides a protocol method, so that reads and writes must use those."""
 
     @abstractmethod
     def load(self, ns: str, checkpoint_id: str | None) -> CheckpointTuple | None:
         """Read a checkpoint, by default the newest of the namespace, as fresh objects."""
 
     @abstractmethod
-    def pack_checkpoint(
-        self,
-        ns: str,
-        parent_id: str | None,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        base_id: str | None,
-        changed: Collection[str],
-        kept: Mapping[str, int],
-    ) -> Any:
-        """Encode a checkpoint for `write`.
+    def packer(self, ns: str, labels: dict[str, Any], volatile: Collection[str]) -> Packer:
+        """Return a packer that encodes at once, so that no later change to a value is stored.
 
-        ``base_id`` names a checkpoint of this namespace that this session has loaded or
-        packed, usually the parent and always the last one packed if there is one. A key of
-        ``channel_values`` that is not in ``changed`` has the value it had there. For a changed
-        list, ``kept`` may say how many leading items are as they were there.
-        ``channel_versions`` is empty, and ``metadata`` is complete.
+        ``labels`` join each checkpoint's metadata. ``volatile`` keys may change unwritten.
         """
-
-    @abstractmethod
-    def pack_writes(
-        self,
-        ns: str,
-        checkpoint_id: str,
-        task_id: str,
-        task_path: str,
-        writes: Sequence[tuple[str, Any]],
-    ) -> Any:
-        """Encode a task's pending writes for `write`, with the meaning of ``put_writes``."""
 
     @abstractmethod
     def write(self, packed: Sequence[Any]) -> None:

@@ -10,10 +10,11 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from surestep._core.records import Progress, load_progress, task_id
-from surestep.checkpoint._packing import Packer
+from surestep.checkpoint._codec import Codec
 from surestep.checkpoint._pieces import BUILDERS, GROUP
 from surestep.checkpoint._reading import complete, walk
 from surestep.checkpoint._rows import Backend, Query, Row
+from surestep.checkpoint._unpacking import Unpacker
 from surestep.checkpoint.base import CheckpointTuple, SerializerProtocol
 from surestep.checkpoint.serde import FORMAT, loads_plain
 from surestep.checkpoint.serde.types import FRONTIER, WROTE
@@ -24,12 +25,12 @@ def _plain_dict(parts: list[Any]) -> dict[str, Any]:
     return dict(zip(keys, parts[1::2]))
 
 
-class _PlainPacker(Packer):
+class _PlainUnpacker(Unpacker):
     builders = {**BUILDERS, "dict": _plain_dict, "set": list, "overwrite": list, "command": list}
 
     def __init__(self) -> None:
         reader = SimpleNamespace(loads_typed=loads_plain, dumps_typed=None)
-        super().__init__(cast(SerializerProtocol, reader), in_memory=False)
+        super().__init__(Codec(cast(SerializerProtocol, reader), in_memory=False))
 
     def metadata(self, row: Any) -> Any:
         return loads_plain((row.metadata_format, row.metadata))
@@ -45,7 +46,7 @@ def time_of(checkpoint_id: str) -> datetime | None:
 
 def describe(backend: Backend, thread_id: str, ns: str = "") -> Iterator[dict[str, Any]]:
     """Yield a namespace's checkpoints, newest first."""
-    packer = _PlainPacker()
+    unpacker = _PlainUnpacker()
     for stored, trees in complete(backend, walk(backend, Query(thread_id, ns))):
         row = stored.checkpoint
         made = time_of(row.checkpoint_id)
@@ -53,11 +54,11 @@ def describe(backend: Backend, thread_id: str, ns: str = "") -> Iterator[dict[st
             "checkpoint_id": row.checkpoint_id,
             "parent_id": row.parent_id,
             "created_at": made and made.isoformat(),
-            "metadata": packer.metadata(row),
+            "metadata": unpacker.metadata(row),
         }
         parts: list[Row] = [row, *stored.writes, *(p for t in trees.values() for p in t.pieces)]
         if {part.format for part in parts} <= {FORMAT, GROUP}:
-            yield facts | _contents(packer.unpack(stored, trees)[0])
+            yield facts | _contents(unpacker.unpack(stored, trees)[0])
         else:  # Only its own serializer or key can open it.
             unknown = dict.fromkeys(("next", "interrupts", "errors", "values"))
             yield {**facts, "status": "sealed", **unknown}

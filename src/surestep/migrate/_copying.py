@@ -77,11 +77,10 @@ def _copy_thread(source: Source, saver: SqlSaver, ledger: Ledger, thread_id: str
             mark = source.mark(thread_id)
             for converted in Thread(source, thread_id):
                 header, checkpoint, writes = converted
-                ns, metadata = header.ns, header.metadata
-                packed.append(
-                    hold.pack_checkpoint(ns, header.parent_id, checkpoint, metadata, None, (), {})  # type: ignore[arg-type]
-                )
-                packed += [hold.pack_writes(ns, header.id, id, "", writes[id]) for id in writes]
+                packer = hold.packer(header.ns, header.metadata, ())
+                packed.append(packer.given(header.parent_id, checkpoint))
+                for id in writes:
+                    packed += packer.writes(header.id, id, "", writes[id])
                 expected.add(_digest_of(converted))
         if verdict == "copy":
             hold.write(packed)

@@ -34,10 +34,9 @@ def new_id() -> str:
     return f"{clock[2:10]}-{clock[10:14]}-6{clock[14:]}-{_process}"
 
 
-def timestamp() -> str:
-    """Return the time in ISO 8601, at a third of the cost of `datetime`."""
+def timestamp(now: int) -> str:
+    """Write what `time.time_ns` gave in ISO 8601, at a third of the cost of `datetime`."""
     global _last_second
-    now = time.time_ns()
     second, text = _last_second
     if second != now // 1_000_000_000:
         second = now // 1_000_000_000

@@ -1,16 +1,18 @@
-"""Rows in dicts."""
+"""Rows in sorted lists."""
 
 from __future__ import annotations
 
 import threading
 from bisect import bisect_left, bisect_right, insort
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from itertools import islice
+from operator import itemgetter
 
 from surestep.checkpoint._rows import (
+    KINDS,
     Backend,
     CheckpointRow,
+    Fields,
     Piece,
     Query,
     Removal,
@@ -22,59 +24,56 @@ from surestep.errors import ThreadBusyError
 
 # One for all backends, which leaves them free to be copied and pickled.
 _lock = threading.Lock()
-
-
-class _Namespace:
-    """Rows are kept as plain tuples: unlike named ones, the garbage collector soon ignores them."""
-
-    __slots__ = ("checkpoints", "ids", "spans", "writes")
-
-    def __init__(self) -> None:
-        self.ids: list[str] = []  # In order.
-        self.checkpoints: dict[str, tuple[Any, ...]] = {}
-        self.writes: list[tuple[Any, ...]] = []  # As they came.
-        self.spans: dict[str, tuple[int, int]] = {}
-        """For each checkpoint, the stretch of ``writes`` in which its own lie."""
-
-    def writes_at(self, checkpoint_id: str) -> list[WritesRow]:
-        """Return a checkpoint's writes: the first in slot 0, and the last in any other."""
-        start, stop = self.spans.get(checkpoint_id, (0, 0))
-        rows: dict[tuple[str, int], WritesRow] = {}
-        for row in self.writes[start:stop]:
-            if row[1] == checkpoint_id and (row[3] or row[2:4] not in rows):
-                rows[row[2:4]] = WritesRow._make(row)
-        return [*rows.values()]
+_CHECKPOINT_ID = itemgetter(1)
 
 
 class _Thread:
+    """Rows stay plain tuples: unlike named ones, the garbage collector soon ignores them."""
+
     __slots__ = ("namespaces", "pieces", "writer")
 
-    def __init__(self, writer: int = 0) -> None:
-        self.writer = writer
-        self.namespaces: defaultdict[str, _Namespace] = defaultdict(_Namespace)
+    def __init__(self) -> None:
+        self.writer = 0
+        self.namespaces: dict[str, list[Fields]] = {}
+        """Checkpoints and writes together: by checkpoint id, and then as they came."""
         self.pieces: dict[int, Piece] = {}
-
-    def add(self, rows: Iterable[Row]) -> None:
-        for row in rows:
-            if isinstance(row, Piece):
-                self.pieces[row.id] = row
-                continue
-            namespace, id = self.namespaces[row.ns], row.checkpoint_id
-            if type(row) is WritesRow:
-                place, span = len(namespace.writes), namespace.spans.get(id)
-                namespace.spans[id] = span[0] if span else place, place + 1
-                namespace.writes.append(row[:])
-            else:
-                if id not in namespace.checkpoints:
-                    insort(namespace.ids, id)
-                namespace.checkpoints[id] = row[:]
 
     def rows(self) -> Iterator[Row]:
         yield from self.pieces.values()
-        for namespace in self.namespaces.values():
-            yield from map(CheckpointRow._make, namespace.checkpoints.values())
-            for checkpoint_id in namespace.spans:
-                yield from namespace.writes_at(checkpoint_id)
+        for shelf in self.namespaces.values():
+            for checkpoint, writes in reversed([*_backwards(shelf, 0, len(shelf))]):
+                yield from [checkpoint] if checkpoint else ()
+                yield from writes
+
+
+def _backwards(
+    shelf: list[Fields], start: int, stop: int
+) -> Iterator[tuple[CheckpointRow | None, list[WritesRow]]]:
+    """Yield the rows that stand at each id: the first in a task's slot 0, and else the last."""
+    while start < stop:
+        id, checkpoint = shelf[stop - 1][1], None
+        writes: dict[Fields, WritesRow] = {}
+        while start < stop and (row := shelf[stop - 1])[1] == id:
+            stop -= 1
+            if KINDS[len(row)] is CheckpointRow:
+                checkpoint = checkpoint or CheckpointRow._make(row)
+            elif not row[3] or row[2:4] not in writes:
+                writes[row[2:4]] = WritesRow._make(row)
+        yield checkpoint, [*writes.values()]
+
+
+def _matches(shelf: list[Fields], ns: str, thread_id: str, query: Query) -> Iterator[Stored]:
+    start, stop = 0, len(shelf)
+    if query.checkpoint_id is not None:
+        start = bisect_left(shelf, query.checkpoint_id, key=_CHECKPOINT_ID)
+        stop = bisect_right(shelf, query.checkpoint_id, start, key=_CHECKPOINT_ID)
+    if query.before is not None:
+        stop = bisect_left(shelf, query.before, 0, stop, key=_CHECKPOINT_ID)
+    if query.after_row is not None:
+        stop = bisect_left(shelf, query.after_row, 0, stop, key=lambda row: (row[1], ns, thread_id))
+    for checkpoint, writes in _backwards(shelf, start, stop):
+        if checkpoint:
+            yield Stored(thread_id, checkpoint, writes)
 
 
 class MemoryBackend(Backend):
@@ -95,38 +94,47 @@ class MemoryBackend(Backend):
     def release(self, thread_id: str, token: int) -> None:
         del self._holders[thread_id]
 
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> int:
+    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
         with _lock:
-            thread = self._threads.get(thread_id) or self._threads.setdefault(thread_id, _Thread())
-            thread.writer = token
-            thread.add(rows)
+            self._store(thread_id, token, writer is None, rows)
         return token
+
+    def _store(self, thread_id: str, token: int, anew: bool, rows: Iterable[Fields]) -> None:
+        if anew:
+            self._threads[thread_id] = _Thread()
+        thread = self._threads[thread_id]
+        thread.writer, namespaces = token, thread.namespaces
+        for row in rows:
+            if type(row) is Piece:
+                thread.pieces[row.id] = row
+            elif (shelf := namespaces.get(row[0])) is None:
+                namespaces[row[0]] = [row]
+            elif row[1] >= shelf[-1][1]:
+                shelf.append(row)
+            else:
+                insort(shelf, row, key=_CHECKPOINT_ID)
 
     def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
         with _lock:
             if what is None:
                 self._threads.pop(thread_id, None)
                 return
-            # A new thread, since a dict does not shrink when its keys are deleted.
-            old, self._threads[thread_id] = self._threads[thread_id], _Thread(token)
-            self._threads[thread_id].add(row for row in old.rows() if not _is_in(row, what))
+            # Anew, since a dict does not shrink when its keys are deleted.
+            rows = self._threads[thread_id].rows()
+            self._store(thread_id, token, True, (row for row in rows if not _is_in(row, what)))
 
     def find(self, query: Query, limit: int) -> list[Stored]:
-        matches: list[tuple[str, str, str]] = []
+        found: list[Stored] = []
         with _lock:
             for thread_id in self._threads if query.thread_id is None else (query.thread_id,):
                 if thread := self._threads.get(thread_id):
                     for ns in thread.namespaces if query.ns is None else (query.ns,):
-                        if namespace := thread.namespaces.get(ns):
-                            for found in _newest(namespace.ids, ns, thread_id, query, limit):
-                                matches.append((found, ns, thread_id))
-            matches.sort(reverse=True)
-            page = []
-            for id, ns, thread_id in matches[:limit]:
-                namespace = self._threads[thread_id].namespaces[ns]
-                row = CheckpointRow._make(namespace.checkpoints[id])
-                page.append(Stored(thread_id, row, namespace.writes_at(id)))
-            return page
+                        if shelf := thread.namespaces.get(ns):
+                            found += islice(_matches(shelf, ns, thread_id, query), limit)
+        if query.thread_id is None or query.ns is None:
+            found.sort(key=lambda s: (s.checkpoint.checkpoint_id, s.checkpoint.ns, s.thread_id))
+            return found[: -limit - 1 : -1]
+        return found
 
     def pieces(self, thread_id: str, ids: Collection[int]) -> list[Piece]:
         with _lock:
@@ -148,15 +156,3 @@ class MemoryBackend(Backend):
 
 def _is_in(row: Row, what: Removal) -> bool:
     return row.id in what.pieces if isinstance(row, Piece) else row[:2] in what.checkpoints
-
-
-def _newest(ids: list[str], ns: str, thread_id: str, query: Query, limit: int) -> list[str]:
-    """Return the last of one namespace's ids that match."""
-    start, stop = 0, len(ids)
-    if query.checkpoint_id is not None:
-        start, stop = bisect_left(ids, query.checkpoint_id), bisect_right(ids, query.checkpoint_id)
-    if query.before is not None:
-        stop = min(stop, bisect_left(ids, query.before))
-    if query.after_row is not None:
-        stop = min(stop, bisect_left(ids, query.after_row, key=lambda id: (id, ns, thread_id)))
-    return ids[max(start, stop - limit) : stop]

@@ -15,7 +15,9 @@ from typing import Any, cast
 
 from surestep._sql.postgres import PostgresDatabase
 from surestep.checkpoint._rows import (
+    KINDS,
     CheckpointRow,
+    Fields,
     Piece,
     Removal,
     Row,
@@ -158,12 +160,13 @@ class PostgresBackend(SqlBackend):
         self.database.execute(_END_STUCK_STATEMENT, (thread_id,))
         self.database.execute(_EVICT, (thread_id, unique_number()))
 
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> int:
+    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
         # One statement cannot meet the same key twice, so those conflicts are settled here.
         pieces: list[dict[str, Any]] = []
         checkpoints: dict[tuple[Any, ...], dict[str, Any]] = {}
         writes: dict[tuple[Any, ...], dict[str, Any]] = {}
-        for row in rows:
+        for fields in rows:
+            row = KINDS[len(fields)]._make(fields)
             if isinstance(row, Piece):
                 pieces.append(row._asdict())
             elif isinstance(row, CheckpointRow):

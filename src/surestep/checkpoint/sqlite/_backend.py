@@ -9,7 +9,7 @@ from typing import Any
 
 from surestep._sql import Transaction
 from surestep._sql.sqlite import SqliteDatabase
-from surestep.checkpoint._rows import Removal, Row, overtaken, unique_number
+from surestep.checkpoint._rows import KINDS, Fields, Removal, Row, overtaken, unique_number
 from surestep.checkpoint._tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
 from surestep.checkpoint.sqlite import _locks
 from surestep.errors import StorageError, ThreadBusyError
@@ -56,10 +56,10 @@ class SqliteBackend(SqlBackend):
     def release(self, thread_id: str, token: int) -> None:
         _locks.unlock(self._place, thread_id, token)
 
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Row]) -> int:
+    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
         by_kind: dict[type[Row], list[tuple[Any, ...]]] = {}
         for row in rows:
-            by_kind.setdefault(type(row), []).append((thread_id, *row))
+            by_kind.setdefault(KINDS[len(row)], []).append((thread_id, *row))
         with self.database.transaction() as tx:
             # New for each write, so that a rival who read an earlier one fails the fence, and
             # so that the hold notices if the caller's transaction is rolled back.
