@@ -14,6 +14,7 @@ from spec.graphs import Join, digest, number_of
 from surestep._core.records import caller_id
 from surestep._engine.setup import PROBE
 from surestep.checkpoint.base import BaseCheckpointSaver
+from surestep.checkpoint.base import id as ids
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.types import ERROR, FRONTIER, INTERRUPT, RESUME, ROUTE, WROTE
 from surestep.checkpoint.session import Session
@@ -149,6 +150,7 @@ class Call(Session):
         return [(rows, path, entry if entry[0] == "outcome" or not path else None)]
 
     def _entry(self, task_id, writes):
+        task_id = task_id if isinstance(task_id, str) else ids.task_id(*task_id)
         tape, special = self._tape, dict(writes)
         log = _log(writes)
         goto, sends = _routing(special.get(ROUTE, {}).get("goto", ()))

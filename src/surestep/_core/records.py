@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from operator import itemgetter
 from typing import Any
 
 import attrs
@@ -14,6 +12,7 @@ from surestep._core.outcome import Outcome, Write
 from surestep._core.step import State, new_state, steer
 from surestep._core.topology import Node, Topology
 from surestep.checkpoint.base import CheckpointTuple
+from surestep.checkpoint.base.id import task_id
 from surestep.checkpoint.serde.types import (
     ERROR,
     FRONTIER,
@@ -30,25 +29,12 @@ from surestep.types import Command, Interrupt, Send, TimeoutPolicy
 PULL = "__pregel_pull"
 PUSH = "__pregel_push"
 
-_UUID_PARTS = itemgetter(*map(slice, (0, 8, 12, 16, 20), (8, 12, 16, 20, 32)))
-_BLANK = hashlib.blake2s(digest_size=16)  # copying it is cheaper than making another
 _CALLER = "00000000-0000-0000-0000-"
 
 
 def caller_id(number: int) -> str:
     """Return the task id of the caller's own writes: 0 for answers, then one per `Command`."""
     return f"{_CALLER}{number:012}"
-
-
-def digest(text: str) -> str:
-    hasher = _BLANK.copy()
-    hasher.update(text.encode("utf-8", "surrogatepass"))
-    return hasher.hexdigest()
-
-
-def task_id(anchor: str, name: str, index: int | str | None) -> str:
-    """Return an id that is the same whenever this task of this checkpoint is planned."""
-    return "-".join(_UUID_PARTS(digest(f"{anchor}|{name}|{index}")))
 
 
 def due_id(state: State, anchor: str, name: str, index: int | None) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 
 from surestep._context import CURRENT_CONFIG, find_running
 from surestep._core.outcome import Outcome
-from surestep._core.records import PUSH, Record, task_id
+from surestep._core.records import PUSH, Record
 from surestep._core.step import copy_data
 from surestep._core.topology import Node, Topology
 from surestep._engine import events
@@ -24,6 +24,7 @@ from surestep._engine.lazy import lazy
 from surestep._engine.scheduling import BLOCKING, Group, Scheduler, current_scheduler, drive
 from surestep._engine.task import Task
 from surestep._langchain.bases import var_child_runnable_config
+from surestep.checkpoint.base.id import task_id
 from surestep.checkpoint.serde.types import RETURN
 from surestep.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
 from surestep.types import Send

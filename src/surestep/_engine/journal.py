@@ -82,9 +82,12 @@ class Journal:
 
     def add_writes(self, task: Task, writes: Sequence[Write]) -> None:
         # Savers sort by this text, so it must give the order of the step's tasks.
-        index = task.index
-        path = f"~{PULL}, {task.node.name}" if index is None else f"~{PUSH}, {index:>010}"
-        self.add_writes_as(self.id, task.id, path, writes)
+        name, index = task.node.name, task.index
+        path = f"~{PULL}, {name}" if index is None else f"~{PUSH}, {index:>010}"
+        derived = self.storage.instant and not (task.caller or task.run.state.inherited)
+        self.add_writes_as(
+            self.id, (task.anchor, name, index) if derived else task.id, path, writes
+        )
 
     def add_answers(self, answers: dict[str, Any]) -> None:
         self.add_writes_as(self.id, _ANSWERS, "", [(RESUME, dict(answers))])
@@ -92,7 +95,7 @@ class Journal:
     def add_command(self, number: int, writes: Sequence[Write]) -> None:
         self.add_writes_as(self.id, caller_id(number), "", writes)
 
-    def add_writes_as(self, at: Any, task_id: str, path: str, writes: Sequence[Write]) -> None:
+    def add_writes_as(self, at: Any, task_id: Any, path: str, writes: Sequence[Write]) -> None:
         self._queue += self._packer.writes(at, task_id, path, writes)
 
     def _take_queue(self) -> list[Any]:
@@ -181,7 +184,7 @@ class ExitJournal(Journal):
         if self._state is None:  # a checkpoint that is yet to be encoded will include its effect
             super().add_command(number, writes)
 
-    def add_writes_as(self, at: Any, task_id: str, path: str, writes: Sequence[Write]) -> None:
+    def add_writes_as(self, at: Any, task_id: Any, path: str, writes: Sequence[Write]) -> None:
         self._writes.append((at, task_id, path, writes))
 
     def discard(self) -> None:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from surestep._context import CURRENT_CONFIG, RUNTIME
-from surestep._core.records import task_id
 from surestep._core.schema import is_model
 from surestep._core.topology import Topology
 from surestep._core.view import View
@@ -25,6 +24,7 @@ from surestep._engine.stream import Printer, Stream
 from surestep._langchain.bases import var_child_runnable_config
 from surestep._langchain.listeners import add_listener
 from surestep._spans import Tracer, tracers
+from surestep.checkpoint.base.id import task_id
 from surestep.constants import CONF
 from surestep.errors import GraphRecursionError
 from surestep.runtime import RunControl

@@ -22,6 +22,7 @@ from surestep._engine.lazy import lazy
 from surestep._engine.scheduling import Scheduler, Slots
 from surestep._langchain.listeners import ProgressListener, add_listener
 from surestep.channels.base import MISSING
+from surestep.checkpoint.base.id import digest, task_id
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, PREVIOUS
 from surestep.errors import GraphBubbleUp, GraphInterrupt, NodeError
 from surestep.runtime import ExecutionInfo, Runtime, ServerInfo
@@ -98,7 +99,7 @@ class Task:
             task.first_attempt_time = self.first_attempt_time
             task.id = self.id
         else:
-            task.id = records.task_id(self.id, node.name, None)
+            task.id = task_id(self.id, node.name, None)
         return task
 
     @lazy
@@ -267,7 +268,7 @@ class Task:
     def ask(self, question: Any, schema: dict[str, Any] | None) -> Any:
         """Return the answer that was given to this very question, or pause the task."""
         place = f"{self.id}?{self.number('question')}"
-        id = self.run.state.inherited.get(place) or records.digest(place)
+        id = self.run.state.inherited.get(place) or digest(place)
         answer = find_answer(self.run.root, id)
         if answer is MISSING:
             raise GraphInterrupt((Interrupt(question, id, response_schema=schema),))

@@ -58,7 +58,11 @@ class Packer(ABC):
     def writes(
         self, checkpoint_id: str, task_id: str, task_path: str, writes: Sequence[tuple[str, Any]]
     ) -> Sequence[Any]:
-        """Pack a task's pending writes, with the meaning of ``put_writes``."""
+        """Pack a task's pending writes, with the meaning of ``put_writes``.
+
+        A saver that does no I/O may be given the arguments of `task_id` in place of the id,
+        which it works out only if the writes are ever read.
+        """
 
 
 class Session(ABC):

@@ -13,10 +13,10 @@ from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.worker import Worker
 
-from surestep._core.records import digest
 from surestep._engine.config import merge_configs, thread_id_of
 from surestep._engine.scheduling import current_scheduler
 from surestep._langchain.bases import RunnableConfig
+from surestep.checkpoint.base.id import digest
 from surestep.checkpoint.postgres import PostgresSaver
 from surestep.constants import CONF
 from surestep.errors import ThreadBusyError

@@ -9,12 +9,13 @@ from typing import Any
 
 import attrs
 
-from surestep._core.records import load_outcome, load_state, task_id
+from surestep._core.records import load_outcome, load_state
 from surestep._core.step import plan
 from surestep._engine.config import address
 from surestep._engine.events import _update
 from surestep._engine.storage import expecting
 from surestep.checkpoint.base import CheckpointTuple
+from surestep.checkpoint.base.id import task_id
 from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.constants import START
 from surestep.temporal._position import Position

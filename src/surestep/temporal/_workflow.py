@@ -10,7 +10,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
-from surestep._core.records import digest
+from surestep.checkpoint.base.id import digest
 
 ACTIVITY = "surestep.attempt"
 

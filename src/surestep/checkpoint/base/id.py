@@ -1,11 +1,15 @@
-"""Checkpoint ids: version 6 UUIDs, whose text sorts by time."""
+"""Ids. A checkpoint's is a version 6 UUID, whose text sorts by time, and a task's is a digest."""
 
+import hashlib
 import os
 import threading
 import time
 import uuid
+from operator import itemgetter
 
 _GREGORIAN_OFFSET = 0x01B21DD213814000  # 100 ns ticks from 1582 to 1970
+_UUID_PARTS = itemgetter(*map(slice, (0, 8, 12, 16, 20), (8, 12, 16, 20, 32)))
+_BLANK = hashlib.blake2s(digest_size=16)  # Copying it is cheaper than making another.
 _lock = threading.Lock()
 _last_tick = 0
 _last_second = (0, "")
@@ -32,6 +36,17 @@ def new_id() -> str:
         _last_tick = tick = tick if tick > _last_tick else _last_tick + 1
     clock = hex(tick)
     return f"{clock[2:10]}-{clock[10:14]}-6{clock[14:]}-{_process}"
+
+
+def digest(text: str) -> str:
+    hasher = _BLANK.copy()
+    hasher.update(text.encode("utf-8", "surrogatepass"))
+    return hasher.hexdigest()
+
+
+def task_id(anchor: str, name: str, index: int | str | None) -> str:
+    """Return an id that is the same whenever this task of this checkpoint is planned."""
+    return "-".join(_UUID_PARTS(digest(f"{anchor}|{name}|{index}")))
 
 
 def timestamp(now: int) -> str:

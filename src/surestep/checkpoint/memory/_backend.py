@@ -20,6 +20,7 @@ from surestep.checkpoint._rows import (
     Stored,
     WritesRow,
 )
+from surestep.checkpoint.base.id import task_id
 from surestep.errors import ThreadBusyError
 
 # One for all backends, which leaves them free to be copied and pickled.
@@ -57,8 +58,10 @@ def _backwards(
             stop -= 1
             if KINDS[len(row)] is CheckpointRow:
                 checkpoint = checkpoint or CheckpointRow._make(row)
-            elif not row[3] or row[2:4] not in writes:
-                writes[row[2:4]] = WritesRow._make(row)
+                continue
+            task, slot = row[2] if type(row[2]) is str else task_id(*row[2]), row[3]
+            if not slot or (task, slot) not in writes:
+                writes[task, slot] = WritesRow._make((row[0], id, task, *row[3:]))
         yield checkpoint, [*writes.values()]
 
 
