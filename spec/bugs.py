@@ -110,8 +110,8 @@ BUGS = [
     ),
     Bug(
         "SQLite writes without its fence",
-        "if _writer(tx, thread_id) != writer:",
-        "if False:",
+        "    if not tx.change(_FIRST_WRITER if writer is None",
+        "    if 2 < tx.change(_FIRST_WRITER if writer is None",
         "traces/savers",
     ),
     Bug(

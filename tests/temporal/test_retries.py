@@ -71,6 +71,7 @@ async def test_a_failure_at_any_write(tale, stored, fleet_of, name, monkeypatch)
 
         return call
 
+    monkeypatch.setattr(PostgresBackend, "remote", False)  # or a write is sent before `add`
     monkeypatch.setattr(PostgresBackend, "add", failing(PostgresBackend.add, 1))
     monkeypatch.setattr(Tickets, "end", failing(Tickets.end, 2))
 
@@ -143,6 +144,7 @@ async def test_a_run_that_is_always_cut_short_is_given_up(fleet_of, config, monk
     def refuse(*args):
         raise StorageError("The disk is full.")
 
+    monkeypatch.setattr(PostgresBackend, "remote", False)
     monkeypatch.setattr(PostgresBackend, "add", refuse)
     monkeypatch.setattr(_attempt, "MAX_LOST_ATTEMPTS", 2)
     fleet = fleet_of(in_sequence(a=logs("a")).compile())

@@ -30,6 +30,7 @@ async def attach(run: Run, *, answering: bool = False, ns: str = "") -> None:
     if parent is not None:
         assert parent.run.journal
         storage, ns, parents = parent.run.journal.storage, run.ns, parent.run.checkpoint_map()
+        storage.guests.add(run)
         if checkpointer is True:  # parallel calls would each miss what the other adds
             run.turn = await Slots.acquire(run.scheduler, storage.turns.setdefault(ns, Slots(1)))
             await _catch_up(run)
@@ -139,6 +140,8 @@ async def _detach(run: Run, error: BaseException | None) -> None:
     finally:
         if not saved:
             run.unshown = [task for task in run.unshown if task.error]
+        if run.parent and run.parent.run.journal:
+            run.parent.run.journal.storage.guests.discard(run)
         if run.turn:
             run.turn.release()
         if claim:

@@ -109,12 +109,8 @@ class Journal:
         with self._writing:
             if storage.broken:  # perhaps by another thread's write, which took ours with it
                 raise storage.broken
-            if (batch := self._take_queue()) and storage.session and not storage.closed:
-                try:
-                    storage.session.write(batch)
-                except Exception as error:
-                    storage.broken = error
-                    raise
+            if (batch := self._take_queue()) and not storage.closed:
+                storage.write_now(batch)
 
     async def save(self, scheduler: Scheduler) -> None:
         """Return once all that is queued is stored."""
@@ -133,7 +129,22 @@ class Journal:
         finally:
             self._turn.release()
 
-    save_step = save
+    async def save_step(self, scheduler: Scheduler) -> None:
+        """Like `save`. With no task or subgraph about, the event loop can wait for the database."""
+        storage, batch = self.storage, self._queue.copy()
+        session = scheduler.is_async and not (storage.guests or storage.broken) and storage.session
+        if not (flight := session and batch and session.send(batch)):
+            return await self.save(scheduler)
+        del self._queue[: len(batch)]
+        try:
+            if flight.socket is not None:
+                await scheduler.readable(flight.socket)
+        finally:
+            if flight.has_landed():
+                storage.write_now(batch)
+            else:
+                await scheduler.io(storage.write_now, batch)
+
     close = save
     """Store all that is left."""
 

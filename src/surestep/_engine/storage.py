@@ -94,6 +94,8 @@ class Storage:
         """The error of a write that failed. Nothing is written after it."""
         self.closed = False
         """Whether its run is over. A graph that a node left running then goes on unsaved."""
+        self.guests: set[object] = set()
+        """The subgraph runs that are using it."""
         self.turns: dict[str, Slots] = {}
         """For each subgraph that remembers, the right to run it."""
         self._config = config
@@ -145,6 +147,13 @@ class Storage:
             raise self.broken
         if batch:
             await scheduler.shield(self._call_saver, scheduler, batch)
+
+    def write_now(self, batch: Sequence[Any]) -> None:
+        try:
+            self.session.write(batch)  # type: ignore[union-attr]
+        except Exception as error:
+            self.broken = error
+            raise
 
     async def _call_saver(self, scheduler: Scheduler, batch: Sequence[Any]) -> None:
         try:

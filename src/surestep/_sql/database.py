@@ -37,6 +37,9 @@ class Schema:
 class Transaction(Protocol):
     def execute(self, sql: str, params: Sequence[Any] = (), /) -> Rows: ...
 
+    def change(self, sql: str, params: Sequence[Any] = (), /) -> int:
+        """Run a statement that gives no rows, and return how many it changed."""
+
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]], /) -> None: ...
 
 

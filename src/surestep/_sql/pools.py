@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 import select
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from itertools import count
+from queue import Empty, SimpleQueue
 from typing import Any
 from weakref import WeakSet, finalize
 
@@ -37,10 +38,19 @@ class Link:
     def __init__(self, connection: Any) -> None:
         self.connection = connection
         self._cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
+        self.prepared: set[bytes] = set()
+        """The names of the statements that flights have prepared on it."""
+
+    @cached_property
+    def encoding(self) -> str:
+        return str(self.connection.info.encoding)
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
         cursor = self._cursor.execute(_numbered(sql), params, binary=True)
         return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def change(self, sql: str, params: Sequence[Any] = ()) -> int:
+        return len(self.execute(f"{sql} RETURNING 1", params))
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._cursor.executemany(_numbered(sql), rows)
@@ -51,19 +61,21 @@ class Link:
         if pgconn.transaction_status != TransactionStatus.IDLE:
             return False
         try:
-            while _readable(pgconn.socket):  # Most likely the server's farewell.
+            while is_ready(pgconn.socket):  # Most likely the server's farewell.
                 pgconn.consume_input()
         except psycopg.OperationalError:
             return False
         return True
 
 
-def _readable(socket: int) -> bool:
+def is_ready(socket: int, *, patient: bool = False, or_writable: bool = False) -> bool:
+    """Tell whether a socket can be read. If ``patient``, wait until it can."""
+    timeout = None if patient else 0
     if not hasattr(select, "poll"):
-        return bool(select.select([socket], [], [], 0)[0])
+        return any(select.select([socket], [socket] * or_writable, [], timeout))
     poll = select.poll()  # select() cannot take the descriptors above 1023 of a busy server.
-    poll.register(socket, select.POLLIN)
-    return bool(poll.poll(0))
+    poll.register(socket, select.POLLIN | select.POLLOUT * or_writable)
+    return bool(poll.poll(timeout))
 
 
 class _AsyncLink(Link):
@@ -119,6 +131,10 @@ class Pool(ABC):
     def take(self) -> Link:
         """Return a sound connection in autocommit mode, waiting for one if need be."""
 
+    def take_spare(self) -> Link | None:
+        """Return a connection for a flight, if there is one to be had without waiting."""
+        return None
+
     @abstractmethod
     def give_back(self, link: Link) -> None: ...
 
@@ -157,19 +173,34 @@ class OwnPool(Pool):
 
     def reset(self) -> None:
         self._idle: list[Link] = []
-        self._room = threading.Semaphore(self._size)
+        self._room: SimpleQueue[None] = SimpleQueue()  # A semaphore, in compiled code.
+        for _ in range(self._size):
+            self._room.put(None)
 
     def take(self) -> Link:
-        self._room.acquire()
+        self._room.get()
         try:
-            while link := self._pop():
-                if link.is_sound():
-                    return link
-                link.connection.close()
-            return self.dial()
+            return self._pop_sound() or self.dial()
         except BaseException:
-            self._room.release()
+            self._room.put(None)
             raise
+
+    def take_spare(self) -> Link | None:
+        # Never the last: sync code that waits for it may be holding up the loop of every flight.
+        places, link = 0, None
+        with suppress(Empty):
+            while places < 2:
+                self._room.get_nowait()
+                places += 1
+            link = self._pop_sound()
+        for _ in range(places - bool(link)):
+            self._room.put(None)
+        return link
+
+    def _pop_sound(self) -> Link | None:
+        while (link := self._pop()) and not link.is_sound():
+            link.connection.close()
+        return link
 
     def _pop(self) -> Link | None:
         try:
@@ -182,7 +213,7 @@ class OwnPool(Pool):
             self._idle.append(link)
         else:
             link.connection.close()
-        self._room.release()
+        self._room.put(None)
 
     def dial(self) -> Link:
         link = _dial(self._parameters)

@@ -12,7 +12,10 @@ from surestep._sql.database import Database, Rows, Schema, Transaction
 with needs_extra("postgres", "Postgres storage"):
     import psycopg
 
+from surestep._sql.flights import Flight
 from surestep._sql.pools import BorrowedPool, Link, OwnPool, Pool
+
+__all__ = ["POOL_SIZE", "Flight", "PostgresDatabase"]
 
 POOL_SIZE = 10
 _CREATION_LOCK = int.from_bytes(b"surestep")
@@ -65,6 +68,15 @@ class PostgresDatabase(Database):
     def dial(self) -> Link:
         """Open a connection outside the pool, for the caller to close."""
         return self._pool.dial()
+
+    def send(self, name: bytes, sql: str, params: Sequence[Any]) -> Flight | None:
+        """Begin a statement of text, bytes and numbers, unless that would take any waiting."""
+        link = self._pool.take_spare() if self._ready else None
+        return Flight(link, self._pool.give_back, name, sql, params) if link else None
+
+    def finish(self, flight: Flight) -> int:
+        with self.translating():
+            return flight.finish()
 
     def _execute(self, sql: str, params: Sequence[Any]) -> Rows:
         with self.translating():

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,26 +17,26 @@ from surestep._sql.database import Database, Rows, Schema, Transaction
 from surestep.errors import StorageError
 
 _PATIENCE = 30.0  # Seconds to wait for another process's write.
+_ERRORS = sqlite3.Error, UnicodeEncodeError, OverflowError
 
 
-class _Link:
+class Link:
     """A connection, and the lock that keeps two transactions on it apart."""
 
     def __init__(self, connection: Any = None, path: str | None = None) -> None:
         self.lock = threading.RLock()
         self.path = path
-        self._connection = connection
+        if path is None:
+            self.connection = connection
 
-    @property
+    @cached_property
     def connection(self) -> Any:
-        if self._connection is None and self.path is not None:
-            opened = sqlite3.connect(self.path, timeout=_PATIENCE, check_same_thread=False)
-            opened.execute("PRAGMA synchronous = FULL")
-            # A short log takes little space, and is soon overwritten, which syncs faster.
-            opened.execute("PRAGMA wal_autocheckpoint = 400")
-            opened.execute(f"PRAGMA journal_size_limit = {2**21}")
-            self._connection = opened
-        return self._connection
+        opened = sqlite3.connect(str(self.path), timeout=_PATIENCE, check_same_thread=False)
+        opened.execute("PRAGMA synchronous = FULL")
+        # A short log takes little space, and is soon overwritten, which syncs faster.
+        opened.execute("PRAGMA wal_autocheckpoint = 400")
+        opened.execute(f"PRAGMA journal_size_limit = {2**21}")
+        return opened
 
     def check(self) -> None:
         """Raise if the calling thread must not wait for this connection."""
@@ -48,6 +49,9 @@ class _Link:
         cursor.row_factory = None
         return cursor.execute(sql, params).fetchall()
 
+    def change(self, sql: str, params: Sequence[Any] = ()) -> int:
+        return int(self.connection.execute(sql, params).rowcount)
+
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self.connection.executemany(sql, rows)
 
@@ -55,12 +59,11 @@ class _Link:
         self.connection.executescript(sql)
 
     def close(self) -> None:
-        if self.path is not None and self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        if self.path is not None and "connection" in vars(self):
+            vars(self).pop("connection").close()
 
 
-class _AsyncLink(_Link):
+class _AsyncLink(Link):
     """The same over aiosqlite."""
 
     def __init__(self, connection: Any) -> None:
@@ -89,6 +92,9 @@ class _AsyncLink(_Link):
     def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
         return self._bridge.call(self._fetch, sql, params)
 
+    def change(self, sql: str, params: Sequence[Any] = ()) -> int:
+        return int(self._bridge.call(self.connection.execute, sql, params).rowcount)
+
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._bridge.call(self.connection.executemany, sql, rows)
 
@@ -97,9 +103,9 @@ class _AsyncLink(_Link):
 
 
 # By the id of the user's connection, since a saver and a store may be given the same one.
-_given: WeakValueDictionary[int, _Link] = WeakValueDictionary()
-_files: WeakValueDictionary[int, _Link] = WeakValueDictionary()
-_forking: list[_Link] = []
+_given: WeakValueDictionary[int, Link] = WeakValueDictionary()
+_files: WeakValueDictionary[int, Link] = WeakValueDictionary()
+_forking: list[Link] = []
 
 
 def _before_fork() -> None:
@@ -121,14 +127,14 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def _link_to(source: Any) -> _Link:
+def _link_to(source: Any) -> Link:
     if isinstance(source, (str, os.PathLike)):
         path = os.fspath(source)
         if "://" in path:
             raise ValueError(f"Give the plain path of a SQLite file, and not the URL {path!r}.")
         if path in ("", ":memory:"):
-            return _Link(path=path)
-        link = _Link(path=os.path.abspath(os.path.expanduser(path)))
+            return Link(path=path)
+        link = Link(path=os.path.abspath(os.path.expanduser(path)))
         return _files.setdefault(id(link), link)
     if not hasattr(source, "executemany") or hasattr(source, "pgconn"):
         raise TypeError(f"Expected a path, or a sqlite3 or aiosqlite connection, not {source!r}.")
@@ -137,7 +143,7 @@ def _link_to(source: Any) -> _Link:
             "A connection with autocommit=False is always in a transaction, so nothing would be "
             "saved. Leave that option out, or use from_conn_string()."
         )
-    kind = _AsyncLink if hasattr(source, "__await__") else _Link
+    kind = _AsyncLink if hasattr(source, "__await__") else Link
     return _given.get(id(source)) or _given.setdefault(id(source), kind(source))
 
 
@@ -153,8 +159,6 @@ class SqliteDatabase(Database):
     def __init__(self, source: Any, schema: Schema) -> None:
         super().__init__(schema)
         self._link = _link_to(source)
-        self.joined = False
-        """Inside `transaction`: whether it is part of the user's, who may yet roll it back."""
 
     def __str__(self) -> str:
         return f"The SQLite database {self._link.path or ''}".rstrip()
@@ -171,17 +175,18 @@ class SqliteDatabase(Database):
             self._ready = not link.in_transaction()
 
     @contextmanager
-    def _using(self) -> Iterator[_Link]:
+    def _using(self) -> Iterator[Link]:
         link = self._link
         link.check()
         try:
             with link.lock:
                 yield link
-        except (sqlite3.Error, UnicodeEncodeError, OverflowError) as error:
-            failure = self._failure(error)
-            if "same thread" in str(error):
-                failure = StorageError(f"{failure} Connect with check_same_thread=False.")
-            raise failure from error
+        except _ERRORS as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> StorageError:
+        hint = " Connect with check_same_thread=False." * ("same thread" in str(error))
+        return StorageError(f"{super()._failure(error)}{hint}")
 
     def _execute(self, sql: str, params: Sequence[Any]) -> Rows:
         # On its own, a write would make sqlite3 begin a transaction and leave it open.
@@ -191,18 +196,23 @@ class SqliteDatabase(Database):
 
     @contextmanager
     def _transaction(self) -> Iterator[Transaction]:
-        with self._using() as link:
-            self.joined = nested = link.in_transaction()
-            try:
-                link.execute("SAVEPOINT surestep" if nested else "BEGIN IMMEDIATE")
-                yield link
-                link.execute("RELEASE surestep" if nested else "COMMIT")
-            except BaseException:
-                if link.in_transaction():  # After some errors SQLite has rolled back already.
-                    link.execute("ROLLBACK TO surestep" if nested else "ROLLBACK")
-                    if nested:
-                        link.execute("RELEASE surestep")
-                raise
+        link = self._link
+        link.check()
+        try:
+            with link.lock:
+                nested = link.in_transaction()
+                try:
+                    link.change("SAVEPOINT surestep" if nested else "BEGIN IMMEDIATE")
+                    yield link
+                    link.change("RELEASE surestep" if nested else "COMMIT")
+                except BaseException:
+                    if link.in_transaction():  # After some errors SQLite has rolled back already.
+                        link.change("ROLLBACK TO surestep" if nested else "ROLLBACK")
+                        if nested:
+                            link.change("RELEASE surestep")
+                    raise
+        except _ERRORS as error:
+            raise self._failure(error) from error
 
     @contextmanager
     def _creating(self) -> Iterator[Transaction]:
@@ -226,7 +236,7 @@ class SqliteDatabase(Database):
                 self._ready = False
 
 
-def _choose_modes(link: _Link) -> None:
+def _choose_modes(link: Link) -> None:
     deadline = time.monotonic() + link.execute("PRAGMA busy_timeout")[0][0] / 1000
     while True:
         try:

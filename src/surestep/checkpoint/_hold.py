@@ -12,7 +12,9 @@ from surestep.checkpoint._reading import read_one
 from surestep.checkpoint._rows import Backend, Fields, Query, Removal, overtaken, unique_number
 from surestep.checkpoint._unpacking import Unpacker
 from surestep.checkpoint.base import CheckpointTuple
-from surestep.checkpoint.session import Session
+from surestep.checkpoint.session import Flight, Session
+
+_NOTHING: tuple[Sequence[Fields] | None, Sequence[Fields]] = None, ()
 
 
 class Hold(Session):
@@ -35,6 +37,8 @@ class Hold(Session):
         self._splitter = Splitter(unpacker.codec)
         # Guards the I/O. Packing never takes it, so an event loop never waits for a commit.
         self._lock = threading.Lock()
+        self._sent = _NOTHING
+        """What is in flight, and has the lock: the packed rows, and the pieces."""
         self._token = unique_number()
         self._writer = backend.acquire(thread_id, self._token)
         self._note_held()
@@ -65,18 +69,37 @@ class Hold(Session):
     def packer(self, ns: str, labels: dict[str, Any], volatile: Collection[str]) -> RowPacker:
         return RowPacker(self._unpacker.codec, self._splitter, ns, labels, volatile)
 
+    def send(self, packed: Sequence[Fields]) -> Flight | None:
+        if not (self._backend.remote and self._lock.acquire(blocking=False)):
+            return None
+        flight = None
+        try:
+            pieces = self._splitter.unsaved.copy()
+            rows = [*pieces, *packed]
+            if self._held:
+                flight = self._backend.send(self._thread_id, self._token, self._writer, rows)
+        finally:
+            if flight is None:
+                self._lock.release()
+            else:
+                self._sent = packed, pieces
+        return flight
+
     def write(self, packed: Sequence[Fields]) -> None:
-        with self._lock:
+        sent, pieces = self._sent
+        if packed is not sent:
+            self._lock.acquire()
+            # Every piece made so far goes along, since namespaces share them.
+            pieces = self._splitter.unsaved.copy()
+        try:
             if not self._held:
                 raise overtaken(self._thread_id)
-            # Every piece made so far goes along, since namespaces share them.
-            if unsaved := self._splitter.unsaved:
-                pieces = unsaved.copy()
-                rows = [*pieces, *packed]
-                self._writer = self._backend.add(self._thread_id, self._token, self._writer, rows)
-                del unsaved[: len(pieces)]
-            else:
-                self._writer = self._backend.add(self._thread_id, self._token, self._writer, packed)
+            rows = [*pieces, *packed] if pieces else packed
+            self._writer = self._backend.add(self._thread_id, self._token, self._writer, rows)
+            del self._splitter.unsaved[: len(pieces)]
+        finally:
+            self._sent = _NOTHING
+            self._lock.release()
 
     def remove(self, what: Removal | None) -> None:
         """Remove rows, or the whole thread. Nothing may be written through this hold afterwards."""

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
+from surestep.checkpoint.session import Flight
 from surestep.errors import ThreadBusyError
 
 Address = tuple[str, str]
@@ -95,6 +96,8 @@ class Backend(ABC):
     """
 
     blocking = True
+    remote = False
+    """Whether it waits on a socket, and so has `send`."""
 
     @abstractmethod
     def acquire(self, thread_id: str, token: int) -> int | None:
@@ -103,6 +106,12 @@ class Backend(ABC):
     @abstractmethod
     def release(self, thread_id: str, token: int) -> None:
         """End the hold of ``token``. Never raises."""
+
+    def send(
+        self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]
+    ) -> Flight | None:
+        """Begin the `add` that comes next, if that takes no waiting."""
+        return None
 
     @abstractmethod
     def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from surestep.checkpoint.base.id import timestamp
 
@@ -65,6 +65,16 @@ class Packer(ABC):
         """
 
 
+class Flight(Protocol):
+    """A write that has been sent."""
+
+    socket: int | None
+    """Becomes readable when there is news of it."""
+
+    def has_landed(self) -> bool:
+        """Tell whether finishing it would not block."""
+
+
 class Session(ABC):
     """One run's hold on one thread, with all of its namespaces.
 
@@ -91,6 +101,13 @@ class Session(ABC):
 
         Raises `ThreadBusyError` if the thread is no longer this session's.
         """
+
+    def send(self, packed: Sequence[Any]) -> Flight | None:
+        """Begin to write ``packed``, if that takes no waiting.
+
+        If it has begun, `write` must be given that very list to finish, and other calls wait.
+        """
+        return None
 
     @abstractmethod
     def release(self) -> None:

@@ -139,6 +139,9 @@ class Scheduler(ABC):
     def caller(self) -> object:
         """Identify the task or thread that is calling."""
 
+    async def readable(self, socket: int) -> None:  # noqa: B027
+        """Wait until a socket can be read, where that costs less than waiting in a thread."""
+
     def cancellations(self) -> int:
         """Count the requests to cancel the calling task, where code can swallow them."""
         return 0

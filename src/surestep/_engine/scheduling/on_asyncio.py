@@ -7,40 +7,56 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from threading import get_ident
+from time import monotonic
 from typing import Any
 
 import anyio
 
-from surestep._engine.scheduling.base import Bell, Group, Scheduler, Work
+from surestep._engine.scheduling.base import TIME_SLICE, Bell, Group, Scheduler, Work
+
+
+class _Waiter(asyncio.Future[None]):
+    """A future for one task, which a callback of the loop can resume without another turn."""
+
+    def add_done_callback(self, wake: Any, /, *, context: Any = None) -> None:
+        self._wake, self._its_context = wake, context
+        super().add_done_callback(wake, context=context)
+
+    def resume(self) -> None:
+        if not self.done():
+            self.remove_done_callback(self._wake)
+            self.set_result(None)
+            self._its_context.run(self._wake, self)
 
 
 class _Bell(Bell):
-    _waiter: asyncio.Future[None] | None = None
+    _waiter: _Waiter | None = None
 
     def __init__(self, scheduler: AsyncioScheduler) -> None:
         self._scheduler = scheduler
 
     def _wake(self) -> None:
-        if get_ident() == self._scheduler.thread:
-            self._resolve()
-        else:
+        if get_ident() != self._scheduler.thread:
             with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-                self._scheduler.loop.call_soon_threadsafe(self._resolve)
-
-    def _resolve(self) -> None:
-        if self._waiter and not self._waiter.done():
+                self._scheduler.loop.call_soon_threadsafe(self.resume)
+        elif self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+
+    def resume(self) -> None:
+        if self._waiter:
+            self._waiter.resume()
 
     async def wait(self, timeout: float | None = None) -> None:
         if not self.rung:
             loop = self._scheduler.loop
-            self._waiter = loop.create_future()
-            timer = None if timeout is None else loop.call_later(timeout, self._resolve)
+            self._waiter = _Waiter(loop=loop)
+            timer = None if timeout is None else loop.call_later(timeout, self.resume)
             try:
                 await self._waiter
             finally:
                 if timer:
                     timer.cancel()
+            self._scheduler.next_breath = monotonic() + TIME_SLICE  # others have just had a turn
         self.rung = False
 
 
@@ -95,6 +111,15 @@ class AsyncioScheduler(Scheduler):
                 cancellation = cancellation or error
         if cancellation:
             raise cancellation
+
+    async def readable(self, socket: int) -> None:
+        bell = _Bell(self)
+        with suppress(NotImplementedError):  # Windows's usual loop cannot
+            self.loop.add_reader(socket, bell.resume)
+            try:
+                await bell.wait()
+            finally:
+                self.loop.remove_reader(socket)
 
     def caller(self) -> object:
         return asyncio.current_task()

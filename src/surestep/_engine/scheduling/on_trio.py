@@ -73,5 +73,8 @@ class TrioScheduler(Scheduler):
             while not done():
                 await bell.wait()
 
+    async def readable(self, socket: int) -> None:
+        await trio.lowlevel.wait_readable(socket)
+
     def caller(self) -> object:
         return trio.lowlevel.current_task()

@@ -10,10 +10,12 @@ from __future__ import annotations
 import json
 import threading
 from binascii import b2a_base64
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cache
+from itertools import chain, count, islice
 from typing import Any, cast
 
-from surestep._sql.postgres import PostgresDatabase
+from surestep._sql.postgres import Flight, PostgresDatabase
 from surestep.checkpoint._rows import (
     KINDS,
     CheckpointRow,
@@ -32,6 +34,9 @@ from surestep.errors import StorageError, ThreadBusyError
 # A crash of the server ends every hold, so taking or ending one need not wait for the disk.
 _NO_FLUSH = "set_config('synchronous_commit', 'off', true) IS NOT NULL"
 _LOCK_NOT_AVAILABLE = "55P03"
+_TYPES = {"id": "bigint", "slot": "bigint", "metadata": "bytea", "refs": "bytea", "data": "bytea"}
+_FEW = 6
+"""Up to so many rows, as in most steps, get a statement of their own, which is a fifth faster."""
 
 _ACQUIRE = f"""
 INSERT INTO surestep_threads AS t (thread_id, owner, holder)
@@ -67,15 +72,29 @@ WITH fence AS (
 SELECT 1 FROM fence"""
 
 
-def _insert(kind: type[Row], parameter: str) -> str:
-    # Rows travel as JSON, so that one prepared statement takes any number of them.
-    fields = kind._fields
-    types = ", ".join(f"{f} {'bigint' if f in ('id', 'slot') else 'text'}" for f in fields)
-    values = (f"decode({f}, 'base64')" if f in ("metadata", "refs", "data") else f for f in fields)
+def _insert(kind: type[Row], values: str, source: str) -> str:
     return (
-        f"INSERT INTO {TABLES[kind]} SELECT $1, {', '.join(values)} "
-        f"FROM fence, json_to_recordset({parameter}::json) AS r({types}) {ON_CONFLICT[kind]}"
+        f"INSERT INTO {TABLES[kind]} SELECT $1, {values} FROM fence, {source} {ON_CONFLICT[kind]}"
     )
+
+
+def _insert_json(kind: type[Row], parameter: str) -> str:
+    """Rows travel as JSON, so that one prepared statement takes any number of them."""
+    fields = kind._fields
+    types = ", ".join(f"{f} {'bigint' if _TYPES.get(f) == 'bigint' else 'text'}" for f in fields)
+    values = (f"decode({f}, 'base64')" if _TYPES.get(f) == "bytea" else f for f in fields)
+    return _insert(kind, ", ".join(values), f"json_to_recordset({parameter}::json) AS r({types})")
+
+
+@cache
+def _add_few(*counts: int) -> tuple[bytes, str]:
+    """Name and write the statement for so many rows of each kind, with a parameter to a field."""
+    numbers, inserts = count(4), []
+    for kind, rows in zip(TABLES, counts):
+        row = ", ".join(f"${{}}::{_TYPES.get(field, 'text')}" for field in kind._fields)
+        values = ", ".join([f"({row})"] * rows).format(*islice(numbers, rows * len(kind._fields)))
+        inserts += [_insert(kind, "r.*", f"(VALUES {values}) AS r")] if rows else []
+    return b"surestep_add_%d_%d_%d" % counts, _fenced("$2", inserts)
 
 
 def _look_up(columns: str, table: str, keys: str, match: str) -> str:
@@ -97,7 +116,7 @@ def _by_id(parameter: str) -> tuple[str, str]:
 
 
 _BY_ADDRESS = "json_array_elements($4::json)", "ns = key->>0 AND checkpoint_id = key->>1"
-_ADD = _fenced("$2", [_insert(Piece, "$4"), _insert(CheckpointRow, "$5"), _insert(WritesRow, "$6")])
+_ADD = _fenced("$2", [_insert_json(kind, f"${place}") for place, kind in enumerate(TABLES, 4)])
 _REMOVE_ALL = _fenced(
     "NULL", [f"DELETE FROM {table} USING fence WHERE thread_id = $1" for table in TABLES.values()]
 )
@@ -114,13 +133,26 @@ _to_json = json.JSONEncoder(
 ).encode
 
 
+def _by_table(rows: Sequence[Fields]) -> list[Collection[Fields]]:
+    # One statement cannot meet the same key twice, so those conflicts are settled here.
+    tables: dict[type[Row], dict[Fields, Fields]] = {Piece: {}, CheckpointRow: {}, WritesRow: {}}
+    for row in rows:
+        kind = KINDS[len(row)]
+        key = row[:4] if kind is WritesRow else row[:2]
+        if kind is not WritesRow or row[3] or key not in tables[kind]:
+            tables[kind][key] = row
+    return [*map(dict.values, tables.values())]
+
+
 class PostgresBackend(SqlBackend):
     PIECES_BY_ID = _look_up("id, refs, format, data", "surestep_pieces", *_by_id("$2"))
     database: PostgresDatabase
+    remote = True
 
     def __init__(self, source: Any, pool_size: int) -> None:
         super().__init__(PostgresDatabase(source, SCHEMA, pool_size))
         self._presence = Presence(self.database)
+        self._flights: dict[int, Flight] = {}
 
     def acquire(self, thread_id: str, token: int) -> int | None:
         owner = None
@@ -160,20 +192,27 @@ class PostgresBackend(SqlBackend):
         self.database.execute(_END_STUCK_STATEMENT, (thread_id,))
         self.database.execute(_EVICT, (thread_id, unique_number()))
 
+    def send(
+        self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]
+    ) -> Flight | None:
+        if not 0 < len(rows) <= _FEW:
+            return None
+        tables = _by_table(rows)
+        params = thread_id, token, writer, *chain(*chain(*tables))
+        if flight := self.database.send(*_add_few(*map(len, tables)), params):
+            self._flights[token] = flight
+        return flight
+
     def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
-        # One statement cannot meet the same key twice, so those conflicts are settled here.
-        pieces: list[dict[str, Any]] = []
-        checkpoints: dict[tuple[Any, ...], dict[str, Any]] = {}
-        writes: dict[tuple[Any, ...], dict[str, Any]] = {}
-        for fields in rows:
-            row = KINDS[len(fields)]._make(fields)
-            if isinstance(row, Piece):
-                pieces.append(row._asdict())
-            elif isinstance(row, CheckpointRow):
-                checkpoints[row[:2]] = row._asdict()
-            elif row.slot or row[:4] not in writes:
-                writes[row[:4]] = row._asdict()
-        tables = map(_to_json, (pieces, [*checkpoints.values()], [*writes.values()]))
+        # Even where it is waited for at once, a flight is quicker than a cursor.
+        if token in self._flights or self.send(thread_id, token, writer, rows):
+            if not self.database.finish(self._flights.pop(token)):
+                raise overtaken(thread_id)
+            return token
+        tables = [
+            _to_json([dict(zip(kind._fields, row)) for row in table])
+            for kind, table in zip(TABLES, _by_table(rows))
+        ]
         self._change(_ADD, thread_id, token, writer, *tables)
         return token
 

@@ -141,12 +141,12 @@ def write_attributes(owner: Any, attributes: Iterable[tuple[str, Any]], depth: i
 def _write_dict(value: dict[Any, Any], depth: int) -> str:
     if depth >= MAX_DEPTH:
         raise TooDeep
-    if "$" in value:
-        return _write_pairs(value, depth + 1)
-    for key in value:
-        if type(key) is not str:
-            return _write_pairs(value, depth + 1)
+    if not value:
+        return "{}"
     depth += 1
+    for key in value:
+        if type(key) is not str or key == "$":
+            return _write_pairs(value, depth)
     texts = []
     try:
         for key, item in value.items():
@@ -193,6 +193,8 @@ _write_items = _sequence_writer("[", "]")
 
 
 def _write_list(value: list[Any], depth: int) -> str:
+    if not value and depth < MAX_DEPTH:
+        return "[]"
     # A long list of one scalar type needs no Python loop.
     if len(value) >= _LONG and depth < MAX_DEPTH and type(value[0]) in (str, int, float):
         kinds = set(map(type, value))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from surestep._sql import Transaction
 from surestep._sql.sqlite import SqliteDatabase
-from surestep.checkpoint._rows import KINDS, Fields, Removal, Row, overtaken, unique_number
+from surestep.checkpoint._rows import KINDS, Fields, Removal, overtaken, unique_number
 from surestep.checkpoint._tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
 from surestep.checkpoint.sqlite import _locks
 from surestep.errors import StorageError, ThreadBusyError
@@ -17,14 +18,15 @@ from surestep.errors import StorageError, ThreadBusyError
 _SOME_PIECES = (
     "surestep_pieces WHERE thread_id = ? AND id IN (SELECT value FROM json_each('[' || ? || ']'))"
 )
-# Unlike INSERT OR REPLACE, this leaves the index alone: one page less to flush.
-_SET_WRITER = (
-    "INSERT INTO surestep_threads VALUES (?, ?) "
-    "ON CONFLICT (thread_id) DO UPDATE SET writer = excluded.writer"
+# Unlike INSERT OR REPLACE, these leave the index alone: one page less to flush.
+_FIRST_WRITER = (
+    "INSERT INTO surestep_threads (writer, thread_id) VALUES (?, ?) "
+    "ON CONFLICT (thread_id) DO UPDATE SET writer = excluded.writer WHERE writer IS ?"
 )
+_NEXT_WRITER = "UPDATE surestep_threads SET writer = ? WHERE thread_id = ? AND writer = ?"
 _INSERT = {
-    kind: f"INSERT INTO {table} VALUES (?{', ?' * len(kind._fields)}) {ON_CONFLICT[kind]}"
-    for kind, table in TABLES.items()
+    width: f"INSERT INTO {TABLES[kind]} VALUES (?{', ?' * width}) {ON_CONFLICT[kind]}"
+    for width, kind in KINDS.items()
 }
 
 
@@ -48,25 +50,24 @@ class SqliteBackend(SqlBackend):
         except OSError as error:
             raise StorageError(f"Cannot lock thread {thread_id!r}: {error}") from error
         try:
-            return _writer(self.database, thread_id)
+            sql = "SELECT writer FROM surestep_threads WHERE thread_id = ?"
+            found = self.database.execute(sql, (thread_id,))
         except BaseException:
             self.release(thread_id, token)
             raise
+        return found[0][0] if found else None
 
     def release(self, thread_id: str, token: int) -> None:
         _locks.unlock(self._place, thread_id, token)
 
     def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
-        by_kind: dict[type[Row], list[tuple[Any, ...]]] = {}
-        for row in rows:
-            by_kind.setdefault(KINDS[len(row)], []).append((thread_id, *row))
         with self.database.transaction() as tx:
             # New for each write, so that a rival who read an earlier one fails the fence, and
             # so that the hold notices if the caller's transaction is rolled back.
             token = unique_number()
             _fence(tx, thread_id, token, writer)
-            for kind, values in by_kind.items():
-                tx.execute_many(_INSERT[kind], values)
+            for width, alike in groupby(rows, len):
+                tx.execute_many(_INSERT[width], [(thread_id, *row) for row in alike])
         return token
 
     def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
@@ -85,14 +86,7 @@ class SqliteBackend(SqlBackend):
         self.database.shrink()
 
 
-def _writer(source: SqliteDatabase | Transaction, thread_id: str) -> int | None:
-    found = source.execute("SELECT writer FROM surestep_threads WHERE thread_id = ?", (thread_id,))
-    return found[0][0] if found else None
-
-
 def _fence(tx: Transaction, thread_id: str, token: int, writer: int | None) -> None:
     """Keep two holders apart even where the lock has not, as when its file was deleted."""
-    if _writer(tx, thread_id) != writer:
+    if not tx.change(_FIRST_WRITER if writer is None else _NEXT_WRITER, (token, thread_id, writer)):
         raise overtaken(thread_id)
-    if writer != token:
-        tx.execute(_SET_WRITER, (thread_id, token))
