@@ -25,15 +25,12 @@ from surestep.channels.binop import as_overwrite
 from surestep.constants import START
 from surestep.types import Overwrite
 
-
-def _repeats(channel: ValueChannel[Any]) -> bool:
-    """Tell whether merging a write twice may differ from merging it once."""
-    return channel.reducer is not None and not hasattr(channel.reducer, "fold")
+_KEY = operator.itemgetter(0)
 
 
 def _shares(parent: Topology, child: Topology, key: str) -> bool:
-    ours, theirs = child.channels[key], parent.channels.get(key)
-    return theirs is not None and _repeats(ours) and ours.reducer == theirs.reducer
+    both = key in child.repeating and key in parent.channels
+    return both and child.channels[key].reducer == parent.channels[key].reducer
 
 
 def hand_down(parent: Topology, child: Topology, state: State, writes: list[Write]) -> list[Write]:
@@ -53,9 +50,9 @@ def note_writes(topology: Topology, state: State, outcomes: Sequence[Outcome]) -
         if outcome.node.name == START:
             continue
         for key, value in outcome.writes:
-            if _repeats(topology.channels[key]):
+            if key in topology.repeating:
                 state.wrote.append((key, value))
-            elif key not in outcome.echoes and not any(key == k for k, _ in state.wrote):
+            elif key not in outcome.echoes and key not in map(_KEY, state.wrote):
                 state.wrote.insert(0, (key, None))  # in front, where the next search ends soon
 
 
@@ -82,7 +79,7 @@ def hand_back(
                 own = [Overwrite(value)]
             elif len(own) > 1 and theirs.reducer is operator.add:
                 own = [theirs.merge(own[0], own[1:])]
-        elif not sent and key not in wrote and _repeats(theirs) and not child.channels[key].reducer:
+        elif not (sent or key in wrote or child.channels[key].reducer) and key in parent.repeating:
             own = []
         writes += [(key, write) for write in own]
     outcome = Outcome(node, prepare(parent, writes) if parent.preparing else writes, [])

@@ -117,16 +117,16 @@ def merge(
     written, merged, channels = dict(writes), values.copy(), topology.channels
     try:
         if len(written) == len(writes):
-            # One write to each key, as in most steps: a plain key or a builtin reducer then
-            # needs no call of its channel.
-            direct = topology.direct
+            # One write to each key, as in most steps: a plain key or a sum then needs no call
+            # of its channel.
+            replacing, adding = topology.replacing, topology.adding
             for key, value in writes:
-                if key in direct and type(value) not in _WRAPPERS:
-                    if (reducer := direct[key]) is None:
-                        merged[key] = value
+                if type(value) not in _WRAPPERS:
+                    if key in adding:
+                        merged[key] = values[key] + value
                         continue
-                    if key in values:
-                        merged[key] = reducer(values[key], value)
+                    if key in replacing:
+                        merged[key] = value
                         continue
                 merged[key] = channels[key].merge(values.get(key, MISSING), (value,))
         else:

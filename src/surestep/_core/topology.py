@@ -61,8 +61,11 @@ class Node:
     guarded: bool = attrs.field(init=False)
     blocking: bool = attrs.field(init=False)
     """Whether the node and all its routers are sync, and so can share a worker thread."""
+    passive: bool = attrs.field(init=False)
+    """Whether it only hands on the input, and so runs no code of the user's."""
 
     def __attrs_post_init__(self) -> None:
+        self.passive = self.name == START and not self.routers
         self.guarded = bool(self.retry_policy or self.cache_policy or self.timeout or self.handler)
         actions = [self.action, *(router.action for router in self.routers)]
         self.blocking = self.name != START and not any(a.afunc for a in actions)
@@ -86,11 +89,14 @@ class Topology:
     """The schemas, in which a serializer can find classes that it cannot import."""
 
     keys: frozenset[str] = attrs.field(init=False)
-    direct: dict[str, Any] = attrs.field(init=False)
-    """Keys for which one write is just ``reducer(value, write)`` or, with None, the write."""
+    replacing: frozenset[str] = attrs.field(init=False)
+    adding: frozenset[str] = attrs.field(init=False)
+    """Keys for which one ordinary write just replaces the value, and is just added to it."""
     joins: dict[str, Join] = attrs.field(init=False)
     fading: tuple[str, ...] = attrs.field(init=False)
     appending: frozenset[str] = attrs.field(init=False)
+    repeating: frozenset[str] = attrs.field(init=False)
+    """Keys for which merging a write twice may differ from merging it once."""
     untracked: tuple[str, ...] = attrs.field(init=False)
     preparing: dict[str, Any] = attrs.field(init=False)
     reported: set[tuple[str, str]] = attrs.field(init=False, factory=set)
@@ -99,9 +105,13 @@ class Topology:
     def __attrs_post_init__(self) -> None:
         channels = self.channels.items()
         self.keys = frozenset(self.channels)
-        self.direct = {key: channel.reducer for key, channel in channels if channel.direct}
+        self.replacing = frozenset(key for key, channel in channels if channel.replaces)
+        self.adding = frozenset(key for key, channel in channels if channel.adds)
         self.joins = {join.name: join for node in self.nodes.values() for join in node.joins}
         self.fading = tuple(key for key, channel in channels if channel.fades)
         self.appending = frozenset(key for key, channel in channels if channel.appends)
+        self.repeating = frozenset(
+            key for key, c in channels if c.reducer is not None and not hasattr(c.reducer, "fold")
+        )
         self.untracked = tuple(key for key, channel in channels if not channel.tracked)
         self.preparing = {key: channel.prepare for key, channel in channels if channel.prepare}

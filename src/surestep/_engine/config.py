@@ -20,30 +20,22 @@ DEFAULT_RECURSION_LIMIT = int(os.environ.get("LANGGRAPH_DEFAULT_RECURSION_LIMIT"
 
 _SETTINGS = {"callbacks", "max_concurrency", "recursion_limit", "run_id", "run_name"}
 _ADDRESS = {"thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map"}
-_LABELS = (
-    "thread_id",
-    "checkpoint_id",
-    "checkpoint_ns",
-    "task_id",
-    "run_id",
-    "assistant_id",
-    "graph_id",
-)
+_LABELS = _ADDRESS - {"checkpoint_map"} | {"task_id", "run_id", "assistant_id", "graph_id"}
 
 
 def merge_configs(*configs: Any) -> Config:
     """Combine configs, the later winning. A key that is no setting counts as configurable."""
     merged: Config = {CONF: {}}
-    for config in configs:
-        for key, value in config.items() if config else ():
+    for config in filter(None, configs):
+        for key, value in config.items():
             if value is None:
                 continue
-            if key == "callbacks":
+            if key in (CONF, "metadata"):
+                merged[key] = {**merged.get(key, {}), **value}
+            elif key == "callbacks":
                 merged[key] = join_callbacks(merged.get(key), value)
             elif key in _SETTINGS:
                 merged[key] = value
-            elif key in (CONF, "metadata"):
-                merged[key] = {**merged.get(key, {}), **value}
             elif key == "tags":
                 merged[key] = list(dict.fromkeys([*merged.get(key, ()), *value]))
             else:
@@ -67,8 +59,23 @@ def resolve(bound: Any, given: Any) -> tuple[Config, Task | None, bool]:
     thread, unless the call names a thread of its own.
     """
     own = configurable_of(given)
-    ambient: Any = var_child_runnable_config.get()
-    task: Task | None = current_task.get()
+    task, nested, ambient = current_task.get(), False, var_child_runnable_config.get()
+    if task or ambient or TASK in own:
+        config, task, nested = _resolve_inside(bound, given, own, task, ambient)
+    else:
+        config = merge_configs(bound, given)
+    for key, value in config[CONF].items():
+        if key in _LABELS and value:
+            metadata = config.setdefault("metadata", {})
+            if key not in metadata or (task and not nested):
+                metadata[key] = value
+    return config, task, nested
+
+
+def _resolve_inside(
+    bound: Any, given: Any, own: Config, task: Task | None, ambient: Any
+) -> tuple[Config, Task | None, bool]:
+    """For a graph that is called in a node, or in some other Runnable."""
     if ambient is CURRENT_CONFIG:
         ambient = task and task.inheritance()
     elif ambient and task is None:
@@ -92,12 +99,6 @@ def resolve(bound: Any, given: Any) -> tuple[Config, Task | None, bool]:
         for key in ("run_id", "run_name"):
             if not any(c and c.get(key) for c in (bound, given)):
                 config.pop(key, None)
-    if configurable := config[CONF]:
-        metadata = config.get("metadata", {})
-        for key in _LABELS:
-            if configurable.get(key) and (key not in metadata or (task and not nested)):
-                metadata[key] = configurable[key]
-                config["metadata"] = metadata
     return config, task, nested
 
 

@@ -91,17 +91,21 @@ async def _produce(task: Task, arg: Any) -> Outcome:
     return outcome
 
 
-async def _call_traced(task: Task, action: Action, arg: Any) -> Any:
-    return await (traced_call(task, action, arg, call) if action.span else call(task, action, arg))
+def _call_traced(task: Task, action: Action, arg: Any) -> Awaitable[Any]:
+    return traced_call(task, action, arg, call) if action.span else call(task, action, arg)
 
 
-async def call(task: Task, action: Action, arg: Any) -> Any:
+def call(task: Task, action: Action, arg: Any) -> Awaitable[Any]:
     """Call a user's function in the way that suits the task's scheduler."""
+    if not (action.afunc and task.scheduler.is_async):
+        return _call_sync(task, action, arg)
+    if action.awants or action.spreads:
+        return _bind(task, action, action.afunc, action.awants, arg)()
+    return action.afunc(arg)
+
+
+async def _call_sync(task: Task, action: Action, arg: Any) -> Any:
     scheduler = task.scheduler
-    if action.afunc and scheduler.is_async:
-        if action.awants or action.spreads:
-            return await _bind(task, action, action.afunc, action.awants, arg)()
-        return await action.afunc(arg)
     func = action.func
     if func is None:
         raise TypeError(

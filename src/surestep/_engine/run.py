@@ -24,7 +24,7 @@ from surestep._core.step import State, commit, glimpse, plan
 from surestep._engine import events
 from surestep._engine.answering import Resumption
 from surestep._engine.attaching import Abandoned, attach, detach, park
-from surestep._engine.execute import execute
+from surestep._engine.execute import execute, pass_input
 from surestep._engine.journal import Journal
 from surestep._engine.lazy import lazy
 from surestep._engine.opening import open_run
@@ -96,7 +96,10 @@ class Run(Setup):
 
     @property
     def root(self) -> Run:
-        return self.parent.run.root if self.parent else self
+        run = self
+        while run.parent:
+            run = run.parent.run
+        return run
 
     # The loop
 
@@ -126,7 +129,9 @@ class Run(Setup):
         scheduler, state, tasks = self.scheduler, self.state, self.tasks
         if monotonic() > scheduler.next_breath:
             await scheduler.breathe()
-        if self.graph.step_timeout and scheduler.is_async:
+        if state.start and len(tasks) == 1 and tasks[0].node.passive and not self.watching:
+            pass_input(tasks[0])
+        elif self.graph.step_timeout and scheduler.is_async:
             await self._execute_in_time(monotonic() + self.graph.step_timeout)
         elif len(tasks) == 1 and tasks[0].outcome is None:
             await scheduler.inline(self.variables.copy(), execute(tasks[0], scheduler, None))
@@ -198,7 +203,7 @@ class Run(Setup):
             )
         if self.interrupt_before and (ran is not None or self._is_retry()):
             self._stop_at(self.interrupt_before, _names(tasks), "interrupt_before")
-        if tasks and (self.control._reason is not None or self.parent):
+        if tasks and (self.control._reason is not None or (self.parent and self.root.abandoned)):
             self._obey_control()
         if self.detailed or (ran is None and self.streams):
             events.show_plan(sends_first(tasks))
@@ -298,7 +303,7 @@ class Run(Setup):
             self.values = state.values
         # Input needs no transaction of its own unless some code of the user's is to run on it.
         entry = self.topology.nodes[self.topology.entry]
-        if self.journal and (continuing or entry.routers or entry.name != START or self.watching):
+        if self.journal and (continuing or self.watching or not entry.passive):
             await self.journal.save(scheduler)
         if self.probe:
             await self.probe("Open", self, None, scheduler)

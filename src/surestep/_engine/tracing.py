@@ -44,7 +44,7 @@ async def close_spans(
 
 async def open_task_spans(task: Task, arg: Any) -> Sequence[Span]:
     node = task.node
-    if task.quiet or (node.name == START and not node.routers):
+    if task.quiet or node.passive:
         return ()
     shown = _by_name(node.action.source, *arg) if node.action.spreads else arg
     kind: Any = "task" if task.caller else "node"

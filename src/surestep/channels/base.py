@@ -91,8 +91,8 @@ class ValueChannel(BaseChannel[Value, Any, Any]):
     """Whether the value is saved."""
     pure = True
     """Whether `merge` is known to leave ``current`` as it was."""
-    direct = False
-    """Whether merging one ordinary write is no more than a call of ``reducer``, if there is one."""
+    replaces = adds = False
+    """Whether merging one ordinary write gives just that write, or ``current + write``."""
     appends = False
     """Whether an item that `merge` keeps, and that was not written, is known to be unchanged."""
     prepare: Callable[..., Any] | None = None

@@ -55,8 +55,8 @@ class BinaryOperatorAggregate(ValueChannel[Value]):
         self.prepare = getattr(operator, "prepare", None)
         self._concatenates = operator in (operators.add, operators.concat)
         self.appends = self._concatenates or self._fold is not None
-        self.direct = operator in _PURE
-        self.pure = self.appends or self.direct
+        self.adds = operator is operators.add and self.value is not MISSING
+        self.pure = self.appends or operator in _PURE
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, BinaryOperatorAggregate) or type(other) is not type(self):

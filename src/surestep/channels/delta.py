@@ -31,4 +31,4 @@ class DeltaChannel(BinaryOperatorAggregate[Value]):
         self.declared_type = typ
         self._fold = lambda current, writes: reducer(current, list(writes))
         self.prepare = lambda write, seed=None: give_ids(write)
-        self.appends, self.direct = True, False
+        self.appends, self.adds = True, False

@@ -13,7 +13,7 @@ __all__ = ["LastValue"]
 class LastValue(ValueChannel[Value]):
     """Holds the latest write, and refuses two in one step."""
 
-    direct = True
+    replaces = True
     guard = True
 
     def merge(self, current: Any, writes: Sequence[Any]) -> Any:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Generic, Literal, overload
 
 from surestep._engine import edits, reading, snapshots
-from surestep._engine.options import Options
+from surestep._engine.options import read_options
 from surestep._engine.program import Program
 from surestep._engine.scheduling import BLOCKING, current_scheduler, drive
 from surestep._langchain.bases import RunnableConfig
@@ -86,7 +86,7 @@ class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
             ThreadBusyError: Another run owns the thread.
             GraphRecursionError: The run took too many steps.
         """
-        options = Options(
+        options = read_options(
             context,
             print_mode,
             output_keys,
@@ -136,7 +136,7 @@ class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
         **kwargs: Any,
     ) -> Any:
         """Like `invoke`. Sync nodes run in worker threads."""
-        options = Options(
+        options = read_options(
             context,
             print_mode,
             output_keys,
@@ -194,7 +194,7 @@ class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
         modes gives ``(mode, data)``. With ``subgraphs``, their chunks come too, and each chunk
         begins with its namespace. ``version="v2"`` always gives ``{"type", "ns", "data"}``.
         """
-        options = Options(
+        options = read_options(
             context,
             print_mode,
             output_keys,
@@ -254,7 +254,7 @@ class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
         **kwargs: Any,
     ) -> AsyncGenerator[Any, None]:
         """Like `stream`. Closing it early cancels the run."""
-        options = Options(
+        options = read_options(
             context,
             print_mode,
             output_keys,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
 
@@ -31,16 +31,32 @@ _CHECKPOINT_ID = itemgetter(1)
 class _Thread:
     """Rows stay plain tuples: unlike named ones, the garbage collector soon ignores them."""
 
-    __slots__ = ("namespaces", "pieces", "writer")
+    __slots__ = ("namespaces", "pieces", "unsorted", "writer")
 
     def __init__(self) -> None:
         self.writer = 0
+        self.unsorted: list[Fields] = []
+        """The rows that have come since the thread was last read."""
         self.namespaces: dict[str, list[Fields]] = {}
         """Checkpoints and writes together: by checkpoint id, and then as they came."""
         self.pieces: dict[int, Piece] = {}
 
+    def sorted(self) -> _Thread:
+        namespaces = self.namespaces
+        for row in self.unsorted:
+            if type(row) is Piece:
+                self.pieces[row.id] = row
+            elif (shelf := namespaces.get(row[0])) is None:
+                namespaces[row[0]] = [row]
+            elif row[1] >= shelf[-1][1]:
+                shelf.append(row)
+            else:
+                insort(shelf, row, key=_CHECKPOINT_ID)
+        self.unsorted.clear()
+        return self
+
     def rows(self) -> Iterator[Row]:
-        yield from self.pieces.values()
+        yield from self.sorted().pieces.values()
         for shelf in self.namespaces.values():
             for checkpoint, writes in reversed([*_backwards(shelf, 0, len(shelf))]):
                 yield from [checkpoint] if checkpoint else ()
@@ -99,40 +115,30 @@ class MemoryBackend(Backend):
 
     def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
         with _lock:
-            self._store(thread_id, token, writer is None, rows)
+            if writer is None:
+                self._threads[thread_id] = _Thread()
+            thread = self._threads[thread_id]
+            thread.writer = token
+            thread.unsorted += rows
         return token
 
-    def _store(self, thread_id: str, token: int, anew: bool, rows: Iterable[Fields]) -> None:
-        if anew:
-            self._threads[thread_id] = _Thread()
-        thread = self._threads[thread_id]
-        thread.writer, namespaces = token, thread.namespaces
-        for row in rows:
-            if type(row) is Piece:
-                thread.pieces[row.id] = row
-            elif (shelf := namespaces.get(row[0])) is None:
-                namespaces[row[0]] = [row]
-            elif row[1] >= shelf[-1][1]:
-                shelf.append(row)
-            else:
-                insort(shelf, row, key=_CHECKPOINT_ID)
-
     def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
-        with _lock:
-            if what is None:
+        if what is None:
+            with _lock:
                 self._threads.pop(thread_id, None)
-                return
-            # Anew, since a dict does not shrink when its keys are deleted.
-            rows = self._threads[thread_id].rows()
-            self._store(thread_id, token, True, (row for row in rows if not _is_in(row, what)))
+        else:  # Anew, since a dict does not shrink when its keys are deleted.
+            self.add(
+                thread_id, token, None, [r for r in self.rows(thread_id) if not _is_in(r, what)]
+            )
 
     def find(self, query: Query, limit: int) -> list[Stored]:
         found: list[Stored] = []
         with _lock:
             for thread_id in self._threads if query.thread_id is None else (query.thread_id,):
                 if thread := self._threads.get(thread_id):
-                    for ns in thread.namespaces if query.ns is None else (query.ns,):
-                        if shelf := thread.namespaces.get(ns):
+                    namespaces = thread.sorted().namespaces
+                    for ns in namespaces if query.ns is None else (query.ns,):
+                        if shelf := namespaces.get(ns):
                             found += islice(_matches(shelf, ns, thread_id, query), limit)
         if query.thread_id is None or query.ns is None:
             found.sort(key=lambda s: (s.checkpoint.checkpoint_id, s.checkpoint.ns, s.thread_id))
@@ -141,7 +147,7 @@ class MemoryBackend(Backend):
 
     def pieces(self, thread_id: str, ids: Collection[int]) -> list[Piece]:
         with _lock:
-            pieces = (self._threads.get(thread_id) or _Thread()).pieces
+            pieces = (self._threads.get(thread_id) or _Thread()).sorted().pieces
             return [pieces[number] for number in ids if number in pieces]
 
     def rows(self, thread_id: str) -> list[Row]:
