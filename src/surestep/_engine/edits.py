@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
-
-from surestep._core.action import Action
+from surestep._context import current_task
 from surestep._core.handback import note_writes
-from surestep._core.outcome import Outcome
+from surestep._core.outcome import Outcome, read_result
 from surestep._core.records import Progress, due_id, dump_outcome, load_outcome
 from surestep._core.step import commit, new_state, plan
 from surestep._core.topology import Node
@@ -17,7 +15,7 @@ from surestep._engine.attaching import attach, detach
 from surestep._engine.config import address
 from surestep._engine.locating import adopt, find
 from surestep._engine.opening import take_input
-from surestep._engine.perform import perform
+from surestep._engine.perform import ask_routers
 from surestep._engine.program import Program, without_ids
 from surestep._engine.run import Run
 from surestep._engine.scheduling import Scheduler
@@ -26,7 +24,7 @@ from surestep._engine.task import Task
 from surestep._langchain.bases import RunnableConfig
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, END, START
 from surestep.errors import InvalidUpdateError
-from surestep.types import Send, StateUpdate
+from surestep.types import StateUpdate
 
 _COPY, _INPUT = "__copy__", "__input__"
 _ALONE = {
@@ -184,13 +182,16 @@ class _Editor:
         if name not in run.topology.nodes:
             raise InvalidUpdateError(f"Node {name} does not exist, so as_node cannot name it.")
         node = run.topology.nodes[name]
-        action = Action(name, None, lambda values: values, harmless=True)
-        standin = attrs.evolve(node, action=action, cache_policy=None)
-        task = Task(run, standin, None, Send(name, update.values))
-        run.cache = None
-        await run.scheduler.inline(run.variables.copy(), perform(task, run.scheduler))
-        assert task.outcome
-        return task.outcome
+        outcome: Outcome = (node.read or read_result)(run.topology, node, update.values)
+        if node.routers and not outcome.handed_up:
+            task, context = Task(run, node, None, None), run.variables.copy()
+            task.scheduler = run.scheduler
+            context.run(current_task.set, task)
+            try:
+                await run.scheduler.inline(context, ask_routers(task, outcome))
+            finally:
+                task.finished = True
+        return outcome
 
     def _last_writer(self) -> str:
         run = self._run

@@ -36,15 +36,7 @@ async def perform(task: Task, scheduler: Scheduler) -> None:
             tap.enter(task, arg)
         outcome = await (_produce(task, arg) if run.cache is None else cached(task, arg, _produce))
         if node.routers and not outcome.handed_up:
-            # After a retry or at an exit the step's values are needed again, so must stay whole.
-            values = preview(run.topology, run.state, outcome, run.alone and not node.guarded)
-            for router in node.routers:
-                state = router.view.read(values, run.stop - task.step)
-                extra = router.untyped and type(state) is dict and outcome.returned
-                if extra and not extra.keys() <= state.keys():
-                    state = extra | state
-                choice = await (_call_traced if run.tracers else call)(task, router.action, state)
-                outcome.goto += route(run.topology, node, router, choice)
+            await ask_routers(task, outcome)
     except BaseException as error:
         if spans:
             await close_spans(scheduler, spans, None, error)
@@ -56,6 +48,19 @@ async def perform(task: Task, scheduler: Scheduler) -> None:
     task.outcome = outcome
     if spans:
         await close_spans(scheduler, spans, traced_output(task), None)
+
+
+async def ask_routers(task: Task, outcome: Outcome) -> None:
+    node, run = task.node, task.run
+    # After a retry or at an exit the step's values are needed again, so must stay whole.
+    values = preview(run.topology, run.state, outcome, run.alone and not node.guarded)
+    for router in node.routers:
+        state = router.view.read(values, run.stop - task.step)
+        extra = router.untyped and type(state) is dict and outcome.returned
+        if extra and not extra.keys() <= state.keys():
+            state = extra | state
+        choice = await (_call_traced if run.tracers else call)(task, router.action, state)
+        outcome.goto += route(run.topology, node, router, choice)
 
 
 def _perform_here(task: Task) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import marshal
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, cast
 
 from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -18,17 +21,19 @@ of Python nor safe on foreign bytes, so it never meets a database."""
 
 class Codec:
     def __init__(self, serde: SerializerProtocol, *, in_memory: bool) -> None:
-        self.serde, self.in_memory = serde, in_memory
-        self.dumps, self.loads = serde.dumps_typed, serde.loads_typed
-        self._loads_many = getattr(serde, "loads_many", None)
-        self.mold = serde.mold if type(serde) is JsonPlusSerializer else None
-        self.marshals = in_memory and self.mold is not None
+        self.serde, self._in_memory = serde, in_memory
+        self.dumps = serde.dumps_typed
+        self.is_stock = type(serde) is JsonPlusSerializer
+        self.marshals = in_memory and self.is_stock
         # Ciphertext differs every time, so encrypted values are compared by their plaintext.
         inner = getattr(serde, "serde", None)
         self._cipher: Any = inner and getattr(serde, "cipher", None)
         self.encrypts = bool(self._cipher)
         self.fingerprint = inner.dumps_typed if inner and self.encrypts else self.dumps
         """Encode a value so that equal values give equal bytes."""
+
+    def fingerprint_plain(self, value: Any) -> Encoded:
+        return (MARSHAL, marshal.dumps(value, 2)) if self.marshals else self.fingerprint(value)
 
     def conceal(self, value: Any, fingerprint: Encoded) -> Encoded:
         """Return what is stored for a value with this fingerprint."""
@@ -39,5 +44,19 @@ class Codec:
         form, plus, cipher = form.rpartition("+")
         return (form, self._cipher.decrypt(cipher, data)) if plus else None
 
+    def loads(self, encoded: Encoded, serde: SerializerProtocol | None = None) -> Any:
+        if encoded[0] == MARSHAL and self._in_memory:
+            return marshal.loads(encoded[1])
+        return (serde or self.serde).loads_typed(encoded)
+
     def loads_all(self, encoded: Sequence[Encoded]) -> Sequence[Any]:
-        return self._loads_many(encoded) if self._loads_many else list(map(self.loads, encoded))
+        many = getattr(self.serde, "loads_many", None)
+        if many and MARSHAL not in map(itemgetter(0), encoded):
+            return cast(Sequence[Any], many(encoded))
+        return list(map(self.loads, encoded))
+
+    def mold(self, encoded: Encoded) -> Callable[[], Any]:
+        """Return a function that loads afresh at each call. Only for the stock serializer."""
+        if encoded[0] == MARSHAL and self._in_memory:
+            return partial(marshal.loads, encoded[1])
+        return cast(JsonPlusSerializer, self.serde).mold(encoded)

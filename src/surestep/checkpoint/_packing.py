@@ -13,9 +13,10 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from surestep.checkpoint._codec import MARSHAL, METADATA_SERDE, Codec, Encoded
-from surestep.checkpoint._pieces import SCALARS, SMALL, Outline, Outlines, Splitter, weigh
+from surestep.checkpoint._pieces import Outline, Outlines, Splitter
 from surestep.checkpoint._pruning import lookback_of
 from surestep.checkpoint._rows import Fields, pack_refs
+from surestep.checkpoint._sizing import SCALARS, SMALL, weigh
 from surestep.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTuple
 from surestep.checkpoint.serde.types import FRONTIER, ROUTE
 from surestep.checkpoint.session import Draft, Kept, Packer, spell_out

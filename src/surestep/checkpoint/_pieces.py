@@ -14,57 +14,28 @@ let a reader of an encrypted database test guesses.
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
-from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from zlib import crc32
 
 from surestep.checkpoint._codec import Codec
 from surestep.checkpoint._rows import CheckpointRow, Piece, pack_refs, unique_number
+from surestep.checkpoint._sizing import CONTAINERS, SMALL, WRAPPERS, digest_if_plain, unwrap, weigh
 from surestep.types import Command, Overwrite
 
 if TYPE_CHECKING:
     from surestep.checkpoint._trees import Trees
 
-SMALL = 512
-"""Plain data that weighs less than this is stored in place. Also the mean size of a batch."""
 _LARGE = 8192  # From this weight up, an item is split in its turn.
-_OPAQUE = 2048  # The weight of anything that is not plain data.
+_MANY = 16  # From so many parts, it pays to ask once whether all are plain.
 _MAX_DEPTH = 8
-SCALARS = frozenset({int, float, bool, type(None)})
-_CONTAINERS = frozenset({list, dict, tuple})
-_WRAPPERS = frozenset({Overwrite, Command})  # They often carry a whole list.
+_NOT_SMALL = bytes(SMALL)
 GROUP = ""
 """The format of a group, which has refs and no data."""
 Likeness = tuple[bytes, str, bytes]
 """A piece's refs, format and plaintext."""
-
-
-def weigh(value: Any, limit: int = SMALL) -> int:
-    """Estimate a value's size in bytes, giving up at ``limit``."""
-    weight = 0
-    todo = [value]
-    for item in todo:
-        kind = type(item)
-        if kind is str:
-            weight += len(item) + 4
-        elif kind in _CONTAINERS:
-            weight += 8
-            if weight + 4 * (len(item) + len(todo)) >= 2 * limit:
-                return limit
-            todo += item
-            if kind is dict:
-                todo += item.values()
-        elif kind in SCALARS:
-            weight += 8
-        else:
-            weight += _OPAQUE
-            if weight >= limit:
-                return limit
-            if kind in _WRAPPERS:
-                todo += _take_apart(item)[1]
-    return weight
 
 
 class Outline(NamedTuple):
@@ -106,6 +77,10 @@ def _slices(text: str) -> Iterator[str]:
     yield text[start:]
 
 
+def _image_if_small(part: Any) -> bytes:
+    return marshal.dumps(part, 2) if weigh(part) < SMALL else _NOT_SMALL
+
+
 def _take_apart(value: Any) -> tuple[str, Sequence[Any]]:
     kind = type(value)
     if kind is list or kind is tuple:
@@ -116,10 +91,8 @@ def _take_apart(value: Any) -> tuple[str, Sequence[Any]]:
         return "set", sorted(value)
     if kind is str and len(value) >= _LARGE:
         return "text", list(_slices(value))
-    if kind is Overwrite:
-        return "overwrite", [value.value]
-    if kind is Command:
-        return "command", [value.graph, value.update, value.resume, value.goto]
+    if kind in WRAPPERS:
+        return kind.__name__.lower(), unwrap(value)
     return "one", [value]
 
 
@@ -144,6 +117,9 @@ class Splitter:
         self._shown: dict[Likeness, int] = {}
         # By digest, since a long run may make far more than fits in memory.
         self._made: dict[tuple[bytes, str, bytes], int] = {}
+        # These two spare encoding plain data again.
+        self._batches: dict[bytes, int] = {}
+        self._last: tuple[Any, Any] = None, None
         self._known: set[int] = set()
         self._loaded: dict[str, tuple[str, Outlines]] = {}
         self.unsaved: list[Piece] = []
@@ -179,27 +155,49 @@ class Splitter:
         start = 0
         if base and kind == base.kind == "list" and kept >= base.covered:
             levels, start = [level.copy() for level in base.levels], base.covered
+        rest = parts[start:]
+        plain = digest_if_plain(rest) if len(rest) >= _MANY else None
+        # What a task has written is often the next thing to be split, as part of the state.
+        last, outline = self._last
+        if plain and not start and last == (kind, plain):
+            return cast(Outline, outline)
+        images = map(marshal.dumps, rest, repeat(2)) if plain else map(_image_if_small, rest)
+        tail = self._cut(rest, images, levels, _MAX_DEPTH if kind == "text" else depth + 1)
+        outline = Outline(kind, levels, tail, len(parts) - len(tail))
+        if plain and not start:
+            self._last = (kind, plain), outline.detached()
+        return outline
+
+    def _cut(
+        self, parts: Sequence[Any], images: Iterable[bytes], levels: list[list[int]], depth: int
+    ) -> list[Any]:
+        """Push the parts as pieces, and return the last few, which have not filled a batch."""
         batch: list[Any] = []
-        size = 0
-        for part in parts[start:]:
-            weight = weigh(part, _LARGE)
-            if weight < SMALL:
+        joined = b""
+        for part, image in zip(parts, images):
+            if (size := len(image)) < SMALL:
                 batch.append(part)
-                size += weight
-                if size < 4 * SMALL and crc32(marshal.dumps(part, 2)) % SMALL >= weight:
+                joined += image
+                if crc32(image) % SMALL >= size and len(joined) < 4 * SMALL:
                     continue
             if batch:
-                self._push(levels, self._piece(b"", batch, self._codec.fingerprint(batch)))
-                batch, size = [], 0
-            if weight >= SMALL:
-                deeper = depth + 1 if kind != "text" else _MAX_DEPTH
-                self._push(levels, self._large_item(part, weight, deeper))
-        return Outline(kind, levels, batch, len(parts) - len(batch))
+                self._push(levels, self._batch(batch, joined))
+                batch, joined = [], b""
+            if size >= SMALL:
+                self._push(levels, self._large_item(part, weigh(part, _LARGE), depth))
+        return batch
+
+    def _batch(self, items: list[Any], image: bytes) -> int:
+        digest = sha256(image).digest()
+        if (number := self._batches.get(digest)) is None:
+            encoded = self._codec.fingerprint_plain(items)
+            number = self._batches[digest] = self._piece(b"", items, encoded)
+        return number
 
     def _large_item(self, item: Any, weight: int, depth: int) -> int:
         kind = type(item)
         divisible = depth < _MAX_DEPTH and (
-            kind in _CONTAINERS or kind in _WRAPPERS or (kind is str and len(item) >= _LARGE)
+            kind in CONTAINERS or kind in WRAPPERS or (kind is str and len(item) >= _LARGE)
         )
         if not divisible or weight < _LARGE:
             encoded = self._codec.fingerprint([item])

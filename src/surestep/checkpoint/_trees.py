@@ -65,7 +65,7 @@ class Tree:
     def parts(self, codec: Codec, builders: Builders) -> Iterable[Any]:
         """Return fresh copies of the parts that the tree holds."""
         # Molds take time to make, so wait to see that the tree is wanted again.
-        if self._used and not (self._molds or self._frugal) and codec.mold:
+        if self._used and not (self._molds or self._frugal) and codec.is_stock:
             self._molds = [codec.mold(leaf[2:]) for leaf in self._leaves]
         self._used = True
         contents: Iterable[Any]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import marshal
 from operator import attrgetter
 from typing import Any
 
-from surestep.checkpoint._codec import MARSHAL, METADATA_SERDE, Codec
+from surestep.checkpoint._codec import METADATA_SERDE, Codec
 from surestep.checkpoint._pieces import BUILDERS, Outlines
 from surestep.checkpoint._recent import RecentTrees
 from surestep.checkpoint._rows import CheckpointRow, Stored, WritesRow, unpack_refs
@@ -49,10 +48,7 @@ class Unpacker:
         self, row: CheckpointRow | WritesRow, trees: Trees
     ) -> tuple[Any, dict[Any, Any], Outlines]:
         codec = self.codec
-        if row.format == MARSHAL and codec.in_memory:
-            body, described = marshal.loads(row.data)
-        else:
-            body, described = codec.loads((row.format, row.data))
+        body, described = codec.loads((row.format, row.data))
         values: dict[Any, Any] = {}
         outlines: Outlines = {}
         if described:
@@ -64,9 +60,7 @@ class Unpacker:
         return body, values, outlines
 
     def metadata(self, row: CheckpointRow) -> Any:
-        if row.metadata_format == MARSHAL and self.codec.in_memory:
-            return marshal.loads(row.metadata)
-        return METADATA_SERDE.loads_typed((row.metadata_format, row.metadata))
+        return self.codec.loads((row.metadata_format, row.metadata), METADATA_SERDE)
 
 
 def config_of(thread_id: str, ns: str, checkpoint_id: str) -> Any:
