@@ -238,8 +238,10 @@ def _tracked(topology: Topology, value: Any) -> Any:
 
 
 def _dump_targets(topology: Topology, goto: Any) -> list[Any]:
-    goto = goto if isinstance(goto, (list, tuple)) else [goto]
-    return [_dump_send(topology, t) if isinstance(t, Send) else t for t in goto]
+    dumped = []
+    for target in goto if isinstance(goto, (list, tuple)) else [goto]:
+        dumped.append(_dump_send(topology, target) if isinstance(target, Send) else target)
+    return dumped
 
 
 def _load_targets(goto: Iterable[Any]) -> list[str | Send]:

@@ -74,7 +74,7 @@ class Hold(Session):
             return None
         flight = None
         try:
-            pieces = self._splitter.unsaved.copy()
+            pieces = tuple(self._splitter.unsaved)
             rows = [*pieces, *packed]
             if self._held:
                 flight = self._backend.send(self._thread_id, self._token, self._writer, rows)
@@ -90,13 +90,14 @@ class Hold(Session):
         if packed is not sent:
             self._lock.acquire()
             # Every piece made so far goes along, since namespaces share them.
-            pieces = self._splitter.unsaved.copy()
+            pieces = tuple(self._splitter.unsaved)
         try:
             if not self._held:
                 raise overtaken(self._thread_id)
             rows = [*pieces, *packed] if pieces else packed
             self._writer = self._backend.add(self._thread_id, self._token, self._writer, rows)
-            del self._splitter.unsaved[: len(pieces)]
+            if pieces:
+                del self._splitter.unsaved[: len(pieces)]
         finally:
             self._sent = _NOTHING
             self._lock.release()

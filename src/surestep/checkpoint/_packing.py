@@ -23,7 +23,6 @@ from surestep.checkpoint.session import Draft, Kept, Packer, spell_out
 from surestep.errors import SerializationError
 
 _ATOMS = SCALARS | {str}
-_NAMED_IN = {FRONTIER: "nodes", ROUTE: "goto"}
 
 
 class RowPacker(Packer):
@@ -149,10 +148,15 @@ def _dump_metadata(metadata: dict[str, Any], plain: bool) -> Encoded:
 
 def _is_large(key: str, value: Any) -> bool:
     # Most of the engine's own records hold only the names of nodes, which need no weighing.
-    if key in _NAMED_IN and type(value) is dict and len(value) == 1:
-        names = value.get(_NAMED_IN[key])
-        if type(names) is list and len(names) == 1 and type(names[0]) is str:
-            return False
+    if key == FRONTIER and "nodes" in value and len(value) == 1:
+        return False
+    if (
+        key == ROUTE
+        and "goto" in value
+        and len(value) == 1
+        and list not in map(type, value["goto"])
+    ):
+        return False
     return weigh(value) >= SMALL
 
 

@@ -13,14 +13,14 @@ _BLANK = hashlib.blake2s(digest_size=16)  # Copying it is cheaper than making an
 _lock = threading.Lock()
 _last_tick = 0
 _last_second = (0, "")
-_form = ""
+_process = ""
 
 
 def _name_process() -> None:
     """Ticks never repeat within a process, so one random suffix makes all its ids unique."""
-    global _form
+    global _process
     noise = os.urandom(8).hex()
-    _form = f"%08x-%04x-6%03x-8{noise[:3]}-{noise[4:]}"
+    _process = f"8{noise[:3]}-{noise[4:]}"
 
 
 _name_process()
@@ -34,7 +34,8 @@ def new_id() -> str:
     tick = time.time_ns() // 100 + _GREGORIAN_OFFSET
     with _lock:
         _last_tick = tick = tick if tick > _last_tick else _last_tick + 1
-    return _form % (tick >> 28, tick >> 12 & 0xFFFF, tick & 0xFFF)
+    clock = hex(tick)
+    return f"{clock[2:10]}-{clock[10:14]}-6{clock[14:]}-{_process}"
 
 
 def digest(text: str) -> str:

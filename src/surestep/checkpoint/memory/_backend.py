@@ -23,7 +23,7 @@ from surestep.checkpoint._rows import (
 from surestep.checkpoint.base.id import task_id
 from surestep.errors import ThreadBusyError
 
-# One for all backends, which leaves them free to be copied and pickled.
+# Keeps readers apart, since they sort. One for all backends, so that those can be pickled.
 _lock = threading.Lock()
 _CHECKPOINT_ID = itemgetter(1)
 
@@ -33,17 +33,17 @@ class _Thread:
 
     __slots__ = ("namespaces", "pieces", "unsorted", "writer")
 
-    def __init__(self) -> None:
-        self.writer = 0
-        self.unsorted: list[Fields] = []
+    def __init__(self, writer: int = 0, rows: Sequence[Fields] = ()) -> None:
+        self.writer = writer
+        self.unsorted = list(rows)
         """The rows that have come since the thread was last read."""
         self.namespaces: dict[str, list[Fields]] = {}
         """Checkpoints and writes together: by checkpoint id, and then as they came."""
         self.pieces: dict[int, Piece] = {}
 
     def sorted(self) -> _Thread:
-        namespaces = self.namespaces
-        for row in self.unsorted:
+        namespaces, rows = self.namespaces, self.unsorted.copy()
+        for row in rows:
             if type(row) is Piece:
                 self.pieces[row.id] = row
             elif (shelf := namespaces.get(row[0])) is None:
@@ -52,7 +52,7 @@ class _Thread:
                 shelf.append(row)
             else:
                 insort(shelf, row, key=_CHECKPOINT_ID)
-        self.unsorted.clear()
+        del self.unsorted[: len(rows)]
         return self
 
     def rows(self) -> Iterator[Row]:
@@ -114,9 +114,10 @@ class MemoryBackend(Backend):
         del self._holders[thread_id]
 
     def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
-        with _lock:
-            if writer is None:
-                self._threads[thread_id] = _Thread()
+        # Each change here is atomic, so no reader sees half of it.
+        if writer is None:
+            self._threads[thread_id] = _Thread(token, rows)
+        else:
             thread = self._threads[thread_id]
             thread.writer = token
             thread.unsorted += rows
@@ -124,8 +125,7 @@ class MemoryBackend(Backend):
 
     def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
         if what is None:
-            with _lock:
-                self._threads.pop(thread_id, None)
+            self._threads.pop(thread_id, None)
         else:  # Anew, since a dict does not shrink when its keys are deleted.
             self.add(
                 thread_id, token, None, [r for r in self.rows(thread_id) if not _is_in(r, what)]
@@ -134,7 +134,7 @@ class MemoryBackend(Backend):
     def find(self, query: Query, limit: int) -> list[Stored]:
         found: list[Stored] = []
         with _lock:
-            for thread_id in self._threads if query.thread_id is None else (query.thread_id,):
+            for thread_id in [*self._threads] if query.thread_id is None else (query.thread_id,):
                 if thread := self._threads.get(thread_id):
                     namespaces = thread.sorted().namespaces
                     for ns in namespaces if query.ns is None else (query.ns,):
@@ -158,7 +158,7 @@ class MemoryBackend(Backend):
         with _lock:
             return [
                 thread_id
-                for thread_id, thread in self._threads.items()
+                for thread_id, thread in self._threads.copy().items()
                 if any(type(row) is CheckpointRow and row.run_id == run_id for row in thread.rows())
             ]
 
