@@ -4,10 +4,16 @@ import argparse
 import statistics
 import sys
 
-from benchmarks import agents, breadth, engine, limits, peers, report, storage
+from benchmarks import agents, breadth, data, engine, limits, peers, report, storage
 from benchmarks.harness import compare
 
-COMPARED = {"engine": engine, "agents": agents, "storage": storage, "breadth": breadth}
+COMPARED = {
+    "engine": engine,
+    "agents": agents,
+    "storage": storage,
+    "breadth": breadth,
+    "data": data,
+}
 SECTIONS = [*COMPARED, "limits", "peers"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -30,8 +36,8 @@ for section in options.sections or SECTIONS:
     else:
         results = [compare(w) for w in COMPARED[section].WORKLOADS if options.k in w.name]
         missed += [result.name for result in results if result.missed]
-        paired = section == "breadth" and not options.k
-        text = report.pairs(results, breadth.SIZES) if paired else report.comparison(results)
+        sizes = not options.k and getattr(COMPARED[section], "SIZES", None)
+        text = report.pairs(results, sizes) if sizes else report.comparison(results)
         if section == "engine" and results:
             mean = statistics.geometric_mean(result.ratio for result in results)
             text += f"\n\nThe geometric mean is {mean:.1f} times."

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from benchmarks.engine import new_threads
 from benchmarks.harness import Workload
-from benchmarks.storage import new_database, open_saver
+from benchmarks.storage import open_saver, open_store
 
 
 class AsDict(TypedDict):
@@ -109,12 +109,7 @@ async def inspecting(e, size, *, what, saver):
 
 
 def remembering(e, size, *, kind):
-    if kind == "memory":
-        store = e.module("store.memory").InMemoryStore()
-    else:
-        opener = getattr(e.module(f"store.{kind}"), f"{kind.title()}Store").from_conn_string
-        store = e.stack.enter_context(opener(new_database(e, kind)))
-        store.setup()
+    store = open_store(e, kind)
 
     def run():
         found = []

@@ -41,7 +41,9 @@ def pairs(results, sizes):
         [small.name.rpartition(" (")[0], f"{small.ratio:.1f}", f"{large.ratio:.1f}"]
         for small, large in zip(results[::2], results[1::2])
     ]
-    return table(["Feature", *(f"Times faster, {size} rounds" for size in sizes)], rows)
+    return table(
+        ["Feature", *(f"Times faster, {size:,} {results[0].unit}s" for size in sizes)], rows
+    )
 
 
 def chart(results):

@@ -44,6 +44,15 @@ async def open_saver(e, kind, *, sync, place=None):
     return saver
 
 
+def open_store(e, kind):
+    if kind == "memory":
+        return e.module("store.memory").InMemoryStore()
+    opener = getattr(e.module(f"store.{kind}"), f"{kind.title()}Store").from_conn_string
+    store = e.stack.enter_context(opener(new_database(e, kind)))
+    store.setup()
+    return store
+
+
 async def saved_steps(e, kind, *, sync, steps=200):
     graph = loop(e, bump if sync else abump, steps).compile(await open_saver(e, kind, sync=sync))
     thread = new_threads()

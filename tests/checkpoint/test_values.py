@@ -5,8 +5,10 @@ import gc
 import random
 import sqlite3
 import tracemalloc
+from collections import OrderedDict
 from dataclasses import dataclass
 from datetime import date
+from http import HTTPStatus
 
 import pytest
 from hypothesis import given, settings
@@ -54,6 +56,10 @@ VALUES = {
     "set": {str(n) for n in range(500)},
     "mixed set": {1, "a", None},
     "text": "\0\ud83d\ude00é" + text(0, 150_000),
+    **{
+        f"plain but for {type(odd).__name__}": [*({"n": n} for n in range(200)), {"n": odd}]
+        for odd in (bytearray(b"a"), b"a", {1}, frozenset(), 1j, OrderedDict(a=1), HTTPStatus.OK)
+    },
     "bytes": bytes(range(256)) * 100,
     "object": date(2026, 1, 2),
     "nested": {"a": [{"b": [Note(text(n)) for n in range(40)], "c": text(1, 9000)}, 5]},
@@ -150,8 +156,25 @@ def test_an_unstorable_value_is_refused_by_key(saver, value):
     assert saver.get_tuple(thread()).pending_writes == []
 
 
-def test_a_cyclic_value_is_refused():
-    loop = []
+def test_a_plain_list_that_was_changed_in_place_is_not_taken_for_its_last_version(saver):
+    session, items = saver.claim("t"), [{"n": [n]} for n in range(300)]
+    packer = session.packer("", {}, ())
+    changes = [
+        lambda: None,
+        lambda: items[100]["n"].append(1),
+        lambda: items.append({"n": [True]}),
+        lambda: (items.append(5), items[200].update(n=[200.0])),
+        lambda: items.__delitem__(slice(50, None)),
+    ]
+    for change in changes:
+        change()
+        session.write([pack(packer, {"items": items}, written=["items"])])
+        assert repr(latest(saver)) == repr({"items": items})
+
+
+@pytest.mark.parametrize("length", [0, 100])
+def test_a_cyclic_value_is_refused(length):
+    loop = list(range(length))
     loop += loop, loop, loop
     loop.append(loop)
     with pytest.raises(SerializationError, match="'loop'"):

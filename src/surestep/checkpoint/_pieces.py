@@ -17,7 +17,7 @@ import marshal
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from itertools import chain, repeat
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
 from surestep.checkpoint._codec import Codec
@@ -65,6 +65,7 @@ class Outline(NamedTuple):
 
 
 Outlines = dict[Any, Outline]
+_NO_PARTS = Outline("list", [], [], 0)
 
 
 def _slices(text: str) -> Iterator[str]:
@@ -119,7 +120,7 @@ class Splitter:
         self._made: dict[tuple[bytes, str, bytes], int] = {}
         # These two spare encoding plain data again.
         self._batches: dict[bytes, int] = {}
-        self._last: tuple[Any, Any] = None, None
+        self._recent: dict[bytes | None, tuple[int, bytes | None, Outline]] = {}
         self._known: set[int] = set()
         self._loaded: dict[str, tuple[str, Outlines]] = {}
         self.unsaved: list[Piece] = []
@@ -151,22 +152,26 @@ class Splitter:
         The outline's tail shares its items with the value, until it is `Outline.detached`.
         """
         kind, parts = _take_apart(value)
-        levels: list[list[int]] = []
-        start = 0
-        if base and kind == base.kind == "list" and kept >= base.covered:
-            levels, start = [level.copy() for level in base.levels], base.covered
-        rest = parts[start:]
-        plain = digest_if_plain(rest) if len(rest) >= _MANY else None
-        # What a task has written is often the next thing to be split, as part of the state.
-        last, outline = self._last
-        if plain and not start and last == (kind, plain):
-            return cast(Outline, outline)
-        images = map(marshal.dumps, rest, repeat(2)) if plain else map(_image_if_small, rest)
+        if not (base and kind == base.kind == "list" and kept >= base.covered):
+            base = _NO_PARTS
+        rest = parts[base.covered :]
+        digest = digest_if_plain(rest) if len(rest) >= _MANY else None
+        # A plain value often begins with all of a recent one: a task's write, or its last version.
+        opening = digest_if_plain((kind, parts[:_MANY])) if digest and not base.covered else None
+        if recent := self._recent.get(opening):
+            count, known, outline = recent
+            if known == (digest if count == len(parts) else digest_if_plain(parts[:count])):
+                base, rest = outline, parts[outline.covered :]
+        levels = [level.copy() for level in base.levels]
+        images = map(marshal.dumps, rest, repeat(2)) if digest else map(_image_if_small, rest)
         tail = self._cut(rest, images, levels, _MAX_DEPTH if kind == "text" else depth + 1)
-        outline = Outline(kind, levels, tail, len(parts) - len(tail))
-        if plain and not start:
-            self._last = (kind, plain), outline.detached()
-        return outline
+        covered = len(parts) - len(tail)
+        if opening:
+            older = self._recent if len(self._recent) < _MANY else {}
+            self._recent = older | {
+                opening: (len(parts), digest, Outline(kind, levels, [], covered))
+            }
+        return Outline(kind, levels, tail, covered)
 
     def _cut(
         self, parts: Sequence[Any], images: Iterable[bytes], levels: list[list[int]], depth: int
