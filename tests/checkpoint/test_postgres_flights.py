@@ -1,13 +1,16 @@
 """Steps whose commit the event loop waits for by itself."""
 
 import asyncio
+import signal
 import threading
+import time
 from contextlib import suppress
 from typing import TypedDict
 
 import anyio
 import pytest
 
+from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.errors import StorageError
 from surestep.graph import START, StateGraph
 from tests.support.savers import latest, put, thread
@@ -72,15 +75,15 @@ def brake(postgres_url):
 
 
 async def test_most_steps_need_no_worker_thread(saver, monkeypatch):
-    add, here = PostgresBackend.add, []
+    land, here = PostgresBackend.land, []
 
     def watched(*args):
         here.append(threading.current_thread().name != "surestep")
-        return add(*args)
+        return land(*args)
 
-    monkeypatch.setattr(PostgresBackend, "add", watched)
+    monkeypatch.setattr(PostgresBackend, "land", watched)
     assert await counting(saver, 20).ainvoke({"n": 0}, thread()) == {"n": 20}
-    assert len(here) == 21 and sum(here) >= 15
+    assert sum(here) >= 15
     assert len(list(saver.list(thread()))) == 22
 
 
@@ -115,6 +118,50 @@ async def test_a_connection_that_ends_in_flight(saver, brake):
             await counting(saver, 5, brake.apply).ainvoke({"n": 0}, thread())
     assert latest(saver)["n"] == 2
     assert await counting(saver, 5).ainvoke(None, thread()) == {"n": 5}
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_commit_that_fails_does_not_swallow_a_cancellation(saver, brake):
+    run = asyncio.create_task(counting(saver, 5, brake.apply).ainvoke({"n": 0}, thread()))
+    await brake.bites()
+    run.cancel()
+    await asyncio.sleep(0.05)
+    brake.admin.execute(f"SELECT pg_cancel_backend(pid) {WAITING}")
+    await asyncio.wait([run])
+    brake.lift()
+    assert run.cancelled() and latest(saver)["n"] == 2
+
+
+def test_an_interrupt_from_the_keyboard_ends_a_slow_commit(saver, brake):
+    put(saver, thread(), n=1)
+    brake.apply()
+
+    def press():
+        while not brake.admin.execute(f"SELECT 1 {WAITING}").fetchone():
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        threading.Thread(target=press).start()
+        with pytest.raises(KeyboardInterrupt):
+            put(saver, thread(), n=2)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    brake.lift()
+    assert latest(saver) == {"n": 1}
+
+
+def test_a_serializer_may_return_any_buffer(postgres_url):
+    class Buffered(JsonPlusSerializer):
+        def dumps_typed(self, obj):
+            form, data = super().dumps_typed(obj)
+            return form, bytearray(data)
+
+    with PostgresSaver.from_conn_string(postgres_url, serde=Buffered()) as saver:
+        for _ in range(2):
+            put(saver, thread(), path="C:\\temp\\new\n")
+            assert latest(saver) == {"path": "C:\\temp\\new\n"}
 
 
 async def test_sync_calls_on_the_loop_are_left_a_connection(saver):
@@ -168,6 +215,7 @@ def test_a_rollback_makes_psycopg_forget_prepared_statements(saver):
 def test_text_that_postgres_cannot_hold_is_not_cut_short(saver, ns):
     for _ in range(3):
         put(saver, thread(), n=1)
-        with pytest.raises(StorageError):
+        with pytest.raises(StorageError, match=r"(?i)unicode|0x00|json"):
             put(saver, thread(checkpoint_ns=ns), n=2)
     assert [found.checkpoint["channel_values"] for found in saver.list(thread())] == [{"n": 1}] * 3
+    assert saver._database._pool._room.qsize() == 2

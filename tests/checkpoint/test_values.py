@@ -172,6 +172,14 @@ def test_a_plain_list_that_was_changed_in_place_is_not_taken_for_its_last_versio
         assert repr(latest(saver)) == repr({"items": items})
 
 
+def test_a_value_too_deep_is_refused_at_once_however_much_it_shares():
+    tower = []
+    for _ in range(230):
+        tower = [tower, tower]
+    with pytest.raises(SerializationError, match=r"'items'.*nested"):
+        put(InMemorySaver(), thread(), items=[*range(20), tower])
+
+
 @pytest.mark.parametrize("length", [0, 100])
 def test_a_cyclic_value_is_refused(length):
     loop = list(range(length))

@@ -31,6 +31,8 @@ async def attach(run: Run, *, answering: bool = False, ns: str = "") -> None:
         assert parent.run.journal
         storage, ns, parents = parent.run.journal.storage, run.ns, parent.run.checkpoint_map()
         storage.guests.add(run)
+        if parent.finished:  # just now, in another thread, so the step may not have seen this guest
+            return storage.guests.discard(run)
         if checkpointer is True:  # parallel calls would each miss what the other adds
             run.turn = await Slots.acquire(run.scheduler, storage.turns.setdefault(ns, Slots(1)))
             await _catch_up(run)

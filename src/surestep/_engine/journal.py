@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from time import time_ns
 from typing import TYPE_CHECKING, Any
@@ -109,8 +110,8 @@ class Journal:
         with self._writing:
             if storage.broken:  # perhaps by another thread's write, which took ours with it
                 raise storage.broken
-            if (batch := self._take_queue()) and not storage.closed:
-                storage.write_now(batch)
+            if (batch := self._take_queue()) and storage.session and not storage.closed:
+                storage.attempt(storage.session.write, batch)
 
     async def save(self, scheduler: Scheduler) -> None:
         """Return once all that is queued is stored."""
@@ -130,23 +131,28 @@ class Journal:
             self._turn.release()
 
     async def save_step(self, scheduler: Scheduler) -> None:
-        """Like `save`. With no task or subgraph about, the event loop can wait for the database."""
+        """Like `save`. But if nothing else can write, the event loop waits for the database."""
         storage, batch = self.storage, self._queue.copy()
         session = scheduler.is_async and not (storage.guests or storage.broken) and storage.session
-        if not (flight := session and batch and session.send(batch)):
+        if not (session and batch and (flight := session.send(batch))):
             return await self.save(scheduler)
-        del self._queue[: len(batch)]
+
+        def land() -> None:
+            storage.attempt(session.land, flight)
+            del self._queue[: len(batch)]
+
         try:
             if flight.socket is not None:
                 await scheduler.readable(flight.socket)
-        finally:
-            if flight.has_landed():
-                storage.write_now(batch)
-            else:
-                await scheduler.io(storage.write_now, batch)
+        except BaseException:
+            with suppress(Exception):  # the storage keeps it, and the cancellation comes first
+                await scheduler.io(land)
+            raise
+        return land() if flight.has_landed() else await scheduler.io(land)
 
-    close = save
-    """Store all that is left."""
+    async def close(self, scheduler: Scheduler) -> None:
+        """Store all that is left."""
+        await self.save(scheduler)
 
     def discard(self) -> None:
         """Forget what has been held back until the exit."""

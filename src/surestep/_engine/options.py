@@ -21,7 +21,7 @@ class Options(NamedTuple):
 
 
 DEFAULTS = Options()
-_USUAL = DEFAULTS[:8]
+_USUAL = DEFAULTS[:8]  # those that `invoke` gives, which are in the order of the fields
 
 
 def read_options(*given: Any, **others: Any) -> Options:

@@ -95,7 +95,7 @@ class Storage:
         self.closed = False
         """Whether its run is over. A graph that a node left running then goes on unsaved."""
         self.guests: set[object] = set()
-        """The subgraph runs that are using it."""
+        """The subgraph runs that may write at any time, as one that a node left running does."""
         self.turns: dict[str, Slots] = {}
         """For each subgraph that remembers, the right to run it."""
         self._config = config
@@ -148,9 +148,9 @@ class Storage:
         if batch:
             await scheduler.shield(self._call_saver, scheduler, batch)
 
-    def write_now(self, batch: Sequence[Any]) -> None:
+    def attempt(self, write: Callable[[Any], None], what: Any) -> None:
         try:
-            self.session.write(batch)  # type: ignore[union-attr]
+            write(what)
         except Exception as error:
             self.broken = error
             raise

@@ -39,7 +39,7 @@ class Link:
         self.connection = connection
         self._cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
         self.prepared: set[bytes] = set()
-        """The names of the statements that flights have prepared on it."""
+        """The names of the statements that `SentStatement` has prepared on it."""
 
     @cached_property
     def encoding(self) -> str:
@@ -132,7 +132,7 @@ class Pool(ABC):
         """Return a sound connection in autocommit mode, waiting for one if need be."""
 
     def take_spare(self) -> Link | None:
-        """Return a connection for a flight, if there is one to be had without waiting."""
+        """Return a connection for an event loop, if there is one to be had without waiting."""
         return None
 
     @abstractmethod
@@ -186,7 +186,7 @@ class OwnPool(Pool):
             raise
 
     def take_spare(self) -> Link | None:
-        # Never the last: sync code that waits for it may be holding up the loop of every flight.
+        # Never the last: sync code that waits for it may be holding up the loop that has the rest.
         places, link = 0, None
         with suppress(Empty):
             while places < 2:

@@ -12,10 +12,10 @@ from surestep._sql.database import Database, Rows, Schema, Transaction
 with needs_extra("postgres", "Postgres storage"):
     import psycopg
 
-from surestep._sql.flights import Flight
 from surestep._sql.pools import BorrowedPool, Link, OwnPool, Pool
+from surestep._sql.sending import SentStatement
 
-__all__ = ["POOL_SIZE", "Flight", "PostgresDatabase"]
+__all__ = ["POOL_SIZE", "PostgresDatabase", "SentStatement"]
 
 POOL_SIZE = 10
 _CREATION_LOCK = int.from_bytes(b"surestep")
@@ -69,14 +69,16 @@ class PostgresDatabase(Database):
         """Open a connection outside the pool, for the caller to close."""
         return self._pool.dial()
 
-    def send(self, name: bytes, sql: str, params: Sequence[Any]) -> Flight | None:
-        """Begin a statement of text, bytes and numbers, unless that would take any waiting."""
-        link = self._pool.take_spare() if self._ready else None
-        return Flight(link, self._pool.give_back, name, sql, params) if link else None
-
-    def finish(self, flight: Flight) -> int:
-        with self.translating():
-            return flight.finish()
+    def send(self, name: bytes, sql: str, params: Sequence[Any]) -> SentStatement | None:
+        """Begin a statement of text, bytes and integers. With None, use `execute` instead."""
+        if self._ready and (link := self._pool.take_spare()):
+            statement = SentStatement(link, self._pool.give_back, name, sql)
+            # Whatever is wrong, `execute` will meet it too, and explain it.
+            with suppress(psycopg.Error, UnicodeEncodeError, TypeError):
+                statement.send(params)
+                return statement
+            statement.close()
+        return None
 
     def _execute(self, sql: str, params: Sequence[Any]) -> Rows:
         with self.translating():

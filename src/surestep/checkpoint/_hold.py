@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from surestep.checkpoint._packing import RowPacker
@@ -13,8 +13,6 @@ from surestep.checkpoint._rows import Backend, Fields, Query, Removal, overtaken
 from surestep.checkpoint._unpacking import Unpacker
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.checkpoint.session import Flight, Session
-
-_NOTHING: tuple[Sequence[Fields] | None, Sequence[Fields]] = None, ()
 
 
 class Hold(Session):
@@ -35,10 +33,8 @@ class Hold(Session):
         self._backend, self._unpacker, self._thread_id = backend, unpacker, thread_id
         self._listed_in, self.bypassed = listed_in, listed_in is not None
         self._splitter = Splitter(unpacker.codec)
-        # Guards the I/O. Packing never takes it, so an event loop never waits for a commit.
+        # Guards the I/O. Packing never takes it, so an event loop is never blocked by a commit.
         self._lock = threading.Lock()
-        self._sent = _NOTHING
-        """What is in flight, and has the lock: the packed rows, and the pieces."""
         self._token = unique_number()
         self._writer = backend.acquire(thread_id, self._token)
         self._note_held()
@@ -69,38 +65,31 @@ class Hold(Session):
     def packer(self, ns: str, labels: dict[str, Any], volatile: Collection[str]) -> RowPacker:
         return RowPacker(self._unpacker.codec, self._splitter, ns, labels, volatile)
 
-    def send(self, packed: Sequence[Fields]) -> Flight | None:
-        if not (self._backend.remote and self._lock.acquire(blocking=False)):
-            return None
-        flight = None
-        try:
-            pieces = tuple(self._splitter.unsaved)
-            rows = [*pieces, *packed]
-            if self._held:
-                flight = self._backend.send(self._thread_id, self._token, self._writer, rows)
-        finally:
-            if flight is None:
-                self._lock.release()
-            else:
-                self._sent = packed, pieces
-        return flight
-
     def write(self, packed: Sequence[Fields]) -> None:
-        sent, pieces = self._sent
-        if packed is not sent:
-            self._lock.acquire()
-            # Every piece made so far goes along, since namespaces share them.
-            pieces = tuple(self._splitter.unsaved)
-        try:
+        with self._lock:
             if not self._held:
                 raise overtaken(self._thread_id)
-            rows = [*pieces, *packed] if pieces else packed
+            # Every piece made so far goes along, since namespaces share them.
+            pieces = self._splitter.unsaved.copy()
+            rows = [*pieces.values(), *packed] if pieces else packed
             self._writer = self._backend.add(self._thread_id, self._token, self._writer, rows)
             if pieces:
-                del self._splitter.unsaved[: len(pieces)]
-        finally:
-            self._sent = _NOTHING
-            self._lock.release()
+                self._note_saved(pieces)
+
+    def send(self, packed: Sequence[Fields]) -> Flight | None:
+        if not (self._backend.remote and self._held):
+            return None
+        self._flying = self._splitter.unsaved.copy()
+        rows = [*self._flying.values(), *packed]
+        return self._backend.send(self._thread_id, self._token, self._writer, rows)
+
+    def land(self, flight: Flight) -> None:
+        self._writer = self._backend.land(self._thread_id, self._token, flight)
+        self._note_saved(self._flying)
+
+    def _note_saved(self, pieces: Iterable[int]) -> None:
+        for number in pieces:
+            self._splitter.unsaved.pop(number, None)
 
     def remove(self, what: Removal | None) -> None:
         """Remove rows, or the whole thread. Nothing may be written through this hold afterwards."""

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 _LARGE = 8192  # From this weight up, an item is split in its turn.
 _MANY = 16  # From so many parts, it pays to ask once whether all are plain.
+_OPENING = 4  # The parts by which a recent value is found.
+_RECENT = 16
 _MAX_DEPTH = 8
 _NOT_SMALL = bytes(SMALL)
 GROUP = ""
@@ -120,10 +122,10 @@ class Splitter:
         self._made: dict[tuple[bytes, str, bytes], int] = {}
         # These two spare encoding plain data again.
         self._batches: dict[bytes, int] = {}
-        self._recent: dict[bytes | None, tuple[int, bytes | None, Outline]] = {}
+        self._recent: dict[object, tuple[int, bytes | None, Outline]] = {}
         self._known: set[int] = set()
         self._loaded: dict[str, tuple[str, Outlines]] = {}
-        self.unsaved: list[Piece] = []
+        self.unsaved: dict[int, Piece] = {}
 
     def learn(self, row: CheckpointRow, trees: Trees, outlines: Outlines) -> None:
         """Take note of a stored checkpoint's pieces, and of its outlines if they may be reused."""
@@ -157,8 +159,8 @@ class Splitter:
         rest = parts[base.covered :]
         digest = digest_if_plain(rest) if len(rest) >= _MANY else None
         # A plain value often begins with all of a recent one: a task's write, or its last version.
-        opening = digest_if_plain((kind, parts[:_MANY])) if digest and not base.covered else None
-        if recent := self._recent.get(opening):
+        opening = (kind, digest_if_plain(parts[:_OPENING])) if digest and not base.covered else None
+        if opening and (recent := self._recent.get(opening)):
             count, known, outline = recent
             if known == (digest if count == len(parts) else digest_if_plain(parts[:count])):
                 base, rest = outline, parts[outline.covered :]
@@ -167,10 +169,9 @@ class Splitter:
         tail = self._cut(rest, images, levels, _MAX_DEPTH if kind == "text" else depth + 1)
         covered = len(parts) - len(tail)
         if opening:
-            older = self._recent if len(self._recent) < _MANY else {}
-            self._recent = older | {
-                opening: (len(parts), digest, Outline(kind, levels, [], covered))
-            }
+            if len(self._recent) >= _RECENT:
+                self._recent.clear()
+            self._recent[opening] = len(parts), digest, Outline(kind, levels, [], covered)
         return Outline(kind, levels, tail, covered)
 
     def _cut(
@@ -232,7 +233,7 @@ class Splitter:
                 encoded = self._codec.conceal(content, encoded)
             number = unique_number()
             # In this order, another OS thread that finds the id will also save the piece.
-            self.unsaved.append(Piece(number, refs, *encoded))
+            self.unsaved[number] = Piece(number, refs, *encoded)
             self._made[key] = number
             self._known.add(number)
         return number

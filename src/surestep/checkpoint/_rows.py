@@ -60,6 +60,7 @@ Fields = tuple[Any, ...]
 """A row on its way to a backend: a `Piece`, or a plain tuple, which is much cheaper to make."""
 KINDS: dict[int, type[Row]] = {len(k._fields): k for k in (Piece, CheckpointRow, WritesRow)}
 """The kinds of row, by their number of fields."""
+assert len(KINDS) == 3
 
 
 class Stored(NamedTuple):
@@ -97,7 +98,7 @@ class Backend(ABC):
 
     blocking = True
     remote = False
-    """Whether it waits on a socket, and so has `send`."""
+    """Whether it waits on a socket, and so has `send` and `land`."""
 
     @abstractmethod
     def acquire(self, thread_id: str, token: int) -> int | None:
@@ -110,8 +111,12 @@ class Backend(ABC):
     def send(
         self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]
     ) -> Flight | None:
-        """Begin the `add` that comes next, if that takes no waiting."""
-        return None
+        """Begin an `add` without blocking, if that can be done."""
+        raise NotImplementedError
+
+    def land(self, thread_id: str, token: int, flight: Any) -> int:
+        """Finish what `send` began, and return or raise as `add` does."""
+        raise NotImplementedError
 
     @abstractmethod
     def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:

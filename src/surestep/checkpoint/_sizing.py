@@ -7,6 +7,7 @@ array into bytes, and may never finish with a cycle.
 from __future__ import annotations
 
 import pickle
+from collections.abc import Sequence
 from hashlib import sha256
 from types import SimpleNamespace
 from typing import Any
@@ -54,19 +55,27 @@ def weigh(value: Any, limit: int = SMALL) -> int:
 
 
 class _Inspector(pickle.Pickler):
-    """Under protocol 2, all that is not plain is pickled by way of a class or a function."""
-
     def reducer_override(self, obj: Any) -> Any:
-        raise ValueError
+        raise ValueError  # Under protocol 4, this is asked about all but builtin data.
 
 
-def digest_if_plain(value: Any) -> bytes | None:
-    """Walk a value in compiled code, ten times faster than `weigh`. No pickle is kept."""
-    hasher = sha256()
-    inspector = _Inspector(SimpleNamespace(write=hasher.update), 2)
-    inspector.fast = True  # No shared references, and an error for a cycle.
+def digest_if_plain(parts: Sequence[Any]) -> bytes | None:
+    """Return a digest of parts that are plain, or bytes or sets, and small on average.
+
+    pickle walks them ten times faster than `weigh` does. What it writes is not kept.
+    """
+    hasher, room = sha256(), SMALL * len(parts)
+
+    def write(frame: bytes) -> None:
+        nonlocal room
+        if (room := room - len(frame)) < 0:
+            raise ValueError
+        hasher.update(frame)
+
+    inspector = _Inspector(SimpleNamespace(write=write), 4)
+    inspector.fast = True  # No shared references, so that equal values give equal bytes.
     try:
-        inspector.dump(value)
+        inspector.dump(parts)
     except (ValueError, OverflowError, RecursionError, pickle.PicklingError):
         return None
     return hasher.digest()

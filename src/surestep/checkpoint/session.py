@@ -72,7 +72,7 @@ class Flight(Protocol):
     """Becomes readable when there is news of it."""
 
     def has_landed(self) -> bool:
-        """Tell whether finishing it would not block."""
+        """Tell whether `Session.land` would not block."""
 
 
 class Session(ABC):
@@ -103,11 +103,12 @@ class Session(ABC):
         """
 
     def send(self, packed: Sequence[Any]) -> Flight | None:
-        """Begin to write ``packed``, if that takes no waiting.
-
-        If it has begun, `write` must be given that very list to finish, and other calls wait.
-        """
+        """Begin a `write` without blocking, if that can be done. The next call must be `land`."""
         return None
+
+    def land(self, flight: Flight) -> None:
+        """Finish what `send` began, and raise as `write` does."""
+        raise NotImplementedError
 
     @abstractmethod
     def release(self) -> None:

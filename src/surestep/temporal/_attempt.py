@@ -138,7 +138,8 @@ class Attempt:
 
     def _claim(self, thread_id: str) -> None:
         session = self._session = self.tickets.saver.claim(thread_id)
-        vars(session).update(load=self._watched(session.load), write=self._watched(session.write))
+        for name in ("load", "write", "land"):
+            setattr(session, name, self._watched(getattr(session, name)))
 
     def _watched(self, method: Callable[..., Any]) -> Callable[..., Any]:
         """Tell the session's failures from errors of the same classes that a node raises."""

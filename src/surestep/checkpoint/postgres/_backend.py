@@ -15,7 +15,7 @@ from functools import cache
 from itertools import chain, count, islice
 from typing import Any, cast
 
-from surestep._sql.postgres import Flight, PostgresDatabase
+from surestep._sql.postgres import PostgresDatabase, SentStatement
 from surestep.checkpoint._rows import (
     KINDS,
     CheckpointRow,
@@ -152,7 +152,6 @@ class PostgresBackend(SqlBackend):
     def __init__(self, source: Any, pool_size: int) -> None:
         super().__init__(PostgresDatabase(source, SCHEMA, pool_size))
         self._presence = Presence(self.database)
-        self._flights: dict[int, Flight] = {}
 
     def acquire(self, thread_id: str, token: int) -> int | None:
         owner = None
@@ -194,21 +193,23 @@ class PostgresBackend(SqlBackend):
 
     def send(
         self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]
-    ) -> Flight | None:
+    ) -> SentStatement | None:
         if not 0 < len(rows) <= _FEW:
             return None
         tables = _by_table(rows)
         params = thread_id, token, writer, *chain(*chain(*tables))
-        if flight := self.database.send(*_add_few(*map(len, tables)), params):
-            self._flights[token] = flight
-        return flight
+        return self.database.send(*_add_few(*map(len, tables)), params)
+
+    def land(self, thread_id: str, token: int, flight: SentStatement) -> int:
+        with self.database.translating():
+            if not flight.finish():
+                raise overtaken(thread_id)
+        return token
 
     def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
-        # Even where it is waited for at once, a flight is quicker than a cursor.
-        if token in self._flights or self.send(thread_id, token, writer, rows):
-            if not self.database.finish(self._flights.pop(token)):
-                raise overtaken(thread_id)
-            return token
+        # Even where it is waited for at once, this is quicker than a cursor.
+        if flight := self.send(thread_id, token, writer, rows):
+            return self.land(thread_id, token, flight)
         tables = [
             _to_json([dict(zip(kind._fields, row)) for row in table])
             for kind, table in zip(TABLES, _by_table(rows))

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import psycopg
+from psycopg.errors import error_from_result
 from psycopg.pq import DiagnosticField, ExecStatus
 
 from surestep._sql.pools import Link, is_ready
@@ -18,32 +19,39 @@ from surestep._sql.pools import Link, is_ready
 _NOT_PREPARED = b"26000"
 
 
-class Flight:
-    """Has a link from when it is made until `finish`, which must be called."""
+class SentStatement:
+    """Has a link until it is finished, closed or dropped."""
+
+    socket: int | None = None
+    """Where the answer will arrive, if nothing else needs waiting for."""
 
     def __init__(
-        self, link: Link, done: Callable[[Link], None], name: bytes, sql: str, params: Sequence[Any]
+        self, link: Link, give_back: Callable[[Link], None], name: bytes, sql: str
     ) -> None:
-        self._link, self._done, self._name, self._sql = link, done, name, sql
-        self._pgconn, self._params = link.connection.pgconn, params
+        self._link, self._name, self._sql = link, name, sql
+        self._pgconn = link.connection.pgconn
+        self._unreturned = [give_back]
         self._results: list[Any] = []
-        self._sent = False
-        self.socket: int | None = None
-        """Where the answer will arrive, if nothing else needs waiting for."""
-        if name in link.prepared:
-            with suppress(psycopg.Error, UnicodeEncodeError):  # `finish` meets it again.
-                self._send()
-                self.socket = None if self._pgconn.flush() else self._pgconn.socket
 
-    def _send(self) -> None:
+    def close(self) -> None:
+        if self._unreturned:
+            self._unreturned.pop()(self._link)
+
+    __del__ = close
+
+    def send(self, params: Sequence[Any]) -> None:
+        """Send it, unless it has first to be prepared. That is left to `finish`."""
         encoding, values, binary = self._link.encoding, [], []
-        for value in self._params:
-            if isinstance(value, str):  # In binary, or libpq would cut it short at a NUL.
+        for value in params:
+            # Only numbers go as text: libpq would cut a string short at a NUL.
+            binary.append(type(value) is not int)
+            if isinstance(value, str):
                 value = value.encode(encoding)
-            binary.append(type(value) is bytes)
             values.append(b"%d" % value if type(value) is int else value)
-        self._pgconn.send_query_prepared(self._name, values, binary)
-        self._sent = True
+        self._arguments = self._name, values, binary
+        if self._name in self._link.prepared:
+            self._pgconn.send_query_prepared(*self._arguments)
+            self.socket = None if self._pgconn.flush() else self._pgconn.socket
 
     def has_landed(self) -> bool:
         """Tell whether the statement has succeeded, so that `finish` will not block."""
@@ -55,20 +63,26 @@ class Flight:
 
     def finish(self) -> int:
         """Wait for the answer, and return its number of rows."""
+        link = self._link
         try:
-            result = self._wait() if self._sent else None
+            result = self._wait() if self._name in link.prepared else None
             # psycopg forgets all prepared statements after a rollback.
             if result is None or result.error_field(DiagnosticField.SQLSTATE) == _NOT_PREPARED:
+                link.prepared.discard(self._name)
                 self._pgconn.send_prepare(self._name, self._sql.encode())
                 if (result := self._wait()).status == ExecStatus.COMMAND_OK:
-                    self._link.prepared.add(self._name)
-                    self._send()
+                    link.prepared.add(self._name)
+                    self._pgconn.send_query_prepared(*self._arguments)
                     result = self._wait()
             if result.status != ExecStatus.TUPLES_OK:
-                raise psycopg.OperationalError(result.get_error_message(self._link.encoding))
+                raise error_from_result(result, link.encoding)
             return int(result.ntuples)
+        except (KeyboardInterrupt, SystemExit):
+            with suppress(psycopg.Error):  # Or it would run on, and keep its locks.
+                link.connection.cancel_safe(timeout=5)
+            raise
         finally:
-            self._done(self._link)
+            self.close()
 
     def _read(self) -> bool:
         """Take in what has arrived, and tell whether that is the whole answer."""
