@@ -32,6 +32,7 @@ _LARGE = 8192  # From this weight up, an item is split in its turn.
 _MANY = 16  # From so many parts, it pays to ask once whether all are plain.
 _OPENING = 4  # The parts by which a recent value is found.
 _RECENT = 16
+_TEXTS = 2**21  # The characters of the strings that a run keeps in order to recognize them.
 _MAX_DEPTH = 8
 _NOT_SMALL = bytes(SMALL)
 GROUP = ""
@@ -120,7 +121,9 @@ class Splitter:
         self._shown: dict[Likeness, int] = {}
         # By digest, since a long run may make far more than fits in memory.
         self._made: dict[tuple[bytes, str, bytes], int] = {}
-        # These two spare encoding plain data again.
+        # These spare encoding plain data again.
+        self._texts: dict[str, int] = {}
+        self._texts_size = 0
         self._batches: dict[bytes, int] = {}
         self._recent: dict[object, tuple[int, bytes | None, Outline]] = {}
         self._known: set[int] = set()
@@ -190,7 +193,8 @@ class Splitter:
                 self._push(levels, self._batch(batch, joined))
                 batch, joined = [], b""
             if size >= SMALL:
-                self._push(levels, self._large_item(part, weigh(part, _LARGE), depth))
+                make = self._text if type(part) is str else self._large_item
+                self._push(levels, make(part, depth))
         return batch
 
     def _batch(self, items: list[Any], image: bytes) -> int:
@@ -200,12 +204,20 @@ class Splitter:
             number = self._batches[digest] = self._piece(b"", items, encoded)
         return number
 
-    def _large_item(self, item: Any, weight: int, depth: int) -> int:
+    def _text(self, text: str, depth: int) -> int:
+        if (number := self._texts.get(text)) is None:
+            self._texts_size += len(text)
+            if self._texts_size > _TEXTS:
+                self._texts, self._texts_size = {}, len(text)
+            number = self._texts[text] = self._large_item(text, depth)
+        return number
+
+    def _large_item(self, item: Any, depth: int) -> int:
         kind = type(item)
         divisible = depth < _MAX_DEPTH and (
             kind in CONTAINERS or kind in WRAPPERS or (kind is str and len(item) >= _LARGE)
         )
-        if not divisible or weight < _LARGE:
+        if not divisible or weigh(item, _LARGE) < _LARGE:
             encoded = self._codec.fingerprint([item])
             if not divisible or len(encoded[1]) < _LARGE:
                 return self._piece(b"", [item], encoded)
