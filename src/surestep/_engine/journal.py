@@ -134,8 +134,10 @@ class Journal:
         """Like `save`. But if nothing else can write, the event loop waits for the database."""
         storage, batch = self.storage, self._queue.copy()
         session = scheduler.is_async and not (storage.guests or storage.broken) and storage.session
-        if not (session and batch and (flight := session.send(batch))):
+        if not (session and batch):
             return await self.save(scheduler)
+        if (flight := session.send(batch)) is None:
+            return await scheduler.io(self.flush)
 
         def land() -> None:
             storage.attempt(session.land, flight)
