@@ -90,7 +90,7 @@ def _comparison(condition: Condition) -> Callable[[Any], Any]:
         compare: Callable[[Any, Any], Any] = operator.eq if name == "$eq" else operator.ne
         if isinstance(operand, int | float):  # So that 0.1 finds Decimal("0.1").
             return lambda value: compare(
-                value if isinstance(value, str) else as_number(value), operand
+                value if type(value) is int or isinstance(value, str) else as_number(value), operand
             )
         return partial(compare, operand)
     if name == _LIKE:
