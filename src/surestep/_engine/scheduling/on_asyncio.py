@@ -13,6 +13,7 @@ from typing import Any
 import anyio
 
 from surestep._engine.scheduling.base import TIME_SLICE, Bell, Group, Scheduler, Work
+from surestep._engine.scheduling.inbox import Post, poster
 
 
 class _Waiter(asyncio.Future[None]):
@@ -38,7 +39,7 @@ class _Bell(Bell):
     def _wake(self) -> None:
         if get_ident() != self._scheduler.thread:
             with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-                self._scheduler.loop.call_soon_threadsafe(self.resume)
+                self._scheduler.post(self.resume)
         elif self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
@@ -87,6 +88,15 @@ class AsyncioScheduler(Scheduler):
         super().__init__()
         self.loop = loop
         self.thread = get_ident()
+        self.post: Post = self._post_first
+
+    def _post_first(self, call: Callable[[], None]) -> None:
+        """Only a loop that other threads call into is given an inbox."""
+        self.loop.call_soon_threadsafe(self._open_inbox)
+        self.loop.call_soon_threadsafe(call)
+
+    def _open_inbox(self) -> None:
+        self.post = poster(self.loop)
 
     def bell(self) -> Bell:
         return _Bell(self)
