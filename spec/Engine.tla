@@ -276,7 +276,8 @@ Commit(r) ==
 -----------------------------------------------------------------------------
 (* Letting go.                                                             *)
 
-\* A stream frees the thread between steps, while its consumer holds a chunk.
+\* A stream may free the thread between steps, while its consumer holds a chunk.
+\* The code does so once the chunk has been held for a time.
 Park(c) ==
     /\ owner = c /\ Flushed(Top(c)) /\ unshown[c] = {}
     /\ Ending(runs[Top(c)]) = "none"

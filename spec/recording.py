@@ -185,6 +185,12 @@ class Call(Session):
             self.held = False
             self._session.release()
 
+    def release_later(self, seconds):
+        self.release()  # at once, which gives rivals the most chances
+
+    def keep(self):
+        return False
+
     def reclaim(self):
         with self._tape.lock:
             if not self.crashed:

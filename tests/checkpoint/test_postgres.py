@@ -99,6 +99,15 @@ async def test_async_connections_and_pools(postgres_url, kind):
         assert await graph.ainvoke({"log": []}, thread("run")) == {"log": [1, 1]}
 
 
+def test_a_hold_is_ended_after_its_pool_has_been_closed(postgres_url, rival):
+    with ConnectionPool(postgres_url, min_size=1) as pool:
+        saver = PostgresSaver(pool)
+        session = saver.claim("t")
+    with saver:
+        session.release()
+        rival.claim("t").release()
+
+
 def test_thousands_of_holds_share_a_few_connections(saver, admin):
     with ThreadPoolExecutor(8) as pool:
         sessions = list(pool.map(saver.claim, map(str, range(2000))))

@@ -98,6 +98,32 @@ def test_a_thread_is_busy_until_its_owner_is_killed(database, spawn, then):
         assert successor(saver).invoke(None, thread(if_busy="wait")) == {"log": ["successor"]}
 
 
+@pytest.mark.parametrize(("order", "log"), [("read", ["reader"]), ("close", [])])
+def test_a_stream_keeps_other_processes_out_between_its_steps(database, spawn, order, log):
+    process = spawn("read_slowly", database, "600")
+    assert process.stdout.readline() == "parked\n"
+    with open_saver(database) as saver:
+        with pytest.raises(ThreadBusyError):
+            successor(saver).invoke({"log": []}, thread())
+        print(order, file=process.stdin, flush=True)
+        assert process.stdout.readline() == "done\n"
+        assert successor(saver).invoke({"log": []}, thread()) == {"log": [*log, "successor"]}
+
+
+def test_another_process_takes_over_a_stream_that_is_not_read(database, spawn):
+    process = spawn("read_slowly", database, "0.1")
+    assert process.stdout.readline() == "parked\n"
+    with open_saver(database) as saver:
+        assert successor(saver).invoke(None, thread(if_busy="wait")) == {"log": ["successor"]}
+    assert process.communicate("read\n\n")[0] == "refused\n"
+
+
+def test_a_process_ends_quietly_with_a_stream_left_open(database, spawn):
+    process = spawn("leave_open", database)
+    assert process.communicate(timeout=30)[0] == "left\n"
+    assert process.returncode == 0
+
+
 def test_processes_that_start_at_once_on_a_new_database_lose_no_update(database, spawn):
     start_together([spawn("race", database, name) for name in "abc"])
     with open_saver(database) as saver:

@@ -8,6 +8,7 @@ import sys
 import time
 from typing import Annotated, TypedDict
 
+from surestep._engine import ownership
 from surestep.errors import StorageError, ThreadBusyError
 from surestep.graph import END, START, StateGraph
 from surestep.types import Command, Send, interrupt
@@ -78,6 +79,29 @@ def hold(saver, then=None):
         say("stored")
     except ThreadBusyError:
         say("refused")
+
+
+def read_slowly(saver, grace):
+    """Hold a stream's first chunk until told to go on."""
+    ownership.GRACE = float(grace)
+    stream = single(saver, lambda state: {"log": ["reader"]}).stream(
+        {"log": []}, thread(), stream_mode="values"
+    )
+    next(stream)
+    say("parked")
+    try:
+        stream.close() if sys.stdin.readline() == "close\n" else list(stream)
+        say("done")
+    except ThreadBusyError:
+        say("refused")
+    sys.stdin.readline()
+
+
+def leave_open(saver):
+    os.dup2(1, 2)
+    sys.left_open = single(saver, dict).stream({"log": []}, thread(), stream_mode="values")
+    next(sys.left_open)
+    say("left")
 
 
 def race(saver, name):

@@ -108,11 +108,11 @@ def _open_questions(run: Run) -> list[str]:
 
 
 async def park(run: Run) -> None:
-    """Let others have the thread while the run's consumer is busy with a chunk."""
+    """Let others have the thread, if the run's consumer does not come back from its chunk."""
     assert run.claim and run.journal
     if run.durability == "async":
         await run.journal.close(run.scheduler)
-    await run.claim.park(run.scheduler)
+    run.claim.park()
 
 
 async def detach(run: Run, error: BaseException | None) -> None:

@@ -4,8 +4,8 @@ Within a process that is settled here, for any saver. Across processes it is set
 built-in saver's session.
 
 A stream whose consumer holds a chunk between two steps is *parked*. The consumer may never
-come back, so a parked run can be overtaken: at once by that same consumer, and by anyone else
-after `GRACE`. It fails if it is pulled after that.
+come back, so a parked run can be overtaken: at once by that same consumer, and by anyone else,
+in any process, after `GRACE`. It fails if it is pulled after that.
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ class Claim:
     session: Session | None = None
     parked_at: float | None = None
     overtaken = False
+    _overtook: Session | None = None
     followed_own_stream = False
     """Whether what it waited for was a stream that its own caller was reading."""
 
@@ -90,7 +91,7 @@ class Claim:
                     stale = parked_at and (ours or monotonic() - parked_at >= GRACE)
                     if (holder is None or stale) and (ours or queue[0] is bell):
                         if holder:
-                            holder.overtaken = True
+                            holder.overtaken, self._overtook = True, holder.session
                         _holders[self._key] = self
                         return
                 if not (patient or ours or (parked_at and parked_at == first_park)):
@@ -123,6 +124,8 @@ class Claim:
             bell.ring()
 
     def _open_session(self) -> None:
+        if self._overtook:
+            self._overtook.release()
         self.session = self._saver.claim(self._thread_id)
 
     async def _do(self, scheduler: Scheduler, work: Callable[[], None]) -> None:
@@ -131,14 +134,12 @@ class Claim:
         else:
             work()
 
-    async def park(self, scheduler: Scheduler) -> None:
-        try:
-            if self.session:
-                await self._do(scheduler, self.session.release)
-        finally:
-            self.parked_at = monotonic()
-            if self._key in _queues:
-                self._call_next()
+    def park(self) -> None:
+        if self.session:
+            self.session.release_later(GRACE)
+        self.parked_at = monotonic()
+        if self._key in _queues:
+            self._call_next()
 
     async def unpark(self, scheduler: Scheduler) -> None:
         with _lock:
@@ -152,7 +153,7 @@ class Claim:
                     "was taken over by another call while this stream was not being read. "
                     "Start a new stream to continue it",
                 )
-            if self.session:
+            if self.session and not self.session.keep():
                 await self._do(scheduler, self.session.reclaim)
         except ThreadBusyError:
             self.overtaken = True

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from surestep.checkpoint._idling import Idling, idle_on
 from surestep.checkpoint._packing import RowPacker
 from surestep.checkpoint._pieces import Splitter
 from surestep.checkpoint._reading import read_one
@@ -13,6 +14,7 @@ from surestep.checkpoint._rows import Backend, Fields, Query, Removal, overtaken
 from surestep.checkpoint._unpacking import Unpacker
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.checkpoint.session import Flight, Session
+from surestep.errors import ThreadBusyError
 
 
 class Hold(Session):
@@ -21,6 +23,8 @@ class Hold(Session):
     While it lasts nobody else can remove the thread's pieces, so it may refer to any that it
     has seen. `reclaim` fails if that could have stopped being true.
     """
+
+    _idling: Idling | None = None
 
     def __init__(
         self,
@@ -36,8 +40,19 @@ class Hold(Session):
         # Guards the I/O. Packing never takes it, so an event loop is never blocked by a commit.
         self._lock = threading.Lock()
         self._token = unique_number()
-        self._writer = backend.acquire(thread_id, self._token)
+        self._writer = self._acquire(self._token)
         self._note_held()
+
+    def _acquire(self, token: int) -> int | None:
+        idle = idle_on(self._thread_id)
+        try:
+            return self._backend.acquire(self._thread_id, token)
+        except ThreadBusyError:
+            if not (idle and self._backend.blocking):
+                raise
+        for idling in idle:  # It will soon be known whether that stream has been abandoned.
+            idling.outlast()
+        return self._backend.acquire(self._thread_id, token)
 
     def _note_held(self) -> None:
         self._held = True
@@ -97,20 +112,46 @@ class Hold(Session):
         self._unpacker.recent.forget(self._thread_id)
 
     def release(self) -> None:
+        if idling := self._idling:
+            idling.hurry()
+        else:
+            self._let_go()
+
+    def _let_go(self) -> None:
         with self._lock:
             if self._held:
                 self._held = False
-                if self._listed_in is not None and self._listed_in.get(self._thread_id) is self:
-                    del self._listed_in[self._thread_id]
+                self._unlist()
                 self._backend.release(self._thread_id, self._token)
 
+    def _unlist(self) -> None:
+        if self._listed_in is not None and self._listed_in.get(self._thread_id) is self:
+            del self._listed_in[self._thread_id]
+
+    def release_later(self, seconds: float) -> None:
+        if self._backend.blocking:
+            self._unlist()
+            self._idling = Idling(self._backend, self._thread_id, self._let_go, seconds)
+        else:  # No other process can come.
+            self._let_go()
+
+    def keep(self) -> bool:
+        if not (self._idling and self._idling.finish(cancel=True)):
+            return False
+        self._idling = None
+        self._note_held()
+        return True
+
     def reclaim(self) -> None:
+        if self._idling:
+            self._idling.wait()
+            self._idling = None
         with self._lock:
             if self._held:
                 return
             # A new token, so that a late release of the old hold cannot end this one.
             token = unique_number()
-            if self._backend.acquire(self._thread_id, token) != self._writer:
+            if self._acquire(token) != self._writer:
                 self._backend.release(self._thread_id, token)
                 raise overtaken(self._thread_id)
             self._token = token

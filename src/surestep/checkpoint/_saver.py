@@ -16,6 +16,7 @@ from surestep._sql import Connected
 from surestep.checkpoint import _pruning
 from surestep.checkpoint._codec import Codec
 from surestep.checkpoint._hold import Hold
+from surestep.checkpoint._idling import end_idle_holds
 from surestep.checkpoint._reading import complete, damaged, read_one, walk
 from surestep.checkpoint._rows import Address, Backend, CheckpointRow, Query, Row, Stored
 from surestep.checkpoint._unpacking import Unpacker, config_of
@@ -232,6 +233,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         await self._call(self.prune, thread_ids, strategy=strategy)
 
     def close(self) -> None:
+        end_idle_holds(self._backend)
         self._backend.close()
 
 

@@ -115,8 +115,16 @@ class Session(ABC):
         """Let go of the thread. Does nothing if it is not held, and never raises."""
 
     @abstractmethod
+    def release_later(self, seconds: float) -> None:
+        """Have the thread let go of within ``seconds``. Does no I/O."""
+
+    @abstractmethod
+    def keep(self) -> bool:
+        """Call off `release_later`, and tell whether that was in time. Does no I/O."""
+
+    @abstractmethod
     def reclaim(self) -> None:
-        """Take the thread again after `release`.
+        """Take the thread again after it has been let go of.
 
         Raises `ThreadBusyError` if another run holds it, or has changed it in the meantime.
         """

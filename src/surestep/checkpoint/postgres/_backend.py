@@ -11,6 +11,7 @@ import json
 import threading
 from binascii import b2a_base64
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import chain, count, islice
 from typing import Any, cast
@@ -175,11 +176,13 @@ class PostgresBackend(SqlBackend):
         )
 
     def release(self, thread_id: str, token: int) -> None:
-        try:
-            if self.database.execute(_RELEASE, (thread_id, token)) == [(None,)]:
-                self.database.execute(_FORGET, (thread_id,))
-        except StorageError:
-            self._release_later(thread_id, token)
+        # A user's pool may have been closed by now, or its event loop have stopped.
+        for execute in (self.database.execute, self._presence.execute):
+            with suppress(StorageError):
+                if execute(_RELEASE, (thread_id, token)) == [(None,)]:
+                    execute(_FORGET, (thread_id,))
+                return
+        self._release_later(thread_id, token)
 
     def _release_later(self, thread_id: str, token: int) -> None:
         if self._presence.may_be_alive():  # Otherwise the thread is free already.

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
+from typing import Any
 
+from surestep._sql.database import Rows
 from surestep._sql.pools import Link
 from surestep._sql.postgres import PostgresDatabase
 from surestep.checkpoint._rows import unique_number
@@ -50,6 +53,11 @@ class Presence:
                     link.execute("SELECT 1 FROM pg_advisory_lock(?)", (self._key,))
                 self._link = link
             return self._key
+
+    def execute(self, sql: str, params: Sequence[Any]) -> Rows:
+        """Run a statement that matters only while this presence lasts."""
+        with self._lock, self._database.translating():
+            return self._link.execute(sql, params) if self._link else []
 
     def may_be_alive(self) -> bool:
         with self._lock:
