@@ -89,34 +89,64 @@ async def running(e, size, *, on="asyncio", mode=None, saver=None, schema=AsDict
     return run_sync if sync else run
 
 
-async def inspecting(e, size, *, what, saver):
-    graph = rounds_graph(e, AsDict, sync=True).compile(await open_saver(e, saver, sync=True))
-    thread = {"configurable": {"thread_id": "1"}}
-    graph.invoke({"left": size}, thread)
+async def call(sync, target, method, *args, **options):
+    """Call a method or its async form, and list what it yields."""
+    result = getattr(target, method if sync else f"a{method}")(*args, **options)
+    if method == "get_state_history":
+        return list(result) if sync else [item async for item in result]
+    return result if sync else await result
 
-    def history():
-        return [snapshot.values for snapshot in graph.get_state_history(thread)]
 
-    def state():
-        return [graph.get_state(thread).values for _ in range(size)]
+async def approving(e, size, *, saver, sync):
+    """Two short runs for each round, as two requests to a service would make."""
 
-    def edit():
+    def ask(state):
+        return {"title": e.interrupt("title?")}
+
+    async def aask(state):
+        return ask(state)
+
+    builder = e.StateGraph(AsDict).add_node("ask", ask if sync else aask).add_edge(e.START, "ask")
+    graph, thread = builder.compile(await open_saver(e, saver, sync=sync)), new_threads()
+
+    async def run():
+        return [
+            (await call(sync, graph, "invoke", given, config, durability="sync")).get("title")
+            for config in [thread() for _ in range(size)]
+            for given in ({"notes": ["draft"]}, e.Command(resume="final"))
+        ]
+
+    return run
+
+
+async def inspecting(e, size, *, what, saver, sync):
+    graph = rounds_graph(e, AsDict, sync=sync).compile(await open_saver(e, saver, sync=sync))
+    thread, use = {"configurable": {"thread_id": "1"}}, partial(call, sync, graph)
+    await use("invoke", {"left": size}, thread)
+
+    async def history():
+        return [snapshot.values for snapshot in await use("get_state_history", thread)]
+
+    async def state():
+        return [(await use("get_state", thread)).values for _ in range(size)]
+
+    async def edit():
         for n in range(size):
-            graph.update_state(thread, {"title": str(n)}, as_node="meet")
-        return graph.get_state(thread).values
+            await use("update_state", thread, {"title": str(n)}, as_node="meet")
+        return (await use("get_state", thread)).values
 
     return {"get_state_history": history, "get_state": state, "update_state": edit}[what]
 
 
-def remembering(e, size, *, kind):
-    store = open_store(e, kind)
+async def remembering(e, size, *, saver, sync):
+    use = partial(call, sync, await open_store(e, saver, sync=sync))
 
-    def run():
+    async def run():
         found = []
         for n in range(size):
-            store.put(("users", str(n % 5)), str(n), {"n": n, "text": "note " * 20})
-            found.append(store.get(("users", str(n % 5)), str(n)).value)
-            found.append([item.key for item in store.search(("users",), filter={"n": n})])
+            await use("put", ("users", str(n % 5)), str(n), {"n": n, "text": "note " * 20})
+            found.append((await use("get", ("users", str(n % 5)), str(n))).value)
+            found.append([item.key for item in await use("search", ("users",), filter={"n": n})])
         return found
 
     return run
@@ -124,6 +154,14 @@ def remembering(e, size, *, kind):
 
 _MODES = ("values", "updates", "custom", "messages", "tasks", "debug")
 _SAVERS = ("memory", "sqlite", "postgres")
+_SHORT_CALLS = {
+    "interrupt and resume": approving,
+    **{
+        what: partial(inspecting, what=what)
+        for what in ("get_state", "get_state_history", "update_state")
+    },
+    "store put, get and search": remembering,
+}
 _CASES = {
     **{f"invoke, {on}": partial(running, on=on) for on in ("sync", "asyncio", "trio")},
     **{
@@ -149,11 +187,11 @@ _CASES = {
         for saver in _SAVERS
     },
     **{
-        f"{what}, {saver}": partial(inspecting, what=what, saver=saver)
-        for what in ("get_state", "get_state_history", "update_state")
+        f"{name}, {on}, {saver}": partial(prepare, saver=saver, sync=on == "sync")
+        for name, prepare in _SHORT_CALLS.items()
         for saver in _SAVERS
+        for on in ("sync", "asyncio")
     },
-    **{f"store put, get and search, {kind}": partial(remembering, kind=kind) for kind in _SAVERS},
 }
 SIZES = (10, 100)
 WORKLOADS = [

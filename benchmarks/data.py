@@ -33,8 +33,8 @@ async def rewriting(e, size, *, kind, fresh):
     return lambda: graph.invoke(given, thread(), durability="sync")
 
 
-def batching(e, size, *, kind, reading):
-    store, base = open_store(e, kind), e.module("store.base")
+async def batching(e, size, *, kind, reading):
+    store, base = await open_store(e, kind, sync=True), e.module("store.base")
     puts = [base.PutOp(("users", r["kind"]), str(r["n"]), r) for r in records(0, size)]
     store.batch(puts)
     batch = [base.GetOp(put.namespace, put.key) for put in puts] if reading else puts

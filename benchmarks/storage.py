@@ -27,30 +27,29 @@ def new_database(e, kind):
     return str(Path(e.stack.enter_context(tempfile.TemporaryDirectory())) / "threads.db")
 
 
+async def _open(e, package, kind, noun, place, sync):
+    name = f"{kind.title()}{noun}"
+    if sync:
+        opening = getattr(e.module(f"{package}.{kind}"), name).from_conn_string(place)
+        opened = e.stack.enter_context(opening)
+        opened.setup()
+    else:
+        opening = getattr(e.module(f"{package}.{kind}.aio"), f"Async{name}").from_conn_string(place)
+        opened = await e.stack.enter_async_context(opening)
+        await opened.setup()
+    return opened
+
+
 async def open_saver(e, kind, *, sync, place=None):
     if kind in (None, "memory"):
         return kind and e.InMemorySaver()
-    place, name = place or new_database(e, kind), f"{kind.title()}Saver"
-    if sync:
-        opening = getattr(e.module(f"checkpoint.{kind}"), name).from_conn_string(place)
-        saver = e.stack.enter_context(opening)
-        saver.setup()
-    else:
-        opening = getattr(e.module(f"checkpoint.{kind}.aio"), f"Async{name}").from_conn_string(
-            place
-        )
-        saver = await e.stack.enter_async_context(opening)
-        await saver.setup()
-    return saver
+    return await _open(e, "checkpoint", kind, "Saver", place or new_database(e, kind), sync)
 
 
-def open_store(e, kind):
+async def open_store(e, kind, *, sync):
     if kind == "memory":
         return e.module("store.memory").InMemoryStore()
-    opener = getattr(e.module(f"store.{kind}"), f"{kind.title()}Store").from_conn_string
-    store = e.stack.enter_context(opener(new_database(e, kind)))
-    store.setup()
-    return store
+    return await _open(e, "store", kind, "Store", new_database(e, kind), sync)
 
 
 async def saved_steps(e, kind, *, sync, steps=200):

@@ -10,9 +10,9 @@ from surestep._core.action import Action
 from surestep._core.topology import Node
 from surestep._engine import reading
 from surestep._engine.calls import branch_out, read_return
-from surestep._engine.scheduling import BLOCKING, current_scheduler, drive
 from surestep._engine.task import Task
 from surestep._langchain.runnables import RunnableCallable
+from surestep._scheduling import BLOCKING, current_scheduler, drive
 
 __all__ = ["RunnableCallable", "drive", "emit", "in_parallel", "in_thread"]
 

@@ -8,8 +8,8 @@ from surestep._core.records import load_progress
 from surestep._engine.config import address, saver_of, thread_id_of
 from surestep._engine.journal import LaggingJournal, open_journal
 from surestep._engine.ownership import Claim
-from surestep._engine.scheduling import Slots
 from surestep._engine.storage import Storage, ask, expecting
+from surestep._scheduling import Slots
 from surestep.constants import CONF
 from surestep.errors import GraphInterrupt, ThreadBusyError
 

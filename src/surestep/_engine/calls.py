@@ -21,9 +21,9 @@ from surestep._core.topology import Node, Topology
 from surestep._engine import events
 from surestep._engine.execute import execute
 from surestep._engine.lazy import lazy
-from surestep._engine.scheduling import BLOCKING, Group, Scheduler, current_scheduler, drive
 from surestep._engine.task import Task
 from surestep._langchain.bases import var_child_runnable_config
+from surestep._scheduling import BLOCKING, Group, Scheduler, current_scheduler, drive
 from surestep.checkpoint.base.id import task_id
 from surestep.checkpoint.serde.types import RETURN
 from surestep.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand

@@ -18,10 +18,10 @@ from surestep._engine.opening import take_input
 from surestep._engine.perform import ask_routers
 from surestep._engine.program import Program, without_ids
 from surestep._engine.run import Run
-from surestep._engine.scheduling import Scheduler
 from surestep._engine.snapshots import aim
 from surestep._engine.task import Task
 from surestep._langchain.bases import RunnableConfig
+from surestep._scheduling import Scheduler
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, END, START
 from surestep.errors import InvalidUpdateError
 from surestep.types import StateUpdate

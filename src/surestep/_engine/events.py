@@ -14,7 +14,7 @@ from surestep._core.topology import Node, Topology
 from surestep._core.view import View
 from surestep._engine.config import address
 from surestep._engine.program import subgraph_of
-from surestep._engine.scheduling import Scheduler
+from surestep._scheduling import Scheduler
 from surestep.checkpoint.base.id import timestamp
 from surestep.checkpoint.serde.types import INTERRUPT, RETURN
 from surestep.constants import CONF, START

@@ -11,9 +11,9 @@ from surestep._core.records import dump_interrupts, dump_outcome
 from surestep._engine import events
 from surestep._engine.perform import perform
 from surestep._engine.policies import perform_guarded
-from surestep._engine.scheduling import Scheduler, Slots
 from surestep._engine.task import Task
 from surestep._mixing import note_mixing
+from surestep._scheduling import Scheduler, Slots
 from surestep.checkpoint.serde.types import ERROR, INTERRUPT
 from surestep.errors import GraphDrained, GraphInterrupt, NodeCancelledError
 from surestep.types import Interrupt

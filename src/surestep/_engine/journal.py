@@ -17,8 +17,8 @@ from surestep._core.lists import Lists
 from surestep._core.outcome import Write
 from surestep._core.records import PULL, PUSH, caller_id, dump_state
 from surestep._core.step import State
-from surestep._engine.scheduling import Group, Scheduler, Slots
 from surestep._engine.storage import Storage
+from surestep._scheduling import Group, Scheduler, Slots
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.checkpoint.base.id import new_id
 from surestep.checkpoint.serde.types import RESUME

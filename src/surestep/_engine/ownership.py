@@ -16,7 +16,7 @@ from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from surestep._engine.scheduling import Bell, Scheduler, current_scheduler
+from surestep._scheduling import Bell, Scheduler, current_scheduler
 from surestep.checkpoint.session import Session
 from surestep.errors import ThreadBusyError
 

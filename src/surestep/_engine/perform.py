@@ -13,11 +13,11 @@ from surestep._core.harmless import is_harmless
 from surestep._core.outcome import Outcome, read_result, route
 from surestep._core.step import preview
 from surestep._engine.caching import cached
-from surestep._engine.scheduling import BLOCKING, Scheduler, drive
 from surestep._engine.task import Task
 from surestep._engine.tracing import close_spans, open_task_spans, traced_call, traced_output
 from surestep._langchain.bases import Runnable
 from surestep._langchain.runnables import action_of_runnable
+from surestep._scheduling import BLOCKING, Scheduler, drive
 from surestep.errors import ParentCommand
 
 

@@ -9,8 +9,8 @@ from contextvars import copy_context
 from time import monotonic
 
 from surestep._engine.perform import perform
-from surestep._engine.scheduling import Scheduler, within
 from surestep._engine.task import Task
+from surestep._scheduling import Scheduler, within
 from surestep.checkpoint.serde.types import ERROR, SCHEDULED
 from surestep.errors import (
     GraphBubbleUp,

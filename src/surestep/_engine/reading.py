@@ -12,8 +12,8 @@ from surestep._engine.attaching import Abandoned
 from surestep._engine.options import Options
 from surestep._engine.program import Program
 from surestep._engine.run import Run
-from surestep._engine.scheduling import Group, Scheduler
 from surestep._engine.stream import Stream
+from surestep._scheduling import Group, Scheduler
 from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.constants import CONF, START
 from surestep.types import GraphOutput

@@ -29,11 +29,11 @@ from surestep._engine.journal import Journal
 from surestep._engine.lazy import lazy
 from surestep._engine.opening import open_run
 from surestep._engine.ownership import Claim
-from surestep._engine.scheduling import Slots, within
 from surestep._engine.setup import RETRYING, Setup
 from surestep._engine.stream import Stream
 from surestep._engine.task import Task, sends_first
 from surestep._engine.tracing import close_spans, open_spans
+from surestep._scheduling import Slots, within
 from surestep._spans import Span, Work
 from surestep.callbacks import GraphInterruptEvent, GraphResumeEvent
 from surestep.checkpoint.serde.types import INTERRUPT

@@ -19,10 +19,10 @@ from surestep._engine.lazy import lazy
 from surestep._engine.messages import Tap
 from surestep._engine.options import DEFAULTS, Options
 from surestep._engine.program import Program, breakpoints, without_ids
-from surestep._engine.scheduling import Lane, Scheduler, Slots
 from surestep._engine.stream import Printer, Stream
 from surestep._langchain.bases import var_child_runnable_config
 from surestep._langchain.listeners import add_listener
+from surestep._scheduling import Lane, Scheduler, Slots
 from surestep._spans import Tracer, tracers
 from surestep.checkpoint.base.id import task_id
 from surestep.constants import CONF

@@ -17,8 +17,8 @@ from surestep._engine.config import (
 )
 from surestep._engine.events import task_result
 from surestep._engine.program import Program, graph_at, subgraph_of, without_ids
-from surestep._engine.scheduling import Scheduler
 from surestep._engine.storage import Pages, ask, expecting
+from surestep._scheduling import Scheduler
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.constants import CONF
 from surestep.types import PregelTask, StateSnapshot

@@ -8,7 +8,7 @@ from typing import Any
 
 from surestep._core.topology import Topology
 from surestep._engine.config import address
-from surestep._engine.scheduling import Scheduler, Slots
+from surestep._scheduling import Scheduler, Slots
 from surestep.checkpoint._calls import CallPacker
 from surestep.checkpoint.base import CheckpointTuple, get_checkpoint_metadata
 from surestep.checkpoint.base.id import observe

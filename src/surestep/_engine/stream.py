@@ -8,7 +8,7 @@ from pprint import pformat
 from typing import TYPE_CHECKING, Any, get_args
 
 from surestep._engine.messages import Tap
-from surestep._engine.scheduling import Bell
+from surestep._scheduling import Bell
 from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.types import Interrupt, StreamMode
 

@@ -19,8 +19,8 @@ from surestep._core.view import View
 from surestep._engine.answering import find_answer
 from surestep._engine.config import Config
 from surestep._engine.lazy import lazy
-from surestep._engine.scheduling import Scheduler, Slots
 from surestep._langchain.listeners import ProgressListener, add_listener
+from surestep._scheduling import Scheduler, Slots
 from surestep.channels.base import MISSING
 from surestep.checkpoint.base.id import digest, task_id
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, PREVIOUS

@@ -9,8 +9,8 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from surestep._core.action import Action
-from surestep._engine.scheduling import Scheduler
 from surestep._langchain.bases import INSTALLED
+from surestep._scheduling import Scheduler
 from surestep._spans import Span, Tracer, Work, tracers
 from surestep.constants import START, TAG_HIDDEN
 

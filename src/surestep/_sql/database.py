@@ -5,12 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import attrs
-from anyio import CancelScope, to_thread
 
+from surestep._scheduling import current_scheduler
 from surestep.errors import StorageError
 
 T = TypeVar("T")
@@ -149,10 +148,10 @@ class Connected:
         """Close the connections that this object opened, but none that it was given."""
         raise NotImplementedError
 
-    async def _call(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    async def _call(self, method: Callable[..., T], *args: Any, reads: bool = False) -> T:
         if self.blocking:
-            return await to_thread.run_sync(partial(method, *args, **kwargs))
-        return method(*args, **kwargs)
+            return await current_scheduler().query(method, *args, reads=reads)
+        return method(*args)
 
     def __enter__(self) -> Self:
         return self
@@ -164,5 +163,4 @@ class Connected:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        with CancelScope(shield=True):
-            await self._call(self.close)
+        await current_scheduler().io(self.close)

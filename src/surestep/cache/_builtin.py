@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from anyio import to_thread
-
+from surestep._scheduling import current_scheduler
 from surestep.cache.base import BaseCache, FullKey, Namespace, ValueT
 from surestep.errors import SerializationError
 
@@ -48,7 +47,7 @@ class BuiltinCache(BaseCache[ValueT]):
 
     async def _offload(self, method: Callable[[Any], T], argument: Any) -> T:
         """Run a sync method without blocking the event loop."""
-        return await to_thread.run_sync(method, argument)
+        return await current_scheduler().query(method, argument)
 
     @abstractmethod
     def _read(self, keys: list[FullKey]) -> Iterable[tuple[FullKey, Encoded]]:

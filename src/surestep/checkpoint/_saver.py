@@ -185,7 +185,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
                 hold.write(rows)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._call(self.get_tuple, config)
+        return await self._call(self.get_tuple, config, reads=True)
 
     async def alist(
         self,
@@ -195,12 +195,15 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        found = iter(await self._call(self.list, config, filter=filter, before=before, limit=limit))
-        size = 1
-        while page := await self._call(_take, found, size):
+        def find() -> Iterator[CheckpointTuple]:  # Lazily, since an override may block at once.
+            yield from self.list(config, filter=filter, before=before, limit=limit)
+
+        found, size = find(), 16 if limit else 1  # With no limit, the first may be all it wants.
+        while size:
+            page = await self._call(_take, found, size, reads=True)
             for item in page:
                 yield item
-            size = min(size * 2, 16)
+            size = min(size * 2, 16) if len(page) == size else 0
 
     async def aput(
         self,
@@ -230,7 +233,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         await self._call(self.copy_thread, source_thread_id, target_thread_id)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        await self._call(self.prune, thread_ids, strategy=strategy)
+        await self._call(partial(self.prune, strategy=strategy), thread_ids)
 
     def close(self) -> None:
         end_idle_holds(self._backend)

@@ -10,10 +10,10 @@ from surestep._core.topology import Topology
 from surestep._engine.caching import cache_namespace
 from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
 from surestep._engine.program import breakpoints, subgraph_of
-from surestep._engine.scheduling import BLOCKING, Scheduler, current_scheduler, drive
 from surestep._engine.storage import ask
 from surestep._extras import needs_extra
 from surestep._langchain.bases import Runnable, RunnableConfig
+from surestep._scheduling import BLOCKING, Scheduler, current_scheduler, drive
 from surestep.pregel import _schemas
 from surestep.pregel._node import PregelNode
 from surestep.pregel._running import Doors

@@ -9,8 +9,8 @@ from typing import Any, Generic, Literal, overload
 from surestep._engine import edits, reading, snapshots
 from surestep._engine.options import read_options
 from surestep._engine.program import Program
-from surestep._engine.scheduling import BLOCKING, current_scheduler, drive
 from surestep._langchain.bases import RunnableConfig
+from surestep._scheduling import BLOCKING, current_scheduler, drive
 from surestep.runtime import RunControl
 from surestep.types import (
     All,

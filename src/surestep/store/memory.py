@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from itertools import chain, islice
 from typing import Any
 
-from anyio import to_thread
 from attrs import define
 
+from surestep._scheduling import current_scheduler
 from surestep.store._builtin import (
     BuiltinStore,
     Namespace,
@@ -82,7 +82,7 @@ class InMemoryStore(BuiltinStore):
             isinstance(op, SearchOp) and (op.query or op.filter) for op in ops
         )
         if sifts or not self._lock.acquire(blocking=False):
-            return await to_thread.run_sync(self._apply, ops, vectors)
+            return await current_scheduler().query(self._apply, ops, vectors)
         try:
             return self._apply(ops, vectors)
         finally:

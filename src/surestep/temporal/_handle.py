@@ -10,7 +10,7 @@ import attrs
 from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import ApplicationError
 
-from surestep._engine.scheduling import current_scheduler
+from surestep._scheduling import current_scheduler
 from surestep.temporal._errors import RunCancelledError
 from surestep.temporal._tickets import Tickets
 from surestep.temporal._updates import Updates

@@ -15,7 +15,7 @@ from typing import Any
 
 import attrs
 
-from surestep._engine.scheduling import Bell, Scheduler
+from surestep._scheduling import Bell, Scheduler
 
 Choose = Callable[[Sequence[str]], str]
 """Picks the next task from the labels of those that wait, which come in the usual order."""

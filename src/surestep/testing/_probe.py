@@ -11,9 +11,9 @@ from typing import Any
 import attrs
 
 from surestep._engine.run import Run
-from surestep._engine.scheduling import Scheduler
 from surestep._engine.setup import PROBE
 from surestep._engine.task import Task
+from surestep._scheduling import Scheduler
 from surestep.channels.binop import as_overwrite
 from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.constants import START

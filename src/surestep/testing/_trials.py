@@ -11,8 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 import anyio
 import attrs
 
-from surestep._engine.scheduling import BLOCKING, current_scheduler, drive
 from surestep._langchain.bases import Runnable
+from surestep._scheduling import BLOCKING, current_scheduler, drive
 from surestep.constants import CONF
 from surestep.pregel import Pregel
 from surestep.testing._code import actions_within, parts_of

@@ -13,7 +13,7 @@ from contextvars import Context, copy_context
 from time import monotonic
 from typing import Any, TypeVar
 
-from surestep._engine.scheduling.threads import Job, Lane
+from surestep._scheduling.threads import Job, Lane
 
 T = TypeVar("T")
 Work = Callable[..., Coroutine[Any, Any, Any]]
@@ -117,9 +117,8 @@ class Scheduler(ABC):
 
     def __init__(self) -> None:
         self.next_breath = monotonic() + TIME_SLICE
-        # Apart, so that saving never queues behind nodes.
-        self._nodes = Lane(64)
-        self._storage = Lane(32)
+        # Apart, so that saving never queues behind nodes or queries.
+        self._nodes, self._storage, self._queries = Lane(64), Lane(32), Lane(32)
 
     @abstractmethod
     def bell(self) -> Bell: ...
@@ -163,7 +162,19 @@ class Scheduler(ABC):
         """Run blocking code to its end, whatever happens to the caller."""
         return await self._hop(self._storage, work, args, droppable=False)
 
-    async def _hop(self, lane: Lane, work: Callable[..., T], args: Any, *, droppable: bool) -> T:
+    async def query(self, work: Callable[..., T], *args: Any, reads: bool = False) -> T:
+        """Like `to_thread`, for a store or the like. A cancelled caller leaves what only reads."""
+        return await self._hop(self._queries, work, args, droppable=True, wait=not reads)
+
+    async def _hop(
+        self,
+        lane: Lane,
+        work: Callable[..., T],
+        args: Any,
+        *,
+        droppable: bool,
+        wait: bool = True,
+    ) -> T:
         bell = self.bell()
         job = Job(copy_context(), work, args, lambda job: bell.ring())
         lane.submit(job)
@@ -173,7 +184,8 @@ class Scheduler(ABC):
         except BaseException:
             if droppable:
                 job.cancel()
-            await self.outlast(bell, lambda: job.done)
+            if wait:
+                await self.outlast(bell, lambda: job.done)
             raise
         if job.error is not None:
             raise job.error

@@ -10,7 +10,7 @@ from typing import Any
 
 import trio
 
-from surestep._engine.scheduling.base import Bell, Group, Scheduler, Work
+from surestep._scheduling.base import Bell, Group, Scheduler, Work
 
 
 class _Bell(Bell):

@@ -12,8 +12,8 @@ from typing import Any
 
 import anyio
 
-from surestep._engine.scheduling.base import TIME_SLICE, Bell, Group, Scheduler, Work
-from surestep._engine.scheduling.inbox import Post, poster
+from surestep._scheduling.base import TIME_SLICE, Bell, Group, Scheduler, Work
+from surestep._scheduling.inbox import Post, poster
 
 
 class _Waiter(asyncio.Future[None]):

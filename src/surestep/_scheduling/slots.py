@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 
-from surestep._engine.scheduling.base import Bell, Scheduler
+from surestep._scheduling.base import Bell, Scheduler
 
 # One lock for all, because a waiter queues at several pools at once.
 _lock = threading.Lock()

@@ -1,13 +1,13 @@
-"""Schedulers: asyncio, trio, and one that blocks."""
+"""Waiting, tasks and threads behind one interface: on asyncio, on trio, or by blocking."""
 
 import sys
 import threading
 from typing import Any
 
-from surestep._engine.scheduling.base import Bell, Group, Scheduler, drive, within
-from surestep._engine.scheduling.blocking import BLOCKING
-from surestep._engine.scheduling.slots import Slots
-from surestep._engine.scheduling.threads import Lane
+from surestep._scheduling.base import Bell, Group, Scheduler, drive, within
+from surestep._scheduling.blocking import BLOCKING
+from surestep._scheduling.slots import Slots
+from surestep._scheduling.threads import Lane
 
 __all__ = [
     "BLOCKING",
@@ -36,11 +36,11 @@ def current_scheduler() -> Scheduler:
     scheduler: Any = getattr(_local, "scheduler", None)
     if scheduler is None or scheduler.loop is not loop:
         if on_trio:
-            from surestep._engine.scheduling.on_trio import TrioScheduler
+            from surestep._scheduling.on_trio import TrioScheduler
 
             scheduler = TrioScheduler(loop)
         else:
-            from surestep._engine.scheduling.on_asyncio import AsyncioScheduler
+            from surestep._scheduling.on_asyncio import AsyncioScheduler
 
             scheduler = AsyncioScheduler(loop)
         _local.scheduler = scheduler

@@ -11,8 +11,8 @@ from contextvars import Context
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from surestep._engine.scheduling.base import Bell, Group, Scheduler, T, Work, drive
-from surestep._engine.scheduling.threads import Job, Lane
+from surestep._scheduling.base import Bell, Group, Scheduler, T, Work, drive
+from surestep._scheduling.threads import Job, Lane
 
 
 class _Bell(Bell):
@@ -74,11 +74,10 @@ class BlockingScheduler(Scheduler):
     def caller(self) -> object:
         return threading.get_ident()
 
-    async def to_thread(self, work: Callable[..., T], *args: Any, lane: Lane | None = None) -> T:
+    async def to_thread(self, work: Callable[..., T], *args: Any, **_: Any) -> T:
         return work(*args)
 
-    async def io(self, work: Callable[..., T], *args: Any) -> T:
-        return work(*args)
+    io = query = to_thread
 
     async def shield(self, work: Work, *args: Any) -> None:
         await work(*args)
