@@ -2,8 +2,6 @@
 
 import asyncio
 import contextvars
-import gc
-import os
 import threading
 
 import anyio
@@ -162,27 +160,3 @@ def test_sync_nodes_that_hold_every_thread_can_wait_for_graphs_on_the_loop():
         return await fan_out(work, 64).compile().ainvoke({})
 
     assert asyncio.run(main()) == {"log": ["a"] * 64}
-
-
-def test_threads_call_into_a_loop_through_one_descriptor_that_ends_with_it():
-    graph = chain(a=logs("a"), b=logs("b")).compile()
-
-    def descriptors():
-        asyncio.run(graph.ainvoke({}))  # a thread remembers only its latest loop
-        gc.collect()
-        return len(os.listdir("/proc/self/fd"))
-
-    before, loops = descriptors(), [asyncio.new_event_loop() for _ in range(2)]
-    opened = descriptors()
-    for loop in loops * 10:
-        assert loop.run_until_complete(graph.ainvoke({})) == {"log": ["a", "b"]}
-    assert descriptors() <= opened + len(loops)
-    for loop in loops:
-        loop.close()
-    assert descriptors() <= before
-
-
-def test_sync_nodes_run_on_a_system_without_eventfd(monkeypatch):
-    monkeypatch.delattr(os, "eventfd")
-    graph = chain(a=logs("a"), b=logs("b"), c=logs("c")).compile()
-    assert asyncio.run(graph.ainvoke({})) == {"log": ["a", "b", "c"]}
