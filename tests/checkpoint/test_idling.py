@@ -1,6 +1,7 @@
 """The hold of a stream between its steps."""
 
 import gc
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -9,8 +10,7 @@ import anyio
 import pytest
 
 from surestep._engine import ownership
-from surestep.checkpoint import _idling
-from surestep.errors import ThreadBusyError
+from surestep.errors import EmptyInputError, ThreadBusyError
 from tests.support.graphs import chain, logs
 from tests.support.savers import latest, open_saver, put, thread, write
 
@@ -48,7 +48,9 @@ def test_a_hold_that_is_kept_in_time_was_never_free(saver, rival):
 def test_a_hold_that_has_run_out_can_be_reclaimed(saver, rival):
     session = saver.claim("t")
     session.release_later(0.01)
-    rival.claim("t").release()
+    rival_graph = chain(a=logs("a")).compile(rival)
+    with pytest.raises(EmptyInputError):  # It has had the thread, and stored nothing.
+        rival_graph.invoke(None, thread(if_busy="wait"))
     assert not session.keep()
     session.reclaim()
     write(session, n=1)
@@ -67,8 +69,7 @@ async def test_a_run_of_another_saver_waits_for_the_whole_stream(saver, rival, m
     assert latest(saver)["log"] == [*"abcdabcd"]
 
 
-def test_pruning_does_not_end_a_stream_that_is_being_read(saver, monkeypatch):
-    monkeypatch.setattr(ownership, "GRACE", 600)
+def test_pruning_does_not_end_a_stream_that_is_being_read(saver):
     session = saver.claim("t")
     session.release_later(600)
     with ThreadPoolExecutor(1) as pool:
@@ -77,6 +78,44 @@ def test_pruning_does_not_end_a_stream_that_is_being_read(saver, monkeypatch):
         assert session.keep()
         assert isinstance(pruning.exception(10), ThreadBusyError)
     session.release()
+
+
+def test_a_run_of_another_saver_outlasts_an_abandoned_stream(saver, rival, monkeypatch):
+    monkeypatch.setattr(ownership, "GRACE", 0.3)
+    graph, stream = parked(saver)
+    assert graph.builder.compile(rival).invoke(None, thread())["log"] == ["a", "b", "c"]
+    stream.close()
+
+
+def test_each_chunk_that_is_read_starts_the_grace_again(saver, monkeypatch):
+    def talk(state, writer):
+        writer("first")
+        writer("second")
+
+    monkeypatch.setattr(ownership, "GRACE", 600)
+    graph = chain(talk=talk, b=logs("b")).compile(saver)
+    stream = graph.stream({}, thread(), stream_mode=["custom", "updates"])
+    assert next(stream) == ("custom", "first")
+    (claim,) = ownership._holders.values()
+    while not claim.parked_at:
+        time.sleep(0.001)
+    before = claim.parked_at, claim.session._idling.deadline
+    assert next(stream) == ("custom", "second")
+    assert claim.parked_at > before[0]
+    assert claim.session._idling.deadline > before[1]
+    stream.close()
+
+
+def test_a_slow_database_does_not_keep_another_one_busy(tmp_path):
+    go_on = threading.Event()
+    with open_saver(str(tmp_path / "a")) as slow, open_saver(str(tmp_path / "b")) as quick:
+        with mock.patch.object(slow._backend, "release", lambda *_: go_on.wait(10)):
+            slow.claim("t").release_later(0)
+            session = quick.claim("t")
+            session.release_later(0.1)
+            session._idling.wait(5)
+            assert not session.keep()
+        go_on.set()
 
 
 def test_an_abandoned_stream_lets_its_thread_be_deleted(saver, monkeypatch):
@@ -102,17 +141,18 @@ def test_closing_a_saver_ends_its_idle_holds(saver, rival, monkeypatch):
     monkeypatch.setattr(ownership, "GRACE", 600)
     _, stream = parked(saver)
     saver.close()
-    assert not _idling.idle_on("t")
     rival.claim("t").release()
     assert len(list(stream)) == 2
 
 
 def test_a_stream_can_be_collected_while_its_hold_is_locked(saver, monkeypatch):
     monkeypatch.setattr(ownership, "GRACE", 600)
-    monkeypatch.setattr(_idling, "_PATIENCE", 0.05)
     graph, stream = parked(saver)
     (claim,) = ownership._holders.values()
+    cycle = [stream]
+    cycle.append(cycle)
     with claim.session._lock:
-        del stream
+        del stream, cycle
         gc.collect()
-    assert graph.invoke(None, thread(if_busy="wait"))["log"] == ["a", "b", "c"]
+    assert not ownership._holders
+    assert graph.invoke(None, thread())["log"] == ["a", "b", "c"]

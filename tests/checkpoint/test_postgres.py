@@ -100,12 +100,17 @@ async def test_async_connections_and_pools(postgres_url, kind):
 
 
 def test_a_hold_is_ended_after_its_pool_has_been_closed(postgres_url, rival):
-    with ConnectionPool(postgres_url, min_size=1) as pool:
+    def configure(connection):
+        connection.execute("CREATE SCHEMA IF NOT EXISTS tenant; SET search_path = tenant")
+        connection.commit()
+
+    rival.setup()  # The same tables, in the default schema.
+    with ConnectionPool(postgres_url, min_size=1, max_size=1, configure=configure) as pool:
         saver = PostgresSaver(pool)
         session = saver.claim("t")
-    with saver:
+    with saver, psycopg.connect(postgres_url) as connection:
         session.release()
-        rival.claim("t").release()
+        assert not connection.execute("SELECT * FROM tenant.surestep_threads").fetchall()
 
 
 def test_thousands_of_holds_share_a_few_connections(saver, admin):

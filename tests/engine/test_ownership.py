@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import anyio
 import pytest
@@ -146,6 +147,23 @@ async def test_stream_that_is_being_read_keeps_its_thread(saver, monkeypatch):
                 group.start_soon(intrude)
                 await until_queued(1)
     assert (await graph.aget_state(thread())).values["log"] == ["a", "gate"]
+
+
+def test_another_request_in_the_readers_thread_is_not_the_reader(saver, monkeypatch):
+    monkeypatch.setattr(ownership, "GRACE", 600)
+    go_on = threading.Event()
+
+    def talk(state, writer):
+        writer("token")
+        assert go_on.wait(10)
+
+    graph = chain(talk=talk, b=logs("b")).compile(saver)
+    stream = graph.stream({}, thread(), stream_mode="custom")
+    assert copy_context().run(next, stream) == "token"  # as a server's pool of threads does
+    with pytest.raises(ThreadBusyError):
+        copy_context().run(graph.invoke, {}, thread())
+    go_on.set()
+    assert list(stream) == []
 
 
 def test_resume_inside_the_loop_waits_for_a_slow_sibling(saver):

@@ -29,3 +29,22 @@ def test_sync_nodes_run_on_a_system_without_eventfd(monkeypatch):
     monkeypatch.delattr(os, "eventfd")
     graph = chain(a=logs("a"), b=logs("b"), c=logs("c")).compile()
     assert asyncio.run(graph.ainvoke({})) == {"log": ["a", "b", "c"]}
+
+
+def test_a_task_that_a_thread_has_woken_can_run_its_loop_anew():
+    graph = chain(**{name: logs(name) for name in "abc"}).compile()
+
+    async def main():  # as nest_asyncio does
+        await graph.ainvoke({})
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        inner = loop.create_task(graph.ainvoke({}))
+        asyncio._leave_task(loop, task)
+        try:
+            deadline = loop.time() + 10
+            while not inner.done() and loop.time() < deadline:
+                loop._run_once()
+        finally:
+            asyncio._enter_task(loop, task)
+        return inner.result()
+
+    assert asyncio.run(main()) == {"log": ["a", "b", "c"]}

@@ -1,55 +1,30 @@
-"""Cancelling the async methods of savers, which run in worker threads."""
+"""The async methods of savers, which run in worker threads."""
 
 import threading
+import time
 
 import anyio
 import pytest
 
 from surestep.checkpoint.sqlite import SqliteSaver
-from tests.support.savers import checkpoint, latest, put, thread
+from tests.support.savers import put, thread
 
 
-class Slow(SqliteSaver):
-    def __init__(self, path):
-        super().__init__(path)
-        self.begun, self.go_on = threading.Event(), threading.Event()
+async def test_a_cancelled_query_has_ended_by_the_time_it_returns():
+    begun, ended = threading.Event(), threading.Event()
 
-    def stall(self):
-        self.begun.set()
-        assert self.go_on.wait(10)
-
-
-async def cancel_once_begun(saver, call, *args):
-    async with anyio.create_task_group() as group:
-        group.start_soon(call, *args)
-        assert await anyio.to_thread.run_sync(saver.begun.wait, 10)
-        group.cancel_scope.cancel()
-
-
-async def test_a_cancelled_read_does_not_wait_for_the_database():
-    ended = threading.Event()
-
-    class Saver(Slow):
+    class Slow(SqliteSaver):
         def get_tuple(self, config):
-            self.stall()
+            begun.set()
+            time.sleep(0.1)
             ended.set()
 
-    with Saver(":memory:") as saver:
-        await cancel_once_begun(saver, saver.aget_tuple, thread())
-        assert not ended.is_set()
-        saver.go_on.set()
-
-
-async def test_a_cancelled_write_has_landed_by_the_time_it_returns():
-    class Saver(Slow):
-        def put(self, *args):
-            threading.Timer(0.05, self.go_on.set).start()
-            self.stall()
-            return super().put(*args)
-
-    with Saver(":memory:") as saver:
-        await cancel_once_begun(saver, saver.aput, thread(), checkpoint(n=1), {}, {})
-        assert latest(saver) == {"n": 1}
+    with Slow(":memory:") as saver:
+        async with anyio.create_task_group() as group:
+            group.start_soon(saver.aget_tuple, thread())
+            assert await anyio.to_thread.run_sync(begun.wait, 10)
+            group.cancel_scope.cancel()
+        assert ended.is_set()
 
 
 @pytest.mark.parametrize("limit", [None, 0, 1, 15, 16, 17, 32, 40])

@@ -12,9 +12,11 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextvars import ContextVar
 from time import monotonic
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 from surestep._scheduling import Bell, Scheduler, current_scheduler
 from surestep.checkpoint.session import Session
@@ -29,6 +31,7 @@ _LONGEST_POLL = 0.1
 _lock = threading.RLock()  # a finalizer may release a claim while the lock is held
 _holders: dict[tuple[int, str], Claim] = {}
 _queues: dict[tuple[int, str], deque[Bell]] = {}
+_read_here: ContextVar[tuple[ref[Any], ...]] = ContextVar("read_here", default=())
 
 
 class Claim:
@@ -62,12 +65,13 @@ class Claim:
                 _holders[self._key] = self
         if not free:
             await self._wait_in_line(scheduler, patient, before_waiting)
-        delay = 0.002
+        delay, began = 0.002, 0.0
         while hasattr(self._saver, "claim"):
             try:
                 return await self._do(scheduler, self._open_session)
             except ThreadBusyError:
-                if not patient:
+                began = began or monotonic()
+                if not (patient or self._may_be_abandoned(began)):
                     raise
             await before_waiting()
             await scheduler.sleep(delay)
@@ -105,10 +109,16 @@ class Claim:
                     del _queues[self._key]
             self._call_next()
 
+    def _may_be_abandoned(self, since: float) -> bool:
+        """Tell whether a stream of some other saver has the thread's id, and is about to let go."""
+        parked = (c.parked_at for key, c in _holders.copy().items() if key[1] == self._thread_id)
+        return any(at and monotonic() - 2 * GRACE < at < since for at in parked)
+
     def _is_read_by(self, scheduler: Scheduler) -> bool:
         """Tell whether the caller is this run's consumer, calling from inside or after its loop."""
         stream = self._stream
-        if stream is None or stream.reader is None:
+        # A server's pool may lend the reader's thread to another request, in another context.
+        if stream is None or stream.reader is None or ref(stream) not in _read_here.get():
             return False
         if stream.reader == scheduler.caller():
             return True
@@ -140,6 +150,18 @@ class Claim:
         self.parked_at = monotonic()
         if self._key in _queues:
             self._call_next()
+
+    def hand_out(self, chunks: Iterable[Any], scheduler: Scheduler) -> Iterator[Any]:
+        """Yield a stream's chunks, and note each time who is reading it."""
+        assert self._stream
+        mark = ref(self._stream)
+        for chunk in chunks:
+            self._stream.reader = scheduler.caller()
+            if mark not in (marks := _read_here.get()):
+                _read_here.set((mark, *(other for other in marks if other())))
+            if self.parked_at and not self.overtaken:
+                self.park()
+            yield chunk
 
     async def unpark(self, scheduler: Scheduler) -> None:
         with _lock:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import copy_context
 from typing import Any
 
@@ -52,7 +52,7 @@ class Reader:
         run.connect(stream)
         self._run, self._stream, self._input = run, stream, input
 
-    async def take(self) -> list[Any]:
+    async def take(self) -> Iterable[Any]:
         """Return the next chunks, or none when the run is over. Errors come after the chunks."""
         run, stream = self._run, self._stream
         chunks = stream.chunks
@@ -62,9 +62,8 @@ class Reader:
             if step and not step.running:
                 self._step, self._error, step = None, step.error, None
             if chunks and not (step and stream.held):
-                if run.claim:
-                    stream.reader = run.scheduler.caller()
-                return [chunks.popleft()] if len(chunks) == 1 else _drain(chunks)
+                taken = [chunks.popleft()] if len(chunks) == 1 else _drain(chunks)
+                return run.claim.hand_out(taken, run.scheduler) if run.claim else taken
             stream.hungry = not chunks
             if step:
                 await step.bell.wait()

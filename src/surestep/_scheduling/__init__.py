@@ -7,12 +7,13 @@ from typing import Any
 from surestep._scheduling.base import Bell, Group, Scheduler, drive, within
 from surestep._scheduling.blocking import BLOCKING
 from surestep._scheduling.slots import Slots
-from surestep._scheduling.threads import Lane
+from surestep._scheduling.threads import Job, Lane
 
 __all__ = [
     "BLOCKING",
     "Bell",
     "Group",
+    "Job",
     "Lane",
     "Scheduler",
     "Slots",

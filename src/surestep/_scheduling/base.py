@@ -162,19 +162,11 @@ class Scheduler(ABC):
         """Run blocking code to its end, whatever happens to the caller."""
         return await self._hop(self._storage, work, args, droppable=False)
 
-    async def query(self, work: Callable[..., T], *args: Any, reads: bool = False) -> T:
-        """Like `to_thread`, for a store or the like. A cancelled caller leaves what only reads."""
-        return await self._hop(self._queries, work, args, droppable=True, wait=not reads)
+    async def query(self, work: Callable[..., T], *args: Any) -> T:
+        """Like `to_thread`, for a call of a store or the like, which a node may be waiting for."""
+        return await self.to_thread(work, *args, lane=self._queries)
 
-    async def _hop(
-        self,
-        lane: Lane,
-        work: Callable[..., T],
-        args: Any,
-        *,
-        droppable: bool,
-        wait: bool = True,
-    ) -> T:
+    async def _hop(self, lane: Lane, work: Callable[..., T], args: Any, *, droppable: bool) -> T:
         bell = self.bell()
         job = Job(copy_context(), work, args, lambda job: bell.ring())
         lane.submit(job)
@@ -184,8 +176,7 @@ class Scheduler(ABC):
         except BaseException:
             if droppable:
                 job.cancel()
-            if wait:
-                await self.outlast(bell, lambda: job.done)
+            await self.outlast(bell, lambda: job.done)
             raise
         if job.error is not None:
             raise job.error

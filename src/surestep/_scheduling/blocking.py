@@ -74,10 +74,11 @@ class BlockingScheduler(Scheduler):
     def caller(self) -> object:
         return threading.get_ident()
 
-    async def to_thread(self, work: Callable[..., T], *args: Any, **_: Any) -> T:
+    async def to_thread(self, work: Callable[..., T], *args: Any, lane: Lane | None = None) -> T:
         return work(*args)
 
-    io = query = to_thread
+    async def io(self, work: Callable[..., T], *args: Any) -> T:
+        return work(*args)
 
     async def shield(self, work: Work, *args: Any) -> None:
         await work(*args)

@@ -35,11 +35,9 @@ class _Inbox:
     def _deliver(self) -> None:
         with suppress(BlockingIOError):  # a nested run of the loop has been here
             os.eventfd_read(self._signal)
-        calls = [self._calls.popleft() for _ in range(len(self._calls))]
-        for call in calls[1:]:  # so that they are made even if the first raises
-            self._loop.call_soon(call)
-        if calls:
-            calls[0]()
+        # Not made here, since a task may run the loop anew, which could then not deliver.
+        for _ in range(len(self._calls)):
+            self._loop.call_soon(self._calls.popleft())
 
 
 def poster(loop: asyncio.AbstractEventLoop) -> Post:

@@ -148,9 +148,9 @@ class Connected:
         """Close the connections that this object opened, but none that it was given."""
         raise NotImplementedError
 
-    async def _call(self, method: Callable[..., T], *args: Any, reads: bool = False) -> T:
+    async def _call(self, method: Callable[..., T], *args: Any) -> T:
         if self.blocking:
-            return await current_scheduler().query(method, *args, reads=reads)
+            return await current_scheduler().query(method, *args)
         return method(*args)
 
     def __enter__(self) -> Self:

@@ -261,7 +261,7 @@ class BorrowedPool(Pool):
     def dial(self) -> Link:
         link = self.take()
         try:
-            parameters = _parameters_of(link.connection)
+            alike = OwnPool.like(link.connection, 1)
         finally:
             self.give_back(link)
-        return _dial(parameters)
+        return alike.dial()

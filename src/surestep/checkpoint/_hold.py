@@ -6,7 +6,7 @@ import threading
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from surestep.checkpoint._idling import Idling, idle_on
+from surestep.checkpoint._idling import Idling
 from surestep.checkpoint._packing import RowPacker
 from surestep.checkpoint._pieces import Splitter
 from surestep.checkpoint._reading import read_one
@@ -14,7 +14,6 @@ from surestep.checkpoint._rows import Backend, Fields, Query, Removal, overtaken
 from surestep.checkpoint._unpacking import Unpacker
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.checkpoint.session import Flight, Session
-from surestep.errors import ThreadBusyError
 
 
 class Hold(Session):
@@ -40,19 +39,8 @@ class Hold(Session):
         # Guards the I/O. Packing never takes it, so an event loop is never blocked by a commit.
         self._lock = threading.Lock()
         self._token = unique_number()
-        self._writer = self._acquire(self._token)
+        self._writer = backend.acquire(thread_id, self._token)
         self._note_held()
-
-    def _acquire(self, token: int) -> int | None:
-        idle = idle_on(self._thread_id)
-        try:
-            return self._backend.acquire(self._thread_id, token)
-        except ThreadBusyError:
-            if not (idle and self._backend.blocking):
-                raise
-        for idling in idle:  # It will soon be known whether that stream has been abandoned.
-            idling.outlast()
-        return self._backend.acquire(self._thread_id, token)
 
     def _note_held(self) -> None:
         self._held = True
@@ -113,7 +101,7 @@ class Hold(Session):
 
     def release(self) -> None:
         if idling := self._idling:
-            idling.hurry()
+            idling.end()
         else:
             self._let_go()
 
@@ -129,14 +117,16 @@ class Hold(Session):
             del self._listed_in[self._thread_id]
 
     def release_later(self, seconds: float) -> None:
-        if self._backend.blocking:
+        if self._idling:
+            self._idling.renew(seconds)
+        elif self._backend.blocking:
             self._unlist()
             self._idling = Idling(self._backend, self._thread_id, self._let_go, seconds)
         else:  # No other process can come.
             self._let_go()
 
     def keep(self) -> bool:
-        if not (self._idling and self._idling.finish(cancel=True)):
+        if not (self._idling and self._idling.cancel()):
             return False
         self._idling = None
         self._note_held()
@@ -144,14 +134,14 @@ class Hold(Session):
 
     def reclaim(self) -> None:
         if self._idling:
-            self._idling.wait()
+            self._idling.end()
             self._idling = None
         with self._lock:
             if self._held:
                 return
             # A new token, so that a late release of the old hold cannot end this one.
             token = unique_number()
-            if self._acquire(token) != self._writer:
+            if self._backend.acquire(self._thread_id, token) != self._writer:
                 self._backend.release(self._thread_id, token)
                 raise overtaken(self._thread_id)
             self._token = token

@@ -1,126 +1,143 @@
 """Ends the holds of streams that nobody reads on.
 
 Between two steps a stream's hold is *idle*: it still keeps other processes out, but only for a
-while, since the reader may never come back. One thread ends the holds whose time is up. It lives
-only while there are any.
+while, since the reader may never come back. One thread watches the time, while there are any.
+
+The garbage collector may close a stream at any point, so nothing here takes a shared lock.
 """
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from itertools import chain
-from queue import Empty, SimpleQueue
-from time import monotonic
+import time
+from collections.abc import Callable
+from contextvars import Context
+from weakref import WeakKeyDictionary
+
+from surestep._scheduling import Job, Lane
 
 _TICK = 0.05
-_PATIENCE = 2.0
+_PATIENCE = 10.0  # Letting go may need an event loop that the waiter is holding up.
+
+_idle: dict[tuple[object, str], Idling] = {}
+"""By backend and thread id."""
+_watching = threading.Lock()
+_collector: int | None = None
+"""The thread in which the garbage collector is running."""
 
 
 class Idling:
-    """One spell of idleness. It is over once it has been cancelled, or ``end`` has returned."""
+    """One spell of idleness, which ends with a call of ``let_go`` unless it is cancelled."""
+
+    ending = False
 
     def __init__(
-        self, backend: object, thread_id: str, end: Callable[[], None], seconds: float
+        self, backend: object, thread_id: str, let_go: Callable[[], None], seconds: float
     ) -> None:
-        self.backend, self.thread_id = backend, thread_id
-        self.deadline = monotonic() + seconds
-        self._unclaimed = [end]  # Popping a list is atomic.
+        self._key = backend, thread_id
+        self.renew(seconds)
+        self._unclaimed = [let_go]  # Popping a list is atomic.
         self._lasting = threading.Lock()
         self._lasting.acquire()
-        _watch.add(self)
+        _idle[self._key] = self
+        if _watching.acquire(blocking=False):
+            _start_watching()
 
-    def finish(self, *, cancel: bool) -> bool:
-        """Tell whether this call was the first, and so settled what becomes of the hold."""
-        try:
-            end = self._unclaimed.pop()
-        except IndexError:
-            return False
-        try:
-            if not cancel:
-                end()
-        finally:
-            _watch.remove(self)
-            self._lasting.release()
-        return True
+    def renew(self, seconds: float) -> None:
+        self.deadline = time.monotonic() + seconds
 
-    def wait(self, timeout: float = -1) -> None:
+    def cancel(self) -> bool:
+        """Tell whether it was in time."""
+        return self._finish(let_go=False)
+
+    def end(self) -> None:
+        """Return once the hold has been let go of, unless it is not safe to wait here."""
+        if _collector == threading.get_ident() or sys.is_finalizing():
+            self.deadline = 0  # This thread may have the very lock or connection that it takes.
+        elif not self._finish(let_go=True):
+            self.wait(_PATIENCE)
+
+    def wait(self, timeout: float) -> None:
         if self._lasting.acquire(timeout=timeout):
             self._lasting.release()
 
-    def outlast(self) -> None:
-        """Wait until it is over, unless the database is slow to end the hold."""
-        self.wait(max(self.deadline - monotonic(), 0) + _PATIENCE)
-
-    def hurry(self) -> None:
-        """Have the hold ended now, by the watch.
-
-        The garbage collector may close a stream in a thread that has the very lock or connection
-        that this takes. So the caller takes none, and waits only for so long.
-        """
-        self.deadline = 0
-        _watch.alarms.put(None)
-        if not sys.is_finalizing():
-            self.outlast()
-
-
-class _Watch:
-    def __init__(self) -> None:
-        self.by_thread: dict[str, Sequence[Idling]] = {}
-        self.alarms: SimpleQueue[None] = SimpleQueue()
-        self._lock = threading.Lock()
-        self._running = False
-
-    def add(self, idling: Idling) -> None:
-        with self._lock:
-            if not self._running:
-                threading.Thread(target=self._run, name="surestep", daemon=True).start()
-                self._running = True
-            self.by_thread[idling.thread_id] = *self.by_thread.get(idling.thread_id, ()), idling
-
-    def remove(self, idling: Idling) -> None:
-        with self._lock:
-            if rest := [i for i in self.by_thread.get(idling.thread_id, ()) if i is not idling]:
-                self.by_thread[idling.thread_id] = rest
-            else:
-                self.by_thread.pop(idling.thread_id, None)
-
-    def all(self) -> list[Idling]:
-        return [*chain(*self.by_thread.copy().values())]
-
-    def _run(self) -> None:
-        while True:
-            with suppress(Empty):
-                self.alarms.get(timeout=_TICK)
-            for idling in self.all():
-                if idling.deadline <= monotonic():
-                    with suppress(Exception):  # Or no other hold would ever be ended.
-                        idling.finish(cancel=False)
-            with self._lock:
-                if not self.by_thread:
-                    self._running = False
-                    return
+    def _finish(self, *, let_go: bool) -> bool:
+        try:
+            call = self._unclaimed.pop()
+        except IndexError:
+            return False
+        try:
+            if let_go:
+                call()
+        finally:
+            if _idle.get(self._key) is self:
+                del _idle[self._key]
+            self._lasting.release()
+        return True
 
 
-def idle_on(thread_id: str) -> Sequence[Idling]:
-    """Return this process's idle holds on threads with this id, in any database."""
-    return _watch.by_thread.get(thread_id, ())
+def settle(backend: object, thread_id: str, *, patient: bool) -> None:
+    """End a thread's idle hold if its time is up. If ``patient``, wait to see whether it is."""
+    if idling := _idle.get((backend, thread_id)):
+        if patient:
+            idling.wait(max(idling.deadline - time.monotonic(), 0))
+        if idling.deadline <= time.monotonic():
+            idling.end()
 
 
-def end_idle_holds(backend: object) -> None:
-    for idling in _watch.all():
-        if idling.backend is backend:
-            idling.hurry()
+def end_all(backend: object) -> None:
+    for (owner, _), idling in _idle.copy().items():
+        if owner is backend:
+            idling.end()
 
 
-def _reset() -> None:
-    global _watch
-    _watch = _Watch()
+def _start_watching() -> None:
+    try:
+        if _note_collector not in gc.callbacks:
+            gc.callbacks.append(_note_collector)
+        threading.Thread(target=_watch, name="surestep", daemon=True).start()
+    except BaseException:
+        _watching.release()
+        raise
 
 
-_watch = _Watch()
+def _watch() -> None:
+    # One for each database, since any of them may be slow.
+    lanes: WeakKeyDictionary[object, Lane] = WeakKeyDictionary()
+    while True:
+        time.sleep(_TICK)
+        try:
+            _end_overdue(lanes)
+        finally:
+            _watching.release()
+        if not (_idle and _watching.acquire(blocking=False)):
+            return
+
+
+def _end_overdue(lanes: WeakKeyDictionary[object, Lane]) -> None:
+    now = time.monotonic()
+    for (backend, _), idling in _idle.copy().items():
+        if idling.deadline <= now and not idling.ending:
+            idling.ending = True
+            job = Job(Context(), idling.end, (), lambda job: None)
+            lanes.setdefault(backend, Lane(8)).submit(job)
+
+
+def _note_collector(phase: str, info: object) -> None:
+    global _collector
+    _collector = threading.get_ident() if phase == "start" else None
+
+
+def _disown_after_fork() -> None:
+    global _watching
+    _watching = threading.Lock()
+    while _idle:
+        _, idling = _idle.popitem()
+        idling._unclaimed, idling._lasting = [], threading.Lock()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset)
+    os.register_at_fork(after_in_child=_disown_after_fork)

@@ -13,10 +13,9 @@ from typing import Any
 
 from surestep._langchain.bases import RunnableConfig
 from surestep._sql import Connected
-from surestep.checkpoint import _pruning
+from surestep.checkpoint import _idling, _pruning
 from surestep.checkpoint._codec import Codec
 from surestep.checkpoint._hold import Hold
-from surestep.checkpoint._idling import end_idle_holds
 from surestep.checkpoint._reading import complete, damaged, read_one, walk
 from surestep.checkpoint._rows import Address, Backend, CheckpointRow, Query, Row, Stored
 from surestep.checkpoint._unpacking import Unpacker, config_of
@@ -60,12 +59,14 @@ class Saver(Connected, BaseCheckpointSaver[int]):
 
     def claim(self, thread_id: str) -> Session:
         """Take a thread for one run, or raise `ThreadBusyError`."""
+        _idling.settle(self._backend, thread_id, patient=False)
         # If a method has been overridden or mocked, runs must call it.
         stock = _STEP_METHODS(type(self)) == _ORIGINALS and _STEPS.isdisjoint(vars(self))
         return Hold(self._backend, self._unpacker, thread_id, None if stock else self._shared_holds)
 
     @contextmanager
     def _holding(self, thread_id: str) -> Iterator[Hold]:
+        _idling.settle(self._backend, thread_id, patient=True)
         hold = Hold(self._backend, self._unpacker, thread_id, None)
         try:
             yield hold
@@ -185,7 +186,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
                 hold.write(rows)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._call(self.get_tuple, config, reads=True)
+        return await self._call(self.get_tuple, config)
 
     async def alist(
         self,
@@ -200,7 +201,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
 
         found, size = find(), 16 if limit else 1  # With no limit, the first may be all it wants.
         while size:
-            page = await self._call(_take, found, size, reads=True)
+            page = await self._call(_take, found, size)
             for item in page:
                 yield item
             size = min(size * 2, 16) if len(page) == size else 0
@@ -236,7 +237,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         await self._call(partial(self.prune, strategy=strategy), thread_ids)
 
     def close(self) -> None:
-        end_idle_holds(self._backend)
+        _idling.end_all(self._backend)
         self._backend.close()
 
 

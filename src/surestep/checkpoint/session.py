@@ -116,7 +116,7 @@ class Session(ABC):
 
     @abstractmethod
     def release_later(self, seconds: float) -> None:
-        """Have the thread let go of within ``seconds``. Does no I/O."""
+        """Have the thread let go of within ``seconds`` of the last call. Does no I/O."""
 
     @abstractmethod
     def keep(self) -> bool:
