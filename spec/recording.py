@@ -186,7 +186,8 @@ class Call(Session):
             self._session.release()
 
     def release_later(self, seconds):
-        self.release()  # at once, which gives rivals the most chances
+        if self.held:
+            self.release()  # at once, which gives rivals the most chances
 
     def keep(self):
         return False
