@@ -180,7 +180,7 @@ class Call(Session):
 
     def release(self):
         with self._tape.lock:
-            if self.opened:
+            if self.opened and current_call.get() is self:  # and not one that overtakes it
                 self.note("Release")
             self.held = False
             self._session.release()
