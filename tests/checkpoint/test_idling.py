@@ -8,6 +8,7 @@ from unittest import mock
 
 import anyio
 import pytest
+import trio
 
 from surestep._engine import ownership
 from surestep.errors import EmptyInputError, ThreadBusyError
@@ -87,6 +88,27 @@ def test_a_run_of_another_saver_outlasts_an_abandoned_stream(saver, rival, monke
     stream.close()
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_run_of_another_saver_follows_a_bare_break(saver, rival, anyio_backend):
+    builder = chain(a=logs("a"), b=logs("b"))
+    first, second = builder.compile(saver), builder.compile(rival)
+    for id in map(str, range(30)):
+        async for _ in first.astream({}, thread(id)):
+            break
+        assert await second.ainvoke(None, thread(id)) == {"log": ["a", "b"]}
+
+
+def test_trio_closes_a_stream_that_was_left_open(saver):
+    graph, kept = chain(a=logs("a"), b=logs("b")).compile(saver), []
+
+    async def main():
+        kept.append(graph.astream({}, thread()))
+        await anext(kept[0])
+
+    trio.run(main)
+    assert not ownership._holders
+
+
 def test_each_chunk_that_is_read_starts_the_grace_again(saver, monkeypatch):
     def talk(state, writer):
         writer("first")
@@ -145,7 +167,7 @@ def test_closing_a_saver_ends_its_idle_holds(saver, rival, monkeypatch):
     assert len(list(stream)) == 2
 
 
-def test_a_stream_can_be_collected_while_its_hold_is_locked(saver, monkeypatch):
+def test_a_stream_can_be_collected_while_its_hold_is_locked(saver, rival, monkeypatch):
     monkeypatch.setattr(ownership, "GRACE", 600)
     graph, stream = parked(saver)
     (claim,) = ownership._holders.values()
@@ -155,4 +177,4 @@ def test_a_stream_can_be_collected_while_its_hold_is_locked(saver, monkeypatch):
         del stream, cycle
         gc.collect()
     assert not ownership._holders
-    assert graph.invoke(None, thread())["log"] == ["a", "b", "c"]
+    assert graph.builder.compile(rival).invoke(None, thread())["log"] == ["a", "b", "c"]

@@ -6,8 +6,10 @@ from contextvars import copy_context
 
 import anyio
 import pytest
+from langchain_core.runnables import RunnablePassthrough
 
 from surestep._engine import ownership
+from surestep._scheduling import BLOCKING
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.errors import ThreadBusyError, UnknownInterruptError
@@ -159,11 +161,28 @@ def test_another_request_in_the_readers_thread_is_not_the_reader(saver, monkeypa
 
     graph = chain(talk=talk, b=logs("b")).compile(saver)
     stream = graph.stream({}, thread(), stream_mode="custom")
-    assert copy_context().run(next, stream) == "token"  # as a server's pool of threads does
-    with pytest.raises(ThreadBusyError):
-        copy_context().run(graph.invoke, {}, thread())
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(copy_context().run, next, stream).result() == "token"
+        with pytest.raises(ThreadBusyError):
+            pool.submit(copy_context().run, graph.invoke, {}, thread()).result()
     go_on.set()
     assert list(stream) == []
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_reader_in_a_pool_of_threads_can_edit_at_once(saver, monkeypatch, wrapped):
+    monkeypatch.setattr(ownership, "GRACE", 5)
+    graph = chain(a=logs("a"), b=logs("b")).compile(saver)
+
+    def read():
+        for _ in (RunnablePassthrough() | graph if wrapped else graph).stream({}, thread()):
+            (claim,) = ownership._holders.values()
+            assert claim._is_read_by(BLOCKING)
+            graph.update_state(thread(), {"log": ["edit"]})
+
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ThreadBusyError, match="taken over"):
+        pool.submit(read).result()
+    assert graph.get_state(thread()).values["log"] == ["a", "edit"]
 
 
 def test_resume_inside_the_loop_waits_for_a_slow_sibling(saver):

@@ -65,14 +65,16 @@ class Claim:
                 _holders[self._key] = self
         if not free:
             await self._wait_in_line(scheduler, patient, before_waiting)
-        delay, began = 0.002, 0.0
+        delay, began, last_try = 0.002, monotonic(), False
         while hasattr(self._saver, "claim"):
             try:
                 return await self._do(scheduler, self._open_session)
             except ThreadBusyError:
-                began = began or monotonic()
-                if not (patient or self._may_be_abandoned(began)):
+                if last_try:
                     raise
+            # Once more even so, since such a stream may have been closed just now.
+            if last_try := not (patient or self._may_be_abandoned(began)):
+                continue
             await before_waiting()
             await scheduler.sleep(delay)
             delay = min(2 * delay, _LONGEST_POLL)
@@ -117,11 +119,14 @@ class Claim:
     def _is_read_by(self, scheduler: Scheduler) -> bool:
         """Tell whether the caller is this run's consumer, calling from inside or after its loop."""
         stream = self._stream
-        # A server's pool may lend the reader's thread to another request, in another context.
-        if stream is None or stream.reader is None or ref(stream) not in _read_here.get():
+        if stream is None or stream.reader is None:
             return False
         if stream.reader == scheduler.caller():
-            return True
+            # A server's pool may lend the reader's thread to another request, in another context.
+            pooled = not (
+                scheduler.is_async or threading.current_thread() is threading.main_thread()
+            )
+            return not pooled or stream.wrapped or ref(stream) in _read_here.get()
         # Sync code in an async consumer must not wait for a step that needs its event loop.
         return self.parked_at is not None and stream.reader == current_scheduler().caller()
 

@@ -13,6 +13,7 @@ from surestep._engine.options import Options
 from surestep._engine.program import Program
 from surestep._engine.run import Run
 from surestep._engine.stream import Stream
+from surestep._langchain.listeners import has_parent_run
 from surestep._scheduling import Group, Scheduler
 from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.constants import CONF, START
@@ -44,7 +45,7 @@ class Reader:
         if stream_mode is None:
             stream_mode = "values" if config and TASK in config.get(CONF, ()) else graph.stream_mode
         stream = Stream(stream_mode, subgraphs=options.subgraphs, version=options.version)
-        run.stream = stream
+        run.stream, stream.wrapped = stream, has_parent_run(run.config)
         if not output_only and options.output_keys is None:
             run.shown_view = graph.topology.shown
         # An entrypoint's only step is made of calls, each of which is shown as it ends.

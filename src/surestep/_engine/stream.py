@@ -27,6 +27,8 @@ class Stream:
     """Whether chunks must wait for the step to be over, so that the thread is free by then."""
     reader: object = None
     """The task or thread that has taken chunks and not yet come back for more."""
+    wrapped = False
+    """Whether a Runnable passes its chunks on, and so hides the reader's context."""
 
     def __init__(self, mode: str | Sequence[str], *, subgraphs: bool, version: str = "v1") -> None:
         self._labelled = isinstance(mode, list)  # and not for a tuple, as in LangGraph

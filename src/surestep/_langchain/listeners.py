@@ -121,3 +121,7 @@ class ProgressListener(BaseCallbackHandler):
         for name in dir(BaseCallbackHandler):
             if name.startswith("on_"):
                 setattr(self, name, lambda *args, **kwargs: beat())
+
+
+def has_parent_run(config: dict[str, Any]) -> bool:
+    return getattr(config.get("callbacks"), "parent_run_id", None) is not None

@@ -73,6 +73,11 @@ class TrioScheduler(Scheduler):
             while not done():
                 await bell.wait()
 
+    async def shield(self, work: Work, *args: Any) -> None:
+        # Not in a task: none can be started while trio closes the generators that were left open.
+        with trio.CancelScope(shield=True):
+            await work(*args)
+
     async def readable(self, socket: int) -> None:
         await trio.lowlevel.wait_readable(socket)
 

@@ -22,8 +22,7 @@ from surestep._scheduling import Job, Lane
 _TICK = 0.05
 _PATIENCE = 10.0  # Letting go may need an event loop that the waiter is holding up.
 
-_idle: dict[tuple[object, str], Idling] = {}
-"""By backend and thread id."""
+_idle: set[Idling] = set()
 _watching = threading.Lock()
 _collector: int | None = None
 """The thread in which the garbage collector is running."""
@@ -37,12 +36,12 @@ class Idling:
     def __init__(
         self, backend: object, thread_id: str, let_go: Callable[[], None], seconds: float
     ) -> None:
-        self._key = backend, thread_id
+        self.backend, self.thread_id = backend, thread_id
         self.renew(seconds)
         self._unclaimed = [let_go]  # Popping a list is atomic.
         self._lasting = threading.Lock()
         self._lasting.acquire()
-        _idle[self._key] = self
+        _idle.add(self)
         if _watching.acquire(blocking=False):
             _start_watching()
 
@@ -73,24 +72,24 @@ class Idling:
             if let_go:
                 call()
         finally:
-            if _idle.get(self._key) is self:
-                del _idle[self._key]
+            _idle.discard(self)
             self._lasting.release()
         return True
 
 
-def settle(backend: object, thread_id: str, *, patient: bool) -> None:
-    """End a thread's idle hold if its time is up. If ``patient``, wait to see whether it is."""
-    if idling := _idle.get((backend, thread_id)):
-        if patient:
-            idling.wait(max(idling.deadline - time.monotonic(), 0))
-        if idling.deadline <= time.monotonic():
-            idling.end()
+def settle(thread_id: str, *, patient: bool) -> None:
+    """End the idle holds on this id whose time is up. If ``patient``, wait to see whether it is."""
+    for idling in _idle.copy():
+        if idling.thread_id == thread_id:
+            if patient:
+                idling.wait(max(idling.deadline - time.monotonic(), 0))
+            if idling.deadline <= time.monotonic():
+                idling.end()
 
 
 def end_all(backend: object) -> None:
-    for (owner, _), idling in _idle.copy().items():
-        if owner is backend:
+    for idling in _idle.copy():
+        if idling.backend is backend:
             idling.end()
 
 
@@ -119,11 +118,11 @@ def _watch() -> None:
 
 def _end_overdue(lanes: WeakKeyDictionary[object, Lane]) -> None:
     now = time.monotonic()
-    for (backend, _), idling in _idle.copy().items():
+    for idling in _idle.copy():
         if idling.deadline <= now and not idling.ending:
             idling.ending = True
             job = Job(Context(), idling.end, (), lambda job: None)
-            lanes.setdefault(backend, Lane(8)).submit(job)
+            lanes.setdefault(idling.backend, Lane(8)).submit(job)
 
 
 def _note_collector(phase: str, info: object) -> None:
@@ -135,7 +134,7 @@ def _disown_after_fork() -> None:
     global _watching
     _watching = threading.Lock()
     while _idle:
-        _, idling = _idle.popitem()
+        idling = _idle.pop()
         idling._unclaimed, idling._lasting = [], threading.Lock()
 
 

@@ -30,6 +30,7 @@ from surestep.checkpoint.base import (
 )
 from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.checkpoint.session import Session
+from surestep.errors import ThreadBusyError
 
 # Calls of `put` and `put_writes` on one thread take turns, rather than find each other busy.
 # Savers that do I/O have their own locks, which an event loop must never wait for.
@@ -59,15 +60,22 @@ class Saver(Connected, BaseCheckpointSaver[int]):
 
     def claim(self, thread_id: str) -> Session:
         """Take a thread for one run, or raise `ThreadBusyError`."""
-        _idling.settle(self._backend, thread_id, patient=False)
         # If a method has been overridden or mocked, runs must call it.
         stock = _STEP_METHODS(type(self)) == _ORIGINALS and _STEPS.isdisjoint(vars(self))
-        return Hold(self._backend, self._unpacker, thread_id, None if stock else self._shared_holds)
+        return self._take(thread_id, None if stock else self._shared_holds, patient=False)
+
+    def _take(self, thread_id: str, listed_in: dict[str, Hold] | None, *, patient: bool) -> Hold:
+        try:
+            return Hold(self._backend, self._unpacker, thread_id, listed_in)
+        except ThreadBusyError:
+            if not self.blocking:
+                raise
+        _idling.settle(thread_id, patient=patient)  # The holder may be an abandoned stream.
+        return Hold(self._backend, self._unpacker, thread_id, listed_in)
 
     @contextmanager
     def _holding(self, thread_id: str) -> Iterator[Hold]:
-        _idling.settle(self._backend, thread_id, patient=True)
-        hold = Hold(self._backend, self._unpacker, thread_id, None)
+        hold = self._take(thread_id, None, patient=True)
         try:
             yield hold
         finally:
