@@ -72,7 +72,7 @@ class Claim:
             except ThreadBusyError:
                 if last_try:
                     raise
-            # Once more even so, since such a stream may have been closed just now.
+            # With no reason to wait, try once more: a stream may have been closed just now.
             if last_try := not (patient or self._may_be_abandoned(began)):
                 continue
             await before_waiting()

@@ -24,7 +24,7 @@ class Stream:
     hungry = False
     """Whether the consumer is waiting, with nothing left to read."""
     held = False
-    """Whether chunks must wait for the step to be over, so that the thread is free by then."""
+    """Whether chunks must wait for the step to be over, so that the run is parked by then."""
     reader: object = None
     """The task or thread that has taken chunks and not yet come back for more."""
     wrapped = False

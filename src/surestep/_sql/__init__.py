@@ -15,6 +15,6 @@ them; async code goes through `Connected._call`. A public class gets ``close``, 
 ``async with`` by inheriting `Connected`.
 """
 
-from surestep._sql.database import Connected, Database, Schema, Transaction
+from surestep._sql.database import Connected, Database, Schema
 
-__all__ = ["Connected", "Database", "Schema", "Transaction"]
+__all__ = ["Connected", "Database", "Schema"]

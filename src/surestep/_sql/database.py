@@ -36,9 +36,6 @@ class Schema:
 class Transaction(Protocol):
     def execute(self, sql: str, params: Sequence[Any] = (), /) -> Rows: ...
 
-    def change(self, sql: str, params: Sequence[Any] = (), /) -> int:
-        """Run a statement that gives no rows, and return how many it changed."""
-
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]], /) -> None: ...
 
 
@@ -163,4 +160,7 @@ class Connected:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await current_scheduler().io(self.close)
+        if self.blocking:
+            await current_scheduler().io(self.close)
+        else:
+            self.close()

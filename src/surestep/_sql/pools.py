@@ -49,9 +49,6 @@ class Link:
         cursor = self._cursor.execute(_numbered(sql), params, binary=True)
         return cursor.fetchall() if cursor.rownumber is not None else []
 
-    def change(self, sql: str, params: Sequence[Any] = ()) -> int:
-        return len(self.execute(f"{sql} RETURNING 1", params))
-
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._cursor.executemany(_numbered(sql), rows)
 

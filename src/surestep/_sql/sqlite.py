@@ -6,8 +6,8 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -17,7 +17,6 @@ from surestep._sql.database import Database, Rows, Schema, Transaction
 from surestep.errors import StorageError
 
 _PATIENCE = 30.0  # Seconds to wait for another process's write.
-_ERRORS = sqlite3.Error, UnicodeEncodeError, OverflowError
 
 
 class Link:
@@ -50,6 +49,7 @@ class Link:
         return cursor.execute(sql, params).fetchall()
 
     def change(self, sql: str, params: Sequence[Any] = ()) -> int:
+        """Run a statement that gives no rows, and return how many it changed."""
         return int(self.connection.execute(sql, params).rowcount)
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
@@ -155,6 +155,7 @@ class SqliteDatabase(Database):
 
     dialect = "sqlite"
     _COLUMN_EXISTS = "SELECT 1 FROM pragma_table_info(?) WHERE name = ?"
+    transaction: Callable[[], AbstractContextManager[Link]]
 
     def __init__(self, source: Any, schema: Schema) -> None:
         super().__init__(schema)
@@ -181,7 +182,7 @@ class SqliteDatabase(Database):
         try:
             with link.lock:
                 yield link
-        except _ERRORS as error:
+        except (sqlite3.Error, UnicodeEncodeError, OverflowError) as error:
             raise self._failure(error) from error
 
     def _failure(self, error: Exception) -> StorageError:
@@ -195,24 +196,19 @@ class SqliteDatabase(Database):
             return link.execute(sql, params)
 
     @contextmanager
-    def _transaction(self) -> Iterator[Transaction]:
-        link = self._link
-        link.check()
-        try:
-            with link.lock:
-                nested = link.in_transaction()
-                try:
-                    link.change("SAVEPOINT surestep" if nested else "BEGIN IMMEDIATE")
-                    yield link
-                    link.change("RELEASE surestep" if nested else "COMMIT")
-                except BaseException:
-                    if link.in_transaction():  # After some errors SQLite has rolled back already.
-                        link.change("ROLLBACK TO surestep" if nested else "ROLLBACK")
-                        if nested:
-                            link.change("RELEASE surestep")
-                    raise
-        except _ERRORS as error:
-            raise self._failure(error) from error
+    def _transaction(self) -> Iterator[Link]:
+        with self._using() as link:
+            nested = link.in_transaction()
+            try:
+                link.change("SAVEPOINT surestep" if nested else "BEGIN IMMEDIATE")
+                yield link
+                link.change("RELEASE surestep" if nested else "COMMIT")
+            except BaseException:
+                if link.in_transaction():  # After some errors SQLite has rolled back already.
+                    link.change("ROLLBACK TO surestep" if nested else "ROLLBACK")
+                    if nested:
+                        link.change("RELEASE surestep")
+                raise
 
     @contextmanager
     def _creating(self) -> Iterator[Transaction]:

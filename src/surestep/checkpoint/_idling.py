@@ -77,14 +77,20 @@ class Idling:
         return True
 
 
-def settle(thread_id: str, *, patient: bool) -> None:
-    """End the idle holds on this id whose time is up. If ``patient``, wait to see whether it is."""
+def settle(thread_id: str, *, patient: bool) -> bool:
+    """End the idle holds on this id whose time is up, and tell whether there were any.
+
+    If ``patient``, wait to see whether it is.
+    """
+    ended = False
     for idling in _idle.copy():
         if idling.thread_id == thread_id:
             if patient:
                 idling.wait(max(idling.deadline - time.monotonic(), 0))
             if idling.deadline <= time.monotonic():
                 idling.end()
+                ended = True
+    return ended
 
 
 def end_all(backend: object) -> None:

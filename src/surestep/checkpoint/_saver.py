@@ -62,20 +62,20 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         """Take a thread for one run, or raise `ThreadBusyError`."""
         # If a method has been overridden or mocked, runs must call it.
         stock = _STEP_METHODS(type(self)) == _ORIGINALS and _STEPS.isdisjoint(vars(self))
-        return self._take(thread_id, None if stock else self._shared_holds, patient=False)
+        return self._hold(thread_id, None if stock else self._shared_holds, patient=False)
 
-    def _take(self, thread_id: str, listed_in: dict[str, Hold] | None, *, patient: bool) -> Hold:
+    def _hold(self, thread_id: str, listed_in: dict[str, Hold] | None, *, patient: bool) -> Hold:
         try:
             return Hold(self._backend, self._unpacker, thread_id, listed_in)
         except ThreadBusyError:
-            if not self.blocking:
+            # The holder may be an abandoned stream. A run makes a last try of its own.
+            if not (self.blocking and (_idling.settle(thread_id, patient=patient) or patient)):
                 raise
-        _idling.settle(thread_id, patient=patient)  # The holder may be an abandoned stream.
         return Hold(self._backend, self._unpacker, thread_id, listed_in)
 
     @contextmanager
     def _holding(self, thread_id: str) -> Iterator[Hold]:
-        hold = self._take(thread_id, None, patient=True)
+        hold = self._hold(thread_id, None, patient=True)
         try:
             yield hold
         finally:

@@ -8,8 +8,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from surestep._sql import Transaction
-from surestep._sql.sqlite import SqliteDatabase
+from surestep._sql.sqlite import Link, SqliteDatabase
 from surestep.checkpoint._rows import KINDS, Fields, Removal, overtaken, unique_number
 from surestep.checkpoint._tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
 from surestep.checkpoint.sqlite import _locks
@@ -86,7 +85,7 @@ class SqliteBackend(SqlBackend):
         self.database.shrink()
 
 
-def _fence(tx: Transaction, thread_id: str, token: int, writer: int | None) -> None:
+def _fence(tx: Link, thread_id: str, token: int, writer: int | None) -> None:
     """Keep two holders apart even where the lock has not, as when its file was deleted."""
     if not tx.change(_FIRST_WRITER if writer is None else _NEXT_WRITER, (token, thread_id, writer)):
         raise overtaken(thread_id)
