@@ -25,7 +25,7 @@ mutants: $(VENV)/ready
 	$(BIN)/python -m spec.mutants
 
 conformance: $(VENV)/ready
-	$(BIN)/python conformance/run.py $(ARGS)
+	$(BIN)/python tests/conformance/run.py $(ARGS)
 
 bench: $(VENV)/ready
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -7,8 +7,8 @@ import threading
 import pytest
 from temporalio import activity
 
+from surestep._storage.savers.postgres import PostgresBackend
 from surestep.checkpoint.memory import InMemorySaver
-from surestep.checkpoint.postgres._backend import PostgresBackend
 from surestep.errors import StorageError, ThreadBusyError
 from surestep.func import entrypoint
 from surestep.temporal import RunCancelledError, _attempt

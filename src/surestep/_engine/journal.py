@@ -13,7 +13,6 @@ from contextvars import copy_context
 from time import time_ns
 from typing import TYPE_CHECKING, Any
 
-from surestep._core.lists import Lists
 from surestep._core.outcome import Write
 from surestep._core.records import PULL, PUSH, caller_id, dump_state
 from surestep._core.step import State
@@ -41,7 +40,6 @@ class Journal:
         """The current checkpoint, and its parent."""
         topology = self._topology = run.topology
         self._packer = storage.packer(ns, run.config, topology, run.durability)
-        self._lists = Lists(topology) if topology.appending or run.as_node else None
         self._dirty: dict[str, Any] = {}
         """The keys that have been written, and are in no checkpoint yet."""
         self._queue: list[Any] = []
@@ -54,15 +52,11 @@ class Journal:
         if saved.parent_config:
             self.parent_id = saved.parent_config["configurable"]["checkpoint_id"]
         self._packer.follow(saved)
-        if self._lists:
-            self._lists.follow(state)
         if state.written:
             self.note_changes(state)
 
     def note_changes(self, state: State) -> None:
         self._dirty |= state.written
-        if self._lists:
-            self._lists.note(state.writes)
 
     def add_checkpoint(self, state: State, source: str, *, sibling: bool = False) -> None:
         """Give ``state`` a new id, as a child of the current checkpoint, or as its sibling."""
@@ -73,13 +67,13 @@ class Journal:
         self._add_state(state)
 
     def _add_state(self, state: State) -> None:
-        values, written, kept = dump_state(self._topology, state), state.written, None
+        values, written = dump_state(self._topology, state), state.written
         if self._dirty:
             written, self._dirty = self._dirty | written, {}
-        if self._lists:
-            kept = self._lists.kept(values, written, state.writes)
         draft = state.id, values, time_ns(), state.writers, [*written]
-        self._queue.append(self._packer.checkpoint(self.parent_id, draft, self.metadata, kept))
+        # A node may have changed a value in place without writing it, and the caller will see that.
+        changed = written if state.nodes or state.sends or state.start else [*values]
+        self._queue.append(self._packer.checkpoint(self.parent_id, draft, self.metadata, changed))
 
     def add_writes(self, task: Task, writes: Sequence[Write]) -> None:
         # Savers sort by this text, so it must give the order of the step's tasks.

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from surestep._scheduling import Bell, Scheduler, current_scheduler
-from surestep.checkpoint.session import Session
+from surestep._storage.savers.session import Session
 from surestep.errors import ThreadBusyError
 
 if TYPE_CHECKING:

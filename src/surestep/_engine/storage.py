@@ -9,12 +9,12 @@ from typing import Any
 from surestep._core.topology import Topology
 from surestep._engine.config import address
 from surestep._scheduling import Scheduler, Slots
-from surestep.checkpoint._calls import CallPacker
+from surestep._storage.savers.calls import CallPacker
+from surestep._storage.savers.session import Packer, Session
 from surestep.checkpoint.base import CheckpointTuple, get_checkpoint_metadata
 from surestep.checkpoint.base.id import observe
 from surestep.checkpoint.serde.base import expected_types
 from surestep.checkpoint.serde.types import FRONTIER, WROTE
-from surestep.checkpoint.session import Packer, Session
 from surestep.constants import CONF
 from surestep.types import Durability
 

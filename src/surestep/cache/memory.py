@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from surestep.cache._builtin import BuiltinCache, Encoded, Entry, T
+from surestep._storage.caches.builtin import BuiltinCache, Encoded, Entry, T
 from surestep.cache.base import FullKey, Namespace, ValueT
 from surestep.checkpoint.serde.base import SerializerProtocol
 

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from surestep._extras import needs_extra
-from surestep.cache._builtin import BuiltinCache, Encoded, Entry
+from surestep._storage.caches.builtin import BuiltinCache, Encoded, Entry
 from surestep.cache.base import FullKey, Namespace, ValueT
 from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.errors import StorageError

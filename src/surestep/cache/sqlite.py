@@ -5,9 +5,9 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
-from surestep._sql import Connected, Schema
-from surestep._sql.sqlite import SqliteDatabase
-from surestep.cache._builtin import BuiltinCache, Encoded, Entry
+from surestep._storage.caches.builtin import BuiltinCache, Encoded, Entry
+from surestep._storage.sql import Connected, Schema
+from surestep._storage.sql.sqlite import SqliteDatabase
 from surestep.cache.base import FullKey, Namespace, ValueT
 from surestep.checkpoint.serde.base import SerializerProtocol
 

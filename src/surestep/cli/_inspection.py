@@ -10,11 +10,11 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from surestep._core.records import Progress, load_progress
-from surestep.checkpoint._codec import Codec
-from surestep.checkpoint._pieces import BUILDERS, GROUP
-from surestep.checkpoint._reading import complete, walk
-from surestep.checkpoint._rows import Backend, Query, Row
-from surestep.checkpoint._unpacking import Unpacker
+from surestep._storage.deltas.codec import Codec
+from surestep._storage.deltas.pieces import BUILDERS, GROUP
+from surestep._storage.deltas.unpacking import Unpacker
+from surestep._storage.savers.reading import complete, walk
+from surestep._storage.savers.rows import Backend, Query, Row
 from surestep.checkpoint.base import CheckpointTuple, SerializerProtocol
 from surestep.checkpoint.base.id import task_id
 from surestep.checkpoint.serde import FORMAT, loads_plain

@@ -17,7 +17,7 @@ from surestep.cli import CommandError
 from surestep.errors import ThreadBusyError
 
 if TYPE_CHECKING:
-    from surestep.checkpoint._tables import SqlSaver
+    from surestep._storage.savers.tables import SqlSaver
 
 Facts = dict[str, Any]
 _TABLE_ROWS = 50
@@ -93,7 +93,7 @@ def _threads(arguments: argparse.Namespace) -> None:
 
 
 def _history(arguments: argparse.Namespace) -> None:
-    from surestep.checkpoint._rows import Query
+    from surestep._storage.savers.rows import Query
     from surestep.cli._inspection import describe
 
     thread_id, ns = arguments.thread, arguments.namespace
@@ -132,7 +132,7 @@ def _prune(arguments: argparse.Namespace) -> int:
 
 
 def _prune_one(saver: SqlSaver, thread_id: str, newest: str, arguments: argparse.Namespace) -> str:
-    from surestep.checkpoint._rows import Query
+    from surestep._storage.savers.rows import Query
 
     result = "deleted" if arguments.delete else "pruned"
     if arguments.dry_run:

@@ -12,11 +12,11 @@ from contextlib import closing
 from typing import Any
 
 from surestep._extras import needs_extra
-from surestep._sql import Database
-from surestep.checkpoint._tables import SqlSaver
+from surestep._storage.savers.tables import SqlSaver
+from surestep._storage.sql import Database
+from surestep._storage.stores.sql import SqlStore
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.errors import StorageError
-from surestep.store._sql import SqlStore
 
 with needs_extra("migrate", "Migrating"):
     from surestep.migrate._copying import ClasslessSerializer, Result, copy_items, copy_thread

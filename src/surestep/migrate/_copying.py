@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from surestep._core.outcome import Write
-from surestep.checkpoint._rows import Query
-from surestep.checkpoint._tables import SqlSaver
-from surestep.checkpoint.serde._recipes import Recipe
+from surestep._storage.savers.rows import Query
+from surestep._storage.savers.tables import SqlSaver
+from surestep._storage.serializer.recipes import Recipe
+from surestep._storage.stores.sql import SqlStore
+from surestep._storage.stores.table import StoredItem, to_time
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.errors import SerializationError, StorageError, ThreadBusyError
 from surestep.migrate._ledger import Ledger, Marks, digest
 from surestep.migrate._source import Header, Source
 from surestep.migrate._thread import Converted, Thread
 from surestep.migrate._values import Unconvertible
-from surestep.store._sql import SqlStore
-from surestep.store._table import StoredItem, to_time
 from surestep.store.base import GetOp, InvalidNamespaceError
 
 Status = Literal["copied", "already copied", "left behind"]

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from surestep._sql import Database
+from surestep._storage.sql import Database
 from surestep.migrate._values import Unconvertible
 
 _CREATE = (

@@ -15,10 +15,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from surestep._storage.stores.table import StoredItem
 from surestep.checkpoint.serde.base import CipherProtocol
 from surestep.errors import StorageError
 from surestep.migrate._values import decode
-from surestep.store._table import StoredItem
 
 Rows = list[tuple[Any, ...]]
 _AT = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"

@@ -14,9 +14,9 @@ from typing import Any
 import attrs
 import ormsgpack
 
-from surestep.checkpoint.serde import _chat
-from surestep.checkpoint.serde._recipes import Recipe
-from surestep.checkpoint.serde._tags import MESSAGE_TYPES
+from surestep._storage.serializer import chat as _chat
+from surestep._storage.serializer.recipes import Recipe
+from surestep._storage.serializer.tags import MESSAGE_TYPES
 from surestep.checkpoint.serde.base import CipherProtocol
 from surestep.store.base import Item
 from surestep.types import Command, Interrupt, Overwrite, Send, TimeoutPolicy

@@ -11,7 +11,7 @@ from typing import Any
 from attrs import define
 
 from surestep._scheduling import current_scheduler
-from surestep.store._builtin import (
+from surestep._storage.stores.builtin import (
     BuiltinStore,
     Namespace,
     Vectors,
@@ -23,8 +23,8 @@ from surestep.store._builtin import (
     unknown,
     unstorable,
 )
-from surestep.store._copies import Shape, capture, reproduce
-from surestep.store._filters import matcher
+from surestep._storage.stores.copies import Shape, capture, reproduce
+from surestep._storage.stores.filters import matcher
 from surestep.store.base import (
     GetOp,
     IndexConfig,

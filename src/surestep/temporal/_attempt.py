@@ -28,7 +28,7 @@ from surestep._engine.config import merge_configs
 from surestep._engine.setup import RETRYING
 from surestep._engine.storage import expecting
 from surestep._scheduling import Scheduler, current_scheduler
-from surestep.checkpoint.session import Session
+from surestep._storage.savers.session import Session
 from surestep.constants import CONF
 from surestep.errors import GraphDrained, StorageError, ThreadBusyError
 from surestep.runtime import RunControl

@@ -11,7 +11,7 @@ import attrs
 
 from surestep._engine.config import address
 from surestep._engine.storage import expecting
-from surestep._sql.database import Rows
+from surestep._storage.sql.database import Rows
 from surestep.checkpoint.postgres import PostgresSaver
 from surestep.pregel import Pregel
 from surestep.temporal._errors import RunNotFoundError, describe, rebuild

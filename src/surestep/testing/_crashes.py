@@ -7,9 +7,9 @@ from typing import Any, cast
 
 import attrs
 
+from surestep._storage.savers.session import Session
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.base import SerializerProtocol
-from surestep.checkpoint.session import Session
 from surestep.testing._probe import Probe
 
 

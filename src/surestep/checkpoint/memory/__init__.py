@@ -1,7 +1,7 @@
 """A saver that keeps threads in this process."""
 
-from surestep.checkpoint._saver import Saver
-from surestep.checkpoint.memory._backend import MemoryBackend
+from surestep._storage.savers.memory import MemoryBackend
+from surestep._storage.savers.saver import Saver
 from surestep.checkpoint.serde.base import SerializerProtocol
 
 __all__ = ["InMemorySaver", "MemorySaver"]

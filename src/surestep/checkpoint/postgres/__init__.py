@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from surestep._sql.postgres import POOL_SIZE
-from surestep.checkpoint._tables import SqlSaver
-from surestep.checkpoint.postgres._backend import PostgresBackend
+from surestep._storage.savers.postgres import PostgresBackend
+from surestep._storage.savers.tables import SqlSaver
+from surestep._storage.sql.postgres import POOL_SIZE
 from surestep.checkpoint.serde.base import SerializerProtocol
 
 __all__ = ["PostgresSaver"]

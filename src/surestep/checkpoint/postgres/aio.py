@@ -1,6 +1,6 @@
 """`PostgresSaver` under the name that async programs import."""
 
-from surestep.checkpoint._tables import AsyncSetup
+from surestep._storage.savers.tables import AsyncSetup
 from surestep.checkpoint.postgres import PostgresSaver
 
 __all__ = ["AsyncPostgresSaver"]

@@ -9,10 +9,10 @@ from functools import partial
 from types import EllipsisType
 from typing import Any, Literal
 
-from surestep.checkpoint.serde._names import Finder
-from surestep.checkpoint.serde._reading import Reader, mold, parse, tag_decoder
-from surestep.checkpoint.serde._tags import FORMAT
-from surestep.checkpoint.serde._text import Refused, last_resort, type_name, write_whole
+from surestep._storage.serializer.names import Finder
+from surestep._storage.serializer.reading import Reader, mold, parse, tag_decoder
+from surestep._storage.serializer.tags import FORMAT
+from surestep._storage.serializer.text import Refused, last_resort, type_name, write_whole
 from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.errors import SerializationError
 
@@ -100,13 +100,13 @@ class JsonPlusSerializer(SerializerProtocol):
         return mold(data, self._choose_reader) or partial(self.loads_typed, data)
 
     def _dumps_with_pickle(self, obj: Any) -> tuple[str, bytes]:
-        from surestep.checkpoint.serde._pickle import write_pickled
+        from surestep._storage.serializer.pickle import write_pickled
 
         last_resort.set(write_pickled)
         return JsonPlusSerializer.dumps_typed(self, obj)
 
     def _choose_reader(self, tag: str) -> Reader:
-        from surestep.checkpoint.serde._dispatch import choose_reader
+        from surestep._storage.serializer.dispatch import choose_reader
 
         if tag != "pickle":
             return choose_reader(tag, self._finder)
@@ -115,7 +115,7 @@ class JsonPlusSerializer(SerializerProtocol):
                 "Cannot load a pickled value, since unpickling can run any code. If you trust "
                 "whoever stored it, use JsonPlusSerializer(pickle_fallback=True)."
             )
-        from surestep.checkpoint.serde._pickle import read_pickled
+        from surestep._storage.serializer.pickle import read_pickled
 
         return read_pickled
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any, Self
 
-from surestep.checkpoint._tables import SqlSaver
+from surestep._storage.savers.sqlite import SqliteBackend
+from surestep._storage.savers.tables import SqlSaver
 from surestep.checkpoint.serde.base import SerializerProtocol
-from surestep.checkpoint.sqlite._backend import SqliteBackend
 
 __all__ = ["SqliteSaver"]
 

@@ -1,6 +1,6 @@
 """`SqliteSaver` under the name that async programs import."""
 
-from surestep.checkpoint._tables import AsyncSetup
+from surestep._storage.savers.tables import AsyncSetup
 from surestep.checkpoint.sqlite import SqliteSaver
 
 __all__ = ["AsyncSqliteSaver"]

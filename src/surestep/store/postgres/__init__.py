@@ -1,6 +1,6 @@
 """Long-term memory in Postgres."""
 
-from surestep.store._table import StoredItem
+from surestep._storage.stores.table import StoredItem
 from surestep.store.postgres.aio import AsyncPostgresStore
 from surestep.store.postgres.base import PoolConfig, PostgresStore
 

@@ -1,6 +1,6 @@
 """`PostgresStore` under the name that async programs import."""
 
-from surestep.store._sql import AwaitedUpkeep
+from surestep._storage.stores.sql import AwaitedUpkeep
 from surestep.store.postgres.base import PostgresStore
 
 __all__ = ["AsyncPostgresStore"]

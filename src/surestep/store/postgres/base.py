@@ -2,9 +2,9 @@
 
 from typing import Any, Literal, Self, TypedDict
 
-from surestep._sql.postgres import POOL_SIZE, PostgresDatabase
-from surestep.store._sql import Deserializer, SqlStore
-from surestep.store._table import SCHEMA
+from surestep._storage.sql.postgres import POOL_SIZE, PostgresDatabase
+from surestep._storage.stores.sql import Deserializer, SqlStore
+from surestep._storage.stores.table import SCHEMA
 from surestep.store.base import IndexConfig, TTLConfig
 
 __all__ = ["PoolConfig", "PostgresIndexConfig", "PostgresStore"]

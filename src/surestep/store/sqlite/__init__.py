@@ -1,6 +1,6 @@
 """Long-term memory in SQLite."""
 
-from surestep.store._table import StoredItem
+from surestep._storage.stores.table import StoredItem
 from surestep.store.sqlite.aio import AsyncSqliteStore
 from surestep.store.sqlite.base import SqliteStore
 

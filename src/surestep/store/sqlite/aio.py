@@ -1,6 +1,6 @@
 """`SqliteStore` under the name that async programs import."""
 
-from surestep.store._sql import AwaitedUpkeep
+from surestep._storage.stores.sql import AwaitedUpkeep
 from surestep.store.sqlite.base import SqliteStore
 
 __all__ = ["AsyncSqliteStore"]

@@ -3,9 +3,9 @@
 import os
 from typing import Any, Self
 
-from surestep._sql.sqlite import SqliteDatabase
-from surestep.store._sql import Deserializer, SqlStore
-from surestep.store._table import SCHEMA
+from surestep._storage.sql.sqlite import SqliteDatabase
+from surestep._storage.stores.sql import Deserializer, SqlStore
+from surestep._storage.stores.table import SCHEMA
 from surestep.store.base import IndexConfig, TTLConfig
 
 __all__ = ["SqliteIndexConfig", "SqliteStore"]

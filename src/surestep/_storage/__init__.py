@@ -1,0 +1,1 @@
+"""The machinery behind the savers, stores and caches. It knows nothing of the engine."""

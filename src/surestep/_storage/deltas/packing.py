@@ -1,0 +1,167 @@
+"""Turns checkpoints and writes into rows.
+
+A row's data is one call of the serializer, on ``[body, outlines]``. The body holds the small
+values in place, and ``None`` for each large one, which ``outlines`` describes.
+
+In memory, where most rows are never read, a checkpoint's body stays a draft until it is.
+"""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from surestep._storage.deltas.codec import MARSHAL, METADATA_SERDE, Codec, Encoded
+from surestep._storage.deltas.pieces import Outline, Outlines, Splitter
+from surestep._storage.deltas.sizing import SCALARS, SMALL, weigh
+from surestep._storage.savers.pruning import lookback_of
+from surestep._storage.savers.rows import Fields, pack_refs
+from surestep._storage.savers.session import Draft, Packer, spell_out
+from surestep.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTuple
+from surestep.checkpoint.serde.types import FRONTIER, ROUTE
+from surestep.errors import SerializationError
+
+_ATOMS = SCALARS | {str}
+
+
+class RowPacker(Packer):
+    def __init__(
+        self,
+        codec: Codec,
+        splitter: Splitter,
+        ns: str,
+        labels: dict[str, Any],
+        volatile: Collection[str],
+    ) -> None:
+        self._codec, self._splitter, self._ns = codec, splitter, ns
+        self._labels, self._volatile = labels, volatile
+        self._marshals = codec.marshals
+        self._plain_labels = codec.marshals and _ATOMS.issuperset(map(type, labels.values()))
+        self._run_id = None if labels.get("run_id") is None else str(labels["run_id"])
+        self._base: Outlines = {}
+
+    def follow(self, saved: CheckpointTuple) -> None:
+        self._base = self._splitter.outlines_at(self._ns, saved.checkpoint["id"])
+
+    def checkpoint(
+        self,
+        parent_id: str | None,
+        draft: Draft,
+        metadata: dict[str, Any],
+        changed: Collection[str],
+    ) -> Fields:
+        id, values = draft[:2]
+        body = draft if self._marshals else spell_out(*draft)
+        return self._row(id, parent_id, body, values, changed, metadata)
+
+    def given(self, parent_id: str | None, checkpoint: Checkpoint) -> Fields:
+        """Pack a checkpoint that comes in the protocol's form, with the labels as its metadata."""
+        values = dict(checkpoint["channel_values"])
+        body = {**checkpoint, "channel_values": values}
+        return self._row(checkpoint["id"], parent_id, body, values, values, {})
+
+    def _row(
+        self,
+        id: str,
+        parent_id: str | None,
+        body: Any,
+        values: dict[str, Any],
+        written: Collection[str],
+        metadata: dict[str, Any],
+    ) -> Fields:
+        """``values`` is a part of ``body``. Its large ones are taken out."""
+        base, outlines, lookback = self._base, {}, lookback_of(values)
+        for key, value in values.items():
+            if key in base and key not in written and key not in self._volatile:
+                outlines[key], values[key] = base[key], None
+            elif type(value) not in SCALARS and _is_large(key, value):
+                outline = self._split(key, value, base.get(key), 0)
+                outlines[key], values[key] = outline.detached(), None
+        self._base = outlines
+        metadata_format, labelled = _dump_metadata(self._labels | metadata, self._plain_labels)
+        refs, form, data = self._seal(body, outlines, values.items())
+        ns, run_id = self._ns, self._run_id
+        return ns, id, parent_id, run_id, lookback, metadata_format, labelled, refs, form, data
+
+    def writes(
+        self, checkpoint_id: str, task_id: str, task_path: str, writes: Sequence[tuple[str, Any]]
+    ) -> list[Fields]:
+        rows: list[Fields] = []
+        body: list[Any] = []
+        outlines: Outlines = {}
+        for key, value in writes:
+            outline = None
+            if type(value) not in SCALARS and _is_large(key, value):
+                outline, value = self._split(key, value, None, 0), None
+            if key in WRITES_IDX_MAP:
+                sealed = self._seal([[key, value]], {0: outline} if outline else {}, writes)
+                slot = WRITES_IDX_MAP[key]
+                rows.append((self._ns, checkpoint_id, task_id, slot, task_path, *sealed))
+                continue
+            if outline:
+                outlines[len(body)] = outline
+            body.append([key, value])
+        if body:
+            refs, form, data = self._seal(body, outlines, writes)
+            rows.append((self._ns, checkpoint_id, task_id, 0, task_path, refs, form, data))
+        return rows
+
+    def _split(self, key: str, value: Any, base: Outline | None, kept: int) -> Outline:
+        try:
+            return self._splitter.split(value, base, kept)
+        except Exception as error:
+            raise _unstorable(key, error) from error
+
+    def _seal(
+        self, body: Any, outlines: Outlines, named: Iterable[tuple[str, Any]]
+    ) -> tuple[bytes, str, bytes]:
+        refs, described = b"", []
+        if outlines:
+            for place, outline in outlines.items():
+                refs += pack_refs(outline.refs())
+                described.append([place, outline.describe()])
+        if self._marshals:
+            try:
+                return refs, MARSHAL, marshal.dumps([body, described], 2)
+            except ValueError:
+                pass  # A key is of a subclass of str, or objects lie beside a checkpoint's values.
+        try:
+            return refs, *self._codec.dumps([body, described])
+        except Exception:
+            for key, value in named:
+                try:
+                    self._codec.dumps(value)
+                except Exception as error:
+                    raise _unstorable(key, error) from error
+            raise
+
+
+def _dump_metadata(metadata: dict[str, Any], plain: bool) -> Encoded:
+    if plain:
+        try:
+            return MARSHAL, marshal.dumps(metadata, 2)
+        except ValueError:
+            pass  # A key is of a subclass of str.
+    try:
+        return METADATA_SERDE.dumps_typed(metadata)
+    except SerializationError as error:
+        raise _unstorable("metadata", error) from error
+
+
+def _is_large(key: str, value: Any) -> bool:
+    # Most of the engine's own records hold only the names of nodes, which need no weighing.
+    if key == FRONTIER and "nodes" in value and len(value) == 1:
+        return False
+    if (
+        key == ROUTE
+        and "goto" in value
+        and len(value) == 1
+        and list not in map(type, value["goto"])
+    ):
+        return False
+    return weigh(value) >= SMALL
+
+
+def _unstorable(key: str, error: Exception) -> SerializationError:
+    return SerializationError(f"Cannot store the value of {key!r}: {error}")

@@ -1,0 +1,1 @@
+"""The built-in savers: one body, over rows in memory, in SQLite or in Postgres."""

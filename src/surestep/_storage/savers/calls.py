@@ -1,0 +1,61 @@
+"""Packs a run's steps as calls of the saver protocol, for a saver that has no session."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from surestep._storage.savers.session import Draft, Packer, spell_out
+from surestep.checkpoint.base import CheckpointTuple
+from surestep.checkpoint.serde.types import WROTE
+
+Call = tuple[str, Sequence[Any]]
+"""The name of a saver's method, and its arguments."""
+
+
+class CallPacker(Packer):
+    def __init__(
+        self,
+        saver: Any,
+        config_at: Callable[[str | None], Any],
+        labels: dict[str, Any],
+        volatile: Collection[str],
+        *,
+        lagging: bool,
+    ) -> None:
+        """``lagging`` calls are made while the run goes on, so they get copies of its values."""
+        self._saver, self._config_at, self._lagging = saver, config_at, lagging
+        self._labels, self._volatile = labels, volatile
+        self._versions: dict[str, Any] = {}
+        self._version: Any = None
+
+    def follow(self, saved: CheckpointTuple) -> None:
+        self._versions = dict(saved.checkpoint["channel_versions"])
+        self._version = max(self._versions.values(), default=None)
+
+    def checkpoint(
+        self,
+        parent_id: str | None,
+        draft: Draft,
+        metadata: dict[str, Any],
+        changed: Collection[str],
+    ) -> Call:
+        checkpoint, known = spell_out(*draft), self._versions
+        values = draft[1]
+        changed = values.keys() & {*changed, *self._volatile} | values.keys() ^ known.keys()
+        self._version = self._saver.get_next_version(self._version, None)
+        new = dict.fromkeys(changed, self._version)
+        checkpoint["channel_versions"] = self._versions = known | new
+        if WROTE in values:
+            values[WROTE] = list(values[WROTE])
+        return self._call("put", parent_id, checkpoint, self._labels | metadata, new)
+
+    def writes(
+        self, checkpoint_id: str, task_id: str, task_path: str, writes: Sequence[tuple[str, Any]]
+    ) -> list[Call]:
+        return [self._call("put_writes", checkpoint_id, writes, task_id, task_path)]
+
+    def _call(self, method: str, checkpoint_id: str | None, *args: Any) -> Call:
+        given = copy.deepcopy(args) if self._lagging else args
+        return method, (self._config_at(checkpoint_id), *given)

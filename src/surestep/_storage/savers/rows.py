@@ -1,0 +1,183 @@
+"""What the built-in savers store, and what they ask of the place that stores it.
+
+A backend sees only rows of bytes. It knows nothing of serializers or of how values are split.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+from surestep._storage.savers.session import Flight
+from surestep.errors import ThreadBusyError
+
+Address = tuple[str, str]
+"""A namespace and a checkpoint id."""
+
+
+class Piece(NamedTuple):
+    """A part of a large value. It never changes, so any number of rows can share it."""
+
+    id: int
+    refs: bytes
+    """The ids of the pieces that this one is made of."""
+    format: str
+    data: bytes
+
+
+class CheckpointRow(NamedTuple):
+    ns: str
+    checkpoint_id: str
+    parent_id: str | None
+    run_id: str | None
+    lookback: str | None
+    """What pruning must know of the checkpoint's ties to older ones."""
+    metadata_format: str
+    metadata: bytes
+    refs: bytes
+    format: str
+    data: bytes
+
+
+class WritesRow(NamedTuple):
+    ns: str
+    checkpoint_id: str
+    task_id: str
+    slot: int
+    """0 for all of a task's ordinary writes, which stand. A row in a negative slot is replaced."""
+    task_path: str
+    refs: bytes
+    format: str
+    data: bytes
+
+
+Row = Piece | CheckpointRow | WritesRow
+Fields = tuple[Any, ...]
+"""A row on its way to a backend: a `Piece`, or a plain tuple, which is much cheaper to make."""
+KINDS: dict[int, type[Row]] = {len(k._fields): k for k in (Piece, CheckpointRow, WritesRow)}
+"""The kinds of row, by their number of fields."""
+assert len(KINDS) == 3
+
+
+class Stored(NamedTuple):
+    """A checkpoint and its writes, as they were at one moment."""
+
+    thread_id: str
+    checkpoint: CheckpointRow
+    writes: list[WritesRow]
+
+
+class Query(NamedTuple):
+    """Which checkpoints to read. ``None`` matches everything."""
+
+    thread_id: str | None
+    ns: str | None = None
+    checkpoint_id: str | None = None
+    before: str | None = None
+    after_row: tuple[str, str, str] | None = None
+    """The checkpoint id, namespace and thread id of the last row of the previous page."""
+
+
+class Removal(NamedTuple):
+    """Checkpoints, each with its writes, and pieces to remove from a thread."""
+
+    checkpoints: Collection[Address]
+    pieces: Collection[int]
+
+
+class Backend(ABC):
+    """Keeps rows, and lets one holder at a time change each thread.
+
+    A holder is known by a token that is never used again. Each thread remembers its *writer*:
+    a number that belongs to the holder that last changed it, or ``None`` if it is empty.
+    """
+
+    blocking = True
+    remote = False
+    """Whether it waits on a socket, and so has `send` and `land`."""
+
+    @abstractmethod
+    def acquire(self, thread_id: str, token: int) -> int | None:
+        """Make ``token`` the holder and return the thread's writer, or raise `ThreadBusyError`."""
+
+    @abstractmethod
+    def release(self, thread_id: str, token: int) -> None:
+        """End the hold of ``token``. Never raises."""
+
+    def send(
+        self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]
+    ) -> Flight | None:
+        """Begin an `add` without blocking, if that can be done."""
+        raise NotImplementedError
+
+    def land(self, thread_id: str, token: int, flight: Any) -> int:
+        """Finish what `send` began, and return or raise as `add` does."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
+        """Store all of ``rows`` or none, and return the thread's new writer.
+
+        Raises `ThreadBusyError` unless ``token`` still holds the thread as ``writer`` left it.
+        """
+
+    @abstractmethod
+    def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
+        """As `add`, but remove rows: with ``None``, the whole thread."""
+
+    @abstractmethod
+    def find(self, query: Query, limit: int) -> list[Stored]:
+        """Return the first matches, by falling checkpoint id, namespace and thread id."""
+
+    @abstractmethod
+    def pieces(self, thread_id: str, ids: Collection[int]) -> list[Piece]:
+        """Return those of the pieces that exist."""
+
+    @abstractmethod
+    def rows(self, thread_id: str) -> list[Row]:
+        """Return all that a thread holds."""
+
+    @abstractmethod
+    def threads_of_run(self, run_id: str) -> list[str]:
+        """Return the threads in which a run made checkpoints."""
+
+    def close(self) -> None:  # noqa: B027
+        """Give back whatever this backend opened."""
+
+
+def overtaken(thread_id: str) -> ThreadBusyError:
+    return ThreadBusyError(
+        thread_id,
+        "was changed or taken over by someone else, or this run lost its connection, so the run "
+        "cannot go on. Continue from the stored state with a new run",
+    )
+
+
+def pack_refs(ids: Sequence[int]) -> bytes:
+    return struct.pack(f">{len(ids)}q", *ids)
+
+
+def unpack_refs(refs: bytes) -> tuple[int, ...]:
+    return struct.unpack_from(f">{len(refs) // 8}q", refs)
+
+
+_numbers: Iterator[int]
+
+
+def _reseed() -> None:
+    global _numbers
+    _numbers = count(int.from_bytes(os.urandom(8)) >> 2)
+
+
+def unique_number() -> int:
+    """Return a token or piece id. Each process counts up from a random 62-bit start."""
+    return next(_numbers)
+
+
+_reseed()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reseed)

@@ -1,0 +1,132 @@
+"""What the built-in savers can do beyond the saver protocol.
+
+A saver with a ``claim(thread_id)`` method gives each run a `Session`, or raises
+`ThreadBusyError`. Through it the run owns the thread, saves a whole step in one transaction,
+and says what has not changed. Such a saver also has ``blocking``: whether it does I/O, so that
+an async run must call it from a worker thread.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from surestep.checkpoint.base.id import timestamp
+
+if TYPE_CHECKING:
+    from surestep.checkpoint.base import Checkpoint, CheckpointTuple
+
+Draft = tuple[str, dict[str, Any], int, Sequence[str], Sequence[str]]
+"""A checkpoint as the engine makes it: the arguments of `spell_out`."""
+
+
+def spell_out(
+    id: str, values: dict[str, Any], time_ns: int, writers: Sequence[str], written: Sequence[str]
+) -> Checkpoint:
+    """Return a checkpoint in the form that the saver protocol gives it."""
+    return {
+        "v": 4,
+        "id": id,
+        "ts": timestamp(time_ns),
+        "channel_values": values,
+        "channel_versions": {},
+        "versions_seen": {name: {} for name in writers},
+        "updated_channels": sorted(written),
+    }
+
+
+class Packer(ABC):
+    """Prepares what one run adds to one namespace, to be written in that order. Does no I/O."""
+
+    @abstractmethod
+    def follow(self, saved: CheckpointTuple) -> None:
+        """Take a checkpoint that has just been loaded as the base. Later, the last packed is."""
+
+    @abstractmethod
+    def checkpoint(
+        self,
+        parent_id: str | None,
+        draft: Draft,
+        metadata: dict[str, Any],
+        changed: Collection[str],
+    ) -> Any:
+        """Pack a checkpoint. Only ``changed`` and volatile keys can differ from the base.
+
+        The draft's dict of values is the packer's to change.
+        """
+
+    @abstractmethod
+    def writes(
+        self, checkpoint_id: str, task_id: str, task_path: str, writes: Sequence[tuple[str, Any]]
+    ) -> Sequence[Any]:
+        """Pack a task's pending writes, with the meaning of ``put_writes``.
+
+        A saver that does no I/O may be given the arguments of `task_id` in place of the id,
+        which it works out only if the writes are ever read.
+        """
+
+
+class Flight(Protocol):
+    """A write that has been sent."""
+
+    socket: int | None
+    """Becomes readable when there is news of it."""
+
+    def has_landed(self) -> bool:
+        """Tell whether `Session.land` would not block."""
+
+
+class Session(ABC):
+    """One run's hold on one thread, with all of its namespaces.
+
+    Any method may be called from any OS thread, and parallel subgraphs call them at the same time.
+    """
+
+    bypassed: bool
+    """Whether the saver overrides a protocol method, so that reads and writes must use those."""
+
+    @abstractmethod
+    def load(self, ns: str, checkpoint_id: str | None) -> CheckpointTuple | None:
+        """Read a checkpoint, by default the newest of the namespace, as fresh objects."""
+
+    @abstractmethod
+    def packer(self, ns: str, labels: dict[str, Any], volatile: Collection[str]) -> Packer:
+        """Return a packer that encodes at once, so that no later change to a value is stored.
+
+        ``labels`` join each checkpoint's metadata. ``volatile`` keys may change unwritten.
+        """
+
+    @abstractmethod
+    def write(self, packed: Sequence[Any]) -> None:
+        """Store all of ``packed`` durably, or none of it.
+
+        Raises `ThreadBusyError` if the thread is no longer this session's.
+        """
+
+    def send(self, packed: Sequence[Any]) -> Flight | None:
+        """Begin a `write` without blocking, if that can be done. The next call must be `land`."""
+        return None
+
+    def land(self, flight: Flight) -> None:
+        """Finish what `send` began, and raise as `write` does."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def release(self) -> None:
+        """Let go of the thread. Does nothing if it is not held, and never raises."""
+
+    @abstractmethod
+    def release_later(self, seconds: float) -> None:
+        """Have the thread let go of within ``seconds`` of the last call. Does no I/O."""
+
+    @abstractmethod
+    def keep(self) -> bool:
+        """Call off `release_later`, and tell whether that was in time. Does no I/O."""
+
+    @abstractmethod
+    def reclaim(self) -> None:
+        """Take the thread again after it has been let go of.
+
+        Raises `ThreadBusyError` if another run holds it, or has changed it in the meantime.
+        """

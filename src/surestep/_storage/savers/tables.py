@@ -1,0 +1,169 @@
+"""The savers' tables, and the reading of them, which is the same on SQLite and Postgres."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+from surestep._storage.savers.rows import (
+    Backend,
+    CheckpointRow,
+    Piece,
+    Query,
+    Row,
+    Stored,
+    WritesRow,
+)
+from surestep._storage.savers.saver import Saver
+from surestep._storage.sql import Database, Schema
+from surestep.checkpoint.serde.base import SerializerProtocol
+
+
+def _statements(name: str, blob: str, hold: str) -> list[str]:
+    content = f"refs {blob} NOT NULL, format TEXT NOT NULL, data {blob} NOT NULL"
+    address = f"thread_id {name} NOT NULL, ns {name} NOT NULL, checkpoint_id {name} NOT NULL"
+    return [
+        f"CREATE TABLE surestep_threads (thread_id {name} PRIMARY KEY, writer BIGINT{hold})",
+        f"CREATE TABLE surestep_checkpoints ({address}, parent_id TEXT, run_id TEXT, "
+        f"lookback TEXT, metadata_format TEXT NOT NULL, metadata {blob} NOT NULL, {content}, "
+        "PRIMARY KEY (thread_id, ns, checkpoint_id))",
+        "CREATE INDEX surestep_runs ON surestep_checkpoints (run_id) WHERE run_id IS NOT NULL",
+        f"CREATE TABLE surestep_writes ({address}, task_id {name} NOT NULL, "
+        f"slot INTEGER NOT NULL, task_path TEXT NOT NULL, {content}, "
+        "PRIMARY KEY (thread_id, ns, checkpoint_id, task_id, slot))",
+        f"CREATE TABLE surestep_pieces (thread_id {name} NOT NULL, id BIGINT NOT NULL, {content}, "
+        "PRIMARY KEY (thread_id, id))",
+    ]
+
+
+SCHEMA = Schema(
+    part="threads",
+    version=1,
+    statements={
+        "sqlite": _statements("TEXT", "BLOB", ""),
+        "postgres": _statements('TEXT COLLATE "C"', "BYTEA", ", owner BIGINT, holder BIGINT"),
+    },
+    langgraph_table=("checkpoints", "checkpoint_ns"),
+)
+
+TABLES: dict[type[Row], str] = {
+    Piece: "surestep_pieces",
+    CheckpointRow: "surestep_checkpoints",
+    WritesRow: "surestep_writes",
+}
+
+
+def _replace(key: str, columns: tuple[str, ...]) -> str:
+    changes = ", ".join(f"{column} = excluded.{column}" for column in columns)
+    return f"ON CONFLICT (thread_id, ns, checkpoint_id{key}) DO UPDATE SET {changes}"
+
+
+ON_CONFLICT: dict[type[Row], str] = {
+    Piece: "ON CONFLICT DO NOTHING",
+    CheckpointRow: _replace("", CheckpointRow._fields[2:]),
+    WritesRow: _replace(", task_id, slot", WritesRow._fields[4:]) + " WHERE excluded.slot < 0",
+}
+
+# The three kinds of row in one shape, so that one statement, and so one snapshot, reads them.
+_CHECKPOINTS = (
+    "SELECT thread_id, CAST(NULL AS BIGINT), ns, checkpoint_id, parent_id, run_id, "
+    "lookback, metadata_format, metadata, refs, format, data FROM"
+)
+_WRITES = (
+    "SELECT thread_id, slot, ns, checkpoint_id, task_id, task_path, NULL, NULL, NULL, "
+    "w.refs, w.format, w.data FROM"
+)
+_PIECES = "SELECT thread_id, id, NULL, NULL, NULL, NULL, NULL, NULL, NULL, refs, format, data FROM"
+_CONDITIONS = "thread_id = ?", "ns = ?", "checkpoint_id = ?", "checkpoint_id < ?"
+
+
+def _narrow(wide: tuple[Any, ...]) -> Row:
+    _, number, ns, checkpoint_id, task_id, task_path = wide[:6]
+    if number is None:
+        return CheckpointRow(*wide[2:])
+    if ns is None:
+        return Piece(number, *wide[9:])
+    return WritesRow(ns, checkpoint_id, task_id, number, task_path, *wide[9:])
+
+
+class SqlBackend(Backend):
+    PIECES_BY_ID: ClassVar[str]
+    """Selects pieces by two parameters: a thread id, and the ids that `listed` makes."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def find(self, query: Query, limit: int) -> list[Stored]:
+        conditions = [sql for sql, value in zip(_CONDITIONS, query) if value is not None]
+        params = [value for value in query[:4] if value is not None]
+        if query.after_row:
+            # The first condition follows from the second, but is one that the index can serve.
+            conditions.append("checkpoint_id <= ? AND (checkpoint_id, ns, thread_id) < (?, ?, ?)")
+            params += query.after_row[0], *query.after_row
+        found = self.database.execute(
+            "WITH page AS (SELECT * FROM surestep_checkpoints "
+            f"WHERE {' AND '.join(conditions) or 'TRUE'} "
+            f"ORDER BY checkpoint_id DESC, ns DESC, thread_id DESC LIMIT {limit}) "
+            f"{_CHECKPOINTS} page UNION ALL "
+            f"{_WRITES} page JOIN surestep_writes w USING (thread_id, ns, checkpoint_id)",
+            params,
+        )
+        checkpoints: dict[tuple[str, str, str], CheckpointRow] = {}
+        writes: dict[tuple[str, str, str], list[WritesRow]] = {}
+        for wide in found:
+            key, row = (wide[3], wide[2], wide[0]), _narrow(wide)
+            if isinstance(row, CheckpointRow):
+                checkpoints[key] = row
+            elif isinstance(row, WritesRow):
+                writes.setdefault(key, []).append(row)
+        keys = sorted(checkpoints, reverse=True)
+        return [Stored(key[2], checkpoints[key], writes.get(key, [])) for key in keys]
+
+    def pieces(self, thread_id: str, ids: Collection[int]) -> list[Piece]:
+        found = self.database.execute(self.PIECES_BY_ID, (thread_id, listed(ids)))
+        return list(map(Piece._make, found))
+
+    def rows(self, thread_id: str) -> list[Row]:
+        found = self.database.execute(
+            f"{_CHECKPOINTS} surestep_checkpoints WHERE thread_id = ? UNION ALL "
+            f"{_WRITES} surestep_writes w WHERE thread_id = ? UNION ALL "
+            f"{_PIECES} surestep_pieces WHERE thread_id = ?",
+            (thread_id,) * 3,
+        )
+        return list(map(_narrow, found))
+
+    def threads_of_run(self, run_id: str) -> list[str]:
+        sql = "SELECT DISTINCT thread_id FROM surestep_checkpoints WHERE run_id = ?"
+        return [thread_id for (thread_id,) in self.database.execute(sql, (run_id,))]
+
+    def census(self) -> list[tuple[str, int, str]]:
+        """Return each thread's id, number of checkpoints and newest checkpoint, newest first."""
+        return self.database.execute(
+            "SELECT thread_id, COUNT(*), MAX(checkpoint_id) FROM surestep_checkpoints "
+            "GROUP BY thread_id ORDER BY MAX(checkpoint_id) DESC"
+        )
+
+    def close(self) -> None:
+        self.database.close()
+
+
+def listed(ids: Collection[int]) -> str:
+    return ",".join(map(str, ids))
+
+
+class SqlSaver(Saver):
+    _backend: SqlBackend
+
+    def __init__(self, backend: SqlBackend, serde: SerializerProtocol | None) -> None:
+        super().__init__(backend, serde)
+        self._database = backend.database
+
+    def setup(self) -> None:
+        """Create the tables now. Otherwise the first use creates them."""
+        self._database.setup()
+
+
+class AsyncSetup(SqlSaver):
+    async def setup(self) -> None:  # type: ignore[override]
+        """Create the tables now. Otherwise the first use creates them."""
+        await self._call(super().setup)

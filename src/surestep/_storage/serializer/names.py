@@ -1,0 +1,216 @@
+"""Naming a class when a value is written, and finding it again when the value is read.
+
+Finding runs no code that stored bytes choose: it looks in dictionaries, and imports only from
+a fixed list and from the one that the user gave.
+"""
+
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from enum import Enum
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+import attrs
+
+from surestep._storage.serializer.layouts import layout_of
+from surestep._storage.serializer.text import WRITERS
+from surestep.checkpoint.serde.base import expected_types
+from surestep.errors import SerializationError
+
+# Our classes are stored under these names, whichever private module defines them.
+_PUBLIC_MODULES = ("surestep.types", "surestep.store.base", "surestep.errors")
+
+_TRUSTED_MODULES = frozenset(
+    {*_PUBLIC_MODULES, "calendar", "decimal", "http", "re", "signal", "urllib.parse", "uuid"}
+    | {"pydantic.networks", "pydantic.types", "pydantic.root_model", "pydantic_core._pydantic_core"}
+    | {
+        f"langchain_core.{module}"
+        for module in (
+            *("agents", "documents.base", "prompt_values", "runnables.utils"),
+            *("prompts.chat", "prompts.image", "prompts.prompt"),
+            *("messages.base", "outputs.chat_generation", "outputs.chat_result"),
+            *("outputs.generation", "outputs.llm_result", "outputs.run_info"),
+        )
+    }
+)
+
+_last_written: dict[str, type] = {}
+
+# Classes written by this process that their names do not lead to, and their namesakes, latest
+# first. One of each shape is kept, so a class that is defined on every request does not pile up.
+_unreachable: dict[str, list[type]] = {}
+
+
+def name_of(cls: type) -> str:
+    module = cls.__module__
+    if module.startswith("surestep."):
+        module = next((m for m in _PUBLIC_MODULES if _look_up(m, cls.__name__) is cls), module)
+    # multiprocessing runs the main script under this other name in its workers.
+    return f"{'__main__' if module == '__mp_main__' else module}:{cls.__qualname__}"
+
+
+def remember(cls: type) -> str:
+    """Note that ``cls`` is being written, and return the name to write."""
+    name = name_of(cls)
+    if (previous := _last_written.get(name, cls)) is not cls:
+        WRITERS.pop(previous, None)  # It comes back through here if it is written again.
+    _last_written[name] = cls
+    if name in _unreachable or _look_up(*name.split(":", 1)) is not cls:
+        shape = _shape(cls)
+        others = [other for other in _unreachable.get(name, ()) if _shape(other) != shape]
+        _unreachable[name] = [cls, *others]
+    return name
+
+
+def _shape(cls: Any) -> set[str]:
+    """Return the names of the fields or members, which tell namesakes apart."""
+    return set(cls.__members__ if issubclass(cls, Enum) else getattr(layout_of(cls), "fields", ()))
+
+
+def _best_fit(namesakes: Sequence[type], fields: Collection[str]) -> type:
+    if len(namesakes) == 1:
+        return namesakes[0]
+    stored = set(fields)
+
+    def misfit(cls: type) -> tuple[int, int]:
+        shape = _shape(cls)
+        return len(stored - shape), 0 if issubclass(cls, Enum) else len(shape - stored)
+
+    return min(namesakes, key=misfit)
+
+
+@attrs.frozen
+class Finder:
+    """Finds classes by their stored names, within what one serializer allows."""
+
+    allowed: frozenset[str] = frozenset()
+    """Dotted names of classes and modules, which may be imported."""
+    strict: bool = False
+    """Whether a class must be allowed, or be part of the graph's schemas."""
+
+    def find(self, name: str, fields: Collection[str] = ()) -> type:
+        module, _, qualname = name.partition(":")
+        expected = {} if module in _TRUSTED_MODULES else _expected_classes()
+        if name in expected:
+            return _best_fit(expected[name], fields)
+        if self.strict and not self._allows(module, qualname):
+            raise SerializationError(
+                f"Cannot load a stored {module}.{qualname}, which this serializer does not "
+                f"allow. Add {(module, qualname)!r} to its allowed_msgpack_modules."
+            )
+        if module not in sys.modules and self._allows(module, qualname):
+            import_module(module)
+        found = _look_up(module, qualname)
+        namesakes = _unreachable.get(name, [])
+        if isinstance(found, type):
+            namesakes = [*namesakes, found]
+        if namesakes:
+            return _best_fit(namesakes, fields)
+        # A script's classes move when it is imported rather than run, as a web server does.
+        classes = [cls for known in expected.values() for cls in known]
+        moved = [cls for cls in classes if qualname in (cls.__qualname__, cls.__name__)]
+        if len(moved) == 1:
+            return moved[0]
+        raise SerializationError(
+            f"Cannot load a stored {module}.{qualname}: {_why_missing(module, qualname)}"
+        )
+
+    def _allows(self, module: str, qualname: str) -> bool:
+        names = module, f"{module}.{qualname}", f"{module}.{qualname.rpartition('.')[2]}"
+        return module in _TRUSTED_MODULES or not self.allowed.isdisjoint(names)
+
+
+def _why_missing(module: str, qualname: str) -> str:
+    if "<locals>" in qualname:
+        return (
+            "it was defined inside a function. Name it in the graph's state schema, or move it "
+            "to the top level of its module."
+        )
+    if module not in sys.modules:
+        return (
+            f"its module is not imported, and loading imports nothing unasked. Import {module} "
+            f"first, or pass JsonPlusSerializer(allowed_json_modules=[{(module, qualname)!r}])."
+        )
+    return (
+        f"{module} has no such class. If it has moved or been renamed, leave the old name behind "
+        "as an alias of the new class."
+    )
+
+
+def _look_up(module: str, qualname: str) -> object:
+    """Follow a name without ``getattr``, which could run a module's lazy imports."""
+    scope = getattr(sys.modules.get(module), "__dict__", {})
+    *outer, last = qualname.split(".")
+    for part in outer:
+        scope = vars(scope[part]) if isinstance(scope.get(part), type) else {}
+    return scope.get(last)
+
+
+def _expected_classes() -> dict[str, list[type]]:
+    roots = expected_types.get()
+    return _index(_Identity(roots)) if roots else {}
+
+
+class _Identity:
+    """A cache key for annotations, which may be unhashable and are slow to compare."""
+
+    __slots__ = ("roots",)
+
+    def __init__(self, roots: tuple[Any, ...]) -> None:
+        self.roots = roots
+
+    def __hash__(self) -> int:
+        return id(self.roots)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.roots is self.roots
+
+
+@lru_cache(maxsize=128)
+def _index(key: _Identity) -> dict[str, list[type]]:
+    """Return every class that the annotations lead to, by name."""
+    classes: dict[str, list[type]] = {}
+    seen: dict[int, object] = {}
+    queue = list(key.roots)
+    for hint in queue:
+        if id(hint) not in seen:
+            seen[id(hint)] = hint
+            if isinstance(hint, type) and get_origin(hint) is None:
+                classes.setdefault(name_of(hint), []).append(hint)
+            queue += _mentioned_by(hint)
+    return classes
+
+
+def _mentioned_by(hint: Any) -> Iterator[Any]:
+    if (origin := get_origin(hint)) is not None:
+        yield origin
+        yield from get_args(hint)
+    elif isinstance(hint, TypeVar):
+        yield from (hint.__bound__, *hint.__constraints__)
+    elif isinstance(hint, type):
+        yield from _mentioned_by_class(hint)
+    elif type(hint).__name__ in ("NewType", "TypeAliasType"):
+        yield getattr(hint, "__supertype__", None) or hint.__value__
+    else:
+        yield type(hint)  # Literal[Colour.RED] leads to Colour.
+
+
+def _mentioned_by_class(cls: type) -> Iterator[Any]:
+    if generic := getattr(cls, "__pydantic_generic_metadata__", None):
+        yield from (generic["origin"], *generic["args"])
+    # pydantic has resolved its fields where the class was defined, with the local names there.
+    yield from (field.annotation for field in getattr(cls, "__pydantic_fields__", {}).values())
+    for base in cls.__mro__:
+        for name, annotation in getattr(base, "__annotations__", {}).items():
+            # One at a time: a name that cannot be resolved must not hide the others.
+            holder = type("_", (), {"__annotations__": {name: annotation}})
+            scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
+            hint = annotation
+            with suppress(Exception):
+                hint = get_type_hints(holder, scope, {cls.__name__: cls})[name]
+            yield hint
+    # A field of an abstract type holds instances of its local subclasses.
+    if "<locals>" in cls.__qualname__:
+        yield from type.__subclasses__(cls)

@@ -1,0 +1,247 @@
+"""One SQLite connection, shared by every OS thread that needs it."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+from surestep._storage.sql.bridge import Bridge
+from surestep._storage.sql.database import Database, Rows, Schema, Transaction
+from surestep.errors import StorageError
+
+_PATIENCE = 30.0  # Seconds to wait for another process's write.
+
+
+class Link:
+    """A connection, and the lock that keeps two transactions on it apart."""
+
+    def __init__(self, connection: Any = None, path: str | None = None) -> None:
+        self.lock = threading.RLock()
+        self.path = path
+        if path is None:
+            self.connection = connection
+
+    @cached_property
+    def connection(self) -> Any:
+        opened = sqlite3.connect(str(self.path), timeout=_PATIENCE, check_same_thread=False)
+        opened.execute("PRAGMA synchronous = FULL")
+        # A short log takes little space, and is soon overwritten, which syncs faster.
+        opened.execute("PRAGMA wal_autocheckpoint = 400")
+        opened.execute(f"PRAGMA journal_size_limit = {2**21}")
+        return opened
+
+    def check(self) -> None:
+        """Raise if the calling thread must not wait for this connection."""
+
+    def in_transaction(self) -> bool:
+        return bool(self.connection.in_transaction)
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
+        cursor: sqlite3.Cursor = self.connection.cursor()
+        cursor.row_factory = None
+        return cursor.execute(sql, params).fetchall()
+
+    def change(self, sql: str, params: Sequence[Any] = ()) -> int:
+        """Run a statement that gives no rows, and return how many it changed."""
+        return int(self.connection.execute(sql, params).rowcount)
+
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        self.connection.executemany(sql, rows)
+
+    def execute_script(self, sql: str) -> None:
+        self.connection.executescript(sql)
+
+    def close(self) -> None:
+        if self.path is not None and "connection" in vars(self):
+            vars(self).pop("connection").close()
+
+
+class _AsyncLink(Link):
+    """The same over aiosqlite."""
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        self._bridge = Bridge("An aiosqlite connection")
+        self._started = False
+
+    def check(self) -> None:
+        self._bridge.check()
+
+    async def _start(self) -> None:
+        try:
+            self.connection.in_transaction  # noqa: B018
+        except ValueError:  # It was passed on without being awaited.
+            await self.connection
+
+    async def _fetch(self, sql: str, params: Sequence[Any]) -> Rows:
+        if not self._started:
+            await self._start()
+            self._started = True
+        async with self.connection.cursor() as cursor:
+            cursor.row_factory = None
+            await cursor.execute(sql, params)
+            return list(await cursor.fetchall())
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
+        return self._bridge.call(self._fetch, sql, params)
+
+    def change(self, sql: str, params: Sequence[Any] = ()) -> int:
+        return int(self._bridge.call(self.connection.execute, sql, params).rowcount)
+
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        self._bridge.call(self.connection.executemany, sql, rows)
+
+    def execute_script(self, sql: str) -> None:
+        self._bridge.call(self.connection.executescript, sql)
+
+
+# By the id of the user's connection, since a saver and a store may be given the same one.
+_given: WeakValueDictionary[int, Link] = WeakValueDictionary()
+_files: WeakValueDictionary[int, Link] = WeakValueDictionary()
+_forking: list[Link] = []
+
+
+def _before_fork() -> None:
+    # SQLite's locks go wrong in a child that inherits an open database.
+    for link in list(_files.values()):
+        link.lock.acquire()
+        _forking.append(link)
+        link.close()
+
+
+def _after_fork() -> None:
+    while _forking:
+        _forking.pop().lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
+
+
+def _link_to(source: Any) -> Link:
+    if isinstance(source, (str, os.PathLike)):
+        path = os.fspath(source)
+        if "://" in path:
+            raise ValueError(f"Give the plain path of a SQLite file, and not the URL {path!r}.")
+        if path in ("", ":memory:"):
+            return Link(path=path)
+        link = Link(path=os.path.abspath(os.path.expanduser(path)))
+        return _files.setdefault(id(link), link)
+    if not hasattr(source, "executemany") or hasattr(source, "pgconn"):
+        raise TypeError(f"Expected a path, or a sqlite3 or aiosqlite connection, not {source!r}.")
+    if getattr(source, "autocommit", None) is False:
+        raise StorageError(
+            "A connection with autocommit=False is always in a transaction, so nothing would be "
+            "saved. Leave that option out, or use from_conn_string()."
+        )
+    kind = _AsyncLink if hasattr(source, "__await__") else Link
+    return _given.get(id(source)) or _given.setdefault(id(source), kind(source))
+
+
+class SqliteDatabase(Database):
+    """Takes a path, a ``sqlite3`` connection or an ``aiosqlite`` one.
+
+    If the user has a transaction open on their connection, writes become part of it.
+    """
+
+    dialect = "sqlite"
+    _COLUMN_EXISTS = "SELECT 1 FROM pragma_table_info(?) WHERE name = ?"
+    transaction: Callable[[], AbstractContextManager[Link]]
+
+    def __init__(self, source: Any, schema: Schema) -> None:
+        super().__init__(schema)
+        self._link = _link_to(source)
+
+    def __str__(self) -> str:
+        return f"The SQLite database {self._link.path or ''}".rstrip()
+
+    @property
+    def connection(self) -> Any:
+        with self._using() as link:
+            return link.connection
+
+    def setup(self, *, migrating: bool = False) -> None:
+        with self._using() as link:
+            super().setup(migrating=migrating)
+            # Tables that were made in the user's transaction may be gone by the next call.
+            self._ready = not link.in_transaction()
+
+    @contextmanager
+    def _using(self) -> Iterator[Link]:
+        link = self._link
+        link.check()
+        try:
+            with link.lock:
+                yield link
+        except (sqlite3.Error, UnicodeEncodeError, OverflowError) as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> StorageError:
+        hint = " Connect with check_same_thread=False." * ("same thread" in str(error))
+        return StorageError(f"{super()._failure(error)}{hint}")
+
+    def _execute(self, sql: str, params: Sequence[Any]) -> Rows:
+        # On its own, a write would make sqlite3 begin a transaction and leave it open.
+        reads = sql.lstrip().startswith(("SELECT", "WITH"))
+        with self._using() if reads else self._transaction() as link:
+            return link.execute(sql, params)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Link]:
+        with self._using() as link:
+            nested = link.in_transaction()
+            try:
+                link.change("SAVEPOINT surestep" if nested else "BEGIN IMMEDIATE")
+                yield link
+                link.change("RELEASE surestep" if nested else "COMMIT")
+            except BaseException:
+                if link.in_transaction():  # After some errors SQLite has rolled back already.
+                    link.change("ROLLBACK TO surestep" if nested else "ROLLBACK")
+                    if nested:
+                        link.change("RELEASE surestep")
+                raise
+
+    @contextmanager
+    def _creating(self) -> Iterator[Transaction]:
+        with self._using() as link:
+            if not link.in_transaction():
+                _choose_modes(link)
+            with self._transaction() as tx:
+                yield tx
+
+    def shrink(self) -> None:
+        """Give the file's unused pages back to the file system, if that can be done now."""
+        with suppress(StorageError), self._using() as link:
+            if not link.in_transaction():
+                # As a script, since `execute` would stop after the first page.
+                link.execute_script("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+
+    def close(self) -> None:
+        if self._link.path is not None:
+            with self._using() as link:
+                link.close()
+                self._ready = False
+
+
+def _choose_modes(link: Link) -> None:
+    deadline = time.monotonic() + link.execute("PRAGMA busy_timeout")[0][0] / 1000
+    while True:
+        try:
+            if not link.execute("PRAGMA page_count")[0][0]:
+                link.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            link.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            # When two processes switch to WAL at once, SQLite refuses one without waiting.
+            if "locked" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

@@ -1,0 +1,120 @@
+"""The table of the SQL stores, and the forms that items take in it."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from attrs import Factory, frozen
+
+from surestep._storage.sql import Schema
+from surestep._storage.stores.builtin import Namespace
+from surestep.store.base._ops import checked
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_UNSAFE = re.compile("[\\\\\0\ud800-\udfff]")
+_ESCAPED = re.compile(r"\\u([0-9a-f]{4})")
+
+
+def _statements(text: str, blob: str, covered: str) -> list[str]:
+    return [
+        f"CREATE TABLE surestep_items (namespace {text} NOT NULL, key {text} NOT NULL, "
+        "created_at BIGINT NOT NULL, updated_at BIGINT NOT NULL, ttl BIGINT, expires_at BIGINT, "
+        f"facts {blob} NOT NULL, format TEXT NOT NULL, value {blob} NOT NULL, "
+        f"vectors_id BIGINT, vectors {blob}, PRIMARY KEY (namespace, key))",
+        "CREATE INDEX surestep_items_by_age ON surestep_items "
+        f"(namespace, updated_at, key{covered})",
+        "CREATE INDEX surestep_items_by_expiry ON surestep_items (expires_at) "
+        "WHERE expires_at IS NOT NULL",
+    ]
+
+
+SCHEMA = Schema(
+    part="memories",
+    version=1,
+    statements={
+        # SQLite keeps large values inside their rows, so a scan does better in the index.
+        "sqlite": _statements("TEXT", "BLOB", ", expires_at, vectors_id, facts"),
+        "postgres": [
+            *_statements('TEXT COLLATE "C"', "BYTEA", ""),
+            # Vectors do not compress, and trying takes time.
+            "ALTER TABLE surestep_items ALTER vectors SET STORAGE EXTERNAL",
+        ],
+    },
+    langgraph_table=("store", "prefix"),
+)
+
+
+class Row(NamedTuple):
+    """One row. Times are in microseconds, counted from 1970 in UTC."""
+
+    namespace: str
+    key: str
+    created_at: int
+    updated_at: int
+    ttl: int | None
+    expires_at: int | None
+    facts: bytes
+    format: str
+    value: bytes
+    vectors_id: int | None
+    """A digest of the vectors, by which a process can tell that it has them already."""
+    vectors: bytes | None
+
+
+@frozen(kw_only=True)
+class StoredItem:
+    """An item with all that a store knows of it, as it is moved from one store to another."""
+
+    namespace: Namespace
+    key: str
+    value: dict[str, Any]
+    created_at: datetime
+    """Like the other times, it is taken to be in UTC if it has no time zone."""
+    updated_at: datetime
+    ttl: float | None = None
+    """The life in minutes that a read starts again."""
+    expires_at: datetime | None = None
+    vectors: Sequence[Sequence[float]] = Factory(list)
+
+
+def to_text(text: str) -> str:
+    """Escape what a database's text cannot hold."""
+    return _UNSAFE.sub(_escape, text)
+
+
+def from_text(text: str) -> str:
+    return _ESCAPED.sub(_unescape, text) if "\\" in text else text
+
+
+def _escape(match: re.Match[str]) -> str:
+    return f"\\u{ord(match[0]):04x}"
+
+
+def _unescape(match: re.Match[str]) -> str:
+    return chr(int(match[1], 16))
+
+
+def to_path(namespace: Namespace) -> str:
+    """End each label with a period, so that a namespace's text begins those of all below it."""
+    return to_text(".".join((*checked(namespace), "")))
+
+
+@lru_cache(maxsize=1024)
+def from_path(path: str) -> Namespace:
+    return tuple(from_text(path).split(".")[:-1])
+
+
+def past(path: str) -> str:
+    """Give the first text after all the paths that begin with this one."""
+    return path[:-1] + "/"
+
+
+def to_time(moment: datetime) -> int:
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MICROSECOND
+
+
+def from_time(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(0, 0, microseconds)

@@ -1,0 +1,113 @@
+"""Databases of other formats: older, newer and LangGraph's."""
+
+import operator
+import shutil
+import sys
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+import pytest
+
+from surestep.errors import StorageError
+from surestep.graph import START, StateGraph, add_messages
+from surestep.types import Command, Overwrite, Send, interrupt
+from tests.support.savers import latest, open_saver, put, thread
+
+
+@dataclass
+class Order:
+    item: str
+    price: Decimal
+
+
+class State(TypedDict, total=False):
+    messages: Annotated[list, add_messages]
+    log: Annotated[list, operator.add]
+    data: Any
+
+
+DATA = {
+    "order": Order("bell", Decimal("9.50")),
+    "when": datetime(2026, 1, 2, tzinfo=UTC),
+    "numbers": tuple(range(3000)),
+    "seen": {f"page {n}" for n in range(200)},
+    "text": "".join(f"line {n}\n" for n in range(1200)),
+}
+PAGES = [str(n) * 600 for n in range(3)]
+
+
+def paused_graph(saver):
+    """Pauses inside a subgraph, with a finished Send and a half-finished join."""
+    child = StateGraph(State)
+    child.add_node("ask", lambda state: {"log": [interrupt("ship?")]}).add_edge(START, "ask")
+    builder = StateGraph(State).add_node("child", child.compile())
+    builder.add_node("plan", lambda state: {"log": Overwrite(PAGES), "data": DATA})
+    builder.add_node("pack", lambda item: {"log": [item]})
+    builder.add_node("ship", lambda state: {"messages": [("ai", "shipped")]})
+    builder.add_edge(START, "plan").add_edge("plan", "child").add_edge(["plan", "child"], "ship")
+    return builder.add_conditional_edges("plan", lambda state: Send("pack", "box")).compile(saver)
+
+
+def write_fixture(path):
+    """Make the fixture of a new format. Never make an existing one again."""
+    with open_saver(path) as saver:
+        paused_graph(saver).invoke(Command(update={"messages": ["hi"]}, goto="plan"), thread())
+
+
+def test_a_thread_of_format_1_opens_and_resumes(tmp_path, monkeypatch):
+    # The fixture names its class by the module that wrote it.
+    monkeypatch.setitem(sys.modules, "tests.checkpoint.test_format", sys.modules[__name__])
+    path = shutil.copy(Path(__file__).parent / "fixtures" / "format-1.db", tmp_path)
+    with open_saver(path) as saver:
+        graph = paused_graph(saver)
+        assert [question.value for question in graph.get_state(thread()).interrupts] == ["ship?"]
+        assert [state.metadata["step"] for state in graph.get_state_history(thread())] == [1, 0, -1]
+        result = graph.invoke(Command(resume="yes"), thread())
+    assert [message.content for message in result["messages"]] == ["hi", "shipped"]
+    assert result["log"] == [*PAGES, "yes", "box"]
+    assert result["data"] == DATA
+
+
+def test_a_newer_format_is_refused_and_left_alone(database):
+    with open_saver(database) as saver:
+        put(saver, thread(), n=1)
+        saver._database.execute("UPDATE surestep_formats SET version = 2")
+        with open_saver(database) as older:
+            for attempt in (latest, lambda saver: put(saver, thread(), n=2)):
+                with pytest.raises(StorageError, match=r"format 2.*Upgrade"):
+                    attempt(older)
+        assert latest(saver) == {"n": 1}
+
+
+def run_langgraph(database, *, threads):
+    kind = "Postgres" if database.startswith("postgresql:") else "Sqlite"
+    module = pytest.importorskip(f"langgraph.checkpoint.{kind.lower()}")
+    from langgraph.graph import StateGraph
+
+    builder = StateGraph(dict).add_node("a", lambda state: state).add_edge(START, "a")
+    with getattr(module, f"{kind}Saver").from_conn_string(database) as saver:
+        saver.setup()
+        for n in range(threads):
+            builder.compile(saver).invoke({"n": 1}, thread(str(n)))
+
+
+def test_langgraphs_threads_are_never_shown_as_empty(database):
+    run_langgraph(database, threads=1)
+    with open_saver(database) as migration, open_saver(database) as saver:
+        with pytest.raises(StorageError, match="surestep migrate SOURCE TARGET"):
+            latest(saver)
+        migration._database.setup(migrating=True)
+        put(migration, thread(), n=1)
+        with pytest.raises(StorageError, match="surestep migrate SOURCE TARGET"):
+            latest(saver)
+        migration._database.mark_migrated()
+        assert latest(saver) == {"n": 1}
+
+
+def test_langgraphs_empty_tables_are_no_obstacle(database):
+    run_langgraph(database, threads=0)
+    with open_saver(database) as saver:
+        assert latest(saver) is None
