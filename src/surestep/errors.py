@@ -25,6 +25,7 @@ __all__ = [
     "NodeError",
     "NodeTimeoutError",
     "ParentCommand",
+    "RunInterruptedError",
     "SerializationError",
     "StorageError",
     "TaskNotFound",
@@ -81,6 +82,17 @@ class ThreadBusyError(_Detailed, RuntimeError):
             "{'configurable': {'if_busy': 'wait'}}"
         )
         super().__init__(f"Thread {thread_id!r} {reason}.")
+
+
+class RunInterruptedError(ThreadBusyError):
+    """This run was stopped by a later call on its thread, made with ``if_busy="interrupt"``."""
+
+    def __init__(self, thread_id: str) -> None:
+        super().__init__(
+            thread_id,
+            "was taken by a later call with if_busy='interrupt', which stopped this run. "
+            "The steps that it finished are kept",
+        )
 
 
 class StorageError(RuntimeError):
