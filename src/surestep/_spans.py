@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
 import attrs
 
+from surestep.types._policies import TracePolicy
 
-@attrs.frozen
+logger = logging.getLogger("surestep")
+
+
+@attrs.define
 class Work:
     """A graph's run, or one attempt of a node, a task or a router, as it starts.
 
@@ -23,6 +28,26 @@ class Work:
     tags: Sequence[str] = ()
     run_id: Any = None
     on_asyncio: bool = False
+    policy: TracePolicy | None = None
+    """The policy of the node. Spans get the real values, and apply it to what they record."""
+
+    def recorded_input(self) -> Any:
+        return _process(self.policy and self.policy.process_inputs, self.input)
+
+    def recorded_output(self, output: Any) -> Any:
+        if self.kind == "router":  # It reads what its node does, but returns something else.
+            return output
+        return _process(self.policy and self.policy.process_outputs, output)
+
+
+def _process(function: Callable[[Any], Any] | None, value: Any) -> Any:
+    if function is None:
+        return value
+    try:
+        return function(value)
+    except Exception:
+        logger.exception("A trace policy failed, so the value is left out of the trace.")
+        return {}
 
 
 class Span:

@@ -60,14 +60,16 @@ class _Tracer:
             attributes["surestep.thread_id"] = str(thread_id)
         if work.kind != "graph":
             attributes["surestep.step"] = work.config["metadata"]["langgraph_step"]
-        span = _Span(self.tracer.start_span(work.name, attributes=attributes), self.record_state)
-        span.record("surestep.input", work.input)
+        started = self.tracer.start_span(work.name, attributes=attributes)
+        span = _Span(started, work, self.record_state)
+        span.record("surestep.input", work.recorded_input)
         return span
 
 
 @attrs.define
 class _Span(Span):
     span: trace.Span
+    work: Work
     record_state: bool
     outcome: str = "ok"
 
@@ -75,17 +77,17 @@ class _Span(Span):
         # Nothing has to be detached, since the context ends with the work.
         context.attach(trace.set_span_in_context(self.span))
 
-    def record(self, name: str, value: Any) -> None:
+    def record(self, name: str, value: Callable[[], Any]) -> None:
         if self.record_state and self.span.is_recording():
             with contextlib.suppress(Exception):  # a broken __repr__ must not fail the run
-                self.span.set_attribute(name, repr(value)[:_MAX_TEXT])
+                self.span.set_attribute(name, repr(value())[:_MAX_TEXT])
 
     async def announce(self, method: str, event: Callable[[Any], Any]) -> None:
         if method == "on_interrupt":
             self.outcome = "paused"
 
     async def end(self, output: Any) -> None:
-        self.record("surestep.output", output)
+        self.record("surestep.output", lambda: self.work.recorded_output(output))
         self._close(self.outcome)
 
     async def fail(self, error: BaseException) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
@@ -16,8 +15,6 @@ from surestep.constants import START, TAG_HIDDEN
 
 if TYPE_CHECKING:
     from surestep._engine.task import Task
-
-logger = logging.getLogger("surestep")
 
 if INSTALLED:
     from surestep._langchain.tracing import CallbackTracer
@@ -52,8 +49,7 @@ async def open_task_spans(task: Task, arg: Any) -> Sequence[Span]:
 
 
 def traced_output(task: Task) -> Any:
-    policy = task.node.trace_policy
-    return _process(policy and policy.process_outputs, task.result)
+    return task.result
 
 
 async def traced_call(
@@ -77,10 +73,10 @@ async def traced_call(
 
 
 async def _open_here(task: Task, kind: Any, name: str, input: Any, tags: list[str]) -> list[Span]:
-    policy = task.node.trace_policy
-    input = _process(policy and policy.process_inputs, input)
-    tags += [TAG_HIDDEN] * (task.node.name == START)
-    work = Work(kind, name, input, task.config, tags, on_asyncio=task.scheduler.is_asyncio)
+    if task.node.name == START:
+        tags.append(TAG_HIDDEN)
+    on_asyncio, policy = task.scheduler.is_asyncio, task.node.trace_policy
+    work = Work(kind, name, input, task.config, tags, on_asyncio=on_asyncio, policy=policy)
     spans = await open_spans(task.run.tracers, work)
     for span in spans:
         span.enter()
@@ -92,13 +88,3 @@ def _by_name(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
         return dict(inspect.signature(function).bind_partial(*args, **kwargs).arguments)
     except (TypeError, ValueError):  # the call itself will say what is wrong
         return {"args": args, **kwargs}
-
-
-def _process(function: Any, value: Any) -> Any:
-    if not function:
-        return value
-    try:
-        return function(value)
-    except Exception:
-        logger.exception("A trace policy failed, so the value is left out of the trace.")
-        return {}
