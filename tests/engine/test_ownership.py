@@ -8,8 +8,7 @@ import anyio
 import pytest
 from langchain_core.runnables import RunnablePassthrough
 
-from surestep._engine import ownership
-from surestep._scheduling import BLOCKING
+from surestep._storage.ownership import owner, rule
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.errors import ThreadBusyError, UnknownInterruptError
@@ -20,14 +19,15 @@ WAIT = thread(if_busy="wait")
 
 
 @pytest.fixture(params=["memory", "sqlite"])
-def saver(request, tmp_path):
+def saver(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(rule, "GRACE", 0.05)
     if request.param == "memory":
         yield InMemorySaver()
     else:
         with SqliteSaver.from_conn_string(str(tmp_path / "threads.db")) as saver:
             yield saver
-    assert not ownership._holders
-    assert not ownership._queues
+    assert not owner._owners
+    assert not owner._lines
 
 
 class Gate:
@@ -42,7 +42,7 @@ class Gate:
 
 async def until_queued(count):
     with anyio.fail_after(10):
-        while sum(map(len, ownership._queues.values())) < count:
+        while sum(map(len, owner._lines.values())) < count:
             await anyio.sleep(0.001)
 
 
@@ -124,7 +124,7 @@ def test_closing_an_overtaken_stream_writes_nothing(saver, durability):
 
 
 def test_stream_that_another_thread_abandoned_is_overtaken_after_a_grace(saver, monkeypatch):
-    monkeypatch.setattr(ownership, "GRACE", 0.02)
+    saver.lease = 0.02
     graph = chain(a=logs("a"), b=logs("b")).compile(saver)
     stream = graph.stream({}, thread())
     with ThreadPoolExecutor(1) as pool:
@@ -134,7 +134,6 @@ def test_stream_that_another_thread_abandoned_is_overtaken_after_a_grace(saver, 
 
 
 async def test_stream_that_is_being_read_keeps_its_thread(saver, monkeypatch):
-    monkeypatch.setattr(ownership, "GRACE", 60)
     gate = Gate()
     graph = chain(a=logs("a"), gate=gate).compile(saver)
 
@@ -152,7 +151,7 @@ async def test_stream_that_is_being_read_keeps_its_thread(saver, monkeypatch):
 
 
 def test_another_request_in_the_readers_thread_is_not_the_reader(saver, monkeypatch):
-    monkeypatch.setattr(ownership, "GRACE", 600)
+    saver.lease = 600
     go_on = threading.Event()
 
     def talk(state, writer):
@@ -171,13 +170,11 @@ def test_another_request_in_the_readers_thread_is_not_the_reader(saver, monkeypa
 
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_reader_in_a_pool_of_threads_can_edit_at_once(saver, monkeypatch, wrapped):
-    monkeypatch.setattr(ownership, "GRACE", 5)
+    saver.lease = 600
     graph = chain(a=logs("a"), b=logs("b")).compile(saver)
 
     def read():
         for _ in (RunnablePassthrough() | graph if wrapped else graph).stream({}, thread()):
-            (claim,) = ownership._holders.values()
-            assert claim._is_read_by(BLOCKING)
             graph.update_state(thread(), {"log": ["edit"]})
 
     with ThreadPoolExecutor(1) as pool, pytest.raises(ThreadBusyError, match="taken over"):
@@ -202,7 +199,7 @@ def test_resume_inside_the_loop_waits_for_a_slow_sibling(saver):
 
 
 async def test_sync_edit_inside_an_async_stream_loop(saver, monkeypatch):
-    monkeypatch.setattr(ownership, "GRACE", 600)
+    saver.lease = 600
     graph = chain(a=logs("a"), b=logs("b")).compile(saver)
     stream = graph.astream({}, thread())
     await anext(stream)

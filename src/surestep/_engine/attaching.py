@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 from surestep._core.records import load_progress
 from surestep._engine.config import address, saver_of, thread_id_of
 from surestep._engine.journal import LaggingJournal, open_journal
-from surestep._engine.ownership import Claim
+from surestep._engine.ownership import Activity
 from surestep._engine.storage import Storage, ask, expecting
 from surestep._scheduling import Slots
+from surestep._storage.ownership import Owner, acquire, if_busy_of
 from surestep.constants import CONF
 from surestep.errors import GraphInterrupt, ThreadBusyError
 
@@ -62,13 +63,12 @@ async def _catch_up(run: Run) -> None:
 
 async def _own_thread(run: Run, saver: Any, answering: bool) -> Storage:
     thread_id = thread_id_of(run.config)
-    if_busy = run.config[CONF].get("if_busy", "raise")
-    if if_busy not in ("raise", "wait"):
-        raise ValueError(f"if_busy must be 'raise' or 'wait', not {if_busy!r}")
-    claim = run.claim = Claim(saver, thread_id, run)
+    if_busy = run.config[CONF].get("if_busy")
+    if_busy = if_busy and if_busy_of(saver, if_busy)
+    claim = run.claim = Owner(saver, thread_id, Activity(run))
     outer = run.outer
     while outer:
-        if outer.run.claim and outer.run.claim is claim.holder():
+        if outer.run.claim and outer.run.claim is claim.present_owner():
             raise ThreadBusyError(
                 thread_id,
                 f"is owned by the run that node {outer.node.name!r} is part of. Leave out "
@@ -77,22 +77,25 @@ async def _own_thread(run: Run, saver: Any, answering: bool) -> Storage:
         outer = outer.run.outer
     meant: list[str] | None = None
 
-    async def note_questions() -> None:
+    async def note_questions() -> bool:
         """An answer is for what is open now, not for what may be when its turn comes."""
         nonlocal meant
-        if not answering or meant is not None:
-            return
-        holder = claim.holder()
-        if (rival := holder and holder.run) and rival.stop:  # it may move on while we read
+        if not answering:
+            return True
+        holder = claim.present_owner()
+        if (
+            rival := getattr(holder and holder.activity, "run", None)
+        ) and rival.stop:  # it may move on while we read
             meant = _open_questions(rival)
         else:
             with expecting(run.topology):
                 saved = await ask(run.scheduler, saver, "get_tuple", address(thread_id, ""))
             meant = load_progress(saved).waiting_ids() if saved else []
+        return bool(meant)
 
-    await claim.take(run.scheduler, patient=if_busy == "wait", before_waiting=note_questions)
+    own = await acquire(claim, run.scheduler, if_busy, note_questions)
     # The reader of a stream may answer a question that it has seen before the stream is at rest.
-    if meant is not None and not claim.followed_own_stream:
+    if meant is not None and not own:
         run.resumption.meant = meant
     return Storage(saver, thread_id, claim.session, run.config)
 
@@ -112,7 +115,7 @@ async def park(run: Run) -> None:
     assert run.claim and run.journal
     if run.durability == "async":
         await run.journal.close(run.scheduler)
-    run.claim.park()
+    run.claim.rest()
 
 
 async def detach(run: Run, error: BaseException | None) -> None:
@@ -127,9 +130,9 @@ async def _detach(run: Run, error: BaseException | None) -> None:
     journal, claim = run.journal, run.claim
     saved = False
     try:
-        if claim and claim.parked_at and run.durability == "exit":
-            await claim.unpark(run.scheduler)
-        if journal and not journal.storage.broken and not (claim and claim.is_lost):
+        if claim and not isinstance(error, Exception | None):
+            claim.stopping = True
+        if journal and not journal.storage.broken and (not claim or claim.begin_release()):
             # Under "exit", a subgraph that has finished lives on in its parent's result. But
             # to run it again could repeat a call that some subgraph remembers.
             if run.parent and error is None and not journal.storage.turns:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from contextvars import copy_context
 from time import time_ns
 from typing import TYPE_CHECKING, Any
@@ -125,26 +124,7 @@ class Journal:
             self._turn.release()
 
     async def save_step(self, scheduler: Scheduler) -> None:
-        """Like `save`. But if nothing else can write, the event loop waits for the database."""
-        storage, batch = self.storage, self._queue.copy()
-        session = scheduler.is_async and not (storage.guests or storage.broken) and storage.session
-        if not (session and batch):
-            return await self.save(scheduler)
-        if (flight := session.send(batch)) is None:
-            return await scheduler.io(self.flush)
-
-        def land() -> None:
-            storage.attempt(session.land, flight)
-            del self._queue[: len(batch)]
-
-        try:
-            if flight.socket is not None:
-                await scheduler.readable(flight.socket)
-        except BaseException:
-            with suppress(Exception):  # the storage keeps it, and the cancellation comes first
-                await scheduler.io(land)
-            raise
-        return land() if flight.has_landed() else await scheduler.io(land)
+        await self.save(scheduler)
 
     async def close(self, scheduler: Scheduler) -> None:
         """Store all that is left."""

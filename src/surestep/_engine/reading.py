@@ -12,9 +12,9 @@ from surestep._engine.attaching import Abandoned
 from surestep._engine.options import Options
 from surestep._engine.program import Program
 from surestep._engine.run import Run
-from surestep._engine.stream import Stream
+from surestep._engine.stream import Stream, read_here
 from surestep._langchain.listeners import has_parent_run
-from surestep._scheduling import Group, Scheduler
+from surestep._scheduling import Group, Scheduler, current_scheduler
 from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.constants import CONF, START
 from surestep.types import GraphOutput
@@ -64,7 +64,7 @@ class Reader:
                 self._step, self._error, step = None, step.error, None
             if chunks and not (step and stream.held):
                 taken = [chunks.popleft()] if len(chunks) == 1 else _drain(chunks)
-                return run.claim.hand_out(taken, run.scheduler) if run.claim else taken
+                return self._hand_out(taken) if run.claim else taken
             stream.hungry = not chunks
             if step:
                 await step.bell.wait()
@@ -86,6 +86,14 @@ class Reader:
                 except Exception as error:
                     self._error = error
 
+    def _hand_out(self, chunks: list[Any]) -> Iterable[Any]:
+        for chunk in chunks:
+            self._stream.reader = current_scheduler().caller()
+            read_here.set(id(self._stream))
+            if self._run.claim:
+                self._run.claim.show_life()
+            yield chunk
+
     def _may_speak_early(self) -> bool:
         tasks = self._run.tasks
         if len(tasks) != 1:
@@ -96,6 +104,8 @@ class Reader:
         """Stop the run if it is not over, and leave nothing of it running."""
         run = self._run
         run.abandoned = not run.closed
+        if run.claim and run.abandoned:
+            run.claim.stopping = True
         try:
             if self._step:
                 await self._step.stop()

@@ -28,13 +28,13 @@ from surestep._engine.execute import execute, pass_input
 from surestep._engine.journal import Journal
 from surestep._engine.lazy import lazy
 from surestep._engine.opening import open_run
-from surestep._engine.ownership import Claim
 from surestep._engine.setup import RETRYING, Setup
 from surestep._engine.stream import Stream
 from surestep._engine.task import Task, sends_first
 from surestep._engine.tracing import close_spans, open_spans
 from surestep._scheduling import Slots, within
 from surestep._spans import Span, Work
+from surestep._storage.ownership import Owner
 from surestep.callbacks import GraphInterruptEvent, GraphResumeEvent
 from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, START
@@ -56,7 +56,7 @@ class Run(Setup):
     stream: Stream | None = None
     """The stream that sets this run's pace."""
     journal: Journal | None = None
-    claim: Claim | None = None
+    claim: Owner | None = None
     turn: Slots | None = None
     """For a subgraph that remembers: its right to run."""
     spans: Sequence[Span] = ()
@@ -94,6 +94,10 @@ class Run(Setup):
         """How the caller asked to continue. It is shared with subgraphs, and lasts one step."""
         return self.parent.run.resumption if self.parent else Resumption()
 
+    @lazy
+    def scope(self) -> Any:
+        return self.scheduler.cancel_scope()
+
     @property
     def root(self) -> Run:
         run = self
@@ -107,14 +111,15 @@ class Run(Setup):
         """Run to the end or, for a stream, by one step. The first call takes the input."""
         stream, claim = self.stream, self.claim
         try:
-            if not self.opened:
-                await self._open(input)
-            else:
-                if claim and claim.parked_at:
-                    await claim.unpark(self.scheduler)
-                await self._superstep()
-            while self.tasks and stream is None:
-                await self._superstep()
+            with self.scope:
+                if not self.opened:
+                    await self._open(input)
+                else:
+                    if claim and claim.idle:
+                        await claim.wake(self.scheduler)
+                    await self._superstep()
+                while self.tasks and stream is None:
+                    await self._superstep()
             if self.tasks:
                 if self.claim and stream and not stream.hungry:
                     await park(self)
@@ -203,6 +208,8 @@ class Run(Setup):
             )
         if self.interrupt_before and (ran is not None or self._is_retry()):
             self._stop_at(self.interrupt_before, _names(tasks), "interrupt_before")
+        if tasks and (error := self.root.scope.error):
+            raise error
         if tasks and (self.control._reason is not None or (self.parent and self.root.abandoned)):
             self._obey_control()
         if self.detailed or (ran is None and self.streams):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from contextvars import ContextVar
 from pprint import pformat
 from typing import TYPE_CHECKING, Any, get_args
 
 from surestep._engine.messages import Tap
-from surestep._scheduling import Bell
+from surestep._scheduling import Bell, current_scheduler
 from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.types import Interrupt, StreamMode
 
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 
 _MODES = frozenset(get_args(StreamMode))
 _FROM_INSIDE_NODES = frozenset({"custom", "messages", "tools"})
+
+
+read_here: ContextVar[int] = ContextVar("read_here")
 
 
 class Stream:
@@ -41,6 +45,12 @@ class Stream:
         """Whether chunks can arrive while a node runs."""
         self.chunks: deque[Any] = deque()
         self.tap = Tap(self) if "messages" in self.modes or "tools" in self.modes else None
+
+    def is_read_by_caller(self) -> bool:
+        scheduler = current_scheduler()
+        if self.reader is None or self.reader is not scheduler.caller():
+            return False
+        return scheduler.is_async or self.wrapped or read_here.get(None) == id(self)
 
     def put(
         self, run: Run, mode: str, data: Any, interrupts: Sequence[Interrupt[Any]] = ()

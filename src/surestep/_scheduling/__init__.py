@@ -4,14 +4,16 @@ import sys
 import threading
 from typing import Any
 
-from surestep._scheduling.base import Bell, Group, Scheduler, drive, within
+from surestep._scheduling.base import Bell, CancelScope, Group, Scheduler, drive, within
 from surestep._scheduling.blocking import BLOCKING
+from surestep._scheduling.collector import outside_collector
 from surestep._scheduling.slots import Slots
-from surestep._scheduling.threads import Job, Lane
+from surestep._scheduling.threads import Job, Lane, spawn
 
 __all__ = [
     "BLOCKING",
     "Bell",
+    "CancelScope",
     "Group",
     "Job",
     "Lane",
@@ -19,6 +21,8 @@ __all__ = [
     "Slots",
     "current_scheduler",
     "drive",
+    "outside_collector",
+    "spawn",
     "within",
 ]
 

@@ -50,6 +50,28 @@ class Bell(ABC):
         """Return once the bell has rung since the last wait, or after ``timeout``."""
 
 
+class CancelScope:
+    """Lets any thread cancel the code in a ``with`` block, which then raises `error`.
+
+    Blocking code cannot be cancelled, so whoever enters the block also looks at `error` at times.
+    """
+
+    error: BaseException | None = None
+
+    def cancel(self, error: BaseException) -> None:
+        self.error = error
+        self._cancel()
+
+    def _cancel(self) -> None:
+        pass
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        pass
+
+
 class Group(ABC):
     """Work that runs beside its starter, who must `join` or `stop` it.
 
@@ -138,8 +160,16 @@ class Scheduler(ABC):
     def caller(self) -> object:
         """Identify the task or thread that is calling."""
 
-    async def readable(self, socket: int) -> None:  # noqa: B027
-        """Wait until a socket can be read, where that costs less than waiting in a thread."""
+    def is_running(self) -> bool:
+        """Tell whether work that has been started can go on just now."""
+        return True
+
+    def is_closed(self) -> bool:
+        """Tell whether work that has been started can never go on."""
+        return False
+
+    def cancel_scope(self) -> CancelScope:
+        return CancelScope()
 
     def cancellations(self) -> int:
         """Count the requests to cancel the calling task, where code can swallow them."""

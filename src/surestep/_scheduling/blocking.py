@@ -72,7 +72,7 @@ class BlockingScheduler(Scheduler):
             await bell.wait()
 
     def caller(self) -> object:
-        return threading.get_ident()
+        return threading.current_thread()
 
     async def to_thread(self, work: Callable[..., T], *args: Any, lane: Lane | None = None) -> T:
         return work(*args)

@@ -12,53 +12,62 @@ from typing import Any
 
 import anyio
 
-from surestep._scheduling.base import TIME_SLICE, Bell, Group, Scheduler, Work
-from surestep._scheduling.inbox import Post, poster
-
-
-class _Waiter(asyncio.Future[None]):
-    """A future for one task, which a callback of the loop can resume without another turn."""
-
-    def add_done_callback(self, wake: Any, /, *, context: Any = None) -> None:
-        self._wake, self._its_context = wake, context
-        super().add_done_callback(wake, context=context)
-
-    def resume(self) -> None:
-        if not self.done():
-            self.remove_done_callback(self._wake)
-            self.set_result(None)
-            self._its_context.run(self._wake, self)
+from surestep._scheduling.base import TIME_SLICE, Bell, CancelScope, Group, Scheduler, Work
 
 
 class _Bell(Bell):
-    _waiter: _Waiter | None = None
+    _waiter: asyncio.Future[None] | None = None
 
     def __init__(self, scheduler: AsyncioScheduler) -> None:
         self._scheduler = scheduler
 
     def _wake(self) -> None:
-        if get_ident() != self._scheduler.thread:
-            with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-                self._scheduler.post(self.resume)
-        elif self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+        self._scheduler.call_soon(self._resume)
 
-    def resume(self) -> None:
-        if self._waiter:
-            self._waiter.resume()
+    def _resume(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
     async def wait(self, timeout: float | None = None) -> None:
         if not self.rung:
             loop = self._scheduler.loop
-            self._waiter = _Waiter(loop=loop)
-            timer = None if timeout is None else loop.call_later(timeout, self.resume)
+            self._waiter = loop.create_future()
+            timer = None if timeout is None else loop.call_later(timeout, self._resume)
             try:
                 await self._waiter
             finally:
                 if timer:
                     timer.cancel()
-            self._scheduler.next_breath = monotonic() + TIME_SLICE  # others have just had a turn
+            self._scheduler.next_breath = monotonic() + TIME_SLICE  # Others have just had a turn.
         self.rung = False
+
+
+class _CancelScope(CancelScope):
+    """Works as `asyncio.timeout` does: the task is cancelled once, and may then clean up."""
+
+    _task: asyncio.Task[Any] | None = None
+    _delivered = False
+
+    def __init__(self, scheduler: AsyncioScheduler) -> None:
+        self._scheduler = scheduler
+
+    def __enter__(self) -> None:
+        self._task = asyncio.current_task(self._scheduler.loop)
+
+    def _cancel(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._scheduler.loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        if self._task:
+            self._delivered = self._task.cancel()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        task, self._task = self._task, None
+        if task and self._delivered:
+            self._delivered = False
+            if not task.uncancel() and isinstance(error, asyncio.CancelledError) and self.error:
+                raise self.error from None
 
 
 class _Group(Group):
@@ -88,15 +97,23 @@ class AsyncioScheduler(Scheduler):
         super().__init__()
         self.loop = loop
         self.thread = get_ident()
-        self.post: Post = self._post_first
 
-    def _post_first(self, call: Callable[[], None]) -> None:
-        """Only a loop that other threads call into is given an inbox."""
-        self.loop.call_soon_threadsafe(self._open_inbox)
-        self.loop.call_soon_threadsafe(call)
+    def call_soon(self, callback: Callable[[], None]) -> None:
+        """Call back in the loop's thread: at once, if that is the calling thread."""
+        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            if get_ident() == self.thread:
+                callback()
+            else:
+                self.loop.call_soon_threadsafe(callback)
 
-    def _open_inbox(self) -> None:
-        self.post = poster(self.loop)
+    def is_running(self) -> bool:
+        return self.loop.is_running()
+
+    def is_closed(self) -> bool:
+        return self.loop.is_closed()
+
+    def cancel_scope(self) -> CancelScope:
+        return _CancelScope(self)
 
     def bell(self) -> Bell:
         return _Bell(self)
@@ -109,7 +126,7 @@ class AsyncioScheduler(Scheduler):
 
     async def outlast(self, bell: Bell, done: Callable[[], bool]) -> None:
         cancellation = None
-        while not done():
+        while not (done() or self.loop.is_closed()):
             try:
                 if cancellation is None:
                     await bell.wait()
@@ -121,15 +138,6 @@ class AsyncioScheduler(Scheduler):
                 cancellation = cancellation or error
         if cancellation:
             raise cancellation
-
-    async def readable(self, socket: int) -> None:
-        bell = _Bell(self)
-        with suppress(NotImplementedError):  # Windows's usual loop cannot
-            self.loop.add_reader(socket, bell.resume)
-            try:
-                await bell.wait()
-            finally:
-                self.loop.remove_reader(socket)
 
     def caller(self) -> object:
         return asyncio.current_task()

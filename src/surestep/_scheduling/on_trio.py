@@ -10,7 +10,7 @@ from typing import Any
 
 import trio
 
-from surestep._scheduling.base import Bell, Group, Scheduler, Work
+from surestep._scheduling.base import Bell, CancelScope, Group, Scheduler, Work
 
 
 class _Bell(Bell):
@@ -30,6 +30,26 @@ class _Bell(Bell):
             with trio.move_on_after(math.inf if timeout is None else timeout):
                 await self._waiter.wait()
         self.rung = False
+
+
+class _CancelScope(CancelScope):
+    _scope: trio.CancelScope | None = None
+
+    def __init__(self, token: trio.lowlevel.TrioToken) -> None:
+        self._token = token
+
+    def __enter__(self) -> None:
+        self._scope = trio.CancelScope().__enter__()
+
+    def _cancel(self) -> None:
+        if scope := self._scope:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(scope.cancel)
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        scope, self._scope = self._scope, None
+        if scope and scope.__exit__(kind, error, traceback) and self.error:
+            raise self.error from None
 
 
 class _Group(Group):
@@ -78,8 +98,8 @@ class TrioScheduler(Scheduler):
         with trio.CancelScope(shield=True):
             await work(*args)
 
-    async def readable(self, socket: int) -> None:
-        await trio.lowlevel.wait_readable(socket)
+    def cancel_scope(self) -> CancelScope:
+        return _CancelScope(self.loop)
 
     def caller(self) -> object:
         return trio.lowlevel.current_task()

@@ -21,7 +21,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _start_thread_soon(work: Callable[[], None]) -> None:
+def spawn(work: Callable[[], None]) -> None:
+    """Call ``work`` in an idle worker thread, or else in a new one."""
     try:
         inbox = _idle.pop()
     except IndexError:
@@ -110,7 +111,7 @@ class Lane:
                 return
             self._hiring = True
             self._vacancies -= 1
-        _start_thread_soon(self._work)
+        spawn(self._work)
 
     def _work(self) -> None:
         self._hiring = False

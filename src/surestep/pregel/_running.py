@@ -10,7 +10,7 @@ from surestep._engine import edits, reading, snapshots
 from surestep._engine.options import read_options
 from surestep._engine.program import Program
 from surestep._langchain.bases import RunnableConfig
-from surestep._scheduling import BLOCKING, current_scheduler, drive
+from surestep._scheduling import BLOCKING, current_scheduler, drive, outside_collector
 from surestep.runtime import RunControl
 from surestep.types import (
     All,
@@ -212,7 +212,7 @@ class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
             while chunks := drive(reader.take()):
                 yield from chunks
         finally:
-            drive(reader.close())
+            outside_collector(lambda: drive(reader.close()))
 
     @overload
     def astream(

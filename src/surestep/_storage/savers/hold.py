@@ -9,9 +9,8 @@ from typing import Any
 from surestep._storage.deltas.packing import RowPacker
 from surestep._storage.deltas.pieces import Splitter
 from surestep._storage.deltas.unpacking import Unpacker
-from surestep._storage.savers.idling import Idling
 from surestep._storage.savers.reading import read_one
-from surestep._storage.savers.rows import Backend, Fields, Query, Removal, overtaken, unique_number
+from surestep._storage.savers.rows import Backend, Fields, Query, Removal, overtaken
 from surestep._storage.savers.session import Flight, Session
 from surestep.checkpoint.base import CheckpointTuple
 
@@ -23,13 +22,12 @@ class Hold(Session):
     has seen. `reclaim` fails if that could have stopped being true.
     """
 
-    _idling: Idling | None = None
-
     def __init__(
         self,
         backend: Backend,
         unpacker: Unpacker,
         thread_id: str,
+        token: int,
         listed_in: dict[str, Hold] | None,
     ) -> None:
         """A hold that is ``listed_in`` its saver is bypassed: `put` looks for it there."""
@@ -38,7 +36,7 @@ class Hold(Session):
         self._splitter = Splitter(unpacker.codec)
         # Guards the I/O. Packing never takes it, so an event loop is never blocked by a commit.
         self._lock = threading.Lock()
-        self._token = unique_number()
+        self._token = token
         self._writer = backend.acquire(thread_id, self._token)
         self._note_held()
 
@@ -99,13 +97,7 @@ class Hold(Session):
         self._backend.remove(self._thread_id, self._token, self._writer, what)
         self._unpacker.recent.forget(self._thread_id)
 
-    def release(self) -> None:
-        if idling := self._idling:
-            idling.end()
-        else:
-            self._let_go()
-
-    def _let_go(self) -> None:
+    def release(self, stopped: bool) -> None:
         with self._lock:
             if self._held:
                 self._held = False
@@ -116,33 +108,8 @@ class Hold(Session):
         if self._listed_in is not None and self._listed_in.get(self._thread_id) is self:
             del self._listed_in[self._thread_id]
 
-    def release_later(self, seconds: float) -> None:
-        if self._idling:
-            self._idling.renew(seconds)
-        elif self._backend.blocking:
-            self._unlist()
-            self._idling = Idling(self._backend, self._thread_id, self._let_go, seconds)
-        else:  # No other process can come.
-            self._let_go()
+    def may_have_lapsed(self) -> bool:
+        return False
 
-    def keep(self) -> bool:
-        if not (self._idling and self._idling.cancel()):
-            return False
-        self._idling = None
-        self._note_held()
-        return True
-
-    def reclaim(self) -> None:
-        if self._idling:
-            self._idling.end()
-            self._idling = None
-        with self._lock:
-            if self._held:
-                return
-            # A new token, so that a late release of the old hold cannot end this one.
-            token = unique_number()
-            if self._backend.acquire(self._thread_id, token) != self._writer:
-                self._backend.release(self._thread_id, token)
-                raise overtaken(self._thread_id)
-            self._token = token
-            self._note_held()
+    def confirm(self) -> None:
+        pass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,9 +13,10 @@ from operator import attrgetter
 from typing import Any
 
 from surestep._langchain.bases import RunnableConfig
+from surestep._scheduling import BLOCKING, drive
 from surestep._storage.deltas.codec import Codec
 from surestep._storage.deltas.unpacking import Unpacker, config_of
-from surestep._storage.savers import idling as _idling
+from surestep._storage.ownership import LEASE, IfBusy, Owner, Rival, acquire
 from surestep._storage.savers import pruning as _pruning
 from surestep._storage.savers.hold import Hold
 from surestep._storage.savers.reading import complete, damaged, read_one, walk
@@ -46,6 +48,9 @@ class Saver(Connected, BaseCheckpointSaver[int]):
     Each async method calls its sync twin, so a subclass need override only that one.
     """
 
+    lease = LEASE
+    if_busy: IfBusy | None = None
+
     def __init__(self, backend: Backend, serde: SerializerProtocol | None) -> None:
         super().__init__(serde=serde)
         self._backend = backend
@@ -59,28 +64,27 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             self._last_unpacker = Unpacker(Codec(self.serde, in_memory=not self.blocking))
         return self._last_unpacker
 
-    def claim(self, thread_id: str) -> Session:
-        """Take a thread for one run, or raise `ThreadBusyError`."""
+    def claim(self, thread_id: str, owner: Owner) -> Session | Rival:
+        """Take a thread for one run if it is free, or else say who has it."""
         # If a method has been overridden or mocked, runs must call it.
         stock = _STEP_METHODS(type(self)) == _ORIGINALS and _STEPS.isdisjoint(vars(self))
-        return self._hold(thread_id, None if stock else self._shared_holds, patient=False)
-
-    def _hold(self, thread_id: str, listed_in: dict[str, Hold] | None, *, patient: bool) -> Hold:
+        listed_in = None if stock or owner.activity is None else self._shared_holds
         try:
-            return Hold(self._backend, self._unpacker, thread_id, listed_in)
+            return Hold(self._backend, self._unpacker, thread_id, owner.token, listed_in)
         except ThreadBusyError:
-            # The holder may be an abandoned stream. A run makes a last try of its own.
-            if not (self.blocking and (_idling.settle(thread_id, patient=patient) or patient)):
-                raise
-        return Hold(self._backend, self._unpacker, thread_id, listed_in)
+            return Rival(0, time.monotonic(), stopping=False)
+
+    def ask_to_stop(self, thread_id: str, token: int) -> None:
+        """Have the owner with this token stop, in whichever process it is."""
 
     @contextmanager
     def _holding(self, thread_id: str) -> Iterator[Hold]:
-        hold = self._hold(thread_id, None, patient=True)
+        owner = Owner(self, thread_id)
         try:
-            yield hold
+            drive(acquire(owner, BLOCKING, "raise"))
+            yield owner.session
         finally:
-            hold.release()
+            drive(owner.release(BLOCKING))
 
     @contextmanager
     def _writing(self, thread_id: str) -> Iterator[Hold]:
@@ -246,7 +250,6 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         await self._call(partial(self.prune, strategy=strategy), thread_ids)
 
     def close(self) -> None:
-        _idling.end_all(self._backend)
         self._backend.close()
 
 

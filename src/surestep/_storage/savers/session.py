@@ -83,6 +83,8 @@ class Session(ABC):
     Any method may be called from any OS thread, and parallel subgraphs call them at the same time.
     """
 
+    follows: int | None = None
+    """The token of the owner before, if that one finished by itself."""
     bypassed: bool
     """Whether the saver overrides a protocol method, so that reads and writes must use those."""
 
@@ -113,20 +115,13 @@ class Session(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def release(self) -> None:
-        """Let go of the thread. Does nothing if it is not held, and never raises."""
+    def release(self, stopped: bool) -> None:
+        """Free the thread, noting whether the run was ``stopped``. Never raises."""
 
     @abstractmethod
-    def release_later(self, seconds: float) -> None:
-        """Have the thread let go of within ``seconds`` of the last call. Does no I/O."""
+    def may_have_lapsed(self) -> bool:
+        """Tell, without I/O, whether somebody else could have taken the thread."""
 
     @abstractmethod
-    def keep(self) -> bool:
-        """Call off `release_later`, and tell whether that was in time. Does no I/O."""
-
-    @abstractmethod
-    def reclaim(self) -> None:
-        """Take the thread again after it has been let go of.
-
-        Raises `ThreadBusyError` if another run holds it, or has changed it in the meantime.
-        """
+    def confirm(self) -> None:
+        """Renew the lease, or raise `ThreadBusyError` if the thread has been taken."""

@@ -1,0 +1,222 @@
+"""A call's ownership of a thread, as its own process sees it.
+
+An owner is *executing*, or it is *idle*: a stream between two steps, whose reader may never come
+back. An executing owner is asked to stop, and frees the thread itself. An idle one, or one whose
+event loop cannot run, is *evicted*: somebody else frees the thread for it.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Any, Protocol
+
+from surestep._scheduling import BLOCKING, Bell, Scheduler, current_scheduler, drive, spawn
+from surestep._storage.ownership.rival import Rival
+from surestep._storage.savers.rows import unique_number
+from surestep.errors import RunInterruptedError, ThreadBusyError
+
+
+class Activity(Protocol):
+    """The run that an owner stands for."""
+
+    def is_read_by_caller(self) -> bool:
+        """Tell whether it is a stream that the calling task or thread is reading."""
+
+    def is_pausing(self) -> bool:
+        """Tell whether a task has asked a question, so that the present step is the last."""
+
+    def cancel(self, error: Exception) -> None:
+        """Make it end with ``error``. May be called from any thread, and does not wait."""
+
+    async def save(self, scheduler: Scheduler) -> None:
+        """Store whatever it has held back. Called only while it is idle."""
+
+
+_Key = tuple[int, str]
+_lock = threading.Lock()
+_owners: dict[_Key, Owner] = {}
+_lines: dict[_Key, deque[Owner]] = {}
+
+
+class Owner:
+    session: Any = None
+    """A built-in saver's hold on the thread, which keeps other processes out."""
+    idle = False
+    stopping = False
+    evicted = False
+    finished = False
+    """Whether it has ended by itself, and not because it was stopped."""
+    error: Exception | None = None
+    """What the run must end with, since another call has stopped or evicted it."""
+    bell: Bell | None = None
+
+    def __init__(self, saver: Any, thread_id: str, activity: Activity | None = None) -> None:
+        self.saver, self.thread_id, self.activity = saver, thread_id, activity
+        self.token = unique_number()
+        self._key = (id(saver), thread_id)
+        self.show_life()
+
+    # Life
+
+    def show_life(self) -> None:
+        self._last_sign = monotonic()
+        self.loop = current_scheduler()
+        """The event loop, if any, without which the run cannot go on."""
+
+    def last_sign(self) -> float:
+        """Return when it last showed life, by `time.monotonic`."""
+        if not self.idle and self.loop.is_running():
+            self._last_sign = monotonic()
+        return self._last_sign
+
+    def rest(self) -> None:
+        """Become idle, or raise if another call has stopped the run."""
+        with _lock:
+            if self.error:
+                raise self.error
+            self._last_sign, self.idle = monotonic(), True
+
+    async def wake(self, scheduler: Scheduler) -> None:
+        """Stop being idle, or raise `ThreadBusyError` if the thread has been taken."""
+        with _lock:
+            if self.error:
+                raise self.error
+            self.idle = False
+        if self.session and self.session.may_have_lapsed():
+            await self._call(scheduler, self.session.confirm)
+
+    # Taking the thread
+
+    def present_owner(self) -> Owner | None:
+        return _owners.get(self._key)
+
+    async def try_to_own(self, scheduler: Scheduler) -> Owner | Rival | None:
+        """Take the thread if it is free, or else return who is in the way."""
+        with _lock:
+            line = _lines.get(self._key)
+            ahead = _owners.get(self._key) or (line and _first_alive(line)) or self
+            if ahead is not self:
+                return ahead
+            _owners[self._key] = self
+        if not hasattr(self.saver, "claim"):
+            return None
+        rival: Rival | None = await self._call(scheduler, self._claim)
+        if rival is None:
+            return None
+        # Another saver of this process may be on the same database.
+        return next((o for o in [*_owners.values()] if o.token == rival.token), rival)
+
+    def _claim(self) -> Rival | None:
+        found = self.saver.claim(self.thread_id, self)
+        if isinstance(found, Rival):
+            return found
+        self.session = found  # Set here, so that it is released even if the caller is cancelled.
+        return None
+
+    def join_line(self, bell: Bell, *, at_front: bool) -> None:
+        self.bell = bell
+        with _lock:
+            line = _lines.setdefault(self._key, deque())
+            line.insert(0 if at_front else len(line), self)
+
+    def leave_line(self) -> None:
+        with _lock:
+            if self in (line := _lines.get(self._key, deque())):
+                line.remove(self)
+                if not line:
+                    del _lines[self._key]
+        self._wake_next()
+
+    def _wake_next(self) -> None:
+        with _lock:
+            first = _first_alive(_lines.get(self._key, deque()))
+        if first and first.bell:
+            first.bell.ring()
+
+    # Losing it
+
+    def stop(self, error: Exception | None = None) -> None:
+        """Have the run end, from any thread and without waiting."""
+        with _lock:
+            if self.error:
+                return
+            self.error = error = error or RunInterruptedError(self.thread_id)
+            self.stopping = True
+        if self.idle:
+            spawn(lambda: drive(self.evict(BLOCKING, error)))
+        elif activity := self.activity:
+            activity.cancel(error)
+
+    async def evict(self, scheduler: Scheduler, error: Exception) -> None:
+        """Free the thread for a run that cannot do so itself. It can store nothing afterwards."""
+        with _lock:
+            if self.evicted:
+                return
+            self.error = self.error or error
+            self.evicted = self.stopping = True
+            activity = self.activity
+        if activity and not self.idle:
+            activity.cancel(self.error)
+        save = activity.save if activity and self.idle else None
+        await scheduler.shield(self._save_and_free, scheduler, save)
+
+    async def _save_and_free(
+        self, scheduler: Scheduler, save: Callable[[Scheduler], Awaitable[None]] | None
+    ) -> None:
+        try:
+            if save:
+                await save(scheduler)
+        except Exception as failure:  # It is the evicted run's to report, not the caller's.
+            self.error = failure
+        finally:
+            await self._free(scheduler)
+
+    def begin_release(self) -> bool:
+        """Keep others from evicting a run that is ending. Tell whether it may still write."""
+        with _lock:
+            if not self.evicted:
+                self.idle = False
+            return not self.evicted
+
+    async def release(self, scheduler: Scheduler) -> None:
+        if not self.evicted:
+            self.finished = not self.stopping
+            await self._free(scheduler)
+
+    async def _free(self, scheduler: Scheduler) -> None:
+        try:
+            if self.session:
+                await self._call(scheduler, self.session.release, not self.finished)
+        finally:
+            self.activity = None
+            with _lock:
+                if _owners.get(self._key) is self:
+                    del _owners[self._key]
+            if self._key in _lines:
+                self._wake_next()
+
+    async def _call(self, scheduler: Scheduler, work: Callable[..., Any], *args: Any) -> Any:
+        return await scheduler.io(work, *args) if self.saver.blocking else work(*args)
+
+
+def _first_alive(line: deque[Owner]) -> Owner | None:
+    return next((waiter for waiter in line if not waiter.loop.is_closed()), None)
+
+
+def _disown_after_fork() -> None:
+    """The parent's runs are still the parent's: a child neither waits for them nor ends them."""
+    global _lock
+    _lock = threading.Lock()
+    for owner in _owners.values():
+        owner.evicted = True
+        owner.error = ThreadBusyError(owner.thread_id, "is owned by the process that forked this")
+    _owners.clear()
+    _lines.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_after_fork)
