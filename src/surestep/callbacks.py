@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 from uuid import UUID
 
+from surestep._compat_names import add_compat_names
 from surestep._langchain.bases import BaseCallbackHandler
 from surestep.types import Interrupt
 
@@ -51,3 +52,6 @@ class GraphCallbackHandler(BaseCallbackHandler):
 
     def on_resume(self, event: GraphResumeEvent) -> Any:
         """Called when a run continues from a checkpoint."""
+
+
+add_compat_names(__name__)

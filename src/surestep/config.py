@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from surestep._compat_names import add_compat_names
 from surestep._context import get_config
 from surestep._langchain.bases import RunnableConfig
 from surestep.runtime import get_runtime
@@ -23,3 +24,6 @@ def get_store() -> BaseStore:
 def get_stream_writer() -> StreamWriter:
     """Return the function that sends a value to the run's ``custom`` stream."""
     return get_runtime().stream_writer
+
+
+add_compat_names(__name__)

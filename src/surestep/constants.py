@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from surestep._absent import explain_absent_names
+from surestep._compat_names import add_compat_names
 
 START: Final = "__start__"
 """The node that receives a run's input."""
@@ -21,4 +21,4 @@ CONFIG_KEY_CHECKPOINTER: Final = "__pregel_checkpointer"
 
 __all__ = ["CONF", "CONFIG_KEY_CHECKPOINTER", "END", "START", "TAG_HIDDEN", "TAG_NOSTREAM", "TASKS"]
 
-explain_absent_names(__name__)
+add_compat_names(__name__)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal
 
-from surestep._absent import explain_absent_names
+from surestep._compat_names import add_compat_names
 
 if TYPE_CHECKING:
     from surestep.types import Command, Interrupt
@@ -197,4 +197,4 @@ def is_invalid_resume(error: BaseException) -> bool:
     return INVALID_RESUME_NOTE in getattr(error, "__notes__", ())
 
 
-explain_absent_names(__name__)
+add_compat_names(__name__)

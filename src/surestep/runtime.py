@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, runtime_checkable
 
+from surestep._compat_names import add_compat_names
 from surestep._context import RUNTIME, find_running, get_config
 from surestep.typing import ContextT
 
@@ -117,3 +118,6 @@ def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[Context
     task = find_running()
     runtime = task.runtime if task else get_config().get("configurable", {}).get(RUNTIME)
     return runtime or Runtime()
+
+
+add_compat_names(__name__)

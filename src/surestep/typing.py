@@ -5,6 +5,8 @@ from typing import Any
 # For defaults, which `typing` has only from 3.13. cattrs depends on this package.
 from typing_extensions import TypeVar
 
+from surestep._compat_names import add_compat_names
+
 __all__ = ["ContextT", "InputT", "OutputT", "StateT", "StateT_co", "StateT_contra"]
 
 StateT = TypeVar("StateT", default=Any)
@@ -13,3 +15,6 @@ StateT_contra = TypeVar("StateT_contra", contravariant=True)
 ContextT = TypeVar("ContextT", default=None)
 InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
+
+
+add_compat_names(__name__)

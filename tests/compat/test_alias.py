@@ -7,11 +7,9 @@ import sys
 import textwrap
 import urllib.request
 from contextlib import suppress
-from importlib import import_module
 
 import pytest
 
-from surestep._absent import MODULES, NAMES
 from tests.support.fake_services import child_env, wait_until
 
 INSTALL = "import surestep.compat; surestep.compat.install()\n"
@@ -76,42 +74,6 @@ def test_other_distributions_are_found_but_do_not_replace_ours(check, tmp_path):
     check(code, files=files, PYTHONPATH=str(tmp_path / "extra"))
 
 
-def test_what_is_left_out_says_what_to_use(check):
-    check("""
-        import pytest
-        from surestep._absent import MODULES, NAMES
-
-        def message(statement):
-            with pytest.raises(ImportError, match="surestep does not provide") as raised:
-                exec(statement)
-            return str(raised.value)
-
-        for module, advice in MODULES.items():
-            assert advice in message(f"import langgraph.{module}._mux")
-        for module, names in NAMES.items():
-            for name, advice in names.items():
-                assert advice in message(f"from langgraph.{module} import {name}")
-
-        from langgraph.pregel.remote import RemoteGraph
-        from langgraph.stream import StreamTransformer
-
-        class Mine(StreamTransformer[int]):
-            pass
-
-        assert not isinstance(1, RemoteGraph)
-        for inert in (RemoteGraph, Mine):
-            with pytest.raises(NotImplementedError, match="surestep does not provide"):
-                inert("argument")
-    """)
-
-
-def test_what_is_said_to_be_left_out_is_in_langgraph(recwarn):
-    for module in MODULES:
-        import_module(f"langgraph.{module}")
-    named = [(module, name) for module in NAMES for name in NAMES[module]]
-    assert [(m, n) for m, n in named if not hasattr(import_module(f"langgraph.{m}"), n)] == []
-
-
 def test_what_the_redis_saver_and_the_mongodb_store_reach_for(run):
     code = """
         from langchain_core.messages import AIMessage
@@ -124,11 +86,6 @@ def test_what_the_redis_saver_and_the_mongodb_store_reach_for(run):
         assert get_text_at_path({"a": {"b": "c"}}, "a.b") == ["c"]
     """
     run(sys.executable, "-c", INSTALL + textwrap.dedent(code))
-
-
-def test_the_advice_needs_no_alias():
-    with pytest.raises(ImportError, match=r"Use StateGraph\(MessagesState\)"):
-        from surestep.graph import MessageGraph  # noqa: F401
 
 
 def test_the_platforms_client_is_the_real_one_if_it_is_installed(run, bare_python):

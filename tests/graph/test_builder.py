@@ -66,7 +66,6 @@ def test_bad_graphs(mistake, message):
     ("mistake", "message"),
     [
         (lambda b: b.add_node("b", chain(a=node)), r"Call its compile\(\) first"),
-        (lambda b: b.add_node("b", node, retry=RetryPolicy()), "Use retry_policy"),
         (lambda b: b.add_node("b", node, retry_policy=RetryPolicy), r"takes RetryPolicy\(...\)"),
         (lambda b: b.compile(InMemorySaver), r"Pass InMemorySaver\(...\)"),
         (lambda b: b.compile("threads.db"), "Invalid checkpointer provided: str"),
@@ -75,6 +74,12 @@ def test_bad_graphs(mistake, message):
 def test_arguments_of_the_wrong_kind(mistake, message):
     with pytest.raises(TypeError, match=message):
         mistake(chain(a=node))
+
+
+def test_a_misspelt_keyword_is_named_at_the_callers_line():
+    with pytest.warns(UserWarning, match="'retry_polcy' is ignored") as caught:
+        StateGraph(Log).add_node("a", node, retry_polcy=RetryPolicy())
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_enum_members_name_nodes():

@@ -1,5 +1,6 @@
 """The ways in which writes can change a state key."""
 
+from surestep._compat_names import add_compat_names
 from surestep.channels.any_value import AnyValue
 from surestep.channels.base import BaseChannel
 from surestep.channels.binop import BinaryOperatorAggregate
@@ -19,3 +20,6 @@ __all__ = [
     "Topic",
     "UntrackedValue",
 ]
+
+
+add_compat_names(__name__)

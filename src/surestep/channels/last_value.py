@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from surestep._compat_names import add_compat_names
 from surestep.channels.base import MISSING, Value, ValueChannel
 from surestep.errors import InvalidUpdateError
 from surestep.types import Overwrite
@@ -27,3 +28,6 @@ class LastValue(ValueChannel[Value]):
             )
         value = writes[-1]
         return value.value if type(value) is Overwrite else value
+
+
+add_compat_names(__name__)

@@ -2,9 +2,10 @@
 
 1. a package that several distributions share, which is made afresh so that it can hold theirs;
 2. surestep's module of that name: the very same object;
-3. a module made only of shims;
-4. refused, if it is a part of LangGraph that surestep leaves out;
-5. left to the ordinary finders, which is how another distribution's saver is found.
+3. an empty stand-in, if it is a private module that a published package imports;
+4. left to the ordinary finders, which is how another distribution's saver is found.
+
+A module of the second or third kind finds the names that it lacks in ``_names.py``.
 
 The hook is installed in every process that ``surestep run`` leads to, so it imports next to
 nothing until it is asked for something.
@@ -19,10 +20,14 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from surestep import _absent
+from surestep._compat_names import add_compat_names
 
 _SHARED = ("", "cache", "checkpoint", "store")
 _SDK = ("langgraph_sdk", "langgraph_sdk.client", "langgraph_sdk.schema")
+_PRIVATE = """
+    _internal _internal._config _internal._constants _internal._pydantic _internal._runnable
+    _internal._scratchpad _internal._typing graph._branch graph._node pregel._algo pregel._call
+    pregel._read pregel._write pregel.remote stream._mux stream._types"""
 
 
 class Finder:
@@ -42,12 +47,8 @@ class Finder:
         if _is_ours(inner):
             loader: Any = _AliasLoader()
             return ModuleSpec(name, loader)
-        from surestep.compat._shims import SHIMS
-
-        if any(f"{known}.".startswith(f"{inner}.") for known in SHIMS):
-            return _package(name, lambda module: _extend(module, inner))
-        if advice := _absent.advice_for(inner):
-            raise ModuleNotFoundError(_absent.sentence(name, advice), name=name)
+        if inner in _PRIVATE.split():
+            return _package(name, lambda module: add_compat_names(name))
         return None
 
     def find_distributions(self, context: Any = None) -> list[Any]:
@@ -79,30 +80,16 @@ class _AliasLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         module.__spec__ = self._own_spec  # which the import system has just replaced
-        _extend(module, self._inner)
+        add_compat_names(module.__name__)
+        if self._inner == "graph.state":
+            from surestep._core.harmless import VETTED_MODULES
+
+            # The routers of create_agent. LangGraph runs them on the event loop too.
+            VETTED_MODULES.add("langchain.agents.factory")
         if self._inner == "checkpoint.serde.jsonplus":
-            from surestep.compat._shims import revive
+            from surestep.compat._helpers import revive
 
             module.JsonPlusSerializer._reviver = revive
-
-
-def _extend(module: ModuleType, inner: str) -> None:
-    """Give a module its shims, and its advice about the names that it lacks."""
-    if inner in _absent.NAMES:
-        _absent.explain_absent_names(module.__name__)
-    own = vars(module).get("__getattr__")
-
-    def __getattr__(name: str) -> Any:
-        if not name.startswith("__"):
-            from surestep.compat._shims import SHIMS
-
-            if name in SHIMS.get(inner, ()):
-                return SHIMS[inner][name]
-        if own:
-            return own(name)
-        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-
-    vars(module)["__getattr__"] = __getattr__
 
 
 def _add_version(module: ModuleType) -> None:
@@ -113,11 +100,11 @@ def _add_version(module: ModuleType) -> None:
 
 def _stand_in_for_sdk(module: ModuleType) -> None:
     """deepagents imports the hosted platform's client, and counts on LangGraph to install it."""
-    from surestep.compat._inert import inert
+    from surestep.compat._left_out import stand_in
 
     def __getattr__(name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return inert(f"{module.__name__}.{name}", "Install langgraph-sdk to use it.")
+        return stand_in(f"{module.__name__}.{name}", "Install langgraph-sdk to use it.")
 
     vars(module)["__getattr__"] = __getattr__

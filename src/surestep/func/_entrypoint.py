@@ -16,8 +16,8 @@ from surestep._engine.policies import sync_timeout_error
 from surestep.channels import LastValue
 from surestep.channels.base import ValueChannel
 from surestep.constants import END, PREVIOUS, START
+from surestep.graph._keywords import renamed, warn_of_unknown
 from surestep.graph._specs import Policies
-from surestep.graph.state import refuse_keywords
 from surestep.pregel import Pregel
 from surestep.pregel._node import PregelNode
 from surestep.types import CachePolicy, Checkpointer, Command, RetryPolicy, TimeoutPolicy
@@ -56,7 +56,9 @@ class entrypoint(Generic[ContextT]):
         timeout: float | timedelta | TimeoutPolicy | None = None,
         **kwargs: Any,
     ) -> None:
-        refuse_keywords(kwargs)
+        context_schema = renamed(kwargs, "config_schema", context_schema)
+        retry_policy = renamed(kwargs, "retry", retry_policy)
+        warn_of_unknown(kwargs)
         if inspect.isfunction(checkpointer):
             raise TypeError("Write @entrypoint() with parentheses, even if it has no arguments.")
         self.checkpointer, self.store, self.cache = checkpointer, store, cache

@@ -12,8 +12,8 @@ from surestep._core.topology import Node
 from surestep._engine.caching import cache_namespace
 from surestep._engine.calls import read_return, start_call
 from surestep._engine.policies import sync_timeout_error
+from surestep.graph._keywords import renamed, warn_of_unknown
 from surestep.graph._specs import Policies
-from surestep.graph.state import refuse_keywords
 from surestep.types import CachePolicy, RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
@@ -93,7 +93,8 @@ def task(
     Calls run at the same time as their caller. Each result is saved, so a caller that runs
     again gets it back without repeating the call. Calls are recognised by their order.
     """
-    refuse_keywords(kwargs)
+    retry_policy = renamed(kwargs, "retry", retry_policy)
+    warn_of_unknown(kwargs)
     policies = Policies(retry_policy, cache_policy, timeout)
     if __func_or_none__ is None:
         return lambda func: TaskFunction(func, name, policies)

@@ -54,6 +54,9 @@ class NodeSpec:
     policies: Policies
     trace_policy: TracePolicy | None
 
+    def __class_getitem__(cls, item: object) -> type[NodeSpec]:
+        return cls  # Other packages annotate with LangGraph's, which is generic.
+
     @property
     def runnable(self) -> Runnable[Any, Any]:
         return runnable_of(self.action)
@@ -78,6 +81,11 @@ class BranchSpec:
     input_schema: Any
     ends: dict[Hashable, str] | None
     """From each result that the router may give to its target. None if it did not say."""
+
+    @property
+    def path(self) -> Runnable[Any, Any]:
+        """The router, as a Runnable."""
+        return runnable_of(self.action)
 
 
 def label_of(thing: Any) -> str:

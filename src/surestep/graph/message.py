@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typing_extensions import TypedDict
 
+from surestep._compat_names import add_compat_names
 from surestep._context import running
 from surestep._langchain.bases import INSTALLED
 from surestep._messages import (
@@ -50,3 +51,6 @@ def push_message(message: Any, *, state_key: str | None = "messages") -> Any:
     if state_key:
         task.write([(state_key, message)])
     return message
+
+
+add_compat_names(__name__)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeAlias
 
 from typing_extensions import TypeVar
 
+from surestep._compat_names import add_compat_names
 from surestep._core.schema import ROOT, Schema, has_fields, read_schema
 from surestep._core.view import View
 from surestep._engine.program import breakpoints
@@ -18,6 +19,7 @@ from surestep.channels.base import ValueChannel
 from surestep.checkpoint.serde import types as reserved
 from surestep.constants import END, START
 from surestep.graph._compile import build_topology, check
+from surestep.graph._keywords import renamed, warn_of_unknown
 from surestep.graph._specs import (
     BranchSpec,
     NodeSpec,
@@ -44,12 +46,6 @@ StateNode: TypeAlias = "Callable[..., Any | Awaitable[Any]] | Runnable[Any, Any]
 PathMap: TypeAlias = Mapping[Any, str] | Sequence[str] | None
 
 _RESERVED_KEYS = {getattr(reserved, name) for name in reserved.__all__}
-_RENAMED = {
-    "config_schema": "context_schema",
-    "input": "input_schema",
-    "output": "output_schema",
-    "retry": "retry_policy",
-}
 
 
 class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
@@ -72,7 +68,10 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         output_schema: type[OutputT] | None = None,
         **kwargs: Any,
     ) -> None:
-        refuse_keywords(kwargs)
+        context_schema = renamed(kwargs, "config_schema", context_schema)
+        input_schema = renamed(kwargs, "input", input_schema)
+        output_schema = renamed(kwargs, "output", output_schema)
+        warn_of_unknown(kwargs)
         self.state_schema: Any = state_schema
         self.input_schema: Any = input_schema or state_schema
         self.output_schema: Any = output_schema or state_schema
@@ -157,7 +156,9 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             timeout: A limit on each attempt. The node must be async.
             trace_policy: What tracers are told of its input and output.
         """
-        refuse_keywords(kwargs)
+        retry_policy = renamed(kwargs, "retry", retry_policy)
+        input_schema = renamed(kwargs, "input", input_schema)
+        warn_of_unknown(kwargs)
         if not isinstance(node, str):
             action = node
             node = label_of(action)
@@ -341,8 +342,14 @@ class CompiledStateGraph(
 
     builder: StateGraph[StateT, ContextT, InputT, OutputT]
 
+    def attach_node(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Left out, since a compiled graph never changes."""
+        raise NotImplementedError(
+            "surestep cannot change a compiled graph. Add the node or edge to its `builder`, "
+            "and compile that again."
+        )
 
-def refuse_keywords(kwargs: dict[str, Any]) -> None:
-    for name in kwargs:
-        hint = f" Use {_RENAMED[name]}." if name in _RENAMED else ""
-        raise TypeError(f"Unexpected keyword argument {name!r}.{hint}")
+    attach_edge = attach_branch = attach_node
+
+
+add_compat_names(__name__)

@@ -15,5 +15,8 @@ class Managed:
     compute: Callable[[int], Any]
 
 
-IsLastStep = Annotated[bool, Managed(lambda remaining: remaining == 1)]
-RemainingSteps = Annotated[int, Managed(lambda remaining: remaining)]
+IsLastStepManager = Managed(lambda remaining: remaining == 1)
+RemainingStepsManager = Managed(lambda remaining: remaining)
+
+IsLastStep = Annotated[bool, IsLastStepManager]
+RemainingSteps = Annotated[int, RemainingStepsManager]

@@ -1,5 +1,6 @@
 """Ready-made parts for agents that call tools. They need the ``langchain`` extra."""
 
+from surestep._compat_names import add_compat_names
 from surestep._extras import needs_extra
 
 with needs_extra("langchain", "surestep.prebuilt"):
@@ -22,3 +23,6 @@ __all__ = [
     "create_react_agent",
     "tools_condition",
 ]
+
+
+add_compat_names(__name__)

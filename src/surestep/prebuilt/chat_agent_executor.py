@@ -9,7 +9,9 @@ from langchain_core.messages import SystemMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 
+from surestep._compat_names import add_compat_names
 from surestep.graph import END, START, StateGraph
+from surestep.graph._keywords import renamed
 from surestep.graph.state import CompiledStateGraph
 from surestep.prebuilt._agent import Agent, node
 from surestep.prebuilt._agent_state import (
@@ -34,6 +36,7 @@ __all__ = [
     "AgentStateWithStructuredResponsePydantic",
     "StructuredResponse",
     "create_react_agent",
+    "create_tool_calling_executor",
 ]
 
 _Step = Runnable[Any, Any] | Callable[..., Any]
@@ -56,6 +59,7 @@ def create_react_agent(
     debug: bool = False,
     version: Literal["v1", "v2"] = "v2",
     name: str | None = None,
+    **kwargs: Any,
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
     """Return a graph that goes between the nodes ``"agent"`` and ``"tools"`` until it is done.
 
@@ -76,6 +80,9 @@ def create_react_agent(
 
     The other arguments are those of `StateGraph` and its ``compile``.
     """
+    context_schema = renamed(kwargs, "config_schema", context_schema)
+    if kwargs:
+        raise TypeError(f"create_react_agent() got unexpected keyword arguments: {list(kwargs)}")
     if version not in ("v1", "v2"):
         raise ValueError(f"Invalid version {version!r}. Use 'v1' or 'v2'.")
     schema = choose_schema(state_schema, structured=response_format is not None)
@@ -120,6 +127,9 @@ def create_react_agent(
     )
 
 
+create_tool_calling_executor = create_react_agent
+
+
 def _add_loop(builder: StateGraph[Any, Any, Any, Any], routes: Routes) -> None:
     branch, onward = builder.add_conditional_edges, ["tools", routes.last]
     if "post_model_hook" in builder.nodes:
@@ -130,3 +140,6 @@ def _add_loop(builder: StateGraph[Any, Any, Any, Any], routes: Routes) -> None:
         branch("tools", router(routes.route_tool_responses), [routes.first, END])
     else:
         builder.add_edge("tools", routes.first)
+
+
+add_compat_names(__name__)

@@ -11,6 +11,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as make_tool
 from pydantic import ValidationError
 
+from surestep._compat_names import add_compat_names
 from surestep.config import get_config
 from surestep.errors import is_invalid_resume
 from surestep.nodes import RunnableCallable, drive, in_parallel, in_thread
@@ -204,3 +205,6 @@ def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tool
             f"No messages found in input state: tools_condition needs some under {messages_key!r}."
         )
     return "tools" if getattr(messages[-1], "tool_calls", None) else "__end__"
+
+
+add_compat_names(__name__)

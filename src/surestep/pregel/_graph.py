@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, cast
+from warnings import warn
 
 from surestep._core.topology import Topology
 from surestep._engine.caching import cache_namespace
@@ -12,27 +13,37 @@ from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
 from surestep._engine.program import breakpoints, subgraph_of
 from surestep._engine.storage import ask
 from surestep._extras import needs_extra
-from surestep._langchain.bases import Runnable, RunnableConfig
+from surestep._langchain.bases import RunnableConfig
 from surestep._scheduling import BLOCKING, Scheduler, current_scheduler, drive
+from surestep.channels import BaseChannel
+from surestep.constants import START
 from surestep.pregel import _schemas
 from surestep.pregel._node import PregelNode
 from surestep.pregel._running import Doors
+from surestep.pregel.protocol import PregelProtocol
 from surestep.types import ensure_valid_checkpointer
 from surestep.typing import ContextT, InputT, OutputT, StateT
+from surestep.warnings import LangGraphDeprecatedSinceV10
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+_NO_VERSION_3 = (
+    "surestep does not provide version 3 event streams. "
+    "Use astream_events(version='v2'), stream or astream."
+)
+
 
 class Pregel(  # type: ignore[misc]
     Doors[StateT, ContextT, InputT, OutputT],
-    Runnable[InputT, Any],
+    PregelProtocol[StateT, ContextT, InputT, OutputT],
     Generic[StateT, ContextT, InputT, OutputT],
 ):
     """Made by ``StateGraph.compile`` and ``@entrypoint``. With langchain-core, a Runnable."""
 
     input_type: Any = Any
     output_type: Any = Any
+    input_channels = START
 
     def __init__(self, topology: Topology | None = None, **settings: Any) -> None:
         if topology is None:
@@ -68,6 +79,27 @@ class Pregel(  # type: ignore[misc]
         nodes = self.topology.nodes
         handlers = {node.handler.name: node.handler for node in nodes.values() if node.handler}
         return cast("dict[str, PregelNode]", nodes | handlers)
+
+    @property
+    def channels(self) -> dict[str, BaseChannel[Any, Any, Any]]:
+        """How each state key takes writes. They hold no run's values."""
+        return dict(self.topology.channels)
+
+    @property
+    def output_channels(self) -> str | list[str]:
+        """The keys that a run returns, or the one key whose bare value it returns."""
+        return self.topology.output.only or list(self.topology.output.keys)
+
+    @property
+    def stream_channels(self) -> str | list[str]:
+        """The keys that streams and snapshots show, in the form of `output_channels`."""
+        return self.topology.shown.only or self.stream_channels_list
+
+    stream_channels_asis = stream_channels
+
+    @property
+    def stream_channels_list(self) -> list[str]:
+        return list(self.topology.shown.keys)
 
     def get_subgraphs(
         self, *, namespace: str | None = None, recurse: bool = False
@@ -152,6 +184,19 @@ class Pregel(  # type: ignore[misc]
     def get_context_jsonschema(self) -> dict[str, Any] | None:
         return self.context_schema and _schemas.declared_json_schema(self.context_schema)
 
+    def config_schema(self, *, include: Sequence[str] | None = None) -> type[BaseModel]:
+        """Return a pydantic model of a config whose ``configurable`` is the context. Deprecated."""
+        advice = "`config_schema` is deprecated. Use `get_context_jsonschema`."
+        warn(advice, LangGraphDeprecatedSinceV10, stacklevel=2)
+        return _schemas.config_model(self._title("Config"), self.context_schema, include)
+
+    def get_config_jsonschema(self, *, include: Sequence[str] | None = None) -> dict[str, Any]:
+        """Return `config_schema` as JSON. Deprecated."""
+        advice = "`get_config_jsonschema` is deprecated. Use `get_context_jsonschema`."
+        warn(advice, LangGraphDeprecatedSinceV10, stacklevel=2)
+        model = _schemas.config_model(self._title("Config"), self.context_schema, include)
+        return model.model_json_schema()
+
     def _title(self, side: str) -> str:
         return self.name + side if self.name[:1].isupper() else f"{self.name}_{side.lower()}"
 
@@ -159,12 +204,16 @@ class Pregel(  # type: ignore[misc]
         is_state = self.topology.input is not None
         return _schemas.json_schema_of(schema, self._title(side), is_state=is_state)
 
+    def stream_events(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Left out: LangChain has it only for version 3."""
+        raise NotImplementedError(_NO_VERSION_3)
+
     def astream_events(
         self, input: Any, config: Any = None, *, version: Any = "v2", **kwargs: Any
     ) -> Any:
         """Stream LangChain's events, of version 1 or 2."""
         if version not in ("v1", "v2"):
-            raise NotImplementedError("Use astream_events(version='v2'), or astream.")
+            raise NotImplementedError(_NO_VERSION_3)
         with needs_extra("langchain", "astream_events"):
             import langchain_core  # noqa: F401
         kwargs.pop("transformers", None)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
 import typing_extensions
 
 from surestep._core.schema import fields_of, is_model, is_root, read_schema
 from surestep._extras import needs_extra
+from surestep._langchain.bases import RunnableConfig
+from surestep.constants import CONF
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -27,6 +30,17 @@ def model_of(schema: Any, name: str) -> type[BaseModel]:
             bare = channels[key].typ
             value = default() if default else None if type(None) in get_args(bare) else ...
             fields[key] = (_readable(annotation), Field(value))
+    return create_model(name, __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
+
+
+def config_model(name: str, context_schema: Any, include: Sequence[str] | None) -> type[BaseModel]:
+    """Describe the context as ``configurable``, and those other keys of a config in ``include``."""
+    with needs_extra("pydantic", "A graph's schemas"):
+        from pydantic import ConfigDict, create_model
+    hints = get_type_hints(RunnableConfig) if include else {}
+    fields: Any = {key: (hint, None) for key, hint in hints.items() if key in (include or ())}
+    if context_schema:
+        fields[CONF] = (_readable(context_schema), None)
     return create_model(name, __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
+from surestep._compat_names import add_compat_names
 from surestep.checkpoint.base import BaseCheckpointSaver
 from surestep.types._control import Command, Interrupt, Overwrite, Send, interrupt
 from surestep.types._policies import (
@@ -90,3 +91,6 @@ def ensure_valid_checkpointer(checkpointer: Checkpointer) -> Checkpointer:
         f"Invalid checkpointer provided: {type(checkpointer).__name__}. Pass a saver such as "
         "InMemorySaver(), or True, False or None. If it is a context manager, enter it first."
     )
+
+
+add_compat_names(__name__)

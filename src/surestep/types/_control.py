@@ -6,12 +6,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from typing import Any, ClassVar, Generic, Literal, TypeVar, overload
+from warnings import warn
 
 from surestep._context import running
 from surestep._extras import needs_extra
 from surestep._langchain.bases import ToolOutputMixin
 from surestep.errors import INVALID_RESUME_NOTE
 from surestep.types._policies import TimeoutPolicy
+from surestep.warnings import LangGraphDeprecatedSinceV10
 
 T = TypeVar("T")
 N = TypeVar("N", bound=Hashable)
@@ -79,6 +81,12 @@ class Interrupt(Generic[T]):
     value: Any
     id: str = "placeholder-id"
     response_schema: dict[str, Any] | None = field(default=None, kw_only=True)
+
+    @property
+    def interrupt_id(self) -> str:
+        """The deprecated name of ``id``."""
+        warn("`interrupt_id` is deprecated. Use `id`.", LangGraphDeprecatedSinceV10, stacklevel=2)
+        return self.id
 
 
 @overload

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Generic, Literal, NamedTuple, NotRequired, Self, TypedDict, TypeVar, cast
 
+from surestep._compat_names import add_compat_names
 from surestep._langchain.bases import RunnableConfig
 from surestep.checkpoint.base.id import uuid6
 from surestep.checkpoint.serde.base import SerializerProtocol
@@ -304,3 +305,6 @@ def get_serializable_checkpoint_metadata(
 def writes_sort_key(task_path: str, task_id: str = "", idx: int = 0) -> tuple[str, str, int]:
     """Return what a checkpoint's pending writes are ordered by."""
     return task_path, task_id, idx
+
+
+add_compat_names(__name__)

@@ -1,0 +1,5 @@
+"""The home of the deprecated `ValidationNode`."""
+
+from surestep._compat_names import add_compat_names
+
+add_compat_names(__name__)

@@ -1,0 +1,5 @@
+"""Another home of the payload types in `surestep.types`."""
+
+from surestep._compat_names import add_compat_names
+
+add_compat_names(__name__)

@@ -1,0 +1,1 @@
+"""The old homes of a few helpers."""

@@ -1,0 +1,142 @@
+"""Whatever a program can import from LangGraph, it can import here."""
+
+import ast
+import subprocess
+import sys
+import warnings
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, TypedDict
+
+import langgraph
+import pytest
+
+from surestep.compat._left_out import ADVICE
+from surestep.compat._names import CONSTANTS, HOMES, find
+from surestep.graph import StateGraph
+from tests.support.fake_services import child_env
+from tests.support.graphs import chain, logs
+
+IMPORT_EACH = """
+import ast, sys, surestep.compat
+surestep.compat.install()
+for statement in ast.parse(sys.stdin.read()).body:
+    try:
+        exec(ast.unparse(statement))
+    except Exception as error:
+        print(repr(error))
+"""
+
+
+def is_public(dotted):
+    return not any(part.startswith("_") for part in dotted.split("."))
+
+
+def public_names(module, path):
+    """Yield what a module lists or defines, and the public names and constants that it imports."""
+    yield from getattr(module, "__all__", ())
+    for statement in ast.parse(path.read_text(encoding="utf-8")).body:
+        match statement:
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
+                yield name
+            case ast.ClassDef(name=name) | ast.Assign(targets=[ast.Name(id=name)]):
+                yield name
+            case ast.AnnAssign(target=ast.Name(id=name)):
+                yield name
+            case ast.ImportFrom(module=source) if source.startswith("langgraph."):
+                if is_public(source) or source.endswith(("_constants", "_typing")):
+                    yield from (alias.asname or alias.name for alias in statement.names)
+
+
+@pytest.fixture(scope="module")
+def exports():
+    """The public names of LangGraph's own distributions, by module."""
+    found = {}
+    for root in langgraph.__path__:
+        for path in sorted(Path(root).rglob("*.py")):
+            inner = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+            if is_public(inner) and not {"conformance", "mongodb"} & {*inner.split(".")}:
+                with warnings.catch_warnings(action="ignore"):
+                    module = import_module(f"langgraph.{inner}")
+                names = filter(is_public, public_names(module, path))
+                found[inner] = {name: getattr(module, name) for name in names}
+    assert {"graph", "prebuilt", "checkpoint.sqlite.aio", "store.postgres"} <= found.keys()
+    return found
+
+
+def failures(python, source):
+    command = [python, "-c", IMPORT_EACH]
+    done = subprocess.run(command, input=source, env=child_env(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def statements(package, exports):
+    pairs = ((inner, name) for inner, names in exports.items() for name in ("__name__", *names))
+    return "\n".join(f"from {package}.{inner} import {name}" for inner, name in pairs)
+
+
+def test_every_public_name_imports_under_the_alias(exports):
+    assert failures(sys.executable, statements("langgraph", exports)) == []
+
+
+def test_every_listed_name_imports_without_the_alias(exports):
+    listed = {inner: getattr(sys.modules[f"langgraph.{inner}"], "__all__", ()) for inner in exports}
+    for inner in ("pregel.remote", "checkpoint.postgres", "checkpoint.postgres.aio"):
+        del listed[inner]
+    with warnings.catch_warnings(action="ignore"):
+        modules = {inner: import_module(f"surestep.{inner}") for inner in listed if listed[inner]}
+        missing = [(m, n) for m in modules for n in listed[m] if not hasattr(modules[m], n)]
+    assert missing == []
+
+
+def test_what_published_packages_import_needs_no_langgraph(bare_python):
+    census = Path(__file__).with_name("census.txt").read_text()
+    (failure,) = failures(bare_python, census + "from langgraph.graph import CompiledGraph")
+    assert "cannot import name 'CompiledGraph'" in failure
+
+
+def test_the_constants_have_langgraphs_values(exports):
+    theirs = vars(import_module("langgraph._internal._constants")).copy()
+    for names in exports.values():
+        theirs |= names
+    assert {name: theirs[name] for name in CONSTANTS} == CONSTANTS
+
+
+def test_each_name_has_one_meaning():
+    assert len({*HOMES, *CONSTANTS, *ADVICE}) == len(HOMES) + len(CONSTANTS) + len(ADVICE)
+    for name, home in HOMES.items():
+        assert name in vars(import_module(f"surestep.{home}"))
+
+
+@pytest.mark.parametrize("name", ["StreamTransformer", "NodeBuilder", "NamedBarrierValue"])
+def test_what_is_left_out_can_be_subclassed_and_says_what_to_use(name):
+    kind = find("surestep.stream", name)
+
+    class Mine(kind[int]):
+        def __init__(self, argument): ...
+
+    assert issubclass(Mine, find("surestep.pregel", name))
+    for used in (kind, Mine):
+        with pytest.raises(NotImplementedError, match=f"does not provide {name}") as raised:
+            used("argument")
+        assert ADVICE[name] in str(raised.value)
+
+
+def test_a_left_out_channel_is_refused_in_a_schema():
+    from surestep.channels import LastValueAfterFinish
+    from surestep.managed.base import ManagedValue
+
+    class Step(ManagedValue[int]):
+        @staticmethod
+        def get(scratchpad): ...
+
+    for marker, advice in [(LastValueAfterFinish, "defer=True"), (Step, "RemainingSteps")]:
+        with pytest.raises(NotImplementedError, match=advice):
+            StateGraph(TypedDict("State", {"key": Annotated[int, marker]}))
+
+
+@pytest.mark.parametrize("method", ["attach_node", "attach_edge", "attach_branch", "stream_events"])
+def test_left_out_methods_say_what_to_use(method):
+    with pytest.raises(NotImplementedError, match=r"compile that again|astream_events"):
+        getattr(chain(a=logs("a")).compile(), method)("a", version="v3")
