@@ -32,12 +32,13 @@ class Work:
     """The policy of the node. Spans get the real values, and apply it to what they record."""
 
     def recorded_input(self) -> Any:
-        return _process(self.policy and self.policy.process_inputs, self.input)
+        return _process(self.policy.process_inputs, self.input) if self.policy else self.input
 
     def recorded_output(self, output: Any) -> Any:
-        if self.kind == "router":  # It reads what its node does, but returns something else.
+        # A router reads what its node does, but returns something else.
+        if self.policy is None or self.kind == "router":
             return output
-        return _process(self.policy and self.policy.process_outputs, output)
+        return _process(self.policy.process_outputs, output)
 
 
 def _process(function: Callable[[Any], Any] | None, value: Any) -> Any:
