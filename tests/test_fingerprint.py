@@ -26,7 +26,7 @@ from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
 
-from surestep._fingerprint import default_cache_key, fingerprint
+from surestep._fingerprint import NodeIdentity, default_cache_key, fingerprint
 from surestep.graph import START, StateGraph
 
 
@@ -246,7 +246,7 @@ def test_digests_are_the_same_in_another_process():
 CALLS = 0
 
 
-def nodes_that_keep_tallies():
+def nodes_that_count_their_calls():
     count, runs, box, named, by_key, seen = 0, [], [0], {"n": 0}, Counter(), {}
     ticks, lock, log = itertools.count(), threading.Lock(), logging.getLogger("tally")
 
@@ -290,15 +290,19 @@ def nodes_that_keep_tallies():
     ]
 
 
-@pytest.mark.parametrize("node", nodes_that_keep_tallies())
+@pytest.mark.parametrize("node", nodes_that_count_their_calls())
 def test_counting_its_calls_does_not_change_a_node(node):
-    before = fingerprint(node)
-    node(1)
-    assert fingerprint(node) == before
+    identity = NodeIdentity(node)
+    before = identity.digest()
+    for _ in range(2):
+        with identity.calling():
+            node(1)
+            assert identity.digest() == before
+        assert identity.digest() == before
 
 
 def test_running_a_runnable_does_not_change_it():
-    chain = RunnableLambda(Scale(1)) | RunnableLambda(closure(2))
+    chain = RunnableLambda(Frozen(1)) | RunnableLambda(closure(2))
     before = fingerprint(chain)
     chain.invoke(1)
     assert fingerprint(chain) == before
@@ -311,11 +315,47 @@ def test_running_a_graph_does_not_change_it():
 
 
 def test_a_setting_changed_from_outside_changes_a_node():
-    settings = {"language": "fr"}
-    node = closure(settings)
-    before = fingerprint(node)
+    settings, calls = {"language": "fr"}, []
+    connection = sqlite3.connect(":memory:")
+
+    def node(state):
+        calls.append(connection.total_changes)
+        return settings["language"]
+
+    identity = NodeIdentity(node)
+    before = identity.digest()
+    with identity.calling():
+        node(1)
     settings["language"] = "de"
-    assert fingerprint(node) != before
+    assert identity.digest() != before
+    settings["language"] = "fr"
+    assert identity.digest() == before
+    connection.close()
+
+
+def test_a_value_that_the_node_changes_counts_all_the_same():
+    def scaled(rate):
+        def node(n):
+            nonlocal rate
+            rate += n < 0
+            return n * rate
+
+        return node
+
+    assert fingerprint(scaled(2)) != fingerprint(scaled(10))
+    node = scaled(2)
+    identity = NodeIdentity(node)
+    before = identity.digest()
+    for n in (3, -1):
+        with identity.calling():
+            node(n)
+    assert identity.digest() != before
+
+
+def test_a_node_that_holds_too_much_shares_no_results():
+    node = closure([Spot(n) for n in range(10_001)])
+    identity = NodeIdentity(node)
+    assert identity.digest() == identity.digest() != fingerprint(node)
 
 
 def test_an_indescribable_value_is_shared_only_by_its_global_name():
