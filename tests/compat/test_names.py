@@ -92,8 +92,9 @@ def test_every_listed_name_imports_without_the_alias(exports):
 
 def test_what_published_packages_import_needs_no_langgraph(bare_python):
     census = Path(__file__).with_name("census.txt").read_text()
-    (failure,) = failures(bare_python, census + "from langgraph.graph import CompiledGraph")
-    assert "cannot import name 'CompiledGraph'" in failure
+    *others, last = failures(bare_python, census + "from langgraph.graph import CompiledGraph")
+    assert others == []
+    assert "cannot import name 'CompiledGraph'" in last
 
 
 def test_the_constants_have_langgraphs_values(exports):
