@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, TypedDict
 
 import pytest
+from langchain_core.messages import HumanMessage
 
 from surestep.channels import (
     AnyValue,
@@ -179,3 +180,26 @@ def test_untracked_value_in_a_tasks_command_is_not_stored():
     graph = chain(state_with(UntrackedValue), a=lambda state: connect().result())
     output = graph.compile(InMemorySaver()).invoke({}, thread())
     assert output == {"key": unstorable, "log": ["task"]}
+
+
+class Writes(TypedDict):
+    writes: Annotated[list, DeltaChannel(lambda old, writes: [*old, *writes])]
+
+
+def test_a_dict_that_is_a_message_gets_a_lasting_id_in_a_delta_channel():
+    said = {"role": "user", "content": "hi"}
+    graph = chain(Writes, a=lambda state: {"writes": said}).compile(InMemorySaver())
+
+    (listed,), lone = shown = graph.invoke({"writes": [said]}, thread())["writes"]
+
+    assert isinstance(listed, HumanMessage)
+    assert listed.id and lone["id"] and listed.id != lone["id"]
+    assert graph.get_state(thread()).values["writes"] == shown
+    assert said == {"role": "user", "content": "hi"}
+
+
+def test_a_delta_channel_leaves_other_values_alone():
+    others = [{"role": "user", "name": "Ann"}, {"role": ["x"], "content": ""}, "hi", ("user", "hi")]
+    graph = chain(Writes, a=lambda state: None).compile()
+    for write in (others, *others):
+        assert graph.invoke({"writes": write}) == {"writes": [write]}

@@ -98,6 +98,17 @@ async def test_prompts(prompt):
     assert model.read == [["1", "hi"]]
 
 
+async def test_a_template_that_a_prompt_function_returns_is_filled_from_the_state():
+    model = Scripted()
+    template = ChatPromptTemplate([("system", "Be brief"), ("placeholder", "{messages}")])
+    agent = create_react_agent(model, [], prompt=lambda state: template)
+
+    agent.invoke(HI)
+    await agent.ainvoke(HI)
+
+    assert model.read == [["Be brief", "hi"]] * 2
+
+
 def test_tools_are_bound_once_and_must_match():
     model, search = Scripted(), {"type": "search"}
 

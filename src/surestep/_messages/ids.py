@@ -8,6 +8,9 @@ from surestep._messages.classes import is_message, to_message
 Seed = tuple[UUID, str]
 """A run's id and a state key, from which the ids of the run's input are derived."""
 
+_TYPES = ("human", "ai", "system", "tool", "function", "remove")
+_ROLES = ("human", "ai", "system", "tool", "function", "user", "assistant", "developer")
+
 
 def input_message_id(run_id: str | UUID, key: str, index: int) -> str:
     """Return the id given to the message at ``index`` of ``key`` in a run's input.
@@ -24,12 +27,32 @@ def is_batch(update: Any) -> bool:
     return isinstance(update, list)
 
 
-def give_ids(update: Any) -> Any:
-    """Give an id to each message object in ``update`` that has none, and return ``update``."""
-    for item in update if isinstance(update, (list, tuple)) else (update,):
-        if is_message(item) and item.id is None:
-            item.id = str(uuid4())
+def give_ids(update: Any, seed: Seed | None = None) -> Any:
+    """Like `prepare`, for a key that may hold anything: what is no message is left alone.
+
+    As on LangGraph, a dict in a list becomes a message object, and a lone one stays a dict.
+    """
+    if isinstance(update, list):
+        return [_give_id(item, seed, index) for index, item in enumerate(update)]
+    if isinstance(update, tuple):
+        for index, item in enumerate(update):
+            if is_message(item):
+                _prepare_one(item, seed, index)
+    elif is_message(update) or _is_message_dict(update):
+        return _prepare_one(update, seed, 0)
     return update
+
+
+def _give_id(item: Any, seed: Seed | None, index: int) -> Any:
+    if is_message(item):
+        return _prepare_one(item, seed, index)
+    return identified(item, seed, index) if _is_message_dict(item) else item
+
+
+def _is_message_dict(item: Any) -> bool:
+    if not isinstance(item, dict) or "content" not in item:
+        return False
+    return item.get("role") in _ROLES or item.get("type") in _TYPES
 
 
 def prepare(update: Any, seed: Seed | None = None) -> Any:

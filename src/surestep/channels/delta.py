@@ -30,5 +30,5 @@ class DeltaChannel(BinaryOperatorAggregate[Value]):
         self.snapshot_frequency = snapshot_frequency
         self.declared_type = typ
         self._fold = lambda current, writes: reducer(current, list(writes))
-        self.prepare = lambda write, seed=None: give_ids(write)
+        self.prepare = give_ids
         self.appends, self.adds = True, False

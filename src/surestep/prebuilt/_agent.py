@@ -69,10 +69,9 @@ class Agent:
             spent = {MODEL_INPUT: []}
         messages = value_of(state, "messages")
         _check_history(messages)
-        if isinstance(self.prompt, list):
-            input = [*self.prompt, *messages]
-        else:
-            input = await invoke(self.prompt, state, config, blocking=blocking)
+        input = [*self.prompt, *messages] if isinstance(self.prompt, list) else self.prompt
+        while isinstance(input, Runnable):  # A prompt function may return a template to fill.
+            input = await invoke(input, state, config, blocking=blocking)
         reply = await invoke(model, input, config, blocking=blocking)
         remaining = value_of(state, "remaining_steps")
         # Calls that there is no step left to answer would leave the thread unusable.
