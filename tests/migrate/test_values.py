@@ -20,7 +20,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, ToolMessage
 
 import surestep.graph
-from surestep._storage.serializer.recipes import Recipe
+from surestep._storage.serializer.records import Recipe
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.errors import SerializationError
 from surestep.migrate import migrate

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from surestep._core.outcome import Write
 from surestep._storage.savers.rows import Query
 from surestep._storage.savers.tables import SqlSaver
-from surestep._storage.serializer.recipes import Recipe
+from surestep._storage.serializer.records import Recipe
 from surestep._storage.stores.sql import SqlStore
 from surestep._storage.stores.table import StoredItem, to_time
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer

@@ -14,9 +14,9 @@ from typing import Any
 import attrs
 import ormsgpack
 
-from surestep._storage.serializer import chat as _chat
-from surestep._storage.serializer.recipes import Recipe
-from surestep._storage.serializer.tags import MESSAGE_TYPES
+from surestep._storage.serializer import messages
+from surestep._storage.serializer.base import MESSAGE_TYPES
+from surestep._storage.serializer.records import Recipe
 from surestep.checkpoint.serde.base import CipherProtocol
 from surestep.store.base import Item
 from surestep.types import Command, Interrupt, Overwrite, Send, TimeoutPolicy
@@ -59,7 +59,7 @@ _BUILDERS: dict[tuple[str, str], Callable[..., Any]] = {
     ("pydantic", "SecretStr"): _secret("SecretStr"),
     ("re", "compile"): re.compile,
 }
-_MESSAGES = {kind: _chat.reader(kind) for kind in MESSAGE_TYPES}
+_MESSAGES = {kind: messages.reader(kind) for kind in MESSAGE_TYPES}
 
 
 def decode(format: str, data: bytes, cipher: CipherProtocol | None) -> Any:

@@ -3,6 +3,7 @@
 import enum
 import gc
 import json
+import sys
 import weakref
 from contextlib import contextmanager
 from dataclasses import dataclass, field, make_dataclass
@@ -12,8 +13,9 @@ import attrs
 import cattrs
 import pydantic
 import pytest
+from langchain_core.messages import AIMessage
 
-from surestep.checkpoint.serde import FORMAT, loads_plain, register_type
+from surestep.checkpoint.serde import FORMAT, PlainSerializer, loads_plain, register_type
 from surestep.checkpoint.serde.base import expected_types
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.errors import SerializationError
@@ -125,8 +127,11 @@ class TupleOrder(NamedTuple):
 
 
 @pytest.mark.parametrize("cls", [Order, AttrsOrder, ModelOrder, TupleOrder])
-def test_a_class_may_gain_a_field_with_a_default_and_lose_another(cls):
-    assert load(cls, fields={"total": 5, "retired": 1}) == cls(total=5)
+def test_a_class_may_gain_a_field_with_a_default_and_lose_another(cls, caplog):
+    for _ in range(2):
+        assert load(cls, fields={"total": 5, "retired": 1}) == cls(total=5)
+    [message] = caplog.messages
+    assert f"{cls.__name__} no longer has the field 'retired'" in message
     with pytest.raises(SerializationError, match=r"Order: its field 'total' was not stored"):
         load(cls, fields={})
 
@@ -147,6 +152,61 @@ def test_an_enum_member_may_change_its_name_or_its_value():
     assert load(Size, "enum", name="SMALL", v=1) is Size.SMALL
     with pytest.raises(SerializationError, match="no longer has the member HUGE"):
         load(Size, "enum", name="HUGE", v="h")
+
+
+def test_a_removed_member_never_loads_as_the_one_that_took_its_number():
+    stored = serde.dumps_typed(enum.Enum("Status", "PENDING REJECTED APPROVED").REJECTED)
+    removed = enum.Enum("Status", "PENDING APPROVED")
+    with expecting(removed), pytest.raises(SerializationError, match="REJECTED = NEW_NAME"):
+        serde.loads_typed(stored)
+    renamed = enum.Enum("Status", {"DECLINED": 7, "REJECTED": 7})
+    with expecting(renamed):
+        assert serde.loads_typed(stored) is renamed.DECLINED
+
+
+def test_flags_keep_their_meaning_when_one_is_removed():
+    old = enum.Flag("Right", "LIST READ WRITE DELETE")
+    new = enum.Flag("Right", "READ WRITE DELETE")
+    kept, lost = serde.dumps_typed(old.READ | old.WRITE), serde.dumps_typed(old.LIST)
+    with expecting(new):
+        assert serde.loads_typed(kept) == new.READ | new.WRITE
+        with pytest.raises(SerializationError, match="no longer has the member LIST"):
+            serde.loads_typed(lost)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from 3.14")
+def test_an_annotation_that_only_type_checkers_can_read_is_no_obstacle():
+    @dataclass
+    class Leaf:
+        n: int
+
+    @dataclass
+    class Job:
+        client: Undefined  # noqa: F821
+        leaf: Leaf
+
+        def __post_init__(self) -> Undefined:  # noqa: F821
+            pass
+
+    with expecting(Job):
+        assert load(Leaf, fields={"n": 1}) == Leaf(1)
+        assert again(Job(None, Leaf(1))) == Job(None, Leaf(1))
+
+
+@pytest.mark.parametrize("cls", [Order, AttrsOrder, ModelOrder, TupleOrder])
+def test_a_record_is_split_into_its_own_items_and_joined_again(cls):
+    order = cls(total=5, tags=["a"])
+    parts = serde.split_record(order)
+    assert parts["fields"]["tags"] is order.tags
+    assert serde.join_record(again(parts)) == order
+    shown = {"__class__": f"{__name__}.{cls.__name__}", "total": 5, "tags": ["a"]}
+    assert PlainSerializer().join_record(parts) == shown
+    assert PlainSerializer().loads_typed(serde.dumps_typed([order])) == [shown]
+
+
+@pytest.mark.parametrize("value", [1, {}, (1,), Size.SMALL, object(), AIMessage("")])
+def test_other_values_are_not_records(value):
+    assert serde.split_record(value) is None
 
 
 def test_a_registered_type_is_stored_by_its_own_functions():

@@ -1,10 +1,12 @@
 """The bytes of format 1, which every later release must read. Never edit a row: add one."""
 
 import enum
+import json
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
+from pathlib import Path
 from typing import Generic, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -14,9 +16,10 @@ import pydantic
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
 
-from surestep.checkpoint.serde import loads_plain
+from surestep.checkpoint.serde import PlainSerializer, loads_plain
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.types import Send
+from tests.storage.serializer.samples import ARRAYS, VALUES
 
 T = TypeVar("T")
 serde = JsonPlusSerializer()
@@ -101,3 +104,16 @@ def test_the_stored_form_is_fixed(value, text, plain):
 def test_plain_data_needs_no_class():
     stored = b'{"$":"object","class":"nowhere:Invoice","fields":{"total":5}}'
     assert loads_plain(("surestep1", stored)) == {"total": 5}
+
+
+def fixture(name):
+    lines = (Path(__file__).parent / "fixtures" / name).read_bytes().splitlines()
+    return [("surestep1", line) for line in lines]
+
+
+def test_what_the_first_release_stored_opens_whole():
+    for stored, value in zip(fixture("first-release.txt"), [*VALUES, *ARRAYS], strict=True):
+        loaded = serde.loads_typed(stored)
+        assert (type(loaded), repr(loaded)) == (type(value), repr(value))
+        assert serde.dumps_typed(loaded) == serde.dumps_typed(value)
+        json.dumps(PlainSerializer().loads_typed(stored), allow_nan=False)

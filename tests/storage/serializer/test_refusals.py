@@ -127,11 +127,18 @@ def test_a_helper_that_the_class_makes_itself_is_made_again():
     assert (connected._lock.locked(), connected._client) == (False, None)
 
 
-def test_a_helper_that_was_attached_later_is_refused():
-    connected = Connected()
-    connected._client = threading.Lock()
-    with pytest.raises(SerializationError, match=r"found at value\._client"):
-        serde.dumps_typed(connected)
+def test_a_helper_that_was_attached_to_a_dataclass_is_refused():
+    box = Box(1)
+    box.client = threading.Lock()
+    with pytest.raises(SerializationError, match=r"found at value\.client"):
+        serde.dumps_typed(box)
+
+
+def test_a_wide_cycle_is_refused():
+    root = {"children": []}
+    root["children"] += ({"parent": root} for _ in range(2000))
+    with pytest.raises(SerializationError, match="dict that contains itself"):
+        serde.dumps_typed(root)
 
 
 @pytest.mark.parametrize("name", ["record", "Client", "Finalized", "os.getpid"])

@@ -1,4 +1,4 @@
-"""Which classes are data, and where their instances keep it.
+"""Where the instances of a data class keep their state.
 
 An instance is restored by putting its stored state into a blank object. Its constructor and
 validators ran when it was made, and running them again could change it.
@@ -6,55 +6,89 @@ validators ran when it was made, and running them again could change it.
 
 import dataclasses
 import inspect
-from collections.abc import Callable
-from enum import Enum
-from functools import cached_property, lru_cache
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cached_property
 from types import MemberDescriptorType
 from typing import Any, Generic
+from uuid import UUID
 
 import attrs
+
+from surestep._storage.serializer.base import Parts, inherits
 
 Default = Callable[[Any], Any]
 """Makes a field's default, given the instance as far as it has been restored."""
 
-_VALUE_BASES = (str, bytes, int, float, tuple, frozenset)
-_CONTAINER_BASES = (list, dict, set)
+# The standard types that a class may extend, each by a sample.
+_IMMUTABLE = ("", b"", 0, 0.0, (), frozenset[Any](), Decimal(), date.min, datetime.min, time.min)
+_SAMPLES: dict[type, Any] = {
+    **{type(sample): sample for sample in (*_IMMUTABLE, timedelta(), UUID(int=0))},
+    **{cls: cls() for cls in (list, dict, set, OrderedDict, defaultdict, deque)},
+}
+_FILLED_BY_INIT = (list, dict, set, OrderedDict, defaultdict, deque, UUID)
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _MISSING = object()
 _CACHED_HASH = "_attrs_cached_hash"
 
 
-def inherits(cls: type, package: str, name: str) -> bool:
-    """``issubclass``, without importing the base."""
-    return any(b.__name__ == name and b.__module__.startswith(package) for b in cls.__mro__)
-
-
 class Layout:
-    """The state of a class that keeps it in attributes, and perhaps in a built-in base."""
+    """The state of a class that keeps it in attributes, and perhaps in a standard base."""
 
-    def __init__(self, cls: type, base: Any = object) -> None:
+    def __init__(self, cls: Any, base: Any = object) -> None:
         self.cls, self.base = cls, base
         self.fields: dict[str, Default | None] = {}
         self.required: set[str] = set()
+        self.excluded: dict[str, Callable[[Any], object]] = {}
+        """Fields that are not written, each with the test that its value must pass for that."""
         self.post_init: Callable[[Any], object] | None = None
         self.caches_hash = False
-        members = {name: m for parent in cls.__mro__[::-1] for name, m in vars(parent).items()}
+        parents = [parent for parent in reversed(cls.__mro__) if parent not in base.__mro__]
+        members = {name: member for parent in parents for name, member in vars(parent).items()}
         # Caches are left out, or reading a property would change the stored bytes.
         self.ignored = {"__orig_class__", _CACHED_HASH}
         self.ignored.update(n for n, m in members.items() if isinstance(m, cached_property))
         self.slots = {n for n, m in members.items() if isinstance(m, MemberDescriptorType)}
         self.computed = {n for n, m in members.items() if inspect.isdatadescriptor(m)} - self.slots
 
-    def split(self, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def declare(self, name: str, default: Default | None, required: bool = True) -> None:
+        self.fields[name] = default
+        if default is None and required:
+            self.required.add(name)
+
+    def split(self, value: Any) -> Parts:
+        """Return what is stored of an instance. The parts share their items with it."""
+        fields, attributes = self.state(value)
+        parts: Parts = {}
+        if self.base is not object:
+            parts["v"] = _convert(value, self.base, self.base)
+        if fields or self.base is object:
+            parts["fields"] = fields
+        for name, is_excluded in self.excluded.items():
+            if name in fields and is_excluded(fields[name]):
+                del fields[name]
+        if not self.required <= fields.keys() and (
+            absent := self.required - fields.keys() - self.computed
+        ):
+            parts["absent"] = sorted(absent)
+        if unset := self.unset(value, fields):
+            parts["unset"] = unset
+        if attributes:
+            parts["attributes"] = attributes
+        return parts
+
+    def state(self, value: Any) -> tuple[Parts, Parts]:
         """Return the instance's fields, and its other attributes."""
         state = dict(getattr(value, "__dict__", ()))
         for name in self.slots:
             if (item := getattr(value, name, _MISSING)) is not _MISSING:
                 state[name] = item
         fields = {name: state.pop(name) for name in self.fields if name in state}
-        return fields, {name: state[name] for name in sorted(state.keys() - self.ignored)}
+        return fields, state and {name: state[name] for name in sorted(state.keys() - self.ignored)}
 
-    def unset(self, value: Any) -> list[str]:
+    def unset(self, value: Any, fields: Parts) -> list[str]:
         """Return the fields that the instance's maker left to their defaults, if it knows."""
         return []
 
@@ -62,138 +96,144 @@ class Layout:
         """Tell whether the class can supply an attribute that is not stored."""
         return self.post_init is not None
 
-    def restore(self, stored: dict[str, Any]) -> Any:
-        instance = self.blank(stored.get("v"))
-        fields, attributes = stored.get("fields", {}), stored.get("attributes", {})
+    def restore(self, parts: Parts) -> Any:
+        """Undo `split`, though the class may have gained or lost fields since."""
+        instance = self.blank(parts.get("v"))
+        fields, attributes = parts.get("fields", {}), parts.get("attributes", {})
         self.fill(instance, fields, attributes)
-        remake = stored.get("remake", False)
+        remake = parts.get("remake", False)
         if fields.keys() != self.fields.keys():
             for name, default in self.fields.items():
                 if name in fields or name in self.computed:
                     continue
                 if default is not None:
                     self.fill(instance, {name: default(instance)}, {})
-                elif name in self.required:
+                elif name in self.required and not self.may_lack(name, parts):
                     raise ValueError(f"its field {name!r} was not stored, and has no default")
-                else:
-                    remake = True
+                is_derived = default is None and name not in self.required
+                remake = remake or is_derived or name in self.excluded
         if remake and self.post_init is not None:
+            before = copy_containers(fields)
             self.post_init(instance)
-            self.fill(instance, fields, attributes)
+            # The hook is run for what was not stored. Whatever else it changes is put back.
+            changed = {n: item for n, item in before.items() if not equal(item, fields[n])}
+            self.fill(instance, fields | changed, attributes)
         return instance
+
+    def may_lack(self, name: str, parts: Parts) -> bool:
+        return name in self.excluded or name in parts.get("absent", ())
+
+    def dropped(self, parts: Parts) -> Collection[str]:
+        """Return the stored fields that `restore` has no use for."""
+        return [name for name in parts.get("fields", ()) if name not in self.fields]
 
     def blank(self, content: Any) -> Any:
-        base = self.base
-        if base in _VALUE_BASES:
-            return base.__new__(self.cls, content)
-        instance = base.__new__(self.cls)
-        if base is not object:
-            base.__init__(instance, content)
+        if self.base is object:
+            instance = object.__new__(self.cls)
+        else:
+            instance = _convert(content, self.base, self.cls)
         if self.caches_hash:
-            self._set(instance, _CACHED_HASH, None)
+            self.fill(instance, {}, {_CACHED_HASH: None})
         return instance
 
-    def fill(self, instance: Any, fields: dict[str, Any], attributes: dict[str, Any]) -> None:
-        """Set stored state. Fields that the class has since lost are dropped."""
-        for name, item in fields.items():
-            if name in self.fields:
-                self._set(instance, name, item)
-        for name, item in attributes.items():
-            self._set(instance, name, item)
-
-    def _set(self, instance: Any, name: str, item: Any) -> None:
+    def fill(self, instance: Any, fields: Parts, attributes: Parts) -> None:
+        if not fields.keys() <= self.fields.keys():
+            fields = {name: item for name, item in fields.items() if name in self.fields}
         # Never through a property's setter, which is code that the stored name would choose.
-        if name in self.slots:
-            object.__setattr__(instance, name, item)
-        elif hasattr(instance, "__dict__"):
-            instance.__dict__[name] = item
-
-    def declare(self, name: str, default: Default | None, required: bool) -> None:
-        self.fields[name] = default
-        if default is None and required:
-            self.required.add(name)
+        for name, item in (fields | attributes).items():
+            if name in self.slots:
+                object.__setattr__(instance, name, item)
+            elif hasattr(instance, "__dict__"):
+                instance.__dict__[name] = item
 
 
 class _NamedTuple(Layout):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         self.fields = dict.fromkeys(cls._fields)
-        self.defaults = getattr(cls, "_field_defaults", {})
 
-    def split(self, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        return dict(zip(self.fields, value)), getattr(value, "__dict__", {})
+    def state(self, value: Any) -> tuple[Parts, Parts]:
+        return dict(zip(self.fields, value)), dict(getattr(value, "__dict__", ()))
 
-    def restore(self, stored: dict[str, Any]) -> Any:
-        fields = self.defaults | stored["fields"]
+    def restore(self, parts: Parts) -> Any:
+        fields = getattr(self.cls, "_field_defaults", {}) | parts["fields"]
         if missing := [name for name in self.fields if name not in fields]:
             raise ValueError(f"its field {missing[0]!r} was not stored, and has no default")
-        instance: Any = tuple.__new__(self.cls, [fields[name] for name in self.fields])
-        self.fill(instance, {}, stored.get("attributes", {}))
+        instance = tuple.__new__(self.cls, [fields[name] for name in self.fields])
+        self.fill(instance, {}, parts.get("attributes", {}))
         return instance
 
 
-@lru_cache(maxsize=1024)
-def layout_of(cls: Any) -> Layout | None:
-    """Return the layout of a data class, or None for any other class."""
-    if hasattr(cls, "__del__"):  # It would run unasked, on whatever state was stored.
+def plain_layout(cls: Any) -> Layout | None:
+    """Return the layout of a dataclass, attrs class or subclass of a standard type."""
+    base = _standard_base(cls)
+    if base is None:
         return None
-    # Chat models and tools are pydantic classes too, but hold keys and code.
-    if inherits(cls, "langchain_core.", "Runnable") and not inherits(
-        cls, "langchain_core.", "BasePromptTemplate"
-    ):
-        return None
-    base = _native_base(cls)
-    if base is None or issubclass(cls, Enum):
-        return None
-    if inherits(cls, "pydantic.", "BaseModel"):
-        from surestep._storage.serializer.pydantic import model_layout
-
-        return model_layout(cls)
     if base is tuple and hasattr(cls, "_fields"):
         return _NamedTuple(cls)
     layout = Layout(cls, base)
     if attrs.has(cls):
         _declare_attrs(layout)
     elif dataclasses.is_dataclass(cls):
-        _declare_dataclass(layout, cls)
-    elif inherits(cls, "surestep.store.", "Item"):
+        declare_dataclass(layout)
+    elif inherits(cls, "surestep.", "Item"):
         layout.fields = dict.fromkeys(sorted(layout.slots))
     elif base is object:
         return None
     return layout
 
 
-def _native_base(cls: type) -> Any:
-    """Return the built-in type that ``cls`` extends, if there is no state in C besides its."""
+def _standard_base(cls: type) -> Any:
+    """Return the standard type that ``cls`` extends, if there is no state in C besides its."""
     base: Any = next(
         parent
         for parent in cls.__mro__
         if parent is not Generic
-        and (parent.__flags__ & _IMMUTABLE_TYPE or not parent.__flags__ & _HEAP_TYPE)
+        and (parent in _SAMPLES or parent.__flags__ & (_IMMUTABLE_TYPE | _HEAP_TYPE) != _HEAP_TYPE)
     )
-    if base is cls or base not in (object, *_VALUE_BASES, *_CONTAINER_BASES):
+    if base is cls or not (base is object or base in _SAMPLES):
         return None
     try:
-        base.__new__(cls)
+        object.__new__(cls) if base is object else _convert(_SAMPLES[base], base, cls)
     except TypeError:  # An extension class, or an abstract one.
         return None
     return base
 
 
-def _declare_dataclass(layout: Layout, cls: Any) -> None:
-    for field in dataclasses.fields(cls):
+def _convert(value: Any, base: Any, cls: type) -> Any:
+    """Copy what a ``base`` holds into a new ``cls``, past any method that a subclass overrides."""
+    if hasattr(base, "__getnewargs__"):
+        arguments = base.__getnewargs__(value)
+    elif base in (datetime, time):
+        arguments = base.__reduce_ex__(value, 4)[1]
+    elif base in (date, timedelta, Decimal):
+        arguments = base.__reduce__(value)[1]
+    elif base is UUID:
+        arguments = (UUID.__str__(value),)
+    elif base is deque:
+        arguments = deque.__iter__(value), value.maxlen
+    elif base is defaultdict:
+        arguments = value.default_factory, dict.items(value)
+    else:
+        arguments = (base.items(value) if issubclass(base, dict) else base.__iter__(value),)
+    if base not in _FILLED_BY_INIT:
+        return base.__new__(cls, *arguments)
+    instance = base.__new__(cls)
+    base.__init__(instance, *arguments)
+    return instance
+
+
+def declare_dataclass(layout: Layout) -> None:
+    for field in dataclasses.fields(layout.cls):
         default = None
         if field.default_factory is not dataclasses.MISSING:
             default = _calling(field.default_factory)
-        elif type(field.default).__name__ == "FieldInfo":  # In a pydantic dataclass.
-            from surestep._storage.serializer.pydantic import default_of
-
-            default = default_of(field.default)
         elif field.default is not dataclasses.MISSING:
             default = _constant(field.default)
         layout.declare(field.name, default, field.init)
-    hook = getattr(cls, "__post_init__", None)
-    if hook is not None and len(inspect.signature(hook).parameters) == 1:  # No InitVar.
+    hook: Any = getattr(layout.cls, "__post_init__", None)
+    # A hook with more arguments needs InitVars. inspect.signature() would evaluate annotations.
+    if (code := getattr(inspect.unwrap(hook), "__code__", None)) and code.co_argcount == 1:
         layout.post_init = hook
 
 
@@ -226,3 +266,16 @@ def _calling(factory: Callable[[], Any]) -> Default:
 
 def _converting(default: Default, field: Any) -> Default:
     return lambda instance: attrs.setters.convert(instance, field, default(instance))
+
+
+def equal(left: Any, right: Any) -> bool:
+    try:
+        return type(left) is type(right) and bool(left == right)
+    except ValueError:  # Arrays have no plain answer.
+        return False
+
+
+def copy_containers(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: copy_containers(item) for key, item in value.items()}
+    return [copy_containers(item) for item in value] if type(value) is list else value

@@ -5,14 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from surestep._storage.serializer.text import (
-    CORE,
-    WRITERS,
-    Refused,
-    Writer,
-    type_name,
-    write_tagged,
-)
+from surestep._storage.serializer.base import Form, Parts, Unstorable, type_name
 from surestep.errors import SerializationError
 
 if TYPE_CHECKING:
@@ -20,7 +13,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-REGISTERED: dict[type, Writer] = {}
+_BUILT_IN = (type(None), bool, str, int, float, dict, list, tuple, set, frozenset)
+
+REGISTERED: dict[type, Form] = {}
 _structure_hooks: dict[str, Callable[[Any], Any]] = {}
 
 
@@ -46,26 +41,26 @@ def register_type(
     Raises:
         TypeError: ``cls`` is one of JSON's own types, or there is no way to convert it.
     """
-    if not isinstance(cls, type) or cls in CORE:
+    if not isinstance(cls, type) or cls in _BUILT_IN:
         raise TypeError(f"register_type() takes a class of your own or a library's, not {cls!r}.")
     if unstructure is None or structure is None:
         from_cattrs = _cattrs_hooks(cls, converter)
         unstructure, structure = unstructure or from_cattrs[0], structure or from_cattrs[1]
     stored_name = name or type_name(cls)
 
-    def write_registered(value: T, depth: int) -> str:
+    def split(value: T) -> Parts:
         try:
             data = unstructure(value)
         except Exception as error:
             advice = f"Its unstructure function raised {error!r}."
-            raise Refused(f"a value of type {type_name(cls)}", advice) from error
+            raise Unstorable(f"a value of type {type_name(cls)}", advice) from error
         if type(data) is cls:
             advice = "Its unstructure function must return a value of another type."
-            raise Refused(f"a value of type {type_name(cls)}", advice)
-        return write_tagged("registered", value, depth, {"class": stored_name, "v": data})
+            raise Unstorable(f"a value of type {type_name(cls)}", advice)
+        return {"class": stored_name, "v": data}
 
     _structure_hooks[stored_name] = structure
-    REGISTERED[cls] = WRITERS[cls] = write_registered
+    REGISTERED[cls] = Form("registered", split, join_registered)
     return cls
 
 
@@ -85,7 +80,7 @@ def _cattrs_hooks(
     return converter.get_unstructure_hook(cls), lambda data: structure(data, cls)
 
 
-def read_registered(stored: dict[str, Any]) -> Any:
+def join_registered(**stored: Any) -> Any:
     name = stored["class"]
     if name not in _structure_hooks:
         raise SerializationError(

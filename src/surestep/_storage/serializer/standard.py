@@ -3,38 +3,38 @@
 import ipaddress
 import pathlib
 import re
+import struct
 from array import array
-from base64 import b64decode, b64encode
+from binascii import a2b_base64, b2a_base64
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from types import EllipsisType, MappingProxyType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from surestep._storage.serializer.text import Refused, unsupported, write_tagged
-
-
-class Form(NamedTuple):
-    """How one type is stored. ``join`` is called with the parts that ``split`` returned."""
-
-    tag: str
-    split: Callable[[Any], dict[str, Any]]
-    join: Callable[..., Any]
-
-    def write(self, value: Any, depth: int) -> str:
-        return write_tagged(self.tag, value, depth, self.split(value))
+from surestep._storage.serializer.base import Form, Parts, Unstorable, one_part, unsupported
+from surestep._storage.serializer.registry import REGISTERED
 
 
 def to_base64(data: bytes | bytearray) -> str:
-    return b64encode(data).decode()
+    return b2a_base64(data, newline=False).decode()
 
 
-from_base64 = partial(b64decode, validate=True)
+from_base64 = partial(a2b_base64, strict_mode=True)
+
+
+def pack_floats(values: list[float]) -> str:
+    return to_base64(struct.pack(f"<{len(values)}d", *values))
+
+
+def unpack_floats(text: str) -> list[float]:
+    packed = from_base64(text)
+    return list(struct.unpack(f"<{len(packed) // 8}d", packed))
+
 
 _FACTORIES = {
     cls.__name__: cls
@@ -45,45 +45,60 @@ _FACTORIES = {
 }
 
 
-def _split_defaultdict(value: defaultdict[Any, Any]) -> dict[str, Any]:
+def _split_defaultdict(value: defaultdict[Any, Any]) -> Parts:
     if value.default_factory is None:
         return {"v": dict(value)}
     name = getattr(value.default_factory, "__name__", "")
     if _FACTORIES.get(name) is not value.default_factory:
-        raise Refused(
+        raise Unstorable(
             f"a defaultdict whose factory is {value.default_factory!r}",
             f"Use a plain dict, or one of these factories: {', '.join(_FACTORIES)}.",
         )
     return {"v": dict(value), "factory": name}
 
 
-def _split_clock(value: datetime | time) -> dict[str, Any]:
-    parts: dict[str, Any] = {"v": value.replace(tzinfo=None).isoformat()}
-    if (
-        type(value.tzinfo).__module__.startswith("pytz")
-        and (offset := value.utcoffset()) is not None
-    ):
-        # pytz picks one offset when it localizes a time, and keeps to it in arithmetic.
-        parts["zone"] = _join_timezone(offset.total_seconds(), value.tzname())
-    elif value.tzinfo is not None:
-        parts["zone"] = value.tzinfo
-    if value.fold:
-        parts["fold"] = 1
-    return parts
+def zone_key(zone: Any) -> str | None:
+    """Return the name, such as "Europe/Paris", of a zone of zoneinfo's or dateutil's."""
+    if isinstance(zone, ZoneInfo):
+        return zone.key
+    if type(zone).__module__.startswith("dateutil."):
+        _, found, key = getattr(zone, "_filename", "").rpartition("/zoneinfo/")
+        return key if found else getattr(zone, "key", None)
+    return None
 
 
-def _clock(cls: type[datetime | time]) -> Form:
-    def join(v: str, zone: tzinfo | None = None, fold: int = 0) -> datetime | time:
+def storable_zone(moment: datetime | time) -> tzinfo | None:
+    """Return the zone of ``moment``, or just its offset if the zone's rules cannot be stored."""
+    zone = moment.tzinfo
+    if zone is None or zone_key(zone) or type(zone) in REGISTERED:
+        return zone
+    if (offset := moment.utcoffset()) is None:
+        return None
+    if zone.utcoffset(None) == offset and not isinstance(zone, ZoneInfo):
+        return zone
+    return _join_timezone(offset.total_seconds(), moment.tzname())
+
+
+def _clock(cls: Any) -> Form:
+    def split(value: datetime | time) -> Parts:
+        parts: Parts = {"v": cls.isoformat(cls.replace(value, tzinfo=None))}
+        if (zone := storable_zone(value)) is not None:
+            parts["zone"] = zone
+        if value.fold:
+            parts["fold"] = 1
+        return parts
+
+    def join(v: str, zone: tzinfo | None = None, fold: int = 0) -> Any:
         return cls.fromisoformat(v).replace(tzinfo=zone, fold=fold)
 
-    return Form(cls.__name__, _split_clock, join)
+    return Form(cls.__name__, split, join)
 
 
-def _split_timezone(value: tzinfo) -> dict[str, Any]:
+def _split_timezone(value: tzinfo) -> Parts:
     offset, name = value.utcoffset(None), value.tzname(None)
     if offset is None:
         raise unsupported(type(value), "Use a zoneinfo.ZoneInfo")
-    parts: dict[str, Any] = {"v": offset.total_seconds()}
+    parts: Parts = {"v": offset.total_seconds()}
     if name is not None and name != timezone(offset).tzname(None):
         parts["name"] = name
     return parts
@@ -94,19 +109,15 @@ def _join_timezone(v: float, name: str | None = None) -> timezone:
     return timezone(offset) if name is None else timezone(offset, name)
 
 
-def _split_zone(value: ZoneInfo) -> dict[str, Any]:
+def _split_zone(value: ZoneInfo) -> Parts:
     if value.key is None:
-        raise Refused("a ZoneInfo that was read from a file", "Make it from the zone's name.")
+        raise Unstorable("a ZoneInfo that was read from a file", "Make it from the zone's name.")
     return {"v": value.key}
-
-
-def _single(tag: str, take: Callable[[Any], Any], make: Callable[[Any], Any]) -> Form:
-    return Form(tag, lambda value: {"v": take(value)}, lambda v: make(v))
 
 
 def _arguments(cls: type, *names: str) -> Form:
     """The form of a type whose constructor takes these attributes."""
-    return _single(
+    return one_part(
         cls.__name__.lower(), lambda value: [getattr(value, n) for n in names], lambda v: cls(*v)
     )
 
@@ -125,31 +136,33 @@ _AS_TEXT = (
 )
 
 FORMS: dict[type, Form] = {
-    **{cls: _single(cls.__name__.lower(), str, cls) for cls in _AS_TEXT},
-    type(pathlib.Path()): _single("path", str, pathlib.Path),
-    bytes: _single("bytes", to_base64, from_base64),
-    bytearray: _single("bytearray", to_base64, lambda v: bytearray(from_base64(v))),
+    **{cls: one_part(cls.__name__.lower(), str, cls) for cls in _AS_TEXT},
+    type(pathlib.Path()): one_part("path", str, pathlib.Path),
+    **dict.fromkeys(
+        (bytes, memoryview), one_part("bytes", lambda value: to_base64(bytes(value)), from_base64)
+    ),
+    bytearray: one_part("bytearray", to_base64, lambda v: bytearray(from_base64(v))),
     complex: _arguments(complex, "real", "imag"),
     Fraction: _arguments(Fraction, "numerator", "denominator"),
     range: _arguments(range, "start", "stop", "step"),
     slice: _arguments(slice, "start", "stop", "step"),
-    EllipsisType: _single("ellipsis", lambda value: "...", lambda v: ...),
+    EllipsisType: one_part("ellipsis", lambda value: "...", lambda v: ...),
     re.Pattern: Form(
         "pattern",
         lambda value: {"v": value.pattern, "flags": value.flags},
         lambda v, flags: re.compile(v, flags),
     ),
-    date: _single("date", date.isoformat, date.fromisoformat),
+    date: one_part("date", date.isoformat, date.fromisoformat),
     datetime: _clock(datetime),
     time: _clock(time),
     timedelta: _arguments(timedelta, "days", "seconds", "microseconds"),
-    timezone: Form("timezone", _split_timezone, _join_timezone),
+    **dict.fromkeys((timezone, tzinfo), Form("timezone", _split_timezone, _join_timezone)),
     ZoneInfo: Form("zoneinfo", _split_zone, lambda v: ZoneInfo(v)),
-    OrderedDict: _single("ordereddict", dict, OrderedDict),
-    Counter: _single("counter", dict, Counter),
-    MappingProxyType: _single("mappingproxy", dict, MappingProxyType),
-    ChainMap: _single("chainmap", lambda value: value.maps, lambda v: ChainMap(*v)),
-    SimpleNamespace: _single("namespace", vars, lambda v: SimpleNamespace(**v)),
+    OrderedDict: one_part("ordereddict", dict, OrderedDict),
+    Counter: one_part("counter", dict, Counter),
+    MappingProxyType: one_part("mappingproxy", dict, MappingProxyType),
+    ChainMap: one_part("chainmap", lambda value: value.maps, lambda v: ChainMap(*v)),
+    SimpleNamespace: one_part("namespace", vars, lambda v: SimpleNamespace(**v)),
     defaultdict: Form(
         "defaultdict",
         _split_defaultdict,

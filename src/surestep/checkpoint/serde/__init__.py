@@ -1,7 +1,7 @@
 """Serializers, which turn state into bytes and back."""
 
-from surestep._storage.serializer.plain import loads_plain
+from surestep._storage.serializer.base import FORMAT
+from surestep._storage.serializer.display import PlainSerializer, loads_plain
 from surestep._storage.serializer.registry import register_type
-from surestep._storage.serializer.tags import FORMAT
 
-__all__ = ["FORMAT", "loads_plain", "register_type"]
+__all__ = ["FORMAT", "PlainSerializer", "loads_plain", "register_type"]

@@ -1,4 +1,4 @@
-"""Naming a class when a value is written, and finding it again when the value is read.
+"""Which classes are data, what each is called in storage, and how it is found again.
 
 Finding runs no code that stored bytes choose: it looks in dictionaries, and imports only from
 a fixed list and from the one that the user gave.
@@ -8,15 +8,17 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, reduce
 from importlib import import_module
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from operator import or_
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import attrs
 
-from surestep._storage.serializer.layouts import layout_of
-from surestep._storage.serializer.text import WRITERS
-from surestep.checkpoint.serde.base import expected_types
+from surestep._storage.serializer import standard
+from surestep._storage.serializer.base import expected_types, inherits
+from surestep._storage.serializer.layouts import Layout, plain_layout
 from surestep.errors import SerializationError
 
 # Our classes are stored under these names, whichever private module defines them.
@@ -25,6 +27,7 @@ _PUBLIC_MODULES = ("surestep.types", "surestep.store.base", "surestep.errors")
 _TRUSTED_MODULES = frozenset(
     {*_PUBLIC_MODULES, "calendar", "decimal", "http", "re", "signal", "urllib.parse", "uuid"}
     | {"pydantic.networks", "pydantic.types", "pydantic.root_model", "pydantic_core._pydantic_core"}
+    | {"pendulum.date", "pendulum.datetime", "pendulum.duration", "pendulum.time"}
     | {
         f"langchain_core.{module}"
         for module in (
@@ -36,11 +39,34 @@ _TRUSTED_MODULES = frozenset(
     }
 )
 
-_last_written: dict[str, type] = {}
+_BUILT_IN_HINTS: dict[str, Any] = {
+    **{cls.__name__: cls for cls in (NoneType, bool, str, int, float, dict, list, tuple)},
+    **{cls.__name__: cls for cls in (set, frozenset, *standard.FORMS)},
+    "Any": Any,
+    "Literal": Literal,
+    "...": ...,
+}
 
 # Classes written by this process that their names do not lead to, and their namesakes, latest
 # first. One of each shape is kept, so a class that is defined on every request does not pile up.
 _unreachable: dict[str, list[type]] = {}
+
+
+@lru_cache(maxsize=1024)
+def layout_of(cls: Any) -> Layout | None:
+    """Return the layout of a data class, or None for any other class."""
+    # __del__ would run unasked, on whatever state was stored.
+    if hasattr(cls, "__del__") or issubclass(cls, Enum):
+        return None
+    # Chat models and tools are pydantic classes too, but hold keys and code.
+    is_runnable = inherits(cls, "langchain_core.", "Runnable")
+    if is_runnable and not inherits(cls, "langchain_core.", "BasePromptTemplate"):
+        return None
+    if inherits(cls, "pydantic.", "BaseModel") or hasattr(cls, "__is_pydantic_dataclass__"):
+        from surestep._storage.serializer.models import pydantic_layout
+
+        return pydantic_layout(cls)
+    return plain_layout(cls)
 
 
 def name_of(cls: type) -> str:
@@ -51,17 +77,44 @@ def name_of(cls: type) -> str:
     return f"{'__main__' if module == '__mp_main__' else module}:{cls.__qualname__}"
 
 
-def remember(cls: type) -> str:
-    """Note that ``cls`` is being written, and return the name to write."""
-    name = name_of(cls)
-    if (previous := _last_written.get(name, cls)) is not cls:
-        WRITERS.pop(previous, None)  # It comes back through here if it is written again.
-    _last_written[name] = cls
-    if name in _unreachable or _look_up(*name.split(":", 1)) is not cls:
+def remember(cls: type, name: str) -> str:
+    """Note that ``cls`` is being written under ``name``, which is returned."""
+    known = _unreachable.get(name)
+    is_found = known[0] is cls if known else _look_up(*name.split(":", 1)) is cls
+    if not is_found:
         shape = _shape(cls)
-        others = [other for other in _unreachable.get(name, ()) if _shape(other) != shape]
-        _unreachable[name] = [cls, *others]
+        _unreachable[name] = [cls, *(other for other in known or () if _shape(other) != shape)]
     return name
+
+
+def describe(hint: Any) -> Any:
+    """Return a type, such as the generic model ``Page[list[Author]]``, as JSON.
+
+    A class is its name, and a subscripted type is a list of its origin and arguments.
+
+    Raises:
+        ValueError: Only running code could make the type again.
+    """
+    for name, known in _BUILT_IN_HINTS.items():
+        if known is (NoneType if hint is None else hint):
+            return name
+    origin, args = get_origin(hint), get_args(hint)
+    if (generic := getattr(hint, "__pydantic_generic_metadata__", None)) and generic["origin"]:
+        origin, args = generic["origin"], generic["args"]
+    if origin is Literal and all(type(arg) in (str, int, bool, NoneType) for arg in args):
+        return ["Literal", *args]
+    if origin in (Union, UnionType):
+        return ["|", *map(describe, args)]
+    if origin is not None and args and not hasattr(hint, "__metadata__"):
+        return [describe(origin), *map(describe, args)]
+    return remember(_require_data_class(hint), name_of(hint))
+
+
+def _require_data_class(hint: Any) -> type:
+    cls: Any = hint
+    if isinstance(hint, type) and (issubclass(hint, Enum) or layout_of(cls)):
+        return hint
+    raise ValueError(f"{hint} is not a data class")
 
 
 def _shape(cls: Any) -> set[str]:
@@ -117,6 +170,15 @@ class Finder:
             f"Cannot load a stored {module}.{qualname}: {_why_missing(module, qualname)}"
         )
 
+    def resolve(self, described: Any) -> Any:
+        """Undo `describe`."""
+        if isinstance(described, str):
+            return _BUILT_IN_HINTS.get(described) or _require_data_class(self.find(described))
+        origin, *args = described
+        if origin != "Literal":
+            args = [self.resolve(arg) for arg in args]
+        return reduce(or_, args) if origin == "|" else self.resolve(origin)[tuple(args)]
+
     def _allows(self, module: str, qualname: str) -> bool:
         names = module, f"{module}.{qualname}", f"{module}.{qualname.rpartition('.')[2]}"
         return module in _TRUSTED_MODULES or not self.allowed.isdisjoint(names)
@@ -131,7 +193,9 @@ def _why_missing(module: str, qualname: str) -> str:
     if module not in sys.modules:
         return (
             f"its module is not imported, and loading imports nothing unasked. Import {module} "
-            f"first, or pass JsonPlusSerializer(allowed_json_modules=[{(module, qualname)!r}])."
+            "first, at the top of the file that builds the graph and not only inside a node, or "
+            "give the saver "
+            f"serde=JsonPlusSerializer(allowed_json_modules=[{(module, qualname)!r}])."
         )
     return (
         f"{module} has no such class. If it has moved or been renamed, leave the old name behind "
@@ -179,7 +243,9 @@ def _index(key: _Identity) -> dict[str, list[type]]:
             seen[id(hint)] = hint
             if isinstance(hint, type) and get_origin(hint) is None:
                 classes.setdefault(name_of(hint), []).append(hint)
-            queue += _mentioned_by(hint)
+            # An alias or a bound is evaluated when it is read, and may name what is not there.
+            with suppress(NameError):
+                queue += _mentioned_by(hint)
     return classes
 
 
@@ -203,7 +269,7 @@ def _mentioned_by_class(cls: type) -> Iterator[Any]:
     # pydantic has resolved its fields where the class was defined, with the local names there.
     yield from (field.annotation for field in getattr(cls, "__pydantic_fields__", {}).values())
     for base in cls.__mro__:
-        for name, annotation in getattr(base, "__annotations__", {}).items():
+        for name, annotation in _annotations(base).items():
             # One at a time: a name that cannot be resolved must not hide the others.
             holder = type("_", (), {"__annotations__": {name: annotation}})
             scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
@@ -214,3 +280,12 @@ def _mentioned_by_class(cls: type) -> Iterator[Any]:
     # A field of an abstract type holds instances of its local subclasses.
     if "<locals>" in cls.__qualname__:
         yield from type.__subclasses__(cls)
+
+
+def _annotations(cls: type) -> dict[str, Any]:
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        # ``__annotations__`` would raise for a name that only type checkers import.
+        return annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
+    return getattr(cls, "__annotations__", {})

@@ -4,51 +4,52 @@ The form names no class, so it opens with or without langchain-core.
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from surestep._messages.classes import LANGCHAIN_CLASSES
 from surestep._messages.standalone import Message, from_fields
-from surestep._storage.serializer.reading import Reader
-from surestep._storage.serializer.tags import MESSAGE_TYPES
-from surestep._storage.serializer.text import Refused, Writer, write_attributes
+from surestep._storage.serializer.base import MESSAGE_TYPES, Parts, Reader, Unstorable
 
 _REQUIRED = object()
 
 
-def writer(cls: type) -> Writer | None:
-    """Return the writer of a message class. Users' subclasses are stored as models."""
+def splitter(cls: type) -> Callable[[Any], Parts] | None:
+    """Return what gives a message's tag and fields. Users' subclasses are stored as models."""
     if cls is Message:
-        return _write_standalone
+        return _split_standalone
     kind = next((kind for kind, known in LANGCHAIN_CLASSES.items() if known is cls), None)
     if kind is None:
         return None
     defaults, factories = _blank(cls)
     defaults.update((name, factory()) for name, factory in factories)
 
-    def write_message(message: Any, depth: int) -> str:
-        fields = []
-        for field in message.__dict__.items():
-            name, value = field
+    def split(message: Any) -> Parts:
+        parts = {"$": kind}
+        for name, value in message.__dict__.items():
             default = defaults.get(name, _REQUIRED)
             if value is not default and (type(value) is not type(default) or value != default):
-                fields.append(field)
-        if message.__pydantic_extra__:
-            fields += message.__pydantic_extra__.items()
-        return f'{{"$":"{kind}",{write_attributes(message, fields, depth)}}}'
+                parts[name] = value
+        extra = message.__pydantic_extra__
+        return _extended(parts, extra) if extra else parts
 
-    return write_message
+    return split
 
 
-def _write_standalone(message: Message, depth: int) -> str:
+def _split_standalone(message: Message) -> Parts:
     fields = message.model_dump()
     kind = fields.pop("type")
     if kind not in MESSAGE_TYPES:
-        raise Refused(f"a message of type {kind!r}", "Use 'human', 'ai', 'system' or 'tool'.")
-    return f'{{"$":"{kind}",{write_attributes(message, fields.items(), depth)}}}'
+        raise Unstorable(f"a message of type {kind!r}", "Use 'human', 'ai', 'system' or 'tool'.")
+    return _extended({"$": kind}, fields)
 
 
-@cache
+def _extended(parts: Parts, fields: Parts) -> Parts:
+    if "$" in fields:
+        raise Unstorable("a message with a field named '$'", "Rename it, or keep it in a dict.")
+    return parts | fields
+
+
 def reader(kind: str) -> Reader:
     """Return what makes a message of this type from its stored fields."""
     cls = LANGCHAIN_CLASSES.get(kind)
