@@ -10,7 +10,7 @@ from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.cli import main
 from surestep.graph import START, StateGraph
 from surestep.types import Command, Send, interrupt
-from tests.support.savers import checkpoint, latest, open_saver, thread
+from tests.support.savers import Claim, checkpoint, latest, open_saver, thread
 
 
 class State(TypedDict):
@@ -112,7 +112,7 @@ def test_encrypted_threads_are_listed_and_pruned_without_the_key(database, run):
 
 
 def test_prune_skips_a_busy_thread(saver, run):
-    session = saver.claim("failed")
+    session = Claim(saver, "failed")
     results = run("prune", "--all", "--json", status=1)
     session.release()
     assert [facts["result"] for facts in results] == ["busy", "pruned", "pruned", "pruned"]

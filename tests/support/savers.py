@@ -2,9 +2,12 @@
 
 from time import time_ns
 
+from surestep._scheduling import BLOCKING, drive
+from surestep._storage.ownership import Owner
 from surestep.checkpoint.base.id import new_id
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.sqlite import SqliteSaver
+from surestep.errors import ThreadBusyError
 
 
 def open_saver(location, **options):
@@ -36,6 +39,34 @@ def checkpoint(**values):
 
 def put(saver, config, metadata=None, /, **values):
     return saver.put(config, checkpoint(**values), metadata or {}, {})
+
+
+class Claim:
+    """Owns a thread as an executing run does, and passes for its session. It never waits."""
+
+    def __init__(self, saver, thread_id="t"):
+        self.owner = Owner(saver, thread_id, self)
+        self.cancelled_with = None
+        if drive(self.owner.try_to_own(BLOCKING)):
+            self.release()
+            raise ThreadBusyError(thread_id)
+
+    def __getattr__(self, name):
+        return getattr(self.owner.session, name)
+
+    def release(self):
+        drive(self.owner.release(BLOCKING))
+
+    def cancel(self, error):
+        self.cancelled_with = error
+
+    async def save(self, scheduler):
+        pass
+
+    def is_cancelled(self):
+        return False
+
+    is_read_by_caller = is_pausing = is_cancelled
 
 
 def write(session, **values):

@@ -20,6 +20,9 @@ class Activity:
     def is_pausing(self) -> bool:
         return self.run.stalled
 
+    def is_cancelled(self) -> bool:
+        return False
+
     def cancel(self, error: Exception) -> None:
         self.run.scope.cancel(error)
 

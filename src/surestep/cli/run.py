@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,8 +14,16 @@ from surestep.cli import CommandError
 
 def register(commands: Any) -> None:
     summary = "run a Python program in which `import langgraph` gives surestep"
-    usage = "surestep run SCRIPT [ARGUMENT ...]\n       surestep run -m MODULE [ARGUMENT ...]"
+    usage = (
+        "surestep run [--if-busy CHOICE] SCRIPT [ARGUMENT ...]\n"
+        "       surestep run [--if-busy CHOICE] -m MODULE [ARGUMENT ...]"
+    )
     parser = commands.add_parser("run", help=summary, description=summary, usage=usage)
+    parser.add_argument(
+        "--if-busy",
+        choices=["raise", "wait", "interrupt"],
+        help="what a run does when its thread has another, unless the program says",
+    )
     parser.add_argument("script", nargs=argparse.REMAINDER, help="a file, and its arguments")
     parser.add_argument(
         "-m", dest="module", nargs=argparse.REMAINDER, help="a module, and its arguments"
@@ -32,5 +42,12 @@ def _run(arguments: argparse.Namespace) -> NoReturn:
     # Through the environment, the alias also reaches the processes that the program starts.
     paths = [str(Path(compat.__file__).with_name("_startup")), os.environ.get("PYTHONPATH")]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    if arguments.if_busy:
+        environment["SURESTEP_IF_BUSY"] = arguments.if_busy
+    command = [sys.executable, *words]
+    if sys.platform == "win32":  # There, exec returns at once and splits arguments at spaces.
+        program = subprocess.Popen(command, env=environment)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the program by itself.
+        sys.exit(program.wait())
     # Replacing this process leaves signals, the terminal and the exit status to the program.
-    os.execve(sys.executable, [sys.executable, *words], environment)
+    os.execve(sys.executable, command, environment)

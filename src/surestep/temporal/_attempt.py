@@ -4,7 +4,8 @@ A worker that Temporal has given up on may only be frozen, and may wake at any l
 keep it harmless:
 
 1. An attempt takes the thread, and only then asks Temporal whether it is still the current one.
-   So whichever attempt or run comes next finds it holding the thread, and evicts it.
+   So whichever attempt or run comes next finds it owning the thread, knows it by its token, and
+   evicts it. Any other owner is treated by the usual rule.
 2. An evicted attempt can store nothing in the thread. The saver sees to that.
 3. Only the newest attempt can store the run's outcome.
 """
@@ -28,12 +29,13 @@ from surestep._engine.config import merge_configs
 from surestep._engine.setup import RETRYING
 from surestep._engine.storage import expecting
 from surestep._scheduling import Scheduler, current_scheduler
-from surestep._storage.savers.session import Session
+from surestep._storage.ownership import Owner, acquire
+from surestep._storage.savers.rows import overtaken
 from surestep.constants import CONF
 from surestep.errors import GraphDrained, StorageError, ThreadBusyError
 from surestep.runtime import RunControl
 from surestep.temporal._position import Position, input_left
-from surestep.temporal._tickets import Ticket, Tickets
+from surestep.temporal._tickets import Ticket, Tickets, token_of
 
 MAX_LOST_ATTEMPTS = 10
 """After so many, the run itself is taken to be the cause."""
@@ -47,6 +49,46 @@ def _hand_over(why: str) -> ApplicationError:
     return ApplicationError(why, next_retry_delay=at_once, category=ApplicationErrorCategory.BENIGN)
 
 
+class _Loan:
+    """Hands the engine the session that an attempt has, so that nobody can come in between.
+
+    To the ownership rule it stands for the run, to which it passes on any order to stop.
+    """
+
+    _borrower: Owner | None = None
+
+    def lender(self, owner: Owner) -> Any:
+        """Return a copy of the owner's saver, for the engine to use."""
+
+        def claim(thread_id: str, borrower: Owner) -> Any:
+            if thread_id != owner.thread_id:
+                return owner.saver.claim(thread_id, borrower)
+            self._borrower = borrower
+            if owner.error:
+                raise owner.error
+            return owner.session
+
+        lender = copy.copy(owner.saver)
+        vars(lender).update(claim=claim, ownership_scope=self)
+        return lender
+
+    def cancel(self, error: Exception) -> None:
+        if self._borrower:
+            self._borrower.stop(error)
+
+    def is_read_by_caller(self) -> bool:
+        return False
+
+    def is_pausing(self) -> bool:
+        return False
+
+    def is_cancelled(self) -> bool:
+        return self._borrower is not None and self._borrower.stopping
+
+    async def save(self, scheduler: Scheduler) -> None:
+        pass
+
+
 @attrs.define
 class Attempt:
     tickets: Tickets
@@ -54,7 +96,8 @@ class Attempt:
     _scheduler: Scheduler = attrs.Factory(current_scheduler)
     _control: RunControl = attrs.Factory(RunControl)
     _ticket: Ticket | None = None
-    _session: Session | None = None
+    _owner: Owner | None = None
+    _loan: _Loan = attrs.Factory(_Loan)
     _cut_off: Exception | None = None
     """What the session raised, if it lost the thread or the database."""
 
@@ -121,25 +164,25 @@ class Attempt:
                 raise
             return None, error
         finally:
-            if self._session:
-                await io(self._session.release)
+            if self._owner:
+                await self._owner.release(self._scheduler)
 
     async def _take(self, thread_id: str) -> None:
-        io = self._scheduler.io
-        try:
-            await io(self._claim, thread_id)
-        except ThreadBusyError:
-            # With no other attempt at large, the owner is a run outside the fleet, and came first.
-            if await io(self.tickets.attempts_at_large, thread_id) > 1:
+        scheduler, tickets = self._scheduler, self.tickets
+        owner = self._owner = Owner(tickets.saver, thread_id, self._loan)
+        owner.token = token_of(self.run_id, activity.info().attempt)
+        if rival := await owner.try_to_own(scheduler):
+            # An attempt that Temporal has given up on may still show life to the database.
+            if rival.token in await scheduler.io(tickets.tokens_at_large, thread_id):
                 await _confirm_current()
-                await io(self.tickets.saver.evict, thread_id)
-            await io(self._claim, thread_id)
+                if isinstance(rival, Owner):
+                    await rival.evict(scheduler, overtaken(thread_id))
+                else:
+                    await scheduler.io(tickets.saver._backend.evict, thread_id, rival.token)
+            await acquire(owner, scheduler, "raise")
+        for name in ("load", "write"):
+            setattr(owner.session, name, self._watched(getattr(owner.session, name)))
         await _confirm_current()
-
-    def _claim(self, thread_id: str) -> None:
-        session = self._session = self.tickets.saver.claim(thread_id)
-        for name in ("load", "write", "land"):
-            setattr(session, name, self._watched(getattr(session, name)))
 
     def _watched(self, method: Callable[..., Any]) -> Callable[..., Any]:
         """Tell the session's failures from errors of the same classes that a node raises."""
@@ -154,17 +197,15 @@ class Attempt:
         return call
 
     def _input_left(self, input: Any, thread_id: str) -> Any:
-        assert self._session
+        assert self._owner
         with expecting(self.tickets.graph.topology):
-            now = Position.of(self._session.load("", None))
+            now = Position.of(self._owner.session.load("", None))
         start = self.tickets.fix_start(self.run_id, now)
         return input_left(input, thread_id, self.run_id, start, now)
 
     async def _invoke(self, input: Any, request: dict[str, Any], thread_id: str) -> Any:
-        saver = self.tickets.saver
-        # The engine is handed the hold that we have, so that nobody can come in between.
-        lender = copy.copy(saver)
-        vars(lender)["claim"] = lambda id: self._session if id == thread_id else saver.claim(id)
+        assert self._owner
+        lender = self._loan.lender(self._owner)
         label = {"run_id": self.run_id}
         own = {CONF: {**label, RETRYING: True}, "metadata": label}
         config: Any = merge_configs(request["config"], own)

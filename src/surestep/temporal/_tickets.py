@@ -5,6 +5,7 @@ All of it blocks, and is called from worker threads.
 
 from __future__ import annotations
 
+from hashlib import sha256
 from typing import Any
 
 import attrs
@@ -62,6 +63,11 @@ UPDATE surestep_tickets t SET format = $1, data = $2, finish = $3, ended = TRUE,
     at_large = at_large - ($5::integer IS NOT NULL)::integer, expires = now() + interval '1 day',
     kept_with = (SELECT thread_id FROM surestep_threads WHERE thread_id = t.thread_id)
 WHERE run_id = $4 AND NOT ended AND attempt = COALESCE($5::integer, attempt) RETURNING 1"""
+
+
+def token_of(run_id: str, attempt: int) -> int:
+    """Return the token under which an attempt owns its thread."""
+    return int.from_bytes(sha256(f"{run_id} {attempt}".encode()).digest()[:8]) >> 1
 
 
 @attrs.frozen
@@ -148,9 +154,11 @@ class Tickets:
     def exists(self, run_id: str) -> bool:
         return bool(self._execute("SELECT 1 FROM surestep_tickets WHERE run_id = ?", run_id))
 
-    def attempts_at_large(self, thread_id: str) -> int:
-        sql = "SELECT COALESCE(sum(at_large), 0) FROM surestep_tickets WHERE thread_id = ?"
-        return int(self._execute(sql, thread_id)[0][0])
+    def tokens_at_large(self, thread_id: str) -> set[int]:
+        """Return the tokens of all attempts at runs of which one never said that it had stopped."""
+        sql = "SELECT run_id, attempt FROM surestep_tickets WHERE thread_id = ? AND at_large > 0"
+        runs = self._execute(sql, thread_id)
+        return {token_of(run, number) for run, newest in runs for number in range(1, newest + 1)}
 
     def fix_start(self, run_id: str, now: Position) -> Position:
         """Return where the run began, which is ``now`` unless an earlier attempt has said."""

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from surestep.errors import ThreadBusyError
-from tests.support.savers import latest, open_saver, put, thread, write
+from tests.support.savers import Claim, latest, open_saver, put, thread, write
 
 
 @pytest.fixture
@@ -25,24 +25,24 @@ CHANGES = {
 
 
 def test_a_held_thread_can_only_be_read(saver, rival):
-    session = saver.claim("t")
+    session = Claim(saver)
     write(session, n=1)
     for other in (saver, rival):
-        for change in (lambda other: other.claim("t"), *CHANGES.values()):
+        for change in (lambda other: Claim(other), *CHANGES.values()):
             with pytest.raises(ThreadBusyError, match="'t'"):
                 change(other)
-        other.claim("another").release()
+        Claim(other, "another").release()
         assert latest(other) == {"n": 1}
     session.release()
-    rival.claim("t").release()
+    Claim(rival).release()
 
 
 def test_a_released_session_neither_writes_nor_frees_the_next(saver, rival):
-    first = saver.claim("t")
+    first = Claim(saver)
     first.release()
-    second = rival.claim("t")
+    second = Claim(rival)
     first.release()
-    for attempt in (lambda: write(first, n=1), first.reclaim, lambda: saver.claim("t")):
+    for attempt in (lambda: write(first, n=1), first.reclaim, lambda: Claim(saver)):
         with pytest.raises(ThreadBusyError):
             attempt()
     second.release()
@@ -50,10 +50,10 @@ def test_a_released_session_neither_writes_nor_frees_the_next(saver, rival):
 
 
 def test_reclaim_succeeds_if_nobody_has_written(saver, rival):
-    session = saver.claim("t")
+    session = Claim(saver)
     for n in range(3):
         session.release()
-        rival.claim("t").release()
+        Claim(rival).release()
         session.reclaim()
         write(session, n=n)
     session.release()
@@ -62,19 +62,19 @@ def test_reclaim_succeeds_if_nobody_has_written(saver, rival):
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_reclaim_notices_any_change(saver, rival, change):
-    session = saver.claim("t")
+    session = Claim(saver)
     write(session, n=1)
     write(session, n=2)
     session.release()
     CHANGES[change](rival)
     with pytest.raises(ThreadBusyError, match="changed"):
         session.reclaim()
-    rival.claim("t").release()
+    Claim(rival).release()
 
 
 def test_a_customized_saver_writes_under_its_runs_hold(saver):
     with mock.patch.object(saver, "put", wraps=saver.put):
-        session = saver.claim("t")
+        session = Claim(saver)
         put(saver, thread(), n=1)
         session.release()
         session.reclaim()
@@ -87,7 +87,7 @@ def test_racing_holders_lose_no_update(saver, rival):
     def increment(which):
         while True:
             try:
-                session = (saver, rival)[which % 2].claim("t")
+                session = Claim((saver, rival)[which % 2])
                 break
             except ThreadBusyError:
                 continue

@@ -7,7 +7,7 @@ import pytest
 
 from surestep.errors import StorageError, ThreadBusyError
 from tests.storage.savers.worker import single
-from tests.support.savers import checkpoint, latest, put, thread, write
+from tests.support.savers import Claim, checkpoint, latest, put, thread, write
 
 psycopg = pytest.importorskip("psycopg")
 
@@ -107,7 +107,7 @@ def test_a_hold_is_ended_after_its_pool_has_been_closed(postgres_url, rival):
     rival.setup()  # The same tables, in the default schema.
     with ConnectionPool(postgres_url, min_size=1, max_size=1, configure=configure) as pool:
         saver = PostgresSaver(pool)
-        session = saver.claim("t")
+        session = Claim(saver)
     with saver, psycopg.connect(postgres_url) as connection:
         session.release()
         assert not connection.execute("SELECT * FROM tenant.surestep_threads").fetchall()
@@ -122,12 +122,12 @@ def test_thousands_of_holds_share_a_few_connections(saver, admin):
 
 
 def test_an_owner_that_lost_its_connection_cannot_write(saver, rival, admin):
-    session = saver.claim("t")
+    session = Claim(saver)
     write(session, n=1)
     admin.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {HERE}")
     with pytest.raises(ThreadBusyError, match="lost its connection"):
         write(session, n=2)
-    successor = rival.claim("t")
+    successor = Claim(rival)
     session.release()
     write(successor, n=3)
     successor.release()
@@ -143,7 +143,7 @@ def test_the_same_saver_works_after_a_restart(postgres, postgres_url, kind):
         "pool": lambda url: ConnectionPool(url, min_size=2, open=True, timeout=20),
     }[kind](postgres_url)
     with PostgresSaver(given) as saver:
-        session = saver.claim("t")
+        session = Claim(saver)
         write(session, n=1)
         postgres.stop()
         try:
@@ -161,7 +161,7 @@ def test_the_same_saver_works_after_a_restart(postgres, postgres_url, kind):
 
 
 def test_a_release_that_fails_is_tried_again(saver, rival, admin):
-    session = saver.claim("t")
+    session = Claim(saver)
     admin.execute("ALTER TABLE surestep_threads RENAME TO away")
     session.release()
     admin.execute("ALTER TABLE away RENAME TO surestep_threads")
@@ -169,26 +169,26 @@ def test_a_release_that_fails_is_tried_again(saver, rival, admin):
         if not admin.execute("SELECT * FROM surestep_threads").fetchall():
             break
         time.sleep(0.05)
-    rival.claim("t").release()
+    Claim(rival).release()
 
 
 @pytest.mark.parametrize("parked", [False, True])
 def test_an_evicted_run_can_do_nothing_more(saver, rival, parked):
-    session = saver.claim("t")
+    session = Claim(saver)
     write(session, n=1)
     if parked:
         session.release()
     rival.evict("t")
     with pytest.raises(ThreadBusyError, match="taken over"):
         session.reclaim() if parked else write(session, n=2)
-    successor = rival.claim("t")
+    successor = Claim(rival)
     session.release()
     write(successor, n=3)
     assert latest(saver) == {"n": 3}
 
 
 def test_evict_ends_a_statement_that_its_client_never_committed(saver, rival, postgres_url):
-    write(saver.claim("t"), n=1)
+    write(Claim(saver), n=1)
     frozen = psycopg.connect(postgres_url, autocommit=True)
     pgconn = frozen.pgconn
     pgconn.enter_pipeline_mode()
@@ -197,7 +197,7 @@ def test_evict_ends_a_statement_that_its_client_never_committed(saver, rival, po
     pgconn.flush()
     assert pgconn.get_result().command_tuples == 1
     with pytest.raises(ThreadBusyError):
-        rival.claim("t")
+        Claim(rival)
     rival.evict("t")
     put(rival, thread(), n=2)
     frozen.close()

@@ -9,7 +9,7 @@ import pytest
 
 from surestep.checkpoint.base import BaseCheckpointSaver, get_checkpoint_metadata
 from surestep.checkpoint.memory import InMemorySaver
-from tests.support.savers import checkpoint, latest, open_saver, put, stored_bytes, thread
+from tests.support.savers import Claim, checkpoint, latest, open_saver, put, stored_bytes, thread
 
 
 def test_metadata_takes_scalars_from_the_config_but_no_secrets():
@@ -85,7 +85,7 @@ def test_history_skips_what_is_pruned_while_it_is_being_read(saver):
 
 def test_ordinary_writes_stand_and_special_ones_are_replaced(saver):
     at = put(saver, thread())["configurable"]["checkpoint_id"]
-    session = saver.claim("t")
+    session = Claim(saver)
     pack = session.packer("", {}, ()).writes
     first, second, third = (pack(at, "b", "", [("x", n), ("__error__", n)]) for n in (1, 2, 3))
     session.write([*first, *second])
@@ -155,10 +155,10 @@ def test_overriding_or_mocking_makes_runs_bypass_the_session():
             return await super().aput(*args)
 
     saver = Named()
-    assert not saver.claim("t").bypassed and Slow().claim("t").bypassed
+    assert not Claim(saver).bypassed and Claim(Slow()).bypassed
     for target in (saver, Named, InMemorySaver):
         with mock.patch.object(target, "put_writes"):
-            assert saver.claim(str(target)).bypassed
+            assert Claim(saver, str(target)).bypassed
 
 
 async def test_the_async_methods_go_through_the_sync_ones(saver):

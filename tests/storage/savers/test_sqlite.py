@@ -10,7 +10,7 @@ from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.checkpoint.sqlite.aio import AsyncSqliteSaver
 from surestep.errors import StorageError, ThreadBusyError
 from tests.storage.savers.worker import single
-from tests.support.savers import checkpoint, latest, put, thread, write
+from tests.support.savers import Claim, checkpoint, latest, put, thread, write
 
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
@@ -53,7 +53,7 @@ def test_the_callers_transaction_is_theirs_to_end(connection, end):
 
 def test_a_run_does_not_build_on_a_step_that_the_caller_rolled_back(connection):
     saver = SqliteSaver(connection)
-    session = saver.claim("t")
+    session = Claim(saver)
     write(session, log=[])
     connection.execute("BEGIN")
     write(session, log=["a" * 1000])
@@ -66,9 +66,9 @@ def test_a_run_does_not_build_on_a_step_that_the_caller_rolled_back(connection):
 
 def test_savers_on_one_memory_database_share_its_holds():
     with SqliteSaver.from_conn_string(":memory:") as saver:
-        session = saver.claim("t")
+        session = Claim(saver)
         with pytest.raises(ThreadBusyError):
-            SqliteSaver(saver.conn).claim("t")
+            Claim(SqliteSaver(saver.conn))
         session.release()
 
 
@@ -103,7 +103,7 @@ async def test_aiosqlite(path, awaited):
 
 def test_a_locked_file_fails_the_write_and_no_more(connection, path):
     saver = SqliteSaver(connection)
-    session = saver.claim("t")
+    session = Claim(saver)
     write(session, n=1)
     with closing(sqlite3.connect(path)) as other:
         other.execute("BEGIN IMMEDIATE")
@@ -144,9 +144,9 @@ def test_a_missing_folder_is_named(tmp_path):
 def test_a_symlink_leads_to_the_same_holds(path, tmp_path):
     (tmp_path / "link").symlink_to(path)
     with SqliteSaver(path) as saver, SqliteSaver(tmp_path / "link") as other:
-        session = saver.claim("t")
+        session = Claim(saver)
         with pytest.raises(ThreadBusyError):
-            other.claim("t")
+            Claim(other)
         session.release()
 
 

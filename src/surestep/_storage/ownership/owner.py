@@ -7,6 +7,7 @@ event loop cannot run, is *evicted*: somebody else frees the thread for it.
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections import deque
@@ -16,7 +17,6 @@ from typing import Any, Protocol
 
 from surestep._scheduling import BLOCKING, Bell, Scheduler, current_scheduler, drive, spawn
 from surestep._storage.ownership.rival import Rival
-from surestep._storage.savers.rows import unique_number
 from surestep.errors import RunInterruptedError, ThreadBusyError
 
 
@@ -28,6 +28,9 @@ class Activity(Protocol):
 
     def is_pausing(self) -> bool:
         """Tell whether a task has asked a question, so that the present step is the last."""
+
+    def is_cancelled(self) -> bool:
+        """Tell, from any thread, whether its caller has cancelled it, so that it is ending."""
 
     def cancel(self, error: Exception) -> None:
         """Make it end with ``error``. May be called from any thread, and does not wait."""
@@ -42,23 +45,43 @@ _owners: dict[_Key, Owner] = {}
 _lines: dict[_Key, deque[Owner]] = {}
 
 
+def _key_of(saver: Any, thread_id: str) -> _Key:
+    # Shallow copies of a built-in saver keep the same threads, and have the same scope.
+    return id(getattr(saver, "ownership_scope", saver)), thread_id
+
+
+def owner_of(saver: Any, thread_id: str) -> Owner | None:
+    """Return the call of this process that has the thread, or is waiting for it in the database."""
+    return _owners.get(_key_of(saver, thread_id))
+
+
 class Owner:
     session: Any = None
-    """A built-in saver's hold on the thread, which keeps other processes out."""
+    """A built-in saver's session, which keeps other processes out."""
     idle = False
-    stopping = False
     evicted = False
     finished = False
     """Whether it has ended by itself, and not because it was stopped."""
     error: Exception | None = None
     """What the run must end with, since another call has stopped or evicted it."""
     bell: Bell | None = None
+    _stopping = False
 
     def __init__(self, saver: Any, thread_id: str, activity: Activity | None = None) -> None:
         self.saver, self.thread_id, self.activity = saver, thread_id, activity
-        self.token = unique_number()
-        self._key = (id(saver), thread_id)
+        self.token = int.from_bytes(os.urandom(8)) >> 1
+        self._key = _key_of(saver, thread_id)
         self.show_life()
+
+    @property
+    def stopping(self) -> bool:
+        """Whether it is about to end, so that a rival should wait and not be refused."""
+        activity = self.activity
+        return self._stopping or (activity is not None and activity.is_cancelled())
+
+    @stopping.setter
+    def stopping(self, stopping: bool) -> None:
+        self._stopping = stopping
 
     # Life
 
@@ -66,6 +89,10 @@ class Owner:
         self._last_sign = monotonic()
         self.loop = current_scheduler()
         """The event loop, if any, without which the run cannot go on."""
+
+    def fall_silent(self) -> None:
+        """Count as long gone, until the next sign of life."""
+        self._last_sign = -math.inf
 
     def last_sign(self) -> float:
         """Return when it last showed life, by `time.monotonic`."""

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 class Rival(NamedTuple):
     token: int
-    sign: object
-    """Changes whenever the owner shows life."""
+    sign: float
+    """When the owner last showed life, by the database's clock."""
+    now: float
+    """The time by that clock."""
     stopping: bool

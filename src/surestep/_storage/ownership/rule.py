@@ -77,8 +77,10 @@ def _is_own_stream(rival: Owner) -> bool:
     return activity is not None and activity.is_read_by_caller()
 
 
-def _sighting(rival: Owner | Rival) -> tuple[int, object]:
-    return rival.token, rival.last_sign() if isinstance(rival, Owner) else rival.sign
+def _sighting(rival: Owner | Rival) -> Rival:
+    if isinstance(rival, Rival):
+        return rival
+    return Rival(rival.token, rival.last_sign(), monotonic(), rival.stopping)
 
 
 class _Watch:
@@ -100,7 +102,8 @@ class _Watch:
 
     async def consider(self, rival: Owner | Rival) -> bool:
         """Act on one sight of a rival. Return whether it is gone, or raise to give up."""
-        shows_life = _sighting(rival) != self._first
+        seen = _sighting(rival)
+        shows_life = seen.token != self._first.token or seen.sign > self._first.now
         if isinstance(rival, Owner):
             if rival.present_owner() is rival and await self._consider_local(rival):
                 return True

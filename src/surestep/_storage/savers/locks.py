@@ -1,7 +1,8 @@
-"""Holds on threads, as locks on single bytes of an empty file beside the database.
+"""Tells for certain whether a process that shares a SQLite file is dead.
 
-The operating system frees them when their process dies. It also frees all of a process's locks
-on a file when that process closes it anywhere, so each file is opened only here, and only once.
+While a process owns any thread, it locks one byte of an empty file, and the operating system
+frees that when the process dies. It also frees all of a process's locks on a file when that
+process closes it anywhere, so each file is opened only here, and only once.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from hashlib import sha256
+from typing import NamedTuple
 
 if sys.platform == "win32":
     import msvcrt
@@ -19,6 +20,9 @@ if sys.platform == "win32":
     def _set_lock(descriptor: int, offset: int, locked: bool) -> None:
         os.lseek(descriptor, offset, os.SEEK_SET)
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK if locked else msvcrt.LK_UNLCK, 1)
+
+    def _copy_rights(descriptor: int, model: os.stat_result) -> None:
+        """A new file takes its folder's rights, as the database did."""
 
 else:
     import fcntl
@@ -28,66 +32,85 @@ else:
             descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN, 1, offset
         )
 
+    def _copy_rights(descriptor: int, model: os.stat_result) -> None:
+        os.fchmod(descriptor, model.st_mode & 0o666)
+        os.fchown(descriptor, model.st_uid if os.geteuid() == 0 else -1, model.st_gid)
 
-Place = str | int
-"""The path of a database, or the id of the connection to one that has no file."""
+
+_OFFSETS = 2**31 - 1  # The C library of Windows takes none greater.
+
+
+class _Lock(NamedTuple):
+    descriptor: int
+    offset: int
+    tokens: set[int]
+
 
 _guard = threading.Lock()
-_holders: dict[Place, dict[int, int]] = {}
-_descriptors: dict[Place, int] = {}
+_locks: dict[str, _Lock] = {}
 
 
-def _offset(thread_id: str) -> int:
-    return int.from_bytes(sha256(ascii(thread_id).encode()).digest()[:8]) >> 2
+def create_beside(database: str, suffix: str) -> str:
+    """Return the path of a file that whoever can use the database can use too."""
+    with suppress(FileExistsError):
+        descriptor = os.open(database + suffix, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+        with suppress(OSError):  # Some file systems have no owners or modes.
+            _copy_rights(descriptor, os.stat(database))
+        os.close(descriptor)
+    return database + suffix
 
 
-def lock(place: Place, thread_id: str, token: int) -> bool:
-    """Try to take a thread, and tell whether that worked."""
-    offset = _offset(thread_id)
-    with _guard:
-        holders = _holders.setdefault(place, {})
-        if offset in holders:
+def _try_lock(descriptor: int, offset: int) -> bool:
+    try:
+        _set_lock(descriptor, offset, True)
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EAGAIN):
             return False
-        try:
-            if isinstance(place, str):
-                if place not in _descriptors:
-                    mode = os.stat(place).st_mode & 0o666
-                    _descriptors[place] = os.open(f"{place}-locks", os.O_RDWR | os.O_CREAT, mode)
-                try:
-                    _set_lock(_descriptors[place], offset, True)
-                except OSError as error:
-                    if error.errno in (errno.EACCES, errno.EAGAIN):
-                        return False
-                    raise
-            holders[offset] = token
+        raise
+    return True
+
+
+def lock(database: str, token: int) -> int:
+    """Have a byte locked until `unlock` has been called for each token, and return its offset."""
+    with _guard:
+        if database not in _locks:
+            descriptor = os.open(create_beside(database, "-locks"), os.O_RDWR)
+            try:
+                offsets = ((token + step) % _OFFSETS for step in range(100))
+                offset = next((each for each in offsets if _try_lock(descriptor, each)), None)
+                if offset is None:
+                    raise OSError(f"{database}-locks cannot be locked")
+            except BaseException:
+                os.close(descriptor)
+                raise
+            _locks[database] = _Lock(descriptor, offset, set())
+        _locks[database].tokens.add(token)
+        return _locks[database].offset
+
+
+def is_locked(database: str, offset: int) -> bool:
+    """Tell whether any process has that byte. Call it between `lock` and `unlock`."""
+    with _guard:
+        own = _locks[database]
+        if offset == own.offset or not _try_lock(own.descriptor, offset):
             return True
-        finally:
-            _close_if_unused(place)
+        _set_lock(own.descriptor, offset, False)
+        return False
 
 
-def unlock(place: Place, thread_id: str, token: int) -> None:
-    offset = _offset(thread_id)
-    with _guard, suppress(OSError):
-        if _holders.get(place, {}).get(offset) == token:
-            del _holders[place][offset]
-            _close_if_unused(place)
-            if place in _descriptors:
-                _set_lock(_descriptors[place], offset, False)
-
-
-def _close_if_unused(place: Place) -> None:
-    if not _holders[place]:
-        del _holders[place]
-        if place in _descriptors:
-            os.close(_descriptors.pop(place))
+def unlock(database: str, token: int) -> None:
+    with _guard:
+        if own := _locks.get(database):
+            own.tokens.discard(token)
+            if not own.tokens:
+                os.close(_locks.pop(database).descriptor)
 
 
 def _forget_after_fork() -> None:
     global _guard
     _guard = threading.Lock()
-    _holders.clear()  # A child inherits no locks.
-    while _descriptors:
-        os.close(_descriptors.popitem()[1])
+    while _locks:  # A child inherits no locks.
+        os.close(_locks.popitem()[1].descriptor)
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Collection, Iterator, Sequence
@@ -13,6 +14,7 @@ from surestep._storage.savers.rows import (
     Backend,
     CheckpointRow,
     Fields,
+    Grant,
     Piece,
     Query,
     Removal,
@@ -21,20 +23,24 @@ from surestep._storage.savers.rows import (
     WritesRow,
 )
 from surestep.checkpoint.base.id import task_id
-from surestep.errors import ThreadBusyError
 
 # Keeps readers apart, since they sort. One for all backends, so that those can be pickled.
 _lock = threading.Lock()
 _CHECKPOINT_ID = itemgetter(1)
+_EMPTY, _IN_USE = Grant(None, None), Grant(1, None)
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 class _Thread:
     """Rows stay plain tuples: unlike named ones, the garbage collector soon ignores them."""
 
-    __slots__ = ("namespaces", "pieces", "unsorted", "writer")
+    __slots__ = ("namespaces", "pieces", "unsorted")
 
-    def __init__(self, writer: int = 0, rows: Sequence[Fields] = ()) -> None:
-        self.writer = writer
+    def __init__(self, rows: Sequence[Fields] = ()) -> None:
         self.unsorted = list(rows)
         """The rows that have come since the thread was last read."""
         self.namespaces: dict[str, list[Fields]] = {}
@@ -96,40 +102,32 @@ def _matches(shelf: list[Fields], ns: str, thread_id: str, query: Query) -> Iter
 
 
 class MemoryBackend(Backend):
-    """A hold cannot be lost here, so a write needs no check of its token."""
+    """The ownership rule keeps runs apart within a process, so a claim always succeeds."""
 
     blocking = False
 
     def __init__(self) -> None:
         self._threads: dict[str, _Thread] = {}
-        self._holders: dict[str, int] = {}
 
-    def acquire(self, thread_id: str, token: int) -> int | None:
-        if self._holders.setdefault(thread_id, token) != token:
-            raise ThreadBusyError(thread_id)
-        thread = self._threads.get(thread_id)
-        return thread.writer if thread else None
+    def claim(self, thread_id: str, token: int, lease: float, stopping: bool) -> Grant:
+        return _IN_USE if thread_id in self._threads else _EMPTY
 
-    def release(self, thread_id: str, token: int) -> None:
-        del self._holders[thread_id]
-
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
+    def add(self, thread_id: str, token: int, revision: int | None, rows: Sequence[Fields]) -> int:
         # Each change here is atomic, so no reader sees half of it.
-        if writer is None:
-            self._threads[thread_id] = _Thread(token, rows)
+        if revision is None:
+            self._threads[thread_id] = _Thread(rows)
         else:
-            thread = self._threads[thread_id]
-            thread.writer = token
-            thread.unsorted += rows
-        return token
+            self._threads[thread_id].unsorted += rows
+        return 1
 
-    def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
+    def remove(
+        self, thread_id: str, token: int, revision: int | None, what: Removal | None
+    ) -> None:
         if what is None:
             self._threads.pop(thread_id, None)
         else:  # Anew, since a dict does not shrink when its keys are deleted.
-            self.add(
-                thread_id, token, None, [r for r in self.rows(thread_id) if not _is_in(r, what)]
-            )
+            kept = [row for row in self.rows(thread_id) if not _is_in(row, what)]
+            self._threads[thread_id] = _Thread(kept)
 
     def find(self, query: Query, limit: int) -> list[Stored]:
         found: list[Stored] = []

@@ -1,27 +1,25 @@
-"""Holding and changing threads on Postgres.
+"""Owning and changing threads on Postgres.
 
-A thread's row names its *owner*, the presence of a process, and its *holder*, the token of one
-hold within that process. A thread whose owner is dead is free. Every action is one statement,
-which checks that row and locks it: one round trip, and no transaction left open between two.
+A thread's row records its lease. Every action is one statement, which checks that row and locks
+it: one round trip, and no transaction left open between two. Each may be repeated if its reply
+is lost, since it leaves the row so that the same statement passes again and changes nothing.
 """
 
 from __future__ import annotations
 
 import json
-import threading
+import math
 from binascii import b2a_base64
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import chain, count, islice
-from typing import Any, cast
+from typing import Any
 
-from surestep._storage.savers.presence import Presence, is_dead
+from surestep._storage.ownership import Renewal, Rival
 from surestep._storage.savers.rows import (
     KINDS,
-    CheckpointRow,
     Fields,
-    Piece,
+    Grant,
     Removal,
     Row,
     WritesRow,
@@ -29,29 +27,46 @@ from surestep._storage.savers.rows import (
     unique_number,
 )
 from surestep._storage.savers.tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
-from surestep._storage.sql.postgres import PostgresDatabase, SentStatement
-from surestep.errors import StorageError, ThreadBusyError
+from surestep._storage.sql.postgres import PostgresDatabase
+from surestep.errors import StorageError
 
-# A crash of the server ends every hold, so taking or ending one need not wait for the disk.
-_NO_FLUSH = "set_config('synchronous_commit', 'off', true) IS NOT NULL"
 _LOCK_NOT_AVAILABLE = "55P03"
+_BRIEFLY = 3.0
+"""The seconds of patience for a release. If it fails, the lease lapses by itself."""
 _TYPES = {"id": "bigint", "slot": "bigint", "metadata": "bytea", "refs": "bytea", "data": "bytea"}
-_FEW = 6
-"""Up to so many rows, as in most steps, get a statement of their own, which is a fifth faster."""
+_NOW = "date_part('epoch', clock_timestamp())"
 
-_ACQUIRE = f"""
-INSERT INTO surestep_threads AS t (thread_id, owner, holder)
-SELECT $1::text, $2::bigint, $3::bigint
-WHERE {_NO_FLUSH} AND set_config('lock_timeout', '2s', true) IS NOT NULL
-ON CONFLICT (thread_id) DO UPDATE SET owner = excluded.owner, holder = excluded.holder
-WHERE t.owner IS NULL OR {is_dead("t.owner")}
-RETURNING writer, {is_dead("owner")}"""
+_CLAIM = f"""
+WITH rival AS (
+    SELECT token, sign, {_NOW}, stopping FROM surestep_threads
+    WHERE thread_id = $1 AND token <> $2::bigint AND {_NOW} <= sign + lease
+), taken AS (
+    INSERT INTO surestep_threads AS t (thread_id, token, sign, lease, stopping, asked)
+    SELECT $1, $2, {_NOW}, $3::float8, $4::boolean, FALSE
+    WHERE NOT EXISTS (SELECT FROM rival) {{no_waiting}}
+    ON CONFLICT (thread_id) DO UPDATE SET token = excluded.token, sign = excluded.sign,
+        lease = excluded.lease, stopping = excluded.stopping, asked = FALSE
+    WHERE t.token IS NULL OR t.token = $2 OR t.sign + t.lease < {_NOW}
+    RETURNING revision, finished
+)
+SELECT * FROM taken FULL JOIN rival ON TRUE"""
 
+_RENEW = f"""
+UPDATE surestep_threads t SET sign = {_NOW} - ours.age, stopping = ours.stopping
+FROM (
+    SELECT r.* FROM json_to_recordset($1::json)
+        AS r(thread_id text, token bigint, age float8, stopping boolean)
+    JOIN surestep_threads held USING (thread_id, token) FOR NO KEY UPDATE OF held {{skip}}
+) ours
+WHERE t.thread_id = ours.thread_id {{no_flush}} RETURNING t.token, t.asked"""
+
+_OURS = "WHERE thread_id = $1 AND token = $2::bigint"
 _RELEASE = f"""
-UPDATE surestep_threads SET owner = NULL, holder = NULL
-WHERE thread_id = $1 AND holder = $2::bigint AND {_NO_FLUSH} RETURNING writer"""
+WITH empty AS (DELETE FROM surestep_threads {_OURS} AND revision IS NULL {{no_flush}})
+UPDATE surestep_threads SET token = NULL, finished = $3::bigint
+{_OURS} AND revision IS NOT NULL {{no_flush}}"""
 
-_FORGET = "DELETE FROM surestep_threads WHERE thread_id = $1 AND owner IS NULL AND writer IS NULL"
+_ASK = f"UPDATE surestep_threads SET asked = TRUE {_OURS}"
 
 # A client can freeze between the two messages that run a statement and commit it.
 _END_STUCK_STATEMENT = """
@@ -59,43 +74,37 @@ SELECT pg_terminate_backend(pid) FROM pg_stat_activity, surestep_threads t
 WHERE thread_id = $1 AND backend_xid = t.xmax AND wait_event = 'ClientRead'"""
 
 _EVICT = """
-UPDATE surestep_threads SET owner = NULL, holder = NULL, writer = $2::bigint WHERE thread_id = $1"""
+UPDATE surestep_threads SET token = NULL
+WHERE thread_id = $1 AND token = COALESCE($2::bigint, token)"""
 
 
-def _fenced(new_writer: str, changes: Sequence[str]) -> str:
-    """Return a statement that gives a row, and makes its changes, only for the holder."""
+def _fenced(changes: Sequence[str]) -> str:
+    """Return a statement that gives a row, and makes its changes, only for the owner.
+
+    It takes the thread from revision $3 to $4, so a copy that arrives very late does nothing.
+    """
+    named = "".join(f", change{index} AS ({sql})" for index, sql in enumerate(changes))
     return f"""
 WITH fence AS (
-    UPDATE surestep_threads SET writer = {new_writer}
-    WHERE thread_id = $1 AND holder = $2::bigint AND writer IS NOT DISTINCT FROM $3::bigint
-    AND NOT {is_dead("owner")} RETURNING 1
-), {", ".join(f"change{index} AS ({sql})" for index, sql in enumerate(changes))}
-SELECT 1 FROM fence"""
+    UPDATE surestep_threads SET revision = $4::bigint, sign = {_NOW} {_OURS}
+    AND (revision IS NOT DISTINCT FROM $3::bigint OR revision IS NOT DISTINCT FROM $4) RETURNING 1
+){named} SELECT 1 FROM fence"""
 
 
-def _insert(kind: type[Row], values: str, source: str) -> str:
-    return (
-        f"INSERT INTO {TABLES[kind]} SELECT $1, {values} FROM fence, {source} {ON_CONFLICT[kind]}"
-    )
-
-
-def _insert_json(kind: type[Row], parameter: str) -> str:
+def _insert(kind: type[Row], parameter: str) -> str:
     """Rows travel as JSON, so that one prepared statement takes any number of them."""
     fields = kind._fields
     types = ", ".join(f"{f} {'bigint' if _TYPES.get(f) == 'bigint' else 'text'}" for f in fields)
     values = (f"decode({f}, 'base64')" if _TYPES.get(f) == "bytea" else f for f in fields)
-    return _insert(kind, ", ".join(values), f"json_to_recordset({parameter}::json) AS r({types})")
+    return (
+        f"INSERT INTO {TABLES[kind]} SELECT $1, {', '.join(values)} "
+        f"FROM fence, json_to_recordset({parameter}::json) AS r({types}) {ON_CONFLICT[kind]}"
+    )
 
 
 @cache
-def _add_few(*counts: int) -> tuple[bytes, str]:
-    """Name and write the statement for so many rows of each kind, with a parameter to a field."""
-    numbers, inserts = count(4), []
-    for kind, rows in zip(TABLES, counts):
-        row = ", ".join(f"${{}}::{_TYPES.get(field, 'text')}" for field in kind._fields)
-        values = ", ".join([f"({row})"] * rows).format(*islice(numbers, rows * len(kind._fields)))
-        inserts += [_insert(kind, "r.*", f"(VALUES {values}) AS r")] if rows else []
-    return b"surestep_add_%d_%d_%d" % counts, _fenced("$2", inserts)
+def _add(*kinds: type[Row]) -> str:
+    return _fenced([_insert(kind, f"${place}") for place, kind in enumerate(kinds, 5)])
 
 
 def _look_up(columns: str, table: str, keys: str, match: str) -> str:
@@ -116,121 +125,103 @@ def _by_id(parameter: str) -> tuple[str, str]:
     return f"unnest(string_to_array({parameter}, ',')::bigint[])", "id = key"
 
 
-_BY_ADDRESS = "json_array_elements($4::json)", "ns = key->>0 AND checkpoint_id = key->>1"
-_ADD = _fenced("$2", [_insert_json(kind, f"${place}") for place, kind in enumerate(TABLES, 4)])
+_BY_ADDRESS = "json_array_elements($5::json)", "ns = key->>0 AND checkpoint_id = key->>1"
 _REMOVE_ALL = _fenced(
-    "NULL", [f"DELETE FROM {table} USING fence WHERE thread_id = $1" for table in TABLES.values()]
+    [f"DELETE FROM {table} USING fence WHERE thread_id = $1" for table in TABLES.values()]
 )
 _REMOVE = _fenced(
-    "$2",
     [
         _delete("surestep_checkpoints", *_BY_ADDRESS),
         _delete("surestep_writes", *_BY_ADDRESS),
-        _delete("surestep_pieces", *_by_id("$5")),
-    ],
+        _delete("surestep_pieces", *_by_id("$6")),
+    ]
 )
 _to_json = json.JSONEncoder(
     check_circular=False, default=lambda data: b2a_base64(data, newline=False).decode()
 ).encode
 
 
-def _by_table(rows: Sequence[Fields]) -> list[Collection[Fields]]:
+def _by_table(rows: Sequence[Fields]) -> dict[type[Row], Collection[Fields]]:
     # One statement cannot meet the same key twice, so those conflicts are settled here.
-    tables: dict[type[Row], dict[Fields, Fields]] = {Piece: {}, CheckpointRow: {}, WritesRow: {}}
+    tables: dict[type[Row], dict[Fields, Fields]] = {kind: {} for kind in TABLES}
     for row in rows:
         kind = KINDS[len(row)]
         key = row[:4] if kind is WritesRow else row[:2]
         if kind is not WritesRow or row[3] or key not in tables[kind]:
             tables[kind][key] = row
-    return [*map(dict.values, tables.values())]
+    return {kind: table.values() for kind, table in tables.items() if table}
 
 
 class PostgresBackend(SqlBackend):
     PIECES_BY_ID = _look_up("id, refs, format, data", "surestep_pieces", *_by_id("$2"))
     database: PostgresDatabase
-    remote = True
 
     def __init__(self, source: Any, pool_size: int) -> None:
         super().__init__(PostgresDatabase(source, SCHEMA, pool_size))
-        self._presence = Presence(self.database)
+        self._source = source
+        self._no_flush = self._setting("synchronous_commit", "off")
+        self._claim = _CLAIM.format(no_waiting=self._setting("lock_timeout", "1s"))
+        self._release = _RELEASE.format(no_flush=self._no_flush)
 
-    def acquire(self, thread_id: str, token: int) -> int | None:
-        owner = None
-        for _ in range(3):
-            owner = self._presence.key(dead=owner)
-            try:
-                found = self.database.execute(_ACQUIRE, (thread_id, owner, token))
-            except BaseException as error:
-                if getattr(error.__cause__, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
-                    raise ThreadBusyError(thread_id) from None
-                self._release_later(thread_id, token)  # It may have worked all the same.
+    def _setting(self, name: str, value: str) -> str:
+        # It would last to the end of the transaction, which on a single connection may be the
+        # user's.
+        is_pool = self.database.source.is_pool
+        return f"AND set_config('{name}', '{value}', true) IS NOT NULL" if is_pool else ""
+
+    @property
+    def address(self) -> object:
+        return self._source
+
+    def claim(self, thread_id: str, token: int, lease: float, stopping: bool) -> Grant | Rival:
+        params = thread_id, token, lease, stopping
+        try:
+            # There is no row if somebody else took the thread during the statement.
+            while not (found := self.database.execute_idempotent(self._claim, params)):
+                pass
+        except StorageError as error:
+            if getattr(error.__cause__, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
                 raise
-            if not found:
-                raise ThreadBusyError(thread_id)
-            [(writer, owner_is_dead)] = found
-            if not owner_is_dead:
-                return cast("int | None", writer)
-        raise StorageError(
-            f"Cannot hold thread {thread_id!r}: Postgres does not keep this saver's session. "
-            "Connect to the server directly, or through a pooler in session mode."
-        )
+            # The owner is inside a transaction of its user's, and so cannot be displaced.
+            return Rival(0, math.inf, 0, stopping=False)
+        [(revision, finished, *rival)] = found
+        return Grant(revision, finished) if rival[0] is None else Rival(*rival)
 
-    def release(self, thread_id: str, token: int) -> None:
-        # A user's pool may have been closed by now, or its event loop have stopped.
-        for execute in (self.database.execute, self._presence.execute):
-            with suppress(StorageError):
-                if execute(_RELEASE, (thread_id, token)) == [(None,)]:
-                    execute(_FORGET, (thread_id,))
-                return
-        self._release_later(thread_id, token)
+    def renew(self, renewals: Sequence[Renewal]) -> dict[int, bool]:
+        # One row that is locked must not hold up the others. A write renews its own anyway.
+        skip = "SKIP LOCKED" if len(renewals) > 1 else ""
+        sql = _RENEW.format(skip=skip, no_flush=self._no_flush)
+        rows = _to_json([renewal._asdict() for renewal in renewals])
+        return dict(self.database.execute_idempotent(sql, (rows,)))
 
-    def _release_later(self, thread_id: str, token: int) -> None:
-        if self._presence.may_be_alive():  # Otherwise the thread is free already.
-            timer = threading.Timer(1, self.release, (thread_id, token))
-            timer.daemon = True
-            timer.start()
+    def ask_to_stop(self, thread_id: str, token: int) -> None:
+        self.database.execute_idempotent(_ASK, (thread_id, token))
 
-    def evict(self, thread_id: str) -> None:
+    def release(self, thread_id: str, token: int, stopped: bool) -> None:
+        params = thread_id, token, None if stopped else token
+        with suppress(StorageError):
+            self.database.execute_idempotent(self._release, params, _BRIEFLY)
+
+    def evict(self, thread_id: str, token: int | None = None) -> None:
+        """Free a thread from the owner with that token, or else from any."""
         self.database.execute(_END_STUCK_STATEMENT, (thread_id,))
-        self.database.execute(_EVICT, (thread_id, unique_number()))
+        self.database.execute(_EVICT, (thread_id, token))
 
-    def send(
-        self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]
-    ) -> SentStatement | None:
-        if not 0 < len(rows) <= _FEW:
-            return None
-        tables = _by_table(rows)
-        params = thread_id, token, writer, *chain(*chain(*tables))
-        return self.database.send(*_add_few(*map(len, tables)), params)
+    def add(self, thread_id: str, token: int, revision: int | None, rows: Sequence[Fields]) -> int:
+        new, tables = unique_number(), _by_table(rows)
+        texts = [_to_json([dict(zip(k._fields, row)) for row in tables[k]]) for k in tables]
+        self._change(_add(*tables), thread_id, token, revision, new, *texts)
+        return new
 
-    def land(self, thread_id: str, token: int, flight: SentStatement) -> int:
-        with self.database.translating():
-            if not flight.finish():
-                raise overtaken(thread_id)
-        return token
-
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
-        # Even where it is waited for at once, this is quicker than a cursor.
-        if flight := self.send(thread_id, token, writer, rows):
-            return self.land(thread_id, token, flight)
-        tables = [
-            _to_json([dict(zip(kind._fields, row)) for row in table])
-            for kind, table in zip(TABLES, _by_table(rows))
-        ]
-        self._change(_ADD, thread_id, token, writer, *tables)
-        return token
-
-    def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
+    def remove(
+        self, thread_id: str, token: int, revision: int | None, what: Removal | None
+    ) -> None:
         if what is None:
-            self._change(_REMOVE_ALL, thread_id, token, writer)
+            self._change(_REMOVE_ALL, thread_id, token, revision, None)
         else:
-            checkpoints = _to_json([*what.checkpoints])
-            self._change(_REMOVE, thread_id, token, writer, checkpoints, listed(what.pieces))
+            doomed = _to_json([*what.checkpoints]), listed(what.pieces)
+            self._change(_REMOVE, thread_id, token, revision, unique_number(), *doomed)
 
     def _change(self, sql: str, thread_id: str, *params: Any) -> None:
-        if not self.database.execute(sql, (thread_id, *params)):
+        if not self.database.execute_idempotent(sql, (thread_id, *params)):
             raise overtaken(thread_id)
-
-    def close(self) -> None:
-        self._presence.close()
-        super().close()

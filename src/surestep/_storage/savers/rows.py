@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from surestep._storage.savers.session import Flight
+from surestep._storage.ownership import Rival
 from surestep.errors import ThreadBusyError
 
 Address = tuple[str, str]
@@ -89,44 +89,45 @@ class Removal(NamedTuple):
     pieces: Collection[int]
 
 
-class Backend(ABC):
-    """Keeps rows, and lets one holder at a time change each thread.
+class Grant(NamedTuple):
+    """What a claim learns as it succeeds."""
 
-    A holder is known by a token that is never used again. Each thread remembers its *writer*:
-    a number that belongs to the holder that last changed it, or ``None`` if it is empty.
+    revision: int | None
+    follows: int | None
+    """The token of the last owner that finished by itself."""
+
+
+class Backend(ABC):
+    """Keeps rows, and lets one owner at a time change each thread.
+
+    An owner is known by a token that is never used again. Each thread has a *revision*: a number
+    that is new after each change, or ``None`` if the thread is empty.
     """
 
     blocking = True
-    remote = False
-    """Whether it waits on a socket, and so has `send` and `land`."""
+    """Whether it does I/O. One that does not is private to its process, and needs no leases."""
 
     @abstractmethod
-    def acquire(self, thread_id: str, token: int) -> int | None:
-        """Make ``token`` the holder and return the thread's writer, or raise `ThreadBusyError`."""
+    def claim(self, thread_id: str, token: int, lease: float, stopping: bool) -> Grant | Rival:
+        """Make ``token`` the owner, unless there is one that is alive. Does not wait for it."""
+
+    def ask_to_stop(self, thread_id: str, token: int) -> None:  # noqa: B027
+        """Leave word for that owner's heartbeat."""
+
+    def release(self, thread_id: str, token: int, stopped: bool) -> None:  # noqa: B027
+        """Free the thread, if ``token`` owns it. Never raises."""
 
     @abstractmethod
-    def release(self, thread_id: str, token: int) -> None:
-        """End the hold of ``token``. Never raises."""
+    def add(self, thread_id: str, token: int, revision: int | None, rows: Sequence[Fields]) -> int:
+        """Store all of ``rows`` or none, and return the thread's new revision.
 
-    def send(
-        self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]
-    ) -> Flight | None:
-        """Begin an `add` without blocking, if that can be done."""
-        raise NotImplementedError
-
-    def land(self, thread_id: str, token: int, flight: Any) -> int:
-        """Finish what `send` began, and return or raise as `add` does."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
-        """Store all of ``rows`` or none, and return the thread's new writer.
-
-        Raises `ThreadBusyError` unless ``token`` still holds the thread as ``writer`` left it.
+        Raises `ThreadBusyError` unless ``token`` still owns the thread, at that revision.
         """
 
     @abstractmethod
-    def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
+    def remove(
+        self, thread_id: str, token: int, revision: int | None, what: Removal | None
+    ) -> None:
         """As `add`, but remove rows: with ``None``, the whole thread."""
 
     @abstractmethod
@@ -152,8 +153,8 @@ class Backend(ABC):
 def overtaken(thread_id: str) -> ThreadBusyError:
     return ThreadBusyError(
         thread_id,
-        "was changed or taken over by someone else, or this run lost its connection, so the run "
-        "cannot go on. Continue from the stored state with a new run",
+        "was changed or taken over by someone else, so this run cannot go on. "
+        "Continue from the stored state with a new run",
     )
 
 

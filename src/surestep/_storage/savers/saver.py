@@ -3,24 +3,42 @@
 from __future__ import annotations
 
 import builtins
-import threading
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import islice
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from surestep._langchain.bases import RunnableConfig
-from surestep._scheduling import BLOCKING, drive
+from surestep._scheduling import BLOCKING, Scheduler, current_scheduler, drive
 from surestep._storage.deltas.codec import Codec
 from surestep._storage.deltas.unpacking import Unpacker, config_of
-from surestep._storage.ownership import LEASE, IfBusy, Owner, Rival, acquire
+from surestep._storage.ownership import (
+    IfBusy,
+    Lease,
+    Lessor,
+    Owner,
+    Rival,
+    acquire,
+    if_busy_of,
+    let_lapse,
+    owner_of,
+)
 from surestep._storage.savers import pruning as _pruning
 from surestep._storage.savers.hold import Hold
 from surestep._storage.savers.reading import complete, damaged, read_one, walk
-from surestep._storage.savers.rows import Address, Backend, CheckpointRow, Query, Row, Stored
+from surestep._storage.savers.rows import (
+    Address,
+    Backend,
+    CheckpointRow,
+    Query,
+    Removal,
+    Row,
+    Stored,
+)
 from surestep._storage.savers.session import Session
 from surestep._storage.sql import Connected
 from surestep.checkpoint.base import (
@@ -33,13 +51,16 @@ from surestep.checkpoint.base import (
     get_checkpoint_metadata,
 )
 from surestep.checkpoint.serde.base import SerializerProtocol
-from surestep.errors import ThreadBusyError
 
-# Calls of `put` and `put_writes` on one thread take turns, rather than find each other busy.
-# Savers that do I/O have their own locks, which an event loop must never wait for.
-_TURNS = {blocking: [threading.Lock() for _ in range(256)] for blocking in (False, True)}
 _STEPS = frozenset({"get_tuple", "put", "put_writes", "aget_tuple", "aput", "aput_writes"})
 _STEP_METHODS = attrgetter(*_STEPS)
+
+_Choice = Callable[[Sequence[Row]], set[Address]]
+"""Picks, from all of a thread's rows, the checkpoints to remove."""
+
+
+class _NothingToRemove(Exception):
+    """Ends the wait for a thread that turns out not to be needed."""
 
 
 class Saver(Connected, BaseCheckpointSaver[int]):
@@ -48,15 +69,20 @@ class Saver(Connected, BaseCheckpointSaver[int]):
     Each async method calls its sync twin, so a subclass need override only that one.
     """
 
-    lease = LEASE
-    if_busy: IfBusy | None = None
-
-    def __init__(self, backend: Backend, serde: SerializerProtocol | None) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        serde: SerializerProtocol | None,
+        lease: float,
+        if_busy: IfBusy | None,
+    ) -> None:
+        if not 0 < lease < math.inf:
+            raise ValueError(f"lease must be a positive number of seconds, not {lease!r}.")
         super().__init__(serde=serde)
-        self._backend = backend
+        self.lease, self.if_busy = float(lease), if_busy and if_busy_of(None, if_busy)
+        self._backend = self.ownership_scope = backend
         self.blocking = backend.blocking
         self._last_unpacker = Unpacker(Codec(self.serde, in_memory=not self.blocking))
-        self._shared_holds: dict[str, Hold] = {}
 
     @property
     def _unpacker(self) -> Unpacker:
@@ -66,33 +92,71 @@ class Saver(Connected, BaseCheckpointSaver[int]):
 
     def claim(self, thread_id: str, owner: Owner) -> Session | Rival:
         """Take a thread for one run if it is free, or else say who has it."""
+        backend, began = self._backend, time.monotonic()
+        grant = backend.claim(thread_id, owner.token, self.lease, owner.stopping)
+        if isinstance(grant, Rival):
+            return grant
+        lease = Lease(cast("Lessor", backend), owner, self.lease, began) if self.blocking else None
         # If a method has been overridden or mocked, runs must call it.
         stock = _STEP_METHODS(type(self)) == _ORIGINALS and _STEPS.isdisjoint(vars(self))
-        listed_in = None if stock or owner.activity is None else self._shared_holds
-        try:
-            return Hold(self._backend, self._unpacker, thread_id, owner.token, listed_in)
-        except ThreadBusyError:
-            return Rival(0, time.monotonic(), stopping=False)
+        bypassed = not stock and owner.activity is not None
+        return Hold(backend, self._unpacker, owner, grant, lease, bypassed=bypassed)
 
     def ask_to_stop(self, thread_id: str, token: int) -> None:
         """Have the owner with this token stop, in whichever process it is."""
+        self._backend.ask_to_stop(thread_id, token)
+
+    async def _acquire(self, owner: Owner, scheduler: Scheduler, choose: _Choice | None) -> None:
+        """Own a thread for one of the saver's methods, or to remove what ``choose`` picks."""
+
+        async def removes_anything() -> bool:
+            assert choose
+            find = partial(self._removal, owner.thread_id, choose)
+            if not (await scheduler.query(find) if self.blocking else find()):
+                raise _NothingToRemove
+            return True
+
+        # It will be over in a moment, so whoever meets it should wait and not be refused.
+        owner.stopping = True
+        if choose is None:
+            await acquire(owner, scheduler, None)
+        else:  # Tidying up is no reason to stop a run.
+            if_busy: IfBusy = "raise" if if_busy_of(self) == "raise" else "wait"
+            await acquire(owner, scheduler, if_busy, removes_anything)
 
     @contextmanager
-    def _holding(self, thread_id: str) -> Iterator[Hold]:
+    def _owning(self, thread_id: str, choose: _Choice | None = None) -> Iterator[Hold]:
         owner = Owner(self, thread_id)
         try:
-            drive(acquire(owner, BLOCKING, "raise"))
+            drive(self._acquire(owner, BLOCKING, choose))
             yield owner.session
         finally:
             drive(owner.release(BLOCKING))
 
-    @contextmanager
-    def _writing(self, thread_id: str) -> Iterator[Hold]:
-        if hold := self._shared_holds.get(thread_id):
-            yield hold
-        else:
-            with _TURNS[self.blocking][hash(thread_id) % 256], self._holding(thread_id) as hold:
-                yield hold
+    def _writing(self, thread_id: str) -> AbstractContextManager[Hold]:
+        session = self._bypassed_session(thread_id)
+        return nullcontext(session) if session else self._owning(thread_id)
+
+    def _bypassed_session(self, thread_id: str) -> Hold | None:
+        session: Hold | None = getattr(owner_of(self, thread_id), "session", None)
+        return session if session and session.bypassed else None
+
+    async def _make_way(self, thread_id: str, choose: _Choice | None = None) -> None:
+        """Apply the rule to a run of this process, before an async method calls its sync twin.
+
+        Only from the caller's own task can it wait without blocking, and know its own stream.
+        """
+        if (rival := owner_of(self, thread_id)) and rival.activity:
+            owner, scheduler = Owner(self, thread_id), current_scheduler()
+            try:
+                with suppress(_NothingToRemove):
+                    await self._acquire(owner, scheduler, choose)
+            finally:
+                await owner.release(scheduler)
+
+    async def _make_way_to_write(self, config: RunnableConfig) -> None:
+        if not self._bypassed_session(thread_id := _locate(config)[0]):
+            await self._make_way(thread_id)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         unpacker = self._unpacker
@@ -157,42 +221,52 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             hold.write(hold.packer(ns, {}, ()).writes(checkpoint_id, task_id, task_path, writes))
 
     def delete_thread(self, thread_id: str) -> None:
-        with self._holding(str(thread_id)) as hold:
+        with self._owning(str(thread_id)) as hold:
             hold.remove(None)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        for thread_id, choose in self._made_by(run_ids):
+            self._remove(thread_id, choose)
+
+    def _made_by(self, run_ids: Sequence[str]) -> builtins.list[tuple[str, _Choice]]:
         runs = set(_texts(run_ids, "run_ids"))
 
-        def made_by_runs(rows: Sequence[Row]) -> set[Address]:
+        def choose(rows: Sequence[Row]) -> set[Address]:
             made = [row for row in rows if isinstance(row, CheckpointRow) and row.run_id in runs]
             return {(row.ns, row.checkpoint_id) for row in made}
 
-        for thread_id in {found for run in runs for found in self._backend.threads_of_run(run)}:
-            self._remove(thread_id, made_by_runs)
+        threads = {found for run in runs for found in self._backend.threads_of_run(run)}
+        return [(thread_id, choose) for thread_id in threads]
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        choose = self._choice_of(strategy)
+        for thread_id in _texts(thread_ids, "thread_ids"):
+            if choose is None:
+                self.delete_thread(thread_id)
+            else:
+                self._remove(thread_id, choose)
+
+    def _choice_of(self, strategy: str) -> _Choice | None:
         if strategy not in ("keep_latest", "delete"):
             raise ValueError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}.")
         history = partial(_pruning.history, metadata_of=self._unpacker.metadata)
-        for thread_id in _texts(thread_ids, "thread_ids"):
-            if strategy == "delete":
-                self.delete_thread(thread_id)
-            else:
-                self._remove(thread_id, history)
+        return None if strategy == "delete" else history
 
-    def _remove(self, thread_id: str, choose: Callable[[Sequence[Row]], set[Address]]) -> None:
-        with self._holding(thread_id) as hold:
-            rows = self._backend.rows(thread_id)
-            removal = _pruning.removal(rows, choose(rows))
-            if removal is None:
-                raise damaged(thread_id)
-            # With nothing to remove, a parked stream is not overtaken.
-            if removal.checkpoints or removal.pieces:
+    def _remove(self, thread_id: str, choose: _Choice) -> None:
+        with suppress(_NothingToRemove), self._owning(thread_id, choose) as hold:
+            if removal := self._removal(thread_id, choose):
                 hold.remove(removal)
+
+    def _removal(self, thread_id: str, choose: _Choice) -> Removal | None:
+        rows = self._backend.rows(thread_id)
+        removal = _pruning.removal(rows, choose(rows))
+        if removal is None:
+            raise damaged(thread_id)
+        return removal if removal.checkpoints or removal.pieces else None
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         source, target = str(source_thread_id), str(target_thread_id)
-        with self._holding(target) as hold:
+        with self._owning(target) as hold:
             if self._backend.find(Query(target), 1):
                 raise ValueError(f"Thread {target!r} already exists. Delete it, or choose another.")
             if rows := self._backend.rows(source):
@@ -212,7 +286,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         def find() -> Iterator[CheckpointTuple]:  # Lazily, since an override may block at once.
             yield from self.list(config, filter=filter, before=before, limit=limit)
 
-        found, size = find(), 16 if limit else 1  # With no limit, the first may be all it wants.
+        found, size = find(), 1  # The first may be all that the caller wants.
         while size:
             page = await self._call(_take, found, size)
             for item in page:
@@ -226,6 +300,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        await self._make_way_to_write(config)
         return await self._call(self.put, config, checkpoint, metadata, new_versions)
 
     async def aput_writes(
@@ -235,21 +310,29 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         task_id: str,
         task_path: str = "",
     ) -> None:
+        await self._make_way_to_write(config)
         await self._call(self.put_writes, config, writes, task_id, task_path)
 
     async def adelete_thread(self, thread_id: str) -> None:
+        await self._make_way(str(thread_id))
         await self._call(self.delete_thread, thread_id)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        for thread_id, choose in await self._call(self._made_by, run_ids):
+            await self._make_way(thread_id, choose)
         await self._call(self.delete_for_runs, run_ids)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await self._make_way(str(target_thread_id))
         await self._call(self.copy_thread, source_thread_id, target_thread_id)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        for thread_id in _texts(thread_ids, "thread_ids"):
+            await self._make_way(thread_id, self._choice_of(strategy))
         await self._call(partial(self.prune, strategy=strategy), thread_ids)
 
     def close(self) -> None:
+        let_lapse(lambda lease: lease.owner.saver is self and lease.owner.idle)
         self._backend.close()
 
 

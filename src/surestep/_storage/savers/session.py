@@ -1,16 +1,16 @@
 """What the built-in savers can do beyond the saver protocol.
 
-A saver with a ``claim(thread_id)`` method gives each run a `Session`, or raises
-`ThreadBusyError`. Through it the run owns the thread, saves a whole step in one transaction,
-and says what has not changed. Such a saver also has ``blocking``: whether it does I/O, so that
-an async run must call it from a worker thread.
+A saver with a ``claim(thread_id, owner)`` method gives each run a `Session`, or names the `Rival`
+that is in its way. Through the session the run keeps other processes out, saves a whole step in
+one transaction, and says what has not changed. Such a saver also has ``blocking``: whether it does
+I/O, so that an async run must call it from a worker thread.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from surestep.checkpoint.base.id import timestamp
 
@@ -67,18 +67,8 @@ class Packer(ABC):
         """
 
 
-class Flight(Protocol):
-    """A write that has been sent."""
-
-    socket: int | None
-    """Becomes readable when there is news of it."""
-
-    def has_landed(self) -> bool:
-        """Tell whether `Session.land` would not block."""
-
-
 class Session(ABC):
-    """One run's hold on one thread, with all of its namespaces.
+    """One run's access to one thread, with all of its namespaces.
 
     Any method may be called from any OS thread, and parallel subgraphs call them at the same time.
     """
@@ -105,14 +95,6 @@ class Session(ABC):
 
         Raises `ThreadBusyError` if the thread is no longer this session's.
         """
-
-    def send(self, packed: Sequence[Any]) -> Flight | None:
-        """Begin a `write` without blocking, if that can be done. The next call must be `land`."""
-        return None
-
-    def land(self, flight: Flight) -> None:
-        """Finish what `send` began, and raise as `write` does."""
-        raise NotImplementedError
 
     @abstractmethod
     def release(self, stopped: bool) -> None:

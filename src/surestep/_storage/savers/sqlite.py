@@ -1,32 +1,39 @@
-"""Holding and changing threads on SQLite."""
+"""Owning and changing threads on SQLite."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any
+from weakref import WeakValueDictionary
 
-from surestep._storage.savers import locks as _locks
-from surestep._storage.savers.rows import KINDS, Fields, Removal, overtaken, unique_number
+from surestep._storage.ownership import Renewal, Rival
+from surestep._storage.savers.rows import KINDS, Fields, Grant, Removal, overtaken, unique_number
+from surestep._storage.savers.sqlite_leases import Leases
 from surestep._storage.savers.tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
 from surestep._storage.sql.sqlite import Link, SqliteDatabase
-from surestep.errors import StorageError, ThreadBusyError
+from surestep.errors import StorageError
 
 _SOME_PIECES = (
     "surestep_pieces WHERE thread_id = ? AND id IN (SELECT value FROM json_each('[' || ? || ']'))"
 )
+_REVISION = "SELECT revision FROM surestep_threads WHERE thread_id = ?"
 # Unlike INSERT OR REPLACE, these leave the index alone: one page less to flush.
-_FIRST_WRITER = (
-    "INSERT INTO surestep_threads (writer, thread_id) VALUES (?, ?) "
-    "ON CONFLICT (thread_id) DO UPDATE SET writer = excluded.writer WHERE writer IS ?"
+_REVISE = (
+    "INSERT INTO surestep_threads (revision, thread_id) VALUES (?, ?) "
+    "ON CONFLICT (thread_id) DO UPDATE SET revision = excluded.revision"
 )
-_NEXT_WRITER = "UPDATE surestep_threads SET writer = ? WHERE thread_id = ? AND writer = ?"
+_FIRST_REVISION = f"{_REVISE} WHERE revision IS ?"
+_NEXT_REVISION = "UPDATE surestep_threads SET revision = ? WHERE thread_id = ? AND revision = ?"
 _INSERT = {
     width: f"INSERT INTO {TABLES[kind]} VALUES (?{', ?' * width}) {ON_CONFLICT[kind]}"
     for width, kind in KINDS.items()
 }
+
+# By the id of the connection to a database that has no file.
+_leases_in_memory: WeakValueDictionary[int, Leases] = WeakValueDictionary()
 
 
 class SqliteBackend(SqlBackend):
@@ -37,41 +44,59 @@ class SqliteBackend(SqlBackend):
         super().__init__(SqliteDatabase(source, SCHEMA))
 
     @cached_property
-    def _place(self) -> _locks.Place:
+    def address(self) -> Hashable:
         sql = "SELECT file FROM pragma_database_list WHERE name = 'main'"
         [(path,)] = self.database.execute(sql)
         return os.path.realpath(path) if path else id(self.database.connection)
 
-    def acquire(self, thread_id: str, token: int) -> int | None:
+    @cached_property
+    def _leases(self) -> Leases:
+        if isinstance(self.address, int):
+            return _leases_in_memory.setdefault(self.address, Leases(""))
+        return Leases(str(self.address))
+
+    def claim(self, thread_id: str, token: int, lease: float, stopping: bool) -> Grant | Rival:
         try:
-            if not _locks.lock(self._place, thread_id, token):
-                raise ThreadBusyError(thread_id)
+            return self._claim(self._leases, thread_id, token, lease, stopping)
         except OSError as error:
             raise StorageError(f"Cannot lock thread {thread_id!r}: {error}") from error
+
+    def _claim(
+        self, leases: Leases, thread_id: str, token: int, lease: float, stopping: bool
+    ) -> Grant | Rival:
         try:
-            sql = "SELECT writer FROM surestep_threads WHERE thread_id = ?"
-            found = self.database.execute(sql, (thread_id,))
+            if isinstance(taken := leases.take(thread_id, token, lease, stopping), Rival):
+                return taken
+            displaced, finished = taken
+            if displaced is not None:  # A new revision keeps it from writing any more.
+                self.database.execute(_REVISE, (unique_number(), thread_id))
+            [(revision,)] = self.database.execute(_REVISION, (thread_id,)) or [(None,)]
         except BaseException:
-            self.release(thread_id, token)
+            leases.release(thread_id, token, stopped=True)
             raise
-        return found[0][0] if found else None
+        return Grant(revision, finished)
 
-    def release(self, thread_id: str, token: int) -> None:
-        _locks.unlock(self._place, thread_id, token)
+    def renew(self, renewals: Sequence[Renewal]) -> dict[int, bool]:
+        return self._leases.renew(renewals)
 
-    def add(self, thread_id: str, token: int, writer: int | None, rows: Sequence[Fields]) -> int:
+    def ask_to_stop(self, thread_id: str, token: int) -> None:
+        self._leases.ask_to_stop(thread_id, token)
+
+    def release(self, thread_id: str, token: int, stopped: bool) -> None:
+        self._leases.release(thread_id, token, stopped)
+
+    def add(self, thread_id: str, token: int, revision: int | None, rows: Sequence[Fields]) -> int:
         with self.database.transaction() as tx:
-            # New for each write, so that a rival who read an earlier one fails the fence, and
-            # so that the hold notices if the caller's transaction is rolled back.
-            token = unique_number()
-            _fence(tx, thread_id, token, writer)
+            revision = _fence(tx, thread_id, revision)
             for width, alike in groupby(rows, len):
                 tx.execute_many(_INSERT[width], [(thread_id, *row) for row in alike])
-        return token
+        return revision
 
-    def remove(self, thread_id: str, token: int, writer: int | None, what: Removal | None) -> None:
+    def remove(
+        self, thread_id: str, token: int, revision: int | None, what: Removal | None
+    ) -> None:
         with self.database.transaction() as tx:
-            _fence(tx, thread_id, token, writer)
+            _fence(tx, thread_id, revision)
             if what is None:
                 for table in (*TABLES.values(), "surestep_threads"):
                     tx.execute(f"DELETE FROM {table} WHERE thread_id = ?", (thread_id,))
@@ -84,8 +109,15 @@ class SqliteBackend(SqlBackend):
                 tx.execute(f"DELETE FROM {_SOME_PIECES}", (thread_id, listed(what.pieces)))
         self.database.shrink()
 
+    def close(self) -> None:
+        super().close()
+        if "_leases" in vars(self):
+            self._leases.close()
 
-def _fence(tx: Link, thread_id: str, token: int, writer: int | None) -> None:
-    """Keep two holders apart even where the lock has not, as when its file was deleted."""
-    if not tx.change(_FIRST_WRITER if writer is None else _NEXT_WRITER, (token, thread_id, writer)):
+
+def _fence(tx: Link, thread_id: str, revision: int | None) -> int:
+    """Give the thread a new revision, unless it has had another since this owner saw it."""
+    new, sql = unique_number(), _FIRST_REVISION if revision is None else _NEXT_REVISION
+    if not tx.change(sql, (new, thread_id, revision)):
         raise overtaken(thread_id)
+    return new

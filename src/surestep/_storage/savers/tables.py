@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, ClassVar
 
+from surestep._storage.ownership import IfBusy
 from surestep._storage.savers.rows import (
     Backend,
     CheckpointRow,
@@ -19,11 +20,11 @@ from surestep._storage.sql import Database, Schema
 from surestep.checkpoint.serde.base import SerializerProtocol
 
 
-def _statements(name: str, blob: str, hold: str) -> list[str]:
+def _statements(name: str, blob: str, lease: str) -> list[str]:
     content = f"refs {blob} NOT NULL, format TEXT NOT NULL, data {blob} NOT NULL"
     address = f"thread_id {name} NOT NULL, ns {name} NOT NULL, checkpoint_id {name} NOT NULL"
     return [
-        f"CREATE TABLE surestep_threads (thread_id {name} PRIMARY KEY, writer BIGINT{hold})",
+        f"CREATE TABLE surestep_threads (thread_id {name} PRIMARY KEY, revision BIGINT{lease})",
         f"CREATE TABLE surestep_checkpoints ({address}, parent_id TEXT, run_id TEXT, "
         f"lookback TEXT, metadata_format TEXT NOT NULL, metadata {blob} NOT NULL, {content}, "
         "PRIMARY KEY (thread_id, ns, checkpoint_id))",
@@ -36,14 +37,35 @@ def _statements(name: str, blob: str, hold: str) -> list[str]:
     ]
 
 
+_LEASE = (
+    "token BIGINT",
+    "sign FLOAT8",
+    "lease FLOAT8",
+    "stopping BOOLEAN",
+    "asked BOOLEAN",
+    "finished BIGINT",
+)
+# The new name also stops any process of format 1 that is still running, before it can write.
+_RENAME = "ALTER TABLE surestep_threads RENAME COLUMN writer TO revision"
+
 SCHEMA = Schema(
     part="threads",
-    version=1,
+    version=2,
     statements={
         "sqlite": _statements("TEXT", "BLOB", ""),
-        "postgres": _statements('TEXT COLLATE "C"', "BYTEA", ", owner BIGINT, holder BIGINT"),
+        "postgres": _statements('TEXT COLLATE "C"', "BYTEA", "".join(f", {c}" for c in _LEASE)),
     },
     langgraph_table=("checkpoints", "checkpoint_ns"),
+    upgrades={
+        1: {
+            "sqlite": [_RENAME],
+            "postgres": [
+                _RENAME,
+                "ALTER TABLE surestep_threads DROP COLUMN owner, DROP COLUMN holder"
+                + "".join(f", ADD COLUMN {column}" for column in _LEASE),
+            ],
+        }
+    },
 )
 
 TABLES: dict[type[Row], str] = {
@@ -100,7 +122,7 @@ class SqlBackend(Backend):
             # The first condition follows from the second, but is one that the index can serve.
             conditions.append("checkpoint_id <= ? AND (checkpoint_id, ns, thread_id) < (?, ?, ?)")
             params += query.after_row[0], *query.after_row
-        found = self.database.execute(
+        found = self.database.read(
             "WITH page AS (SELECT * FROM surestep_checkpoints "
             f"WHERE {' AND '.join(conditions) or 'TRUE'} "
             f"ORDER BY checkpoint_id DESC, ns DESC, thread_id DESC LIMIT {limit}) "
@@ -120,11 +142,11 @@ class SqlBackend(Backend):
         return [Stored(key[2], checkpoints[key], writes.get(key, [])) for key in keys]
 
     def pieces(self, thread_id: str, ids: Collection[int]) -> list[Piece]:
-        found = self.database.execute(self.PIECES_BY_ID, (thread_id, listed(ids)))
+        found = self.database.read(self.PIECES_BY_ID, (thread_id, listed(ids)))
         return list(map(Piece._make, found))
 
     def rows(self, thread_id: str) -> list[Row]:
-        found = self.database.execute(
+        found = self.database.read(
             f"{_CHECKPOINTS} surestep_checkpoints WHERE thread_id = ? UNION ALL "
             f"{_WRITES} surestep_writes w WHERE thread_id = ? UNION ALL "
             f"{_PIECES} surestep_pieces WHERE thread_id = ?",
@@ -134,13 +156,14 @@ class SqlBackend(Backend):
 
     def threads_of_run(self, run_id: str) -> list[str]:
         sql = "SELECT DISTINCT thread_id FROM surestep_checkpoints WHERE run_id = ?"
-        return [thread_id for (thread_id,) in self.database.execute(sql, (run_id,))]
+        return [thread_id for (thread_id,) in self.database.read(sql, (run_id,))]
 
     def census(self) -> list[tuple[str, int, str]]:
         """Return each thread's id, number of checkpoints and newest checkpoint, newest first."""
-        return self.database.execute(
+        return self.database.read(
             "SELECT thread_id, COUNT(*), MAX(checkpoint_id) FROM surestep_checkpoints "
-            "GROUP BY thread_id ORDER BY MAX(checkpoint_id) DESC"
+            "GROUP BY thread_id ORDER BY MAX(checkpoint_id) DESC",
+            patience=3600,
         )
 
     def close(self) -> None:
@@ -154,16 +177,22 @@ def listed(ids: Collection[int]) -> str:
 class SqlSaver(Saver):
     _backend: SqlBackend
 
-    def __init__(self, backend: SqlBackend, serde: SerializerProtocol | None) -> None:
-        super().__init__(backend, serde)
+    def __init__(
+        self,
+        backend: SqlBackend,
+        serde: SerializerProtocol | None,
+        lease: float,
+        if_busy: IfBusy | None,
+    ) -> None:
+        super().__init__(backend, serde, lease, if_busy)
         self._database = backend.database
 
     def setup(self) -> None:
-        """Create the tables now. Otherwise the first use creates them."""
+        """Create or upgrade the tables now. Otherwise the first use does."""
         self._database.setup()
 
 
 class AsyncSetup(SqlSaver):
     async def setup(self) -> None:  # type: ignore[override]
-        """Create the tables now. Otherwise the first use creates them."""
+        """Create or upgrade the tables now. Otherwise the first use does."""
         await self._call(super().setup)

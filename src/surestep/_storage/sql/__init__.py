@@ -9,7 +9,8 @@ Describe your tables with a `Schema`, and wrap what the user gave you::
     with db.transaction() as tx:
         tx.execute_many("INSERT INTO things VALUES (?, ?)", pairs)
 
-Parameters are ``?`` in both dialects, and rows are tuples. Tables are created on first use.
+Parameters are ``?`` in both dialects, and rows are tuples. Tables are created, or upgraded, on
+first use. A statement whose connection is lost is applied once; a block that loses it fails.
 Every failure of the database is a `StorageError`. All calls block, and any OS thread may make
 them; async code goes through `Connected._call`. A public class gets ``close``, ``with`` and
 ``async with`` by inheriting `Connected`.

@@ -18,7 +18,10 @@ Rows = list[tuple[Any, ...]]
 _FORMATS = (
     "CREATE TABLE IF NOT EXISTS surestep_formats (part TEXT PRIMARY KEY, version INTEGER NOT NULL)"
 )
-_RECORD = "INSERT INTO surestep_formats VALUES (?, ?) ON CONFLICT DO NOTHING"
+_RECORD = (
+    "INSERT INTO surestep_formats VALUES (?, ?) "
+    "ON CONFLICT (part) DO UPDATE SET version = excluded.version"
+)
 
 
 @attrs.frozen
@@ -31,6 +34,14 @@ class Schema:
     """For each dialect, the statements that create the tables."""
     langgraph_table: tuple[str, str]
     """The table in which LangGraph keeps the same things, and a column that identifies it."""
+    upgrades: Mapping[int, Mapping[str, Sequence[str]]] = attrs.Factory(dict)
+    """For each earlier version and each dialect, the statements that lead to the next version."""
+
+    def statements_from(self, version: int, dialect: str) -> Sequence[str]:
+        """Return what brings tables of that version, or with 0 no tables, up to date."""
+        if not version:
+            return self.statements[dialect]
+        return [sql for old in range(version, self.version) for sql in self.upgrades[old][dialect]]
 
 
 class Transaction(Protocol):
@@ -45,29 +56,47 @@ class Database(ABC):
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._ready = self._migrating = False
+        self._migrating = False
+        self._found: dict[str | None, int] = {}
+        """The version of the tables, wherever they have been looked at."""
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
         """Run one statement, as a transaction of its own."""
-        if not self._ready:
-            self.setup()
+        self._require(self._schema.version)
         return self._execute(sql, params)
+
+    def read(self, sql: str, params: Sequence[Any] = (), patience: float | None = None) -> Rows:
+        """Run a query that suits every version of the tables, and so upgrades nothing.
+
+        A query that may rightly take long says how many seconds of ``patience`` it needs.
+        """
+        self._require(1)
+        return self._read(sql, params, patience)
 
     def transaction(self) -> AbstractContextManager[Transaction]:
         """Commit the statements of a block together. Do nothing slow inside it."""
-        if not self._ready:
-            self.setup()
+        self._require(self._schema.version)
         return self._transaction()
 
     def setup(self, *, migrating: bool = False) -> None:
-        """Create the tables if need be, and refuse a database that would be misread.
+        """Create or upgrade the tables if need be, and refuse a database that would be misread.
 
         With ``migrating``, LangGraph's data may lie in the same database. Everyone else is
         refused until `mark_migrated` has been called.
         """
+        self._migrating |= migrating
+        self._forget_tables()
+        self._require(self._schema.version)
+
+    def _require(self, version: int) -> None:
+        place = self._current_schema()
+        if self._found.get(place, 0) < version:
+            self._found[place] = self._prepare(version)
+
+    def _prepare(self, needed: int) -> int:
+        """See to it that the tables have at least that version. Return what can be relied on."""
         schema = self._schema
         versions = self._versions(self._execute)
-        self._migrating |= migrating
         if (
             not (self._migrating or self._migrated_mark in versions)
             and self._holds_langgraph_data()
@@ -76,20 +105,19 @@ class Database(ABC):
                 f"{self} holds LangGraph's {schema.part}, which surestep cannot read as they are. "
                 "Copy them with `surestep migrate SOURCE TARGET`; both may be this database."
             )
-        if schema.part not in versions:
+        if (found := versions.get(schema.part, 0)) < needed:
             with self._creating() as tx:
                 tx.execute(_FORMATS)
-                versions = self._versions(tx.execute)
-                if schema.part not in versions:
-                    for statement in schema.statements[self.dialect]:
+                if (found := self._versions(tx.execute).get(schema.part, 0)) < needed:
+                    for statement in schema.statements_from(found, self.dialect):
                         tx.execute(statement)
-                    tx.execute(_RECORD, (schema.part, schema.version))
-        if versions.get(schema.part, 0) > schema.version:
+                    tx.execute(_RECORD, (schema.part, found := schema.version))
+        if found > schema.version:
             raise StorageError(
-                f"{self} keeps its {schema.part} in format {versions[schema.part]}, and this "
-                f"release of surestep knows only up to {schema.version}. Upgrade surestep."
+                f"{self} keeps its {schema.part} in format {found}, and this release of surestep "
+                f"knows only up to {schema.version}. Upgrade surestep."
             )
-        self._ready = True
+        return found
 
     def mark_migrated(self) -> None:
         """Record that LangGraph's data in this database has been copied."""
@@ -115,10 +143,19 @@ class Database(ABC):
             and self._execute(f"SELECT 1 FROM {table} LIMIT 1", ())
         )
 
+    def _forget_tables(self) -> None:
+        """Have the next call look at the tables again, since they may have gone or changed."""
+        self._found.clear()
+
+    def _current_schema(self) -> str | None:
+        """Return where the tables are looked for, if that can change from call to call."""
+        return None
+
     def _failure(self, error: Exception) -> StorageError:
-        # The tables may be what went missing, so the next call looks for them again.
-        self._ready = False
         return StorageError(f"{self} failed: {str(error).strip()}")
+
+    def _read(self, sql: str, params: Sequence[Any], patience: float | None) -> Rows:
+        return self._execute(sql, params)
 
     @abstractmethod
     def _execute(self, sql: str, params: Sequence[Any]) -> Rows: ...

@@ -1,31 +1,54 @@
-"""Statements and transactions on Postgres."""
+"""Statements and transactions on Postgres, over connections that may be lost at any moment.
+
+Nothing depends on a session, so any connection will do for any transaction, and a pooler may
+stand in between. What a lost connection cut short is tried again on another.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
 
 from surestep._extras import needs_extra
 from surestep._storage.sql.database import Database, Rows, Schema, Transaction
+from surestep.errors import StorageError
 
 with needs_extra("postgres", "Postgres storage"):
     import psycopg
+    from psycopg_pool import PoolTimeout
 
-from surestep._storage.sql.pools import BorrowedPool, Link, OwnPool, Pool
-from surestep._storage.sql.sending import SentStatement
+from surestep._storage.sql.link import Link
+from surestep._storage.sql.sources import source_of
 
-__all__ = ["POOL_SIZE", "PostgresDatabase", "SentStatement"]
+__all__ = ["POOL_SIZE", "PostgresDatabase"]
 
+T = TypeVar("T")
 POOL_SIZE = 10
+PATIENCE = 25.0
+"""The seconds for which a call tries to reach the server, and for which it awaits an answer."""
+
 _CREATION_LOCK = int.from_bytes(b"surestep")
+_SERVER = "extract(epoch FROM pg_postmaster_start_time())::text"
+# The timeout is there so that a client which freezes cannot keep its locks.
+_BEGIN = f"""
+BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s';
+SELECT txid_current(), {_SERVER}, extract(epoch FROM now())::text"""
+# After a crash, which resets the statistics, or a failover, an id may have been given out again.
+_FATE = f"""
+SELECT txid_status($1::bigint), {_SERVER} = $2::text
+AND extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()) < $3::text::numeric"""
+
+
+class _TryAgain(psycopg.OperationalError):
+    """The server was out of reach, and may not be for long."""
 
 
 class PostgresDatabase(Database):
     """Takes a connection string, or a psycopg connection or pool, sync or async.
 
-    A pool lends its connections. A single connection only shows the way: we open our own like
-    it, which leaves its transactions alone, and outlives a restart of the server.
+    If the user has a transaction open on their connection, writes become part of it.
     """
 
     dialect = "postgres"
@@ -38,72 +61,114 @@ class PostgresDatabase(Database):
 
     def __init__(self, source: Any, schema: Schema, pool_size: int = POOL_SIZE) -> None:
         super().__init__(schema)
-        if pool_size < 1:
-            raise ValueError(f"pool_size must be at least 1, not {pool_size}.")
-        self._pool: Pool
-        with self.translating():
-            if isinstance(source, str):
-                self._pool = OwnPool.from_url(source, pool_size)
-            elif hasattr(source, "getconn"):
-                self._pool = BorrowedPool(source)
-            elif hasattr(source, "pgconn"):
-                self._pool = OwnPool.like(source, pool_size)
-            else:
-                raise TypeError(
-                    "Expected a connection string, or a psycopg 3 connection or pool, "
-                    f"not {type(source).__name__}."
-                )
+        self.source = source_of(source, pool_size)
 
     def __str__(self) -> str:
         return "The Postgres database"
 
-    @contextmanager
-    def translating(self) -> Iterator[None]:
-        """Turn the driver's errors in a block into `StorageError`."""
-        try:
-            yield
-        except (psycopg.Error, UnicodeEncodeError) as error:
-            raise self._failure(error) from error
+    @property
+    def connection(self) -> Any:
+        """The user's connection or pool or, from a URL, a connection for the user alone."""
+        with self._translating():
+            return self.source.for_user()
 
-    def dial(self) -> Link:
-        """Open a connection outside the pool, for the caller to close."""
-        return self._pool.dial()
+    def execute_idempotent(
+        self, sql: str, params: Sequence[Any] = (), patience: float | None = None
+    ) -> Rows:
+        """Run a statement that does no harm if it runs twice. That takes one round trip."""
+        self._require(self._schema.version)
+        return self._read(sql, params, patience)
 
-    def send(self, name: bytes, sql: str, params: Sequence[Any]) -> SentStatement | None:
-        """Begin a statement of text, bytes and integers. With None, use `execute` instead."""
-        if self._ready and (link := self._pool.take_spare()):
-            statement = SentStatement(link, self._pool.give_back, name, sql)
-            # Whatever is wrong, `execute` will meet it too, and explain it.
-            with suppress(psycopg.Error, UnicodeEncodeError, TypeError):
-                statement.send(params)
-                return statement
-            statement.close()
-        return None
+    def _current_schema(self) -> str | None:
+        # The user may point their connection at another tenant between any two calls.
+        return None if self.source.is_pool else self._read("SELECT current_schema()::text")[0][0]
+
+    def _read(self, sql: str, params: Sequence[Any] = (), patience: float | None = None) -> Rows:
+        def attempt() -> Rows:
+            with self._borrow(patience) as link:
+                if not link.in_transaction():
+                    # This fails only where the default isolation is stricter than we need.
+                    with suppress(psycopg.errors.SerializationFailure):
+                        return link.execute(sql, params)
+                with _atomic(link):
+                    return link.execute(sql, params)
+
+        with self._translating():
+            return _retry(attempt, patience)
 
     def _execute(self, sql: str, params: Sequence[Any]) -> Rows:
-        with self.translating():
-            link = self._pool.take()
-            try:
+        if sql.lstrip().startswith("SELECT"):
+            return self._read(sql, params)
+
+        def attempt() -> Rows:
+            with self._once() as link:
                 return link.execute(sql, params)
-            finally:
-                self._pool.give_back(link)
+
+        with self._translating():
+            return _retry(attempt)
 
     @contextmanager
     def _transaction(self) -> Iterator[Transaction]:
-        with self.translating():
-            link = self._pool.take()
-            try:
-                link.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-                # So that a client which freezes here cannot keep its locks.
-                link.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+        with self._translating(), ExitStack() as stack:
+            yield _retry(lambda: stack.enter_context(self._once()))
+
+    @contextmanager
+    def _once(self) -> Iterator[Link]:
+        """Run a transaction, and raise `_TryAgain` only if it has certainly not committed."""
+        committing = None
+        try:
+            with self._borrow() as link, _atomic(link) as identity:
                 yield link
-                link.execute("COMMIT")
-            except BaseException:
-                with suppress(psycopg.Error):
-                    link.execute("ROLLBACK")
+                committing = identity
+        except _TryAgain:
+            if not (committing and self._has_committed(committing)):
                 raise
-            finally:
-                self._pool.give_back(link)
+
+    def _has_committed(self, identity: Sequence[Any]) -> bool:
+        def ask() -> tuple[Any, ...]:
+            with self._borrow() as link:
+                [fate] = link.execute(_FATE, identity)
+            if fate[0] == "in progress":
+                raise _TryAgain
+            return fate
+
+        with suppress(_TryAgain):
+            try:
+                status, same_server = _retry(ask)
+            except psycopg.errors.InvalidParameterValue:  # The server has never heard of it.
+                return False
+            if status == "aborted" or same_server:
+                return bool(status == "committed")
+        raise StorageError(f"{self} went away during a commit, which may or may not have held.")
+
+    @contextmanager
+    def _borrow(self, patience: float | None = None) -> Iterator[Link]:
+        patience = patience or PATIENCE
+        try:
+            connection = self.source.take(patience)
+        except PoolTimeout as error:
+            raise _TryAgain("No connection could be had.") from error
+        try:
+            yield Link(connection, patience)
+        except psycopg.Error as error:
+            if self.source.is_pool:
+                # A failover can leave a connection with a server that is now a standby.
+                if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                    connection.pgconn.finish()
+                if connection.closed:
+                    raise _TryAgain(str(error)) from error
+            raise
+        finally:
+            self.source.give_back(connection)
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (psycopg.Error, UnicodeEncodeError) as error:
+            if isinstance(error, psycopg.ProgrammingError):
+                self._forget_tables()
+            raise self._failure(error) from error
 
     @contextmanager
     def _creating(self) -> Iterator[Transaction]:
@@ -112,4 +177,34 @@ class PostgresDatabase(Database):
             yield tx
 
     def close(self) -> None:
-        self._pool.close()
+        self.source.close()
+
+
+@contextmanager
+def _atomic(link: Link) -> Iterator[Sequence[Any] | None]:
+    """Run a block as a transaction, and give what identifies it, or as a part of the user's."""
+    if link.in_transaction():
+        link.execute_script("SAVEPOINT surestep")
+        begin, commit, undo = None, "RELEASE surestep", "ROLLBACK TO surestep; RELEASE surestep"
+    else:
+        begin, commit, undo = _BEGIN, "COMMIT", "ROLLBACK"
+    try:
+        yield link.execute_script(begin)[0] if begin else None
+        link.execute_script(commit)
+    except BaseException:
+        with suppress(psycopg.Error):
+            link.execute_script(undo)
+        raise
+
+
+def _retry(attempt: Callable[[], T], patience: float | None = None) -> T:
+    # The first pauses are short, since a pool may hold several connections that have ended.
+    deadline, pause = time.monotonic() + (patience or PATIENCE), 0.002
+    while True:
+        try:
+            return attempt()
+        except _TryAgain:
+            if time.monotonic() + pause > deadline:
+                raise
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.5)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sqlite3
 import threading
 import time
@@ -10,28 +11,37 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from surestep._storage.sql.bridge import Bridge
 from surestep._storage.sql.database import Database, Rows, Schema, Transaction
 from surestep.errors import StorageError
 
 _PATIENCE = 30.0  # Seconds to wait for another process's write.
+_OLDEST = (3, 35)  # The first with RETURNING.
+_FULL_SYNC = "PRAGMA fullfsync = ON"  # On macOS, a plain fsync stops at the drive's cache.
 
 
 class Link:
     """A connection, and the lock that keeps two transactions on it apart."""
 
+    synchronous = "FULL"
+
     def __init__(self, connection: Any = None, path: str | None = None) -> None:
         self.lock = threading.RLock()
         self.path = path
+        _links.add(self)
         if path is None:
             self.connection = connection
 
     @cached_property
     def connection(self) -> Any:
-        opened = sqlite3.connect(str(self.path), timeout=_PATIENCE, check_same_thread=False)
-        opened.execute("PRAGMA synchronous = FULL")
+        path = str(self.path)
+        opened = sqlite3.connect(
+            path, timeout=_PATIENCE, check_same_thread=False, uri=path.startswith("file:")
+        )
+        opened.execute(f"PRAGMA synchronous = {self.synchronous}")
+        opened.execute(_FULL_SYNC)
         # A short log takes little space, and is soon overwritten, which syncs faster.
         opened.execute("PRAGMA wal_autocheckpoint = 400")
         opened.execute(f"PRAGMA journal_size_limit = {2**21}")
@@ -61,6 +71,12 @@ class Link:
     def close(self) -> None:
         if self.path is not None and "connection" in vars(self):
             vars(self).pop("connection").close()
+
+    __del__ = close
+
+
+class _FileLink(Link):
+    """A connection of our own to a file, which can be closed and opened again at no loss."""
 
 
 class _AsyncLink(Link):
@@ -104,21 +120,23 @@ class _AsyncLink(Link):
 
 # By the id of the user's connection, since a saver and a store may be given the same one.
 _given: WeakValueDictionary[int, Link] = WeakValueDictionary()
-_files: WeakValueDictionary[int, Link] = WeakValueDictionary()
-_forking: list[Link] = []
+_links: WeakSet[Link] = WeakSet()
+_forking = threading.local()
 
 
 def _before_fork() -> None:
-    # SQLite's locks go wrong in a child that inherits an open database.
-    for link in list(_files.values()):
+    # Calls in other threads end first, since a child could never finish them. An async link's
+    # call may be waiting for the very thread that forks, and is of no use to the child anyway.
+    _forking.links = sorted((link for link in list(_links) if type(link) is not _AsyncLink), key=id)
+    for link in _forking.links:
         link.lock.acquire()
-        _forking.append(link)
-        link.close()
+        if type(link) is _FileLink:  # SQLite's locks go wrong in a child that inherits the file.
+            link.close()
 
 
 def _after_fork() -> None:
-    while _forking:
-        _forking.pop().lock.release()
+    while _forking.links:
+        _forking.links.pop().lock.release()
 
 
 if hasattr(os, "register_at_fork"):
@@ -130,14 +148,20 @@ if hasattr(os, "register_at_fork"):
 def _link_to(source: Any) -> Link:
     if isinstance(source, (str, os.PathLike)):
         path = os.fspath(source)
-        if "://" in path:
-            raise ValueError(f"Give the plain path of a SQLite file, and not the URL {path!r}.")
-        if path in ("", ":memory:"):
+        if re.fullmatch(r"|:memory:|file:(:memory:.*|.*[?&]mode=memory.*)", path):
             return Link(path=path)
-        link = Link(path=os.path.abspath(os.path.expanduser(path)))
-        return _files.setdefault(id(link), link)
+        if not path.startswith("file:"):
+            if "://" in path:  # The rest of the URL may hold a password.
+                raise ValueError(
+                    "Give the plain path of a SQLite file, or a file: URI, and not a "
+                    f"{path.partition('://')[0]}:// URL."
+                )
+            path = os.path.abspath(os.path.expanduser(path))
+        return _FileLink(path=path)
     if not hasattr(source, "executemany") or hasattr(source, "pgconn"):
-        raise TypeError(f"Expected a path, or a sqlite3 or aiosqlite connection, not {source!r}.")
+        raise TypeError(
+            f"Expected a path, or a sqlite3 or aiosqlite connection, not {type(source).__name__}."
+        )
     if getattr(source, "autocommit", None) is False:
         raise StorageError(
             "A connection with autocommit=False is always in a transaction, so nothing would be "
@@ -157,9 +181,17 @@ class SqliteDatabase(Database):
     _COLUMN_EXISTS = "SELECT 1 FROM pragma_table_info(?) WHERE name = ?"
     transaction: Callable[[], AbstractContextManager[Link]]
 
-    def __init__(self, source: Any, schema: Schema) -> None:
+    def __init__(self, source: Any, schema: Schema, *, durable: bool = True) -> None:
+        """Unless it is ``durable``, a power cut may undo the last commits, but nothing worse."""
+        if sqlite3.sqlite_version_info < _OLDEST:
+            raise StorageError(
+                f"surestep needs SQLite {_OLDEST[0]}.{_OLDEST[1]} or later, and this Python has "
+                f"{sqlite3.sqlite_version}. Use a newer build of Python, or Postgres."
+            )
         super().__init__(schema)
         self._link = _link_to(source)
+        if not durable:
+            self._link.synchronous = "NORMAL"
 
     def __str__(self) -> str:
         return f"The SQLite database {self._link.path or ''}".rstrip()
@@ -169,11 +201,12 @@ class SqliteDatabase(Database):
         with self._using() as link:
             return link.connection
 
-    def setup(self, *, migrating: bool = False) -> None:
+    def _prepare(self, needed: int) -> int:
         with self._using() as link:
-            super().setup(migrating=migrating)
+            link.execute(_FULL_SYNC)
+            found = super()._prepare(needed)
             # Tables that were made in the user's transaction may be gone by the next call.
-            self._ready = not link.in_transaction()
+            return 0 if link.in_transaction() else found
 
     @contextmanager
     def _using(self) -> Iterator[Link]:
@@ -183,10 +216,11 @@ class SqliteDatabase(Database):
             with link.lock:
                 yield link
         except (sqlite3.Error, UnicodeEncodeError, OverflowError) as error:
+            self._forget_tables()
             raise self._failure(error) from error
 
     def _failure(self, error: Exception) -> StorageError:
-        hint = " Connect with check_same_thread=False." * ("same thread" in str(error))
+        hint = " Connect with check_same_thread=False." if "same thread" in str(error) else ""
         return StorageError(f"{super()._failure(error)}{hint}")
 
     def _execute(self, sql: str, params: Sequence[Any]) -> Rows:
@@ -229,7 +263,7 @@ class SqliteDatabase(Database):
         if self._link.path is not None:
             with self._using() as link:
                 link.close()
-                self._ready = False
+                self._forget_tables()
 
 
 def _choose_modes(link: Link) -> None:

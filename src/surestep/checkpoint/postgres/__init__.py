@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from surestep._compat_names import add_compat_names
+from surestep._storage.ownership import LEASE, IfBusy
 from surestep._storage.savers.postgres import PostgresBackend
 from surestep._storage.savers.tables import SqlSaver
 from surestep._storage.sql.postgres import POOL_SIZE
@@ -15,10 +17,11 @@ __all__ = ["PostgresSaver"]
 class PostgresSaver(SqlSaver):
     """Keeps threads in a database that any number of machines can share.
 
-    ``conn`` is a psycopg pool or connection, sync or async, or a connection string. A pool
-    lends the connections. Otherwise the saver opens up to ``pool_size`` of its own. It always
-    keeps one more open, by which others can tell that its process is alive. Sync and async
-    graphs can use the same saver.
+    ``conn`` is a psycopg pool or connection, sync or async, or a connection string, from which
+    the saver opens up to ``pool_size`` connections. It uses nothing but what it is given.
+
+    ``if_busy`` is what a call does by default when its thread has a live owner. ``lease`` is the
+    seconds without a sign of life after which an owner's thread may be taken.
 
     ``pipe`` has no effect, since each step is one statement already.
     """
@@ -32,9 +35,15 @@ class PostgresSaver(SqlSaver):
         serde: SerializerProtocol | None = None,
         *,
         pool_size: int = POOL_SIZE,
+        lease: float = LEASE,
+        if_busy: IfBusy | None = None,
     ) -> None:
-        super().__init__(PostgresBackend(conn, pool_size), serde)
-        self.conn = conn
+        super().__init__(PostgresBackend(conn, pool_size), serde, lease, if_busy)
+
+    @property
+    def conn(self) -> Any:
+        """The connection or pool that was given or, from a string, a connection for your use."""
+        return self._backend.database.connection
 
     @classmethod
     def from_conn_string(
@@ -44,15 +53,17 @@ class PostgresSaver(SqlSaver):
         pipeline: bool = False,
         serde: SerializerProtocol | None = None,
         pool_size: int = POOL_SIZE,
+        lease: float = LEASE,
+        if_busy: IfBusy | None = None,
     ) -> Self:
         """Connect on first use. Leaving a ``with`` block disconnects, but is optional."""
-        return cls(conn_string, serde=serde, pool_size=pool_size)
+        return cls(conn_string, serde=serde, pool_size=pool_size, lease=lease, if_busy=if_busy)
 
     def evict(self, thread_id: str) -> None:
         """Take a thread away from whichever run holds it, so that another can continue it.
 
-        Use it when an owner is frozen or cut off, but its connection lives. The evicted run
-        can store nothing more, and fails with `ThreadBusyError` when it tries. A node that it
+        Use it when an owner is stuck, but its process still shows life. The evicted run can
+        store nothing more, and fails with `ThreadBusyError` when it tries. A node that it
         had begun may still finish, so that node may act twice.
         """
         self._backend.evict(str(thread_id))
@@ -60,3 +71,6 @@ class PostgresSaver(SqlSaver):
     async def aevict(self, thread_id: str) -> None:
         """The async form of `evict`."""
         await self._call(self.evict, thread_id)
+
+
+add_compat_names(__name__)

@@ -17,7 +17,7 @@ class PoolConfig(TypedDict, total=False):
     """The connections that a store opens for itself."""
 
     min_size: int
-    """Has no effect: connections are opened when they are first needed, and then kept."""
+    """Has no effect: connections are opened when they are needed."""
     max_size: int | None
     kwargs: dict[str, Any]
     """More connection parameters, such as ``options`` or ``sslmode``."""
@@ -35,10 +35,12 @@ class PostgresIndexConfig(IndexConfig, total=False):
 class PostgresStore(SqlStore):
     """Keeps items in a database that any number of machines can share. It needs no extension.
 
-    ``conn`` is a psycopg pool or connection, sync or async, or a connection string. A pool lends
-    the connections. Otherwise the store opens up to ``pool_size`` of its own. ``deserializer``
-    reads a value's stored JSON in place of the codec. ``pipe`` has no effect.
+    ``conn`` is a psycopg pool or connection, sync or async, or a connection string, from which
+    the store opens up to ``pool_size`` connections. ``deserializer`` reads a value's stored JSON
+    in place of the codec. ``pipe`` has no effect.
     """
+
+    database: PostgresDatabase
 
     def __init__(
         self,
@@ -51,7 +53,11 @@ class PostgresStore(SqlStore):
         pool_size: int = POOL_SIZE,
     ) -> None:
         super().__init__(PostgresDatabase(conn, SCHEMA, pool_size), deserializer, index, ttl)
-        self.conn = conn
+
+    @property
+    def conn(self) -> Any:
+        """The connection or pool that was given or, from a string, a connection for your use."""
+        return self.database.connection
 
     @classmethod
     def from_conn_string(
@@ -66,7 +72,9 @@ class PostgresStore(SqlStore):
         """Connect on first use. Leaving a ``with`` block disconnects, but is optional."""
         from psycopg.conninfo import make_conninfo
 
+        from surestep._storage.sql.sources import parse_url
+
         pool = pool_config or {}
         if more := {k: v for k, v in pool.get("kwargs", {}).items() if k not in _DRIVER_OPTIONS}:
-            conn_string = make_conninfo(conn_string, **more)
+            conn_string = make_conninfo(**parse_url(conn_string) | more)
         return cls(conn_string, index=index, ttl=ttl, pool_size=pool.get("max_size") or POOL_SIZE)

@@ -1,0 +1,149 @@
+"""Tells a database that this process's owners are alive, and hears who is asked to stop.
+
+All the leases that a process holds in one database are renewed by one statement, from one OS
+thread, which ends when there are none. A run that is over within a beat is never renewed.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple, Protocol
+
+from surestep._scheduling import BLOCKING, drive, spawn
+from surestep._storage.ownership.owner import Owner
+from surestep.errors import RunInterruptedError, StorageError
+
+BEAT = 0.5
+
+
+class Renewal(NamedTuple):
+    thread_id: str
+    token: int
+    age: float
+    """The seconds since the owner's last sign of life."""
+    stopping: bool
+
+
+class Lessor(Protocol):
+    """A database that records leases."""
+
+    @property
+    def address(self) -> Hashable:
+        """Equal for any two that can renew each other's leases."""
+
+    def renew(self, renewals: Sequence[Renewal]) -> Mapping[int, bool]:
+        """Return the tokens that were renewed, each with whether it has been asked to stop."""
+
+
+class Lease:
+    """Is renewed from when it is made until `end`."""
+
+    def __init__(self, lessor: Lessor, owner: Owner, seconds: float, since: float) -> None:
+        self.lessor, self.owner, self.seconds = lessor, owner, seconds
+        self.recorded = since
+        """The database knows of a sign of life no earlier than this, by `time.monotonic`."""
+        key = lessor.address, seconds
+        with _lock:
+            if key not in _heartbeats:
+                _start(key, min(BEAT, seconds / 4))
+            self._peers = _heartbeats[key]
+            self._peers.add(self)
+
+    def end(self) -> None:
+        self._peers.discard(self)
+
+    def may_have_lapsed(self) -> bool:
+        # With half of it left, the heartbeat has time to take over.
+        return time.monotonic() - self.recorded > self.seconds / 2
+
+    def renew(self) -> bool:
+        """Renew it at once, and tell whether the thread was still ours."""
+        return self.owner.token in _renew({self: time.monotonic()})
+
+
+_lock = threading.Lock()
+_heartbeats: dict[Hashable, set[Lease]] = {}
+
+
+def _start(key: Hashable, period: float) -> None:
+    threading.Thread(
+        target=_keep_beating, args=(key, period), name="surestep heartbeat", daemon=True
+    ).start()
+    _heartbeats[key] = set()
+    # Registered late, so that it runs before anything that closes connections at exit.
+    atexit.unregister(_give_up_all)
+    atexit.register(_give_up_all)
+
+
+def _keep_beating(key: Hashable, period: float) -> None:
+    while True:
+        time.sleep(period)
+        with _lock:
+            if not (leases := _heartbeats[key]):
+                del _heartbeats[key]
+                return
+        # Whatever went wrong, the runs meet it in their own writes, and report it.
+        with suppress(Exception):
+            _beat(leases.copy())
+
+
+def _beat(leases: set[Lease]) -> None:
+    signs = {}
+    for lease in leases:
+        owner = lease.owner
+        if not owner.idle and owner.loop.is_closed():
+            _evict_soon(owner)
+        elif time.monotonic() - (sign := owner.last_sign()) < lease.seconds:
+            signs[lease] = sign
+    if signs:
+        _renew(signs)
+
+
+def _evict_soon(owner: Owner) -> None:
+    spawn(lambda: drive(owner.evict(BLOCKING, RunInterruptedError(owner.thread_id))))
+
+
+def _renew(signs: dict[Lease, float]) -> Mapping[int, bool]:
+    now = time.monotonic()
+    renewals = [
+        Renewal(lease.owner.thread_id, lease.owner.token, now - sign, lease.owner.stopping)
+        for lease, sign in signs.items()
+    ]
+    asked = next(iter(signs)).lessor.renew(renewals)
+    for lease, sign in signs.items():
+        if lease.owner.token in asked:
+            lease.recorded = sign
+            if asked[lease.owner.token]:
+                lease.owner.stop()
+    return asked
+
+
+def let_lapse(chosen: Callable[[Lease], bool]) -> None:
+    """Make leases lapse now, so that nobody has to wait for streams that were left open."""
+    for leases in list(_heartbeats.values()):
+        if lapsing := list(filter(chosen, leases.copy())):
+            for lease in lapsing:
+                lease.owner.fall_silent()
+            with suppress(StorageError):
+                _renew({lease: time.monotonic() - 2 * lease.seconds for lease in lapsing})
+
+
+def _give_up_all() -> None:
+    let_lapse(lambda lease: True)
+    for leases in list(_heartbeats.values()):
+        leases.clear()
+
+
+def _forget_after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _heartbeats.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)

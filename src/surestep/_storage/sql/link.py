@@ -1,0 +1,106 @@
+"""A Postgres connection, for as long as we have the use of it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Generator, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from surestep._storage.sql.database import Rows
+from surestep.errors import StorageError
+
+
+class _Handle(psycopg.Connection[tuple[Any, ...]]):
+    """A second psycopg object for the session of a connection, whether that is sync or async.
+
+    Through it we work in autocommit mode, with plain rows, and change none of the lender's
+    settings. Switching them and back would not do: a heartbeat can come at any moment, and
+    a statement of the user's that met it would be committed early.
+    """
+
+    patience = 0.0
+    """The seconds for which the server may stay silent."""
+
+    def __init__(self, lender: Any) -> None:
+        pgconn = lender.pgconn
+        handlers = pgconn.notice_handler, pgconn.notify_handler
+        super().__init__(pgconn)
+        pgconn.notice_handler, pgconn.notify_handler = handlers
+        self._autocommit = True
+        self._prepared = lender._prepared  # Prepared statements belong to the session.
+
+    def __del__(self) -> None:
+        """Leave it to the lender to warn of a connection that was not closed."""
+
+    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().wait(self._unless_silent(gen), *args, **kwargs)
+
+    def _unless_silent(self, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        # TCP's own timeouts are not enough, since a proxy may outlive the server behind it.
+        # psycopg resumes us whenever the socket is ready, and also several times a second.
+        ready, heard = None, time.monotonic()
+        while True:
+            try:
+                ready = yield exchange.send(ready)
+            except StopIteration as end:
+                return end.value
+            if ready:
+                heard = time.monotonic()
+            elif time.monotonic() - heard > self.patience:
+                self.pgconn.finish()
+                raise psycopg.OperationalError(f"No answer came in {self.patience:g} seconds.")
+
+
+_handles: WeakKeyDictionary[Any, _Handle] = WeakKeyDictionary()
+
+
+@lru_cache(maxsize=256)
+def _numbered(sql: str) -> bytes:
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
+
+
+class Link:
+    def __init__(self, connection: Any, patience: float) -> None:
+        pgconn = connection.pgconn
+        if pgconn.parameter_status(b"client_encoding") == b"SQL_ASCII":
+            raise StorageError(
+                "The Postgres database has the encoding SQL_ASCII, which cannot tell text from "
+                "bytes. Use one that was created with ENCODING 'UTF8'."
+            )
+        if pgconn.pipeline_status:
+            raise StorageError(
+                "The Postgres connection is in pipeline mode. Use it outside `pipeline()`: "
+                "each step is a single statement as it is."
+            )
+        if (handle := _handles.get(connection)) is None:
+            handle = _handles[connection] = _Handle(connection)
+        handle.patience = patience
+        self._pgconn, self._cursor = pgconn, psycopg.RawCursor(handle)
+
+    def in_transaction(self) -> bool:
+        return self._pgconn.transaction_status in (
+            TransactionStatus.INTRANS,
+            TransactionStatus.INERROR,
+        )
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
+        cursor = self._cursor.execute(_numbered(sql), params, binary=True)
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        self._cursor.executemany(_numbered(sql), rows)
+
+    def execute_script(self, sql: str) -> Rows:
+        """Run statements in one round trip, and return the rows of the last."""
+        cursor = self._cursor.execute(sql.encode(), prepare=False)
+        while cursor.nextset():
+            pass
+        return cursor.fetchall() if cursor.rownumber is not None else []

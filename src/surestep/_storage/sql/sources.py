@@ -1,0 +1,234 @@
+"""Where Postgres connections come from: a URL, or the user's pool or connection."""
+
+from __future__ import annotations
+
+import _thread
+import asyncio
+import atexit
+import os
+import re
+import threading
+from abc import ABC, abstractmethod
+from typing import Any
+from weakref import WeakSet, finalize
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import dict_row
+from psycopg_pool import ConnectionPool
+
+from surestep._storage.sql.bridge import Bridge
+from surestep.errors import StorageError
+
+# Keepalives stop a firewall or a load balancer from forgetting an idle connection.
+_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 5}
+
+
+class Source(ABC):
+    is_pool = True
+    """Whether a lost connection can be replaced, and none comes with a transaction open."""
+
+    @abstractmethod
+    def take(self, patience: float) -> Any:
+        """Return a connection that nobody else will use until it is given back."""
+
+    @abstractmethod
+    def give_back(self, connection: Any) -> None: ...
+
+    @abstractmethod
+    def for_user(self) -> Any:
+        """Return what the ``conn`` of a saver or a store is."""
+
+    def close(self) -> None:  # noqa: B027
+        """Close the connections that are not the user's."""
+
+
+def source_of(given: Any, pool_size: int) -> Source:
+    if pool_size < 1:
+        raise ValueError(f"pool_size must be at least 1, not {pool_size}.")
+    if isinstance(given, str):
+        return _OwnPool(parse_url(given), pool_size)
+    if hasattr(given, "getconn"):
+        return _GivenPool(given)
+    if hasattr(given, "pgconn"):
+        return _GivenConnection(given)
+    raise TypeError(
+        "Expected a connection string, or a psycopg 3 connection or pool, "
+        f"not {type(given).__name__}."
+    )
+
+
+def parse_url(url: str) -> dict[str, Any]:
+    """Return the parameters in a connection string, which may name a driver as SQLAlchemy's do."""
+    url = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", url)
+    # libpq would take the rest of such a password for the host, and show it in its errors.
+    if not re.match(r"\w+://[^?]*[/@][^?]*@", url):
+        try:
+            return conninfo_to_dict(url)
+        except psycopg.Error:
+            pass  # Its message quotes the string, password and all.
+    raise StorageError(
+        "The Postgres connection string is malformed, or has an option that libpq does not know. "
+        "Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any @, / or % in the "
+        "password percent-encoded."
+    )
+
+
+class _GivenPool(Source):
+    def __init__(self, pool: Any) -> None:
+        self._pool = pool
+        self._bridge = Bridge("An async pool") if hasattr(pool, "__aenter__") else None
+
+    def _call(self, function: Any, *args: Any) -> Any:
+        return self._bridge.call(function, *args) if self._bridge else function(*args)
+
+    def take(self, patience: float) -> Any:
+        return self._call(self._pool.getconn, patience)
+
+    def give_back(self, connection: Any) -> None:
+        self._call(self._pool.putconn, connection)
+
+    def for_user(self) -> Any:
+        return self._pool
+
+
+class _GivenConnection(Source):
+    """Takes the lock that psycopg itself takes for each of the user's statements."""
+
+    is_pool = False
+
+    def __init__(self, connection: Any) -> None:
+        self._connection, self._process = connection, os.getpid()
+        self._bridge = Bridge("An async connection") if hasattr(connection, "__aenter__") else None
+
+    def take(self, patience: float) -> Any:
+        if os.getpid() != self._process:
+            raise StorageError(
+                "A Postgres connection cannot be shared with a forked process. Connect after the "
+                "fork, or use from_conn_string()."
+            )
+        if self._bridge:
+            taken = self._bridge.call(self._acquire, patience)
+        else:
+            taken = self._connection.lock.acquire(timeout=patience)
+        if not taken:
+            raise psycopg.OperationalError(f"The connection was in use for {patience:g} seconds.")
+        return self._connection
+
+    async def _acquire(self, patience: float) -> bool:
+        try:
+            async with asyncio.timeout(patience):
+                return bool(await self._connection.lock.acquire())
+        except TimeoutError:
+            return False
+
+    async def _release(self) -> None:
+        self._connection.lock.release()
+
+    def give_back(self, connection: Any) -> None:
+        if self._bridge:
+            self._bridge.call(self._release)
+        else:
+            connection.lock.release()
+
+    def for_user(self) -> Any:
+        return self._connection
+
+
+class _OwnPool(Source):
+    """Opens a psycopg pool on first use, and again after it was closed or the process forked."""
+
+    def __init__(self, parameters: dict[str, Any], size: int) -> None:
+        self._parameters: dict[str, Any] = {**_DEFAULTS, **parameters, "autocommit": True}
+        self._size = size
+        self._reset()
+        _own_pools.add(self)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._pool: ConnectionPool | None = None
+        self._users_connection: Any = None
+        self._lenders: dict[Any, ConnectionPool] = {}
+
+    def _open(self) -> ConnectionPool:
+        # A pool only logs why it cannot connect. This way a wrong URL is an error, at once.
+        try:
+            with psycopg.connect(**self._parameters) as probe:
+                served_by = probe.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
+                is_direct = served_by == (probe.info.backend_pid,)
+        except psycopg.Error as error:
+            raise StorageError(f"Cannot connect to Postgres: {str(error).strip()}") from error
+        # A pooler makes up the process id that it announces. Behind one, the next statement
+        # may reach another session, so none can be prepared.
+        options = self._parameters | {"prepare_threshold": 2 if is_direct else None}
+        # With no reconnect_timeout, callers set the pace of attempts, and not a growing delay.
+        return ConnectionPool(
+            kwargs=options,
+            min_size=0,
+            max_size=self._size,
+            open=True,
+            reconnect_timeout=0,
+            num_workers=1,
+        )
+
+    def take(self, patience: float) -> Any:
+        with self._lock:
+            if (pool := self._pool) is None:
+                pool = self._pool = self._open()
+                self._finalizer = _close_when_dropped(self, pool)
+        connection = pool.getconn(min(patience, 1))
+        self._lenders[connection] = pool
+        return connection
+
+    def give_back(self, connection: Any) -> None:
+        if pool := self._lenders.pop(connection, None):
+            pool.putconn(connection)
+
+    def for_user(self) -> Any:
+        with self._lock:
+            if self._users_connection is None or self._users_connection.closed:
+                options = self._parameters | {"prepare_threshold": None, "row_factory": dict_row}
+                self._users_connection = psycopg.connect(**options)
+            return self._users_connection
+
+    def close(self) -> None:
+        with self._lock:
+            opened = self._pool, self._users_connection
+            if self._pool:
+                self._finalizer.detach()
+            self._pool = self._users_connection = None
+        for each in filter(None, opened):
+            each.close()
+
+    def leave_to_parent(self) -> None:
+        if self._pool:
+            self._finalizer.detach()
+        _inherited.append((self._pool, self._users_connection))
+        self._reset()
+
+
+_own_pools: WeakSet[_OwnPool] = WeakSet()
+_inherited: list[object] = []
+"""What a forked child must neither use nor close, since its parent still does."""
+
+
+def _close_when_dropped(owner: _OwnPool, pool: ConnectionPool) -> finalize[..., _OwnPool]:
+    # In a new thread, since the collector may be running in one that holds the pool's lock.
+    finalizer = finalize(owner, _thread.start_new_thread, pool.close, ())
+    finalizer.atexit = False
+    return finalizer
+
+
+@atexit.register
+def _close_all() -> None:
+    for pool in list(_own_pools):
+        pool.close()
+
+
+def _after_fork() -> None:
+    for pool in _own_pools:
+        pool.leave_to_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
