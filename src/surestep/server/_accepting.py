@@ -1,0 +1,155 @@
+"""Turns a request into a stored run. From then on it is never lost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from uuid import uuid4
+
+import attrs
+
+from surestep.server import _assistants, _ending, _threads
+from surestep.server._auth import Caller
+from surestep.server._bodies import Checkpoint, RunBody
+from surestep.server._configs import allowed_keys, configurable_of, overlay
+from surestep.server._database import Database, Sql, Where
+from surestep.server._errors import Refusal, not_found
+from surestep.server._records import Assistant, Json, Run, Thread, now
+from surestep.server._services import Services
+from surestep.server._terms import Terms, matches
+
+
+@attrs.frozen
+class Draft:
+    """A run that the caller may start, if the thread allows."""
+
+    run: Run
+    thread_filter: Terms
+    new_thread: Thread | None
+    """The thread to make if there is none."""
+    thread_config: Json
+
+
+async def draft(
+    services: Services,
+    caller: Caller,
+    thread_id: str | None,
+    body: RunBody,
+    headers: Json | None = None,
+) -> Draft:
+    """``headers`` are those of the request that the graph is to find in its ``configurable``."""
+    if body.context and configurable_of(body.config):
+        raise Refusal(400, "Give either context or config.configurable. The graph gets it as both.")
+    if body.webhook:
+        services.webhooks.check(body.webhook)
+    assistant = await _assistants.find(services, caller, body.assistant_id, to_run=True)
+    services.graphs.check(assistant.graph_id)
+    run = Run(
+        run_id=str(uuid4()),
+        thread_id=thread_id or str(uuid4()),
+        assistant_id=assistant.assistant_id,
+        graph_id=assistant.graph_id,
+        multitask_strategy=body.multitask_strategy,
+        caller=dict(caller.user) if caller.user else None,
+        due_at=now(body.after_seconds) if body.after_seconds else None,
+    )
+    kwargs = _kwargs(assistant, body, temporary=not thread_id and body.on_completion == "delete")
+    thread_config = {"configurable": dict(kwargs["config"]["configurable"])}
+    kwargs["config"]["configurable"] |= allowed_keys(headers or {})
+    value: Json = {
+        "assistant_id": run.assistant_id,
+        "thread_id": thread_id,
+        "run_id": run.run_id,
+        "status": run.status,
+        "metadata": dict(body.metadata),
+        "prevent_insert_if_inflight": body.multitask_strategy == "reject",
+        "multitask_strategy": body.multitask_strategy,
+        "if_not_exists": body.if_not_exists,
+        "after_seconds": body.after_seconds,
+        "kwargs": kwargs,
+    }
+    terms = await caller.authorize("threads", "create_run", value)
+    run.metadata = {**value["metadata"], "assistant_id": run.assistant_id}
+    run.kwargs = value["kwargs"]
+    new_thread = None
+    if not thread_id or body.if_not_exists == "create":
+        new_thread = await _new_thread(services, caller, run)
+    return Draft(run, terms, new_thread, thread_config)
+
+
+def _kwargs(assistant: Assistant, body: RunBody, *, temporary: bool) -> Json:
+    config, context = overlay((assistant.config, assistant.context), (body.config, body.context))
+    config["metadata"] = assistant.metadata | config["metadata"]
+    in_config = Checkpoint.model_validate(body.config.get("configurable", {})).address()
+    command = body.command and body.command.model_dump(exclude_defaults=True)
+    return {
+        "input": None if command else body.input,
+        "command": command or None,
+        "config": config,
+        "context": context,
+        "checkpoint": body.address() or in_config,
+        "stream_mode": body.stream_mode or ["values"],
+        "subgraphs": body.stream_subgraphs,
+        "resumable": body.stream_resumable,
+        "interrupt_before": body.interrupt_before,
+        "interrupt_after": body.interrupt_after,
+        "durability": body.durability or (None if body.checkpoint_during else "exit"),
+        "strict_resume": body.strict_resume,
+        "webhook": body.webhook,
+        "temporary": temporary,
+    }
+
+
+async def _new_thread(services: Services, caller: Caller, run: Run) -> Thread | None:
+    """A thread that outlasts its run is made only for those who may make threads."""
+    value: Json = {"thread_id": run.thread_id, "metadata": dict(run.metadata), "if_exists": "raise"}
+    if caller.user and not run.kwargs["temporary"]:
+        if await services.db.count(services.db.threads, Where(thread_id=run.thread_id)):
+            return None
+        await caller.authorize("threads", "create", value)
+    return _threads.new(services, run.thread_id, value["metadata"])
+
+
+async def accept(
+    services: Services, draft: Draft, along: Callable[[Sql], None] | None = None
+) -> Run:
+    """Store a run and hand it to the runner. ``along`` is done in the same transaction."""
+    run = draft.run
+
+    def store(tx: Sql) -> tuple[bool, list[Run]]:
+        stored = _store(tx, services.db, draft)
+        if along:
+            along(tx)
+        return stored
+
+    first, displaced = await services.db.transact(store)
+    await _ending.stop(services, displaced)
+    await services.runner.submit(attrs.evolve(run), first=first)
+    return run
+
+
+def _store(tx: Sql, db: Database, draft: Draft) -> tuple[bool, list[Run]]:
+    """Return whether the thread was free, and the runs that are cancelled in favour of this one."""
+    run, strategy = draft.run, draft.run.multitask_strategy
+    made = draft.new_thread is not None and db.threads.insert(tx, draft.new_thread)
+    thread = draft.new_thread if made else db.threads.lock(tx, Where(thread_id=run.thread_id))
+    if thread is None or thread.status == "deleting":
+        raise not_found("Thread", run.thread_id)
+    if not (made or matches(thread.metadata, draft.thread_filter)):
+        raise not_found("Thread", run.thread_id)
+    busy, displaced = thread.status == "busy", []
+    if busy and strategy == "reject":
+        raise Refusal(
+            409, f"Thread {run.thread_id} is busy. Wait, or choose another multitask_strategy."
+        )
+    if busy and strategy != "enqueue":
+        displaced = _ending.mark_cancelled(tx, db, Where(thread_id=run.thread_id), strategy, None)
+    db.runs.insert(tx, run)
+    db.threads.update(
+        tx,
+        Where(thread_id=run.thread_id),
+        status="busy",
+        metadata=thread.metadata | {"graph_id": run.graph_id, "assistant_id": run.assistant_id},
+        config=draft.thread_config,
+        updated_at=run.created_at,
+    )
+    return not busy, displaced

@@ -1,0 +1,96 @@
+"""Turns what clients and assistants ask for into what a graph is given."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import attrs
+from pydantic import BaseModel
+
+from surestep.server._auth import User
+from surestep.server._bodies import Config, warn_once
+from surestep.server._records import Json
+from surestep.types import Command, Send
+
+_SETTINGS = Config.model_fields.keys()
+# Clients pass these on from the config that they were given. The server has its own values.
+_REPLACED = frozenset(
+    {"thread_id", "run_id", "assistant_id", "graph_id", "task_id"}
+    | {"checkpoint_id", "checkpoint_ns", "checkpoint_map"}
+)
+_FORBIDDEN = ("__pregel", "__probe", "__surestep", "langgraph_auth_")
+
+
+def allowed_keys(given: Json) -> Json:
+    """Leave out the keys by which a client could pose as another user, or steer the engine."""
+    kept = {}
+    for key, value in given.items():
+        if key.startswith(_FORBIDDEN) or key == "if_busy":
+            warn_once(f"A client may not set {key[:80]!r}. It was left out.")
+        elif key not in _REPLACED:
+            kept[key] = value
+    return kept
+
+
+def configurable_of(config: Json) -> Json:
+    """The engine takes any key of a config that is no setting as configurable, so check those."""
+    loose = {key: value for key, value in config.items() if key not in _SETTINGS}
+    return allowed_keys(loose | config.get("configurable", {}))
+
+
+def overlay(*layers: tuple[Json, Json]) -> tuple[Json, Json]:
+    """Merge pairs of a config and a context, the later winning key by key.
+
+    Older graphs read ``configurable`` and newer ones the context, so each gets the keys of both.
+    """
+    merged: Json = {}
+    shared: Json = {}
+    metadata: Json = {}
+    for config, context in layers:
+        merged |= {key: value for key, value in config.items() if key in _SETTINGS}
+        shared |= configurable_of(config) | allowed_keys(context)
+        metadata |= allowed_keys(config.get("metadata", {}))
+    return merged | {"configurable": shared, "metadata": metadata}, dict(shared)
+
+
+def with_server_keys(config: Json, user: User | None, **keys: Any) -> Any:
+    if user is not None:
+        keys["langgraph_auth_user"] = user
+        keys["langgraph_auth_user_id"] = user.identity
+        keys["langgraph_auth_permissions"] = user.permissions
+    return {**config, "configurable": {**config.get("configurable", {}), **keys}}
+
+
+def context_for(schema: Any, context: Json, *, build: bool = False) -> Any:
+    """Keep the keys that a context's class has. The others are meant for ``configurable``."""
+    if not isinstance(schema, type):
+        return context or None
+    if issubclass(schema, BaseModel):
+        fields = schema.model_fields
+        names = {*fields, *(field.alias for field in fields.values())}
+        if schema.model_config.get("extra") == "allow":
+            names.update(context)
+    elif dataclasses.is_dataclass(schema):
+        names = {field.name for field in dataclasses.fields(schema) if field.init}
+    elif attrs.has(schema):
+        names = {field.alias for field in attrs.fields(schema) if field.init}
+    else:
+        return context
+    kept = {key: value for key, value in context.items() if key in names}
+    return schema(**kept) if build else kept
+
+
+def command_of(given: Json) -> Command[Any]:
+    update = given.get("update")
+    if isinstance(update, list) and all(_is_pair(item) for item in update):
+        update = [tuple(pair) for pair in update]
+    goto = [
+        target if isinstance(target, str) else Send(target["node"], target.get("input"))
+        for target in given.get("goto", ())
+    ]
+    return Command(update=update or None, resume=given.get("resume"), goto=goto or ())
+
+
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, list) and len(item) == 2 and isinstance(item[0], str)

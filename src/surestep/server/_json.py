@@ -1,0 +1,104 @@
+"""JSON as the clients expect it."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import json
+import math
+import re
+from collections import deque
+from collections.abc import Mapping, Set
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+import attrs
+import meteorjson
+import pydantic_core
+from pydantic import BaseModel
+
+from surestep.server._errors import Refusal, describe
+from surestep.types import Interrupt, Send
+
+MAX_DEPTH = 200
+"""How deep a body may nest. It is the limit of pydantic's parser."""
+
+_OPTIONS = (
+    meteorjson.OPT_NON_STR_KEYS
+    | meteorjson.OPT_SERIALIZE_NUMPY
+    | meteorjson.OPT_PASSTHROUGH_DATACLASS
+)
+
+
+def loads(body: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise Refusal(422, f"The body is nested more than {MAX_DEPTH} deep.") from None
+        raise Refusal(422, f"The body is not valid JSON: {error}.") from None
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return meteorjson.dumps(value, _simplify, _OPTIONS)
+    except TypeError:
+        # The fast encoder refuses integers past 64 bits, lone surrogates and keys such as tuples.
+        return json.dumps(_walk(value), separators=(",", ":")).encode()
+
+
+def plain(value: Any) -> Any:
+    """Return the value as a client would get it."""
+    return json.loads(dumps(value))
+
+
+def _simplify(value: Any) -> Any:
+    """Take one step from a value that JSON lacks towards one that it has."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(warnings=False)
+    if isinstance(value, Interrupt):
+        schema = {"response_schema": value.response_schema} if value.response_schema else {}
+        return {"value": value.value, "id": value.id, **schema}
+    if isinstance(value, Send):
+        return {"node": value.node, "input": value.arg}
+    if isinstance(value, type):
+        return value.__name__
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    if attrs.has(type(value)):
+        return attrs.asdict(value, recurse=False)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, Set | deque | tuple):
+        return list(value)
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
+    if isinstance(value, BaseException):
+        return describe(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, Decimal):
+        return float(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    # The repr of an unknown object, such as a client, might show its credentials.
+    return pydantic_core.to_jsonable_python(value, fallback=lambda unknown: None)
+
+
+def _walk(value: Any) -> Any:
+    if isinstance(value, str):
+        return re.sub("[\ud800-\udfff]", "\ufffd", value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, dict):
+        return {_walk(str(key)): _walk(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_walk(item) for item in value]
+    return _walk(_simplify(value))

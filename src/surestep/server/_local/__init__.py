@@ -1,0 +1,1 @@
+"""The `Runner` of a server that is one process."""

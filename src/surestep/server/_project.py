@@ -1,0 +1,224 @@
+"""Reads a langgraph.json, and makes the server that it describes."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import dotenv
+from dotenv.parser import parse_stream
+from langgraph_sdk import Auth
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
+
+from surestep import compat
+from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
+from surestep.server._app import Server, create_app
+from surestep.server._errors import ConfigError, explain, log
+from surestep.server._importing import Importer, path_in
+from surestep.server._loopback import loopback
+from surestep.server._settings import Http, Section, ThreadTtl, Webhooks
+
+_PathOrSection = BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given)
+
+
+class GraphEntry(Section):
+    path: str
+    description: str | None = None
+
+
+class AuthSection(Section):
+    path: str
+    disable_studio_auth: bool = True  # There is no way in for Studio.
+
+
+class Index(Section):
+    dims: PositiveInt
+    embed: str
+    fields: list[str] | None = None
+
+
+class ItemTtl(Section):
+    default_ttl: PositiveFloat | None = None
+    refresh_on_read: bool = True
+    sweep_interval_minutes: PositiveFloat | None = None
+
+
+class StoreSection(Section):
+    index: Index | None = None
+    ttl: ItemTtl | None = None
+
+
+class Serde(Section):
+    allowed_json_modules: Any = None
+    allowed_msgpack_modules: Any = None
+    pickle_fallback: bool = False
+
+
+class SaverSection(Section):
+    path: str | None = None
+    backend: str | None = Field(default=None, pattern="^(default|custom)$")
+    ttl: ThreadTtl = ThreadTtl()
+    serde: Serde | None = None
+
+
+class Project(Section):
+    schema_url: Any = Field(default=None, alias="$schema")
+    graphs: Annotated[dict[str, Annotated[GraphEntry, _PathOrSection]], Field(min_length=1)]
+    dependencies: list[str] = []
+    env: str | dict[str, str | int | float | bool] = {}
+    auth: AuthSection | None = None
+    http: Http = Http()
+    store: StoreSection = StoreSection()
+    checkpointer: SaverSection = SaverSection()
+    webhooks: Webhooks = Webhooks()
+
+
+def read_project(path: Path) -> Project:
+    try:
+        given = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+    except ValueError as error:
+        hint = "JSON allows no comments, trailing commas or single backslashes"
+        raise ConfigError(f"{path} is not valid JSON: {error}. ({hint}.)") from None
+    if isinstance(given, dict):
+        given = {key: value for key, value in given.items() if value is not None}
+    try:
+        project = Project.model_validate(given)
+    except ValidationError as error:
+        raise ConfigError(f"{path}: {explain(error)}.") from None
+    project.warn_of_unknown_keys(path.name)
+    return project
+
+
+def read_env(path: Path) -> dict[str, str]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        # Projects name a file that is not committed, and deployments set the variables instead.
+        log.warning("There is no file %s, so only the process's environment is used.", path)
+        return {}
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise ConfigError(f"{path} is not UTF-8. Save it as UTF-8.")
+    for entry in parse_stream(io.StringIO(text)):
+        if entry.error:
+            raise ConfigError(f"{path}, line {entry.original.line}: expected NAME=value.")
+    values = dotenv.dotenv_values(stream=io.StringIO(text))
+    return {name: value for name, value in values.items() if value is not None}
+
+
+@asynccontextmanager
+async def load_app(
+    source: str | os.PathLike[str] = "langgraph.json",
+    db: str | None = None,
+    *,
+    allowed_hosts: Sequence[str] = (),
+    **options: Any,
+) -> AsyncIterator[Server]:
+    """Lend the server of a project, and close its database afterwards.
+
+    This installs `surestep.compat`, sets the project's environment, and imports its code.
+
+    Args:
+        source: A langgraph.json, or one graph as ``app.py:graph``.
+        db: A SQLite file or a Postgres URL. By default, ``.surestep/server.db`` in the project.
+        allowed_hosts: More names for ``http.allowed_hosts``.
+        options: More arguments for `create_app`.
+
+    Raises:
+        ConfigError: The message names the file or the key at fault.
+    """
+    if isinstance(source, str) and re.search(r":[\w.]+$", source):
+        folder, name = Path.cwd(), "The command"
+        project = Project.model_validate({"graphs": {source.rpartition(":")[2]: source}})
+    else:
+        path = Path(source).resolve()
+        folder, name, project = path.parent, path.name, read_project(path)
+    if isinstance(project.env, str):
+        os.environ.update(read_env(path_in(folder, project.env)))
+    else:
+        os.environ.update(
+            {k: v if isinstance(v, str) else json.dumps(v) for k, v in project.env.items()}
+        )
+    compat.install()
+    loopback.install()
+    importer = Importer(folder, project.dependencies)
+
+    def load(target: str, key: str) -> Any:
+        return importer.load(target, f"{name}: {key}")
+
+    graphs = {id: load(entry.path, f"graphs.{id}") for id, entry in project.graphs.items()}
+    auth = load(project.auth.path, "auth.path") if project.auth else None
+    if project.auth and not isinstance(auth, Auth):
+        raise ConfigError(f"{name}: auth.path must name a langgraph_sdk.Auth.")
+    http = project.http.model_dump(include=set(Http.model_fields), exclude_unset=True)
+    http["allowed_hosts"] = [*project.http.allowed_hosts, *allowed_hosts]
+    if project.http.app:
+        http["app"] = load(str(project.http.app), "http.app")
+        if not hasattr(http["app"], "router"):
+            raise ConfigError(f"{name}: http.app must name a Starlette or FastAPI application.")
+    store_options = project.store.model_dump(include={"index", "ttl"}, exclude_none=True)
+    index = project.store.index
+    if index and _names_code(index.embed):
+        store_options["index"]["embed"] = load(index.embed, "store.index.embed")
+
+    async with AsyncExitStack() as stack:
+        database, store = _open(db, folder, project.checkpointer.serde, store_options)
+        stack.callback(database.close)
+        stack.callback(store.close)
+        saver = database
+        if project.checkpointer.path:
+            saver = load(project.checkpointer.path, "checkpointer.path")
+            saver = saver() if callable(saver) else saver
+            if hasattr(saver, "__aenter__"):
+                saver = await stack.enter_async_context(saver)
+        yield create_app(
+            graphs,
+            saver,
+            store,
+            auth=auth,
+            database=database,
+            descriptions={id: e.description for id, e in project.graphs.items() if e.description},
+            http=http,
+            webhooks=project.webhooks,
+            thread_ttl=project.checkpointer.ttl,
+            **options,
+        )
+
+
+def _names_code(embed: str) -> bool:
+    """Tell ``./file.py:embed`` and ``package.module:embed`` from ``provider:model``."""
+    return "." in embed.partition(":")[0] or ".py:" in embed
+
+
+def _open(db: str | None, folder: Path, serde: Serde | None, store: Any) -> tuple[Any, Any]:
+    chosen = serde and serde.model_dump(include=set(Serde.model_fields), exclude_unset=True)
+    serializer = JsonPlusSerializer(**chosen) if chosen else None
+    if db and db.startswith(("postgres://", "postgresql://")):
+        from surestep.checkpoint.postgres import PostgresSaver
+        from surestep.store.postgres import PostgresStore
+
+        return PostgresSaver(db, serde=serializer), PostgresStore(db, **store)
+    from surestep.checkpoint.sqlite import SqliteSaver
+    from surestep.store.sqlite import SqliteStore
+
+    if db is None:
+        own = folder / ".surestep"
+        own.mkdir(mode=0o700, exist_ok=True)
+        (own / ".gitignore").write_text("*\n")
+        db = str(own / "server.db")
+    elif "://" in db:
+        raise ConfigError("Give the database as the path of a SQLite file, or a postgresql:// URL.")
+    return SqliteSaver(db, serde=serializer), SqliteStore(db, **store)

@@ -1,0 +1,37 @@
+"""The protocol's routes, one resource to a file."""
+
+from starlette.responses import Response
+
+from surestep.server._http import Call, Routes, reply
+from surestep.server._routes import assistants, crons, following, runs, state, store, threads
+from surestep.server._settings import Http
+from surestep.version import __version__
+
+health, meta = Routes(), Routes()
+OPEN_PATHS = ("/ok", "/info")
+"""These need no authentication."""
+
+
+@health("GET", "/ok")
+async def ok(call: Call) -> Response:
+    if call.request.query_params.get("check_db") in ("1", "true"):
+        await call.services.db.aexecute("SELECT 1")
+    return reply({"ok": True})
+
+
+@meta("GET", "/info")
+async def info(call: Call) -> Response:
+    flags = {"assistants": True, "crons": True, "langsmith": False, "strict_resume": True}
+    return reply({"name": "surestep", "version": __version__, "flags": flags})
+
+
+def enabled(http: Http) -> Routes:
+    groups = [
+        (http.disable_threads, [*threads.routes, *state.routes, *following.thread_routes]),
+        (http.disable_runs, [*crons.routes, *following.run_routes, *runs.routes]),
+        (http.disable_assistants, assistants.routes),
+        (http.disable_store, store.routes),
+        (http.disable_meta, meta),
+        (False, health),
+    ]
+    return Routes(route for disabled, routes in groups if not disabled for route in routes)

@@ -1,0 +1,143 @@
+"""Runs on a schedule."""
+
+from __future__ import annotations
+
+from datetime import UTC
+from uuid import uuid4
+
+import attrs
+from starlette.responses import Response
+
+from surestep.server import _assistants, _views
+from surestep.server._bodies import CronBody, Id, Paging, RunBody, Text
+from surestep.server._database import Where
+from surestep.server._errors import Refusal, not_found
+from surestep.server._http import Call, Routes, no_content, reply, reply_page
+from surestep.server._records import Cron, Json, now, time_text
+from surestep.server._routes import runs
+from surestep.server._schedules import next_time
+from surestep.server._terms import search_terms
+
+routes = Routes()
+_SORTABLE = (
+    *("cron_id", "assistant_id", "thread_id", "created_at", "updated_at"),
+    *("next_run_date", "end_time"),
+)
+_TIMING = tuple(CronBody.model_fields.keys() - RunBody.model_fields.keys())
+
+
+class Search(Paging):
+    assistant_id: Text | None = None
+    thread_id: Id | None = None
+    enabled: bool | None = None
+
+
+async def _build(call: Call, id: str, thread_id: str | None, body: CronBody, value: Json) -> Cron:
+    """Return a cron for a run that the caller could start now. ``value`` is the authorized one."""
+    db = call.services.db
+    draft = await runs.draft(call, thread_id, body)
+    if thread_id and not await db.count(
+        db.threads, Where(thread_id=thread_id).visible().having(draft.thread_filter)
+    ):
+        raise not_found("Thread", thread_id)
+    end, user = body.end_time, call.caller.user
+    cron = Cron(
+        cron_id=id,
+        assistant_id=draft.run.assistant_id,
+        thread_id=thread_id,
+        user_id=str(user.identity) if user else None,
+        schedule=body.schedule,
+        timezone=body.timezone,
+        end_time=time_text(end.replace(tzinfo=end.tzinfo or UTC)) if end else None,
+        enabled=body.enabled,
+        on_run_completed=body.on_run_completed or (None if thread_id else "delete"),
+        payload=value["payload"] | {"assistant_id": draft.run.assistant_id},
+        metadata=value["payload"].get("metadata", {}) | value["metadata"],
+        caller=draft.run.caller,
+    )
+    cron.next_run_date = next_time(cron)
+    return cron
+
+
+def _auth_value(id: str, body: CronBody) -> Json:
+    payload = body.model_dump(mode="json", exclude_unset=True, exclude=set(_TIMING))
+    timing = {"schedule": body.schedule, "end_time": body.end_time}
+    return {"cron_id": id, "payload": payload, "metadata": dict(body.metadata), **timing}
+
+
+@routes("POST", "/threads/{thread_id}/runs/crons", "/runs/crons")
+async def create(call: Call) -> Response:
+    body, db, user = await call.body(CronBody), call.services.db, call.caller.user
+    id, thread_id = str(uuid4()), runs.thread_in_path(call)
+    value = _auth_value(id, body) | {"thread_id": thread_id, "user_id": user and user.identity}
+    await call.caller.authorize("crons", "create", value)
+    cron = await _build(call, id, thread_id, body, value)
+    await db.call(db.crons.insert, db, cron)
+    await call.services.runner.reschedule()
+    return reply(_views.cron(cron))
+
+
+async def _matching(call: Call, search: Search) -> Where:
+    if search.assistant_id:
+        search.assistant_id = _assistants.id_of(call.services, search.assistant_id)
+    equal = search.model_dump(include={"assistant_id", "thread_id", "enabled"})
+    value = equal | search.model_dump(include={"metadata", "limit", "offset"})
+    terms = await call.caller.authorize("crons", "search", value)
+    return Where.given(**equal).having(terms + search_terms(search.metadata))
+
+
+@routes("POST", "/runs/crons/search")
+async def search(call: Call) -> Response:
+    body, table = await call.body(Search), call.services.db.crons
+    found, headers = await call.page(table, await _matching(call, body), body, _SORTABLE, "cron_id")
+    return reply_page([*map(_views.cron, found)], body, headers)
+
+
+@routes("POST", "/runs/crons/count")
+async def count(call: Call) -> Response:
+    db = call.services.db
+    return reply(await db.count(db.crons, await _matching(call, await call.body(Search))))
+
+
+async def _find(call: Call, action: str, value: Json) -> Cron:
+    db, id = call.services.db, call.id("cron_id")
+    value["cron_id"] = id
+    terms = await call.caller.authorize("crons", action, value)
+    cron = await db.get(db.crons, Where(cron_id=id).having(terms))
+    if cron is None:
+        raise not_found("Cron", id)
+    return cron
+
+
+@routes("GET", "/runs/crons/{cron_id}")
+async def get(call: Call) -> Response:
+    return reply(_views.cron(await _find(call, "read", {})))
+
+
+@routes("PATCH", "/runs/crons/{cron_id}")
+async def update(call: Call) -> Response:
+    given, db = await call.json(), call.services.db
+    if not isinstance(given, dict) or not isinstance(given.get("metadata") or {}, dict):
+        raise Refusal(422, "The body, and its metadata, must be objects.")
+    value: Json = {"payload": given, "schedule": given.get("schedule")}
+    value["metadata"] = given.get("metadata") or {}
+    old = await _find(call, "update", value)
+    kept = old.payload | {name: getattr(old, name) for name in _TIMING}
+    metadata = old.metadata | value["metadata"]
+    body = CronBody.model_validate(kept | value["payload"] | {"metadata": metadata})
+    new = await _build(call, old.cron_id, old.thread_id, body, _auth_value(old.cron_id, body))
+    new.created_at, new.updated_at = old.created_at, now()
+    changes = attrs.asdict(new, recurse=False)
+    if all(getattr(old, name) == changes[name] for name in _TIMING):
+        del changes["next_run_date"]  # A time that is due this moment must not be skipped.
+    await db.update(db.crons, Where(cron_id=old.cron_id), **changes)
+    await call.services.runner.reschedule()
+    return reply(_views.cron(new))
+
+
+@routes("DELETE", "/runs/crons/{cron_id}")
+async def delete(call: Call) -> Response:
+    cron, db = await _find(call, "delete", {}), call.services.db
+    await db.delete(db.crons, Where(cron_id=cron.cron_id))
+    await call.services.runner.reschedule()
+    return no_content()

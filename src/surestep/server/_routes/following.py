@@ -1,0 +1,262 @@
+"""The replies that last: streams of events, and waits for a run's result."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from contextlib import aclosing
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from surestep.server import _accepting, _ending, _json, _threads, _views
+from surestep.server._bodies import AsList, Body, RunBody, StreamMode
+from surestep.server._database import Where
+from surestep.server._ending import PATIENCE
+from surestep.server._errors import Refusal
+from surestep.server._http import Call, Routes
+from surestep.server._modes import mode_of
+from surestep.server._records import ACTIVE, Run
+from surestep.server._routes import runs
+from surestep.server._runner import END, FROM_THE_START, GAP, RESULT, STATE_UPDATE, Event, Listener
+
+run_routes, thread_routes = Routes(), Routes()
+Chunks = AsyncGenerator[bytes, None]
+
+_EVENTS = "text/event-stream"
+_UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+_HEARTBEAT = b": heartbeat\n\n"
+
+
+def _as_modes(given: Any) -> Any:
+    """Clients send a list as repeated keys, as JSON, or with commas."""
+    if not isinstance(given, str):
+        return given
+    return json.loads(given) if given.startswith("[") else given.split(",")
+
+
+_ThreadModes = Annotated[
+    list[Literal["run_modes", "lifecycle", "state_update"]], AsList, BeforeValidator(_as_modes)
+]
+
+
+class Joining(Body):
+    stream_mode: Annotated[list[StreamMode], AsList, BeforeValidator(_as_modes)] = []
+    cancel_on_disconnect: bool = False
+
+
+class Watching(Body):
+    stream_mode: _ThreadModes = []
+    stream_modes: _ThreadModes = []
+
+
+class _Lasting(Response):
+    """Sends chunks as they come. When the client leaves, it closes their listener at once."""
+
+    def __init__(
+        self,
+        chunks: Chunks,
+        listener: Listener,
+        media_type: str,
+        headers: dict[str, str],
+        on_disconnect: Callable[[], Awaitable[object]] | None = None,
+    ) -> None:
+        self._chunks, self._listener, self._on_disconnect = chunks, listener, on_disconnect
+        self.status_code, self.media_type, self.background = 200, media_type, None
+        self.init_headers(headers | _UNBUFFERED)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def watch() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            self._listener.close()
+
+        watcher, left = asyncio.create_task(watch()), True
+        try:
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            async with aclosing(self._chunks):
+                async for chunk in self._chunks:
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            left = watcher.done()
+        except _CutOff:
+            # The reply is left unfinished, which is what makes a client come back for the rest.
+            left = watcher.done()
+        else:
+            await send({"type": "http.response.body"})
+        finally:
+            watcher.cancel()
+            self._listener.close()
+            if left and self._on_disconnect:
+                await asyncio.shield(self._on_disconnect())
+
+
+class _CutOff(Exception):
+    """The listener was closed before the run had a result."""
+
+
+def _frame(event: Event, *, with_id: bool = True) -> bytes:
+    name = event.name.replace("\n", " ").replace("\r", " ")  # It may hold the names of nodes.
+    id = f"id: {event.id}\n" if with_id and event.id else ""
+    return b"event: %b\ndata: %b\n%b\n" % (name.encode(), event.data, id.encode())
+
+
+def _made_up(name: str, data: Any) -> bytes:
+    return _frame(Event(name, _json.dumps(data)))
+
+
+def _in_modes(modes: Collection[str]) -> Callable[[str], bool]:
+    always = ("metadata", "error", END)
+    return lambda name: name != RESULT and (not modes or name in always or mode_of(name) in modes)
+
+
+def _is_outcome(name: str) -> bool:
+    return name in (RESULT, END)
+
+
+async def _reread(call: Call, run: Run) -> Run | None:
+    return await call.services.db.get(call.services.db.runs, _ending.this(run))
+
+
+async def _run_events(call: Call, run: Run, listener: Listener, *, joined: bool) -> Chunks:
+    resumable = run.kwargs["resumable"]
+    # The run may have ended between our reading it and our listening.
+    ended = joined and await _ending.has_ended(call.services, run)
+    heard = False
+    while True:
+        if events := await listener.take(0 if ended else PATIENCE):
+            heard = True
+            yield b"".join(_frame(event, with_id=resumable) for event in events)
+            if events[-1].name == END:
+                return
+        elif listener.closed:
+            return
+        elif ended:
+            break
+        else:
+            yield _HEARTBEAT
+            ended = await _ending.has_ended(call.services, run)
+    wants_replay = resumable and "last-event-id" in call.request.headers
+    if wants_replay and not heard and call.request.headers["last-event-id"] in FROM_THE_START:
+        yield _made_up(GAP, {"reason": "expired"})
+    if (wants_replay or run.status in ACTIVE) and (stored := await _reread(call, run)):
+        yield _made_up(END, {"run_id": run.run_id, "status": stored.status})
+
+
+async def _run_result(call: Call, run: Run, listener: Listener, *, joined: bool) -> Chunks:
+    ended = joined and await _ending.has_ended(call.services, run)
+    while True:
+        events = await listener.take(0 if ended else PATIENCE)
+        if results := [event.data for event in events if event.name == RESULT]:
+            yield results[0]
+            return
+        if events or ended:
+            break
+        if listener.closed:
+            raise _CutOff
+        yield b"\n"
+        ended = await _ending.has_ended(call.services, run)
+    services, stored = call.services, await _reread(call, run)
+    if stored and stored.error:
+        yield _json.dumps({"__error__": stored.error})
+        return
+    thread = await services.db.get(services.db.threads, Where(thread_id=run.thread_id))
+    state = thread and await _threads.latest(services, thread, call.caller.user)
+    yield _json.dumps(_views.result(state.values, state.interrupts) if state else {})
+
+
+def _follow(
+    call: Call, run: Run, listener: Listener, route: str, *, joined: bool, cancel: bool
+) -> Response:
+    """``route`` is where a client that loses the connection gets the rest: stream or join."""
+    query = f"?{call.request.url.query}" if joined and call.request.url.query else ""
+    path = runs.path_of(run)
+    headers = {"Content-Location": path, "Location": f"{path}/{route}{query}"}
+    chunks = (_run_events if route == "stream" else _run_result)(call, run, listener, joined=joined)
+
+    def stop() -> Awaitable[object]:
+        reason = "The client disconnected."
+        return _ending.cancel(call.services, run.thread_id, run.run_id, "interrupt", reason)
+
+    media_type = _EVENTS if route == "stream" else "application/json"
+    return _Lasting(chunks, listener, media_type, headers, stop if cancel else None)
+
+
+async def _start(call: Call, route: str, wants: Callable[[str], bool]) -> Response:
+    body = await call.body(RunBody)
+    draft = await runs.draft(call, runs.thread_in_path(call), body)
+    run = draft.run
+    listener = await call.services.runner.listen(run.thread_id, run.run_id, wants, None)
+    try:
+        await _accepting.accept(call.services, draft)
+    except BaseException:
+        listener.close()
+        raise
+    return _follow(call, run, listener, route, joined=False, cancel=body.on_disconnect == "cancel")
+
+
+async def _join(call: Call, route: str, wants: Callable[[str], bool]) -> Response:
+    cancel = call.query(Joining).cancel_on_disconnect
+    run = await runs.find(call)
+    if cancel:
+        await runs.find(call, "update", {"action": "interrupt", "metadata": {}})
+    replays = route == "stream" and run.kwargs["resumable"]
+    after = call.request.headers.get("last-event-id") if replays else None
+    listener = await call.services.runner.listen(run.thread_id, run.run_id, wants, after)
+    return _follow(call, run, listener, route, joined=True, cancel=cancel)
+
+
+@run_routes("POST", "/threads/{thread_id}/runs/wait", "/runs/wait")
+async def wait(call: Call) -> Response:
+    return await _start(call, "join", _is_outcome)
+
+
+@run_routes("POST", "/threads/{thread_id}/runs/stream", "/runs/stream")
+async def stream(call: Call) -> Response:
+    return await _start(call, "stream", _in_modes(()))
+
+
+@run_routes("GET", "/threads/{thread_id}/runs/{run_id}/join")
+async def join(call: Call) -> Response:
+    return await _join(call, "join", _is_outcome)
+
+
+@run_routes("GET", "/threads/{thread_id}/runs/{run_id}/stream")
+async def join_stream(call: Call) -> Response:
+    try:
+        return await _join(call, "stream", _in_modes(call.query(Joining).stream_mode))
+    except Refusal as refusal:
+        if refusal.status != 404:
+            raise
+        event = _made_up("error", {"error": "NotFound", "message": refusal.detail})
+        return Response(event, headers=_UNBUFFERED, media_type=_EVENTS)
+
+
+@thread_routes("GET", "/threads/{thread_id}/stream")
+async def watch_thread(call: Call) -> Response:
+    options = call.query(Watching)
+    modes = {*options.stream_mode, *options.stream_modes} or {"run_modes"}
+    thread = await _threads.find(call.services, call.caller, call.id("thread_id"))
+
+    def wants(name: str) -> bool:
+        if name == STATE_UPDATE:
+            return "state_update" in modes
+        if name in ("metadata", END):
+            return "lifecycle" in modes or "run_modes" in modes
+        return name != RESULT and "run_modes" in modes
+
+    def frame(event: Event) -> bytes:
+        if event.name == END:
+            done = _json.dumps({"status": "run_done", "run_id": event.run_id})
+            event = event._replace(name="metadata", data=done)
+        return _frame(event)
+
+    async def chunks() -> Chunks:
+        while (events := await listener.take(PATIENCE)) or not listener.closed:
+            yield b"".join(map(frame, events)) or _HEARTBEAT
+
+    after = call.request.headers.get("last-event-id")
+    listener = await call.services.runner.listen(thread.thread_id, None, wants, after)
+    return _Lasting(chunks(), listener, _EVENTS, {})

@@ -1,0 +1,120 @@
+"""A thread's state and history, and edits to it."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from starlette.responses import Response
+
+from surestep.errors import InvalidUpdateError
+from surestep.server import _threads, _views
+from surestep.server._bodies import AsList, AtCheckpoint, Checkpoint, Limit, Update
+from surestep.server._configs import command_of, with_server_keys
+from surestep.server._database import Sql, Where
+from surestep.server._errors import Refusal, not_found
+from surestep.server._http import Call, Routes, reply
+from surestep.server._records import Json, Thread, now
+from surestep.server._runner import STATE_UPDATE
+from surestep.types import StateUpdate
+
+routes = Routes()
+
+
+class Reading(AtCheckpoint):
+    subgraphs: bool = False
+    select: Annotated[list[str], AsList] = []
+
+
+class History(Reading):
+    limit: Limit = 10
+    before: Checkpoint | None = None
+    metadata: Json = {}
+
+
+class Edit(AtCheckpoint, Update):
+    pass
+
+
+async def _options(call: Call, kind: type[Any]) -> Any:
+    return await call.body(kind) if call.request.method == "POST" else call.query(kind)
+
+
+@routes("GET", "/threads/{thread_id}/state", "/threads/{thread_id}/state/{checkpoint_id}")
+@routes("POST", "/threads/{thread_id}/state/checkpoint")
+async def get(call: Call) -> Response:
+    options: Reading = await _options(call, Reading)
+    in_path = Checkpoint(checkpoint_id=call.request.path_params.get("checkpoint_id"))
+    address = options.address() | in_path.address()
+    thread = await _threads.find(call.services, call.caller, call.id("thread_id"))
+    snapshot = None
+    if _threads.graph_id_of(thread):
+        opening = _threads.open_graph(
+            call.services, thread, call.caller.user, "threads.read", address
+        )
+        async with opening as (graph, config):
+            snapshot = await graph.aget_state(config, subgraphs=options.subgraphs)
+    if "checkpoint_id" in address and not (snapshot and snapshot.created_at):
+        raise not_found("Checkpoint", address["checkpoint_id"])
+    return reply(_views.selected(_views.state(snapshot), options.select))
+
+
+@routes("GET", "/threads/{thread_id}/history")
+@routes("POST", "/threads/{thread_id}/history")
+async def history(call: Call) -> Response:
+    options: History = await _options(call, History)
+    thread = await _threads.find(call.services, call.caller, call.id("thread_id"))
+    if not _threads.graph_id_of(thread):
+        return reply([])
+    address, user = options.address(), call.caller.user
+    before: Any = options.before and options.before.checkpoint_id
+    before = {"configurable": {"checkpoint_id": before}} if before else None
+    async with _threads.open_graph(call.services, thread, user, "threads.read", address) as opened:
+        graph, config = opened
+        found = graph.aget_state_history(
+            config, filter=options.metadata or None, before=before, limit=options.limit
+        )
+        return reply([_views.selected(_views.state(one), options.select) async for one in found])
+
+
+@routes("POST", "/threads/{thread_id}/state")
+async def update(call: Call) -> Response:
+    body, id = await call.body(Edit), call.id("thread_id")
+    thread = await _threads.find(call.services, call.caller, id, "update", {"metadata": {}})
+    if thread.status == "busy":
+        raise Refusal(409, f"Thread {id} is busy. Wait for its runs, or cancel them.")
+    made = await edit(call, thread, [[body]], body.address())
+    named = {"checkpoint_id": made["checkpoint_id"], "configurable": made}
+    return reply({"checkpoint": made, **named})
+
+
+async def edit(call: Call, thread: Thread, steps: list[list[Update]], address: Json) -> Json:
+    """Apply steps of updates, and return the address of the checkpoint that they end in."""
+    services, db, user = call.services, call.services.db, call.caller.user
+    supersteps = [[_state_update(update) for update in step] for step in steps]
+    async with _threads.open_graph(services, thread, user, "threads.update", address) as opened:
+        graph, config = opened
+        try:
+            made = await graph.abulk_update_state(config, supersteps)
+        except (InvalidUpdateError, ValueError, TypeError, NotImplementedError) as error:
+            raise Refusal(400, str(error)) from error
+        newest = with_server_keys(config, None, checkpoint_ns="", checkpoint_id=None)
+        snapshot = await graph.aget_state(newest)
+
+    def record(tx: Sql) -> None:
+        where = Where(thread_id=thread.thread_id).visible()
+        if current := db.threads.lock(tx, where):
+            status = "interrupted" if snapshot.next else "idle"
+            changes = _threads.state_columns(services, current, snapshot.values)
+            changes |= {} if current.status == "busy" else {"status": status}
+            db.threads.update(
+                tx, where, settled_status=status, error=None, updated_at=now(), **changes
+            )
+
+    await db.transact(record)
+    services.runner.publish(thread.thread_id, None, STATE_UPDATE, {"state": _views.state(snapshot)})
+    return _views.checkpoint(made) or {}
+
+
+def _state_update(update: Update) -> StateUpdate:
+    values = command_of(update.command.model_dump()) if update.command else update.values
+    return StateUpdate(values, update.as_node)

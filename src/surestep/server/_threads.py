@@ -1,0 +1,114 @@
+"""Makes, reads and removes threads."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from surestep.checkpoint.serde.encrypted import EncryptedSerializer
+from surestep.server._auth import Caller, User
+from surestep.server._bodies import Ttl
+from surestep.server._configs import with_server_keys
+from surestep.server._database import Sql, Where
+from surestep.server._errors import Refusal, not_found
+from surestep.server._graphs import Graph
+from surestep.server._records import Json, Thread, now
+from surestep.server._services import Services
+from surestep.server._terms import scalars, terms_of
+from surestep.types import StateSnapshot
+
+
+def new(services: Services, thread_id: str, metadata: Json, ttl: Ttl | None = None) -> Thread:
+    default = services.settings.thread_ttl
+    if ttl is None and default.default_ttl:
+        ttl = Ttl(ttl=default.default_ttl, strategy=default.strategy)
+    return Thread(thread_id=thread_id, metadata=metadata, **ttl_columns(ttl))
+
+
+def ttl_columns(ttl: Ttl | None) -> Json:
+    if ttl is None:
+        return {}
+    return {"ttl_minutes": ttl.ttl, "ttl_strategy": ttl.strategy, "expires_at": now(ttl.ttl * 60)}
+
+
+def state_columns(services: Services, thread: Thread, values: Any) -> Json:
+    """Return what changes in a thread's record when its state does."""
+    columns = {"state_updated_at": now()}
+    if indexes_values(services):
+        columns["value_terms"] = " ".join(terms_of(scalars(values)))
+    if thread.ttl_minutes is not None and thread.status != "deleting":
+        columns["expires_at"] = now(thread.ttl_minutes * 60)
+    return columns
+
+
+def indexes_values(services: Services) -> bool:
+    """The digest of a short value gives it away, so an encrypted state has none."""
+    return not isinstance(services.saver.serde, EncryptedSerializer)
+
+
+async def find(
+    services: Services, caller: Caller, thread_id: str, action: str = "read", value: Any = None
+) -> Thread:
+    """Return a thread on which the caller may do ``action``. ``value`` is for the auth handler."""
+    value = {} if value is None else value
+    value["thread_id"] = thread_id
+    terms = await caller.authorize("threads", action, value)
+    where = Where(thread_id=thread_id).visible().having(terms)
+    thread = await services.db.get(services.db.threads, where)
+    if thread is None:
+        raise not_found("Thread", thread_id)
+    return thread
+
+
+def graph_id_of(thread: Thread) -> str | None:
+    graph_id = thread.metadata.get("graph_id")
+    return graph_id if isinstance(graph_id, str) else None
+
+
+@asynccontextmanager
+async def open_graph(
+    services: Services, thread: Thread, user: User | None, purpose: str, address: Json
+) -> AsyncIterator[tuple[Graph, Any]]:
+    """Lend the thread's graph, and the config for the checkpoint at ``address``."""
+    graph_id = graph_id_of(thread)
+    if graph_id is None:
+        raise Refusal(
+            400,
+            f"Thread {thread.thread_id} has no graph yet. Run one on it, or put a graph_id in "
+            "its metadata.",
+        )
+    keys = {"thread_id": thread.thread_id, "graph_id": graph_id, **address}
+    config = with_server_keys(thread.config, user, **keys)
+    async with services.graphs.open(graph_id, config, purpose) as graph:
+        yield graph, config
+
+
+async def latest(services: Services, thread: Thread, user: User | None) -> StateSnapshot | None:
+    """Return the thread's state, unless it has none or its graph is no longer served."""
+    if graph_id_of(thread) not in services.graphs.names:
+        return None
+    async with open_graph(services, thread, user, "threads.read", {}) as (graph, config):
+        snapshot = await graph.aget_state(config)
+    return snapshot if snapshot.created_at else None
+
+
+def hidden() -> Json:
+    """The columns of a thread that is being deleted. After a crash, the sweeper finishes that."""
+    return {"status": "deleting", "ttl_strategy": "delete", "expires_at": now()}
+
+
+async def erase(services: Services, thread_id: str) -> None:
+    """Remove a hidden thread that has no active run.
+
+    Its record goes last: until then nobody can make a thread with its id, and find its past.
+    """
+    db = services.db
+
+    def remove_records(tx: Sql) -> None:
+        if db.threads.delete(tx, Where(thread_id=thread_id, status="deleting")):
+            db.runs.delete(tx, Where(thread_id=thread_id))
+            db.crons.delete(tx, Where(thread_id=thread_id))
+
+    await services.saver.adelete_thread(thread_id)
+    await db.transact(remove_records)

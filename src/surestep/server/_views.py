@@ -1,0 +1,112 @@
+"""The shapes in which clients get records and states."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from surestep.server._errors import Refusal
+from surestep.server._records import Assistant, Cron, Json, Run, Thread, now
+from surestep.types import PregelTask, StateSnapshot
+
+_TIMES = ("created_at", "updated_at")
+ASSISTANT = (
+    *("assistant_id", "graph_id", "name", "description", "config", "context", "metadata"),
+    *("version", *_TIMES),
+)
+THREAD = ("thread_id", "status", "metadata", "config", "error", *_TIMES, "state_updated_at")
+RUN = (
+    *("run_id", "thread_id", "assistant_id", "status", "metadata", "multitask_strategy"),
+    *("kwargs", "cancel_reason", *_TIMES),
+)
+CRON = (
+    *("cron_id", "assistant_id", "thread_id", "user_id", "schedule", "timezone", "end_time"),
+    *("next_run_date", "enabled", "on_run_completed", "payload", "metadata", *_TIMES),
+)
+_ADDRESS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+
+
+def _fields(record: object, names: Collection[str]) -> Json:
+    return {name: getattr(record, name) for name in names}
+
+
+def assistant(record: Assistant) -> Json:
+    return _fields(record, ASSISTANT)
+
+
+def run(record: Run) -> Json:
+    return _fields(record, RUN)
+
+
+def cron(record: Cron) -> Json:
+    return _fields(record, CRON) | {"now": now()}
+
+
+def thread(record: Thread, snapshot: StateSnapshot | None) -> Json:
+    tasks = snapshot.tasks if snapshot else ()
+    waiting = {task.id: task.interrupts for task in tasks if task.interrupts}
+    return _fields(record, THREAD) | {
+        "values": snapshot.values if snapshot else None,
+        "interrupts": waiting,
+    }
+
+
+def selected(view: Json, select: Collection[str]) -> Json:
+    """Keep the fields that a client asked for. A state's may be given as ``values.KEY``."""
+    if not select:
+        return view
+    kept: Json = {}
+    for name in sorted(select, key=lambda name: "." in name):
+        field, _, key = name.partition(".")
+        if field not in view or (key and field != "values"):
+            raise Refusal(422, f"select: there is no field {name!r}. Use any of {list(view)}.")
+        if not key:
+            kept[field] = view[field]
+        elif field not in select:
+            values = view[field] if isinstance(view[field], dict) else {}
+            kept.setdefault(field, {}).update({key: values[key]} if key in values else {})
+    return kept
+
+
+def checkpoint(config: Any) -> Json | None:
+    named = config["configurable"] if config else {}
+    return {key: named[key] for key in _ADDRESS if key in named} or None
+
+
+def state(snapshot: StateSnapshot | None) -> Json:
+    if snapshot is None or snapshot.created_at is None:
+        snapshot = StateSnapshot({}, (), {}, None, None, None, (), ())
+    here, parent = checkpoint(snapshot.config), checkpoint(snapshot.parent_config)
+    return {
+        "values": snapshot.values,
+        "next": snapshot.next,
+        "tasks": [_task(task) for task in snapshot.tasks],
+        "interrupts": snapshot.interrupts,
+        "metadata": snapshot.metadata,
+        "created_at": snapshot.created_at,
+        "checkpoint": here,
+        "parent_checkpoint": parent,
+        "checkpoint_id": here and here.get("checkpoint_id"),
+        "parent_checkpoint_id": parent and parent.get("checkpoint_id"),
+    }
+
+
+def _task(task: PregelTask) -> Json:
+    inner = task.state
+    return {
+        "id": task.id,
+        "name": task.name,
+        "path": task.path,
+        "error": repr(task.error) if isinstance(task.error, BaseException) else task.error,
+        "interrupts": task.interrupts,
+        "checkpoint": None if isinstance(inner, StateSnapshot) else checkpoint(inner),
+        "state": state(inner) if isinstance(inner, StateSnapshot) else None,
+        "result": task.result,
+    }
+
+
+def result(values: Any, interrupts: Collection[Any]) -> Any:
+    """What a client that waits for a run is told."""
+    if not interrupts:
+        return values
+    return {**(values if isinstance(values, dict) else {}), "__interrupt__": list(interrupts)}
