@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from surestep._compat_names import add_compat_names
-
-if TYPE_CHECKING:
-    from surestep.types import Command, Interrupt
 
 __all__ = [
     "EmptyChannelError",
@@ -166,9 +163,9 @@ class GraphBubbleUp(Exception):
 
 
 class GraphInterrupt(GraphBubbleUp):
-    """A task is pausing. ``args[0]`` holds its questions, and is empty at a breakpoint."""
+    """A task is pausing. ``args[0]`` holds its `Interrupt`s, and is empty at a breakpoint."""
 
-    def __init__(self, interrupts: Sequence[Interrupt[Any]] = ()) -> None:
+    def __init__(self, interrupts: Sequence[Any] = ()) -> None:
         if isinstance(interrupts, str):
             raise TypeError("To pause a node with a question, call interrupt(question).")
         super().__init__(interrupts)
@@ -177,7 +174,7 @@ class GraphInterrupt(GraphBubbleUp):
 class ParentCommand(GraphBubbleUp):
     """A subgraph is handing control to its parent. ``args`` holds the commands."""
 
-    def __init__(self, command: Command[Any], *more: Command[Any]) -> None:
+    def __init__(self, command: Any, *more: Any) -> None:
         super().__init__(command, *more)
 
 

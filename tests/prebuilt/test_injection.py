@@ -185,3 +185,19 @@ async def test_async_runs_prefer_the_async_interceptor_and_keep_a_sync_one_off_t
     sync_only = await ToolNode([pin], wrap_tool_call=wrap).ainvoke(input)
     assert threads["sync"] is not threading.current_thread()
     assert said(both) == said(sync_only) == ["5"]
+
+
+def test_a_router_can_send_a_call_that_inject_tool_args_readied():
+    def whoami(user: Annotated[str, InjectedState("user")], store: Annotated[Any, InjectedStore]):
+        """Name the user."""
+        return f"{user} in {type(store).__name__}"
+
+    def route(state, store):
+        return [Send("tools", [node.inject_tool_args(call("whoami"), state, store)])]
+
+    node = ToolNode([whoami])
+    builder = StateGraph(Account).add_node("tools", node).add_conditional_edges(START, route)
+
+    result = builder.compile(store=InMemoryStore()).invoke({"user": "Ann"})
+
+    assert said(result) == ["Ann in InMemoryStore"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from surestep._core.action import Action
 from surestep._core.records import PUSH
@@ -13,13 +13,8 @@ from surestep._core.view import View
 from surestep._engine.policies import sync_timeout_error
 from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.constants import END, START
-from surestep.graph._specs import make_action
+from surestep.graph._specs import Builder, make_action
 from surestep.pregel._node import PregelNode
-
-if TYPE_CHECKING:
-    from surestep.graph.state import StateGraph
-
-    Builder = StateGraph[Any, Any, Any, Any]
 
 _DEFAULT_HANDLER = "__default_error_handler__"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import types
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, Union, get_args, get_origin
@@ -11,9 +12,11 @@ from typing import Any, Literal, Union, get_args, get_origin
 import attrs
 
 from surestep._core.action import Action, action_of, annotations_of, name_of
+from surestep._core.schema import Schema
 from surestep._engine.program import Program
 from surestep._langchain.bases import Runnable
 from surestep._langchain.runnables import RunnableCallable, action_of_runnable, as_runnable
+from surestep.channels.base import ValueChannel
 from surestep.pregel import Pregel
 from surestep.pregel._node import runnable_of
 from surestep.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy, TracePolicy
@@ -86,6 +89,23 @@ class BranchSpec:
     def path(self) -> Runnable[Any, Any]:
         """The router, as a Runnable."""
         return runnable_of(self.action)
+
+
+class Builder:
+    """What a `StateGraph` has been told so far, which is all that compiling it reads."""
+
+    def __init__(self, state_schema: Any, input_schema: Any, output_schema: Any) -> None:
+        self.state_schema = state_schema
+        self.input_schema = input_schema or state_schema
+        self.output_schema = output_schema or state_schema
+        self.nodes: dict[str, NodeSpec] = {}
+        self.edges: set[tuple[str, str]] = set()
+        self.waiting_edges: set[tuple[tuple[str, ...], str]] = set()
+        self.branches: dict[str, dict[str, BranchSpec]] = defaultdict(dict)
+        self.channels: dict[str, ValueChannel[Any]] = {}
+        self.managed: dict[str, Any] = {}
+        self.read_schemas: dict[Any, Schema] = {}
+        self.node_defaults = Policies()
 
 
 def label_of(thing: Any) -> str:

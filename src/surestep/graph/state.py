@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeAlias
@@ -15,13 +14,13 @@ from surestep._core.view import View
 from surestep._engine.program import breakpoints
 from surestep._langchain.bases import Runnable
 from surestep.channels import LastValue
-from surestep.channels.base import ValueChannel
 from surestep.checkpoint.serde import types as reserved
 from surestep.constants import END, START
 from surestep.graph._compile import build_topology, check
 from surestep.graph._keywords import renamed, warn_of_unknown
 from surestep.graph._specs import (
     BranchSpec,
+    Builder,
     NodeSpec,
     Policies,
     destinations_in,
@@ -48,7 +47,7 @@ PathMap: TypeAlias = Mapping[Any, str] | Sequence[str] | None
 _RESERVED_KEYS = {getattr(reserved, name) for name in reserved.__all__}
 
 
-class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
+class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
     """Nodes that share a state, and the edges between them. `compile` makes it runnable.
 
     Args:
@@ -72,18 +71,8 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         input_schema = renamed(kwargs, "input", input_schema)
         output_schema = renamed(kwargs, "output", output_schema)
         warn_of_unknown(kwargs)
-        self.state_schema: Any = state_schema
-        self.input_schema: Any = input_schema or state_schema
-        self.output_schema: Any = output_schema or state_schema
+        super().__init__(state_schema, input_schema, output_schema)
         self.context_schema = context_schema
-        self.nodes: dict[str, NodeSpec] = {}
-        self.edges: set[tuple[str, str]] = set()
-        self.waiting_edges: set[tuple[tuple[str, ...], str]] = set()
-        self.branches: dict[str, dict[str, BranchSpec]] = defaultdict(dict)
-        self.channels: dict[str, ValueChannel[Any]] = {}
-        self.managed: dict[str, Any] = {}
-        self.read_schemas: dict[Any, Schema] = {}
-        self.node_defaults = Policies()
         self._add_schema(state_schema)
         for schema in (self.input_schema, self.output_schema):
             managed = self._add_schema(schema).managed

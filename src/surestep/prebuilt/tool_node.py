@@ -98,6 +98,13 @@ class ToolNode(RunnableCallable):
     def tools_by_name(self) -> dict[str, BaseTool]:
         return self._tools_by_name
 
+    def inject_tool_args(self, tool_call: ToolCall, input: Any, store: Any) -> ToolCall:
+        """Return the call, ready to `Send` here in a list. Older LangGraph programs ask for this.
+
+        The node fills in the state and the store when it runs the call, so neither is saved.
+        """
+        return {**tool_call, "type": "tool_call"}
+
     def _func(self, input: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
         return drive(self._run_all(input, config, runtime, blocking=True))
 
