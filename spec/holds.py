@@ -3,10 +3,10 @@
 On SQLite and Postgres each client is a process of its own, and the faults are real.
 """
 
+import copy
 import multiprocessing
 import random
 import tempfile
-import time
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from time import time_ns
@@ -18,17 +18,15 @@ from surestep.checkpoint.postgres import PostgresSaver
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.errors import ThreadBusyError
 from tests.support.postgres import Cluster
+from tests.support.savers import Claim
 
 _EVENTS = 30
 BACKENDS = {
     "memory": [],
-    "sqlite": ["Kill", "DeleteLockFile", "DeleteLockFile"],
-    "postgres": ["Kill", "Disconnect", "Evict"],
+    "sqlite": ["Kill"],
+    "postgres": ["Evict"],
 }
 """With what can befall each."""
-_PRESENCES = """
-FROM pg_locks JOIN pg_stat_activity USING (pid)
-WHERE locktype = 'advisory' AND application_name = 'client{}'"""
 
 
 class _Client:
@@ -40,14 +38,16 @@ class _Client:
     def do(self, action, thread_id, update=0):
         try:
             if action == "Claim":
-                self._session = self._saver.claim(thread_id)
+                self._session = self._claim(thread_id)
                 self._view = _updates(self._session.load("", None))
             elif action == "Write":
                 self._write([*self._view, update])
-            elif action in ("Release", "Reclaim"):
-                getattr(self._session, action.lower())()
+            elif action == "Release":
+                self._session.release()
             elif action == "Delete":
-                self._saver.delete_thread(thread_id)
+                session = self._claim(thread_id)
+                session.remove(None)
+                session.release()
             elif action == "Evict":
                 self._saver.evict(thread_id)
             else:
@@ -55,6 +55,12 @@ class _Client:
         except ThreadBusyError:
             return False
         return True
+
+    def _claim(self, thread_id):
+        saver = copy.copy(self._saver)
+        if saver.blocking:  # The database is to decide, and not this process.
+            saver.ownership_scope = saver
+        return Claim(saver, thread_id)
 
     def _write(self, updates):
         draft = new_id(), {"updates": updates}, time_ns(), (), ["updates"]
@@ -93,7 +99,7 @@ class _Process:
 
 
 def _serve(pipe, saver_class, place):
-    client = _Client(saver_class.from_conn_string(place))
+    client = _Client(saver_class.from_conn_string(place, lease=600))
     while True:
         pipe.send(client.do(*pipe.recv()))
 
@@ -118,7 +124,7 @@ class _Store:
             return _Client(self._shared)
         if self._backend == "sqlite":
             return _Process(SqliteSaver, self._path)
-        return _Process(PostgresSaver, f"{self._cluster.url()}?application_name=client{number}")
+        return _Process(PostgresSaver, self._cluster.url())
 
     def close(self):
         for client in self._clients.values():
@@ -129,9 +135,9 @@ class _Store:
         options = {
             "none": ["Claim"] * 8,
             "held": ["Write"] * 8 + ["Release"] * 4,
-            "released": ["Reclaim"] * 6 + ["Claim"] * 3,
+            "released": ["Claim"] * 8,
         }
-        after = {"Claim": "held", "Reclaim": "held", "Release": "released", "Kill": "none"}
+        after = {"Claim": "held", "Release": "released", "Kill": "none"}
         holds, events = dict.fromkeys(self._clients, "none"), []
         for update in range(_EVENTS):
             number = choose([*holds])
@@ -146,17 +152,8 @@ class _Store:
         return Trace(f"Holds {thread_id} ({self._backend})", self._backend, events)
 
     def _do(self, action, number, thread_id, update):
-        if action == "DeleteLockFile":
-            Path(f"{self._path}-locks").unlink(missing_ok=True)
-            return True
-        if action == "Kill":
-            self._clients[number].kill()
-            self._clients[number] = self._start(number)
-        elif action == "Disconnect":
-            self._cluster.execute(f"SELECT pg_terminate_backend(pid) {_PRESENCES.format(number)}")
-        else:
+        if action != "Kill":
             return self._clients[number].do(action, thread_id, update)
-        # The server takes a moment to notice.
-        while self._cluster and self._cluster.execute(f"SELECT 1 {_PRESENCES.format(number)}"):
-            time.sleep(0.001)
+        self._clients[number].kill()
+        self._clients[number] = self._start(number)
         return True

@@ -141,13 +141,13 @@ def _prune_one(saver: SqlSaver, thread_id: str, newest: str, arguments: argparse
         if not arguments.delete:
             saver.prune([thread_id])
             return result
-        with saver._holding(thread_id) as hold:
+        with saver._owning(thread_id) as session:
             # A thread that has been used since it was chosen is no longer an old one.
             if [s.checkpoint.checkpoint_id for s in saver._backend.find(Query(thread_id), 1)] > [
                 newest
             ]:
                 return "busy"
-            hold.remove(None)
+            session.remove(None)
             return result
     except ThreadBusyError:
         return "busy"

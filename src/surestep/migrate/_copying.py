@@ -59,16 +59,16 @@ def copy_thread(source: Source, saver: SqlSaver, ledger: Ledger, thread_id: str)
 
 def _copy_thread(source: Source, saver: SqlSaver, ledger: Ledger, thread_id: str) -> Status:
     name = digest("thread", thread_id)
-    with saver._holding(thread_id) as hold:
-        now = Marks(source.mark(thread_id), str(hold._writer or ""))
+    with saver._owning(thread_id) as session:
+        now = Marks(source.mark(thread_id), str(session.revision or ""))
         verdict = ledger.verdict(name, now)
         if verdict == "leave":
             return "already copied"
         if verdict == "copy" and now.target:  # An outdated copy must not be resumed, come what may.
             ledger.record({name: Marks("", now.target)})
-            hold.remove(None)
+            session.remove(None)
 
-    with saver._holding(thread_id) as hold:
+    with saver._owning(thread_id) as session:
         if verdict == "copy" and saver._backend.find(Query(thread_id), 1):
             raise Unconvertible(_TAKEN)
         packed: list[Any] = []
@@ -77,19 +77,19 @@ def _copy_thread(source: Source, saver: SqlSaver, ledger: Ledger, thread_id: str
             mark = source.mark(thread_id)
             for converted in Thread(source, thread_id):
                 header, checkpoint, writes = converted
-                packer = hold.packer(header.ns, header.metadata, ())
+                packer = session.packer(header.ns, header.metadata, ())
                 packed.append(packer.given(header.parent_id, checkpoint))
                 for id in writes:
                     packed += packer.writes(header.id, id, "", writes[id])
                 expected.add(_digest_of(converted))
         if verdict == "copy":
-            hold.write(packed)
+            session.write(packed)
         if set(map(_digest_of, _read_back(saver, thread_id))) != expected:
             if verdict == "compare":
                 raise Unconvertible(_TAKEN)
-            hold.remove(None)
+            session.remove(None)
             raise Unconvertible(_ALTERED)
-        ledger.record({name: Marks(mark, str(hold._writer))})
+        ledger.record({name: Marks(mark, str(session.revision))})
     return "copied"
 
 

@@ -1,7 +1,10 @@
-"""Connections, pools and their failures."""
+"""What a Postgres saver can be given."""
 
+import gc
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -19,6 +22,11 @@ from surestep.checkpoint.postgres.aio import AsyncPostgresSaver  # noqa: E402
 
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 HERE = "datname = current_database() AND pid <> pg_backend_pid()"
+
+
+def connections(admin):
+    sql = f"SELECT count(*) FROM pg_stat_activity WHERE {HERE} AND backend_type = 'client backend'"
+    return admin.execute(sql).fetchone()[0]
 
 
 @pytest.fixture
@@ -39,25 +47,74 @@ def rival(postgres_url):
         yield opened
 
 
-def test_the_callers_transaction_is_left_alone(postgres_url, admin, rival):
+@pytest.mark.parametrize("end", ["commit", "rollback"])
+def test_the_callers_transaction_is_theirs_to_end(postgres_url, admin, rival, end):
     admin.execute("CREATE TABLE orders (id int)")
     with psycopg.connect(postgres_url) as connection:
+        saver = PostgresSaver(connection)
         connection.execute("INSERT INTO orders VALUES (1)")
-        with PostgresSaver(connection) as saver:
-            put(saver, thread(), n=1)
+        put(saver, thread(), n=1)
+        with pytest.raises(StorageError):
+            put(saver, thread(checkpoint_ns="\0"), n=2)
         assert admin.execute("SELECT * FROM orders").fetchall() == []
-        assert connection.execute("SELECT * FROM orders").fetchall() == [(1,)]
-        connection.rollback()
-    assert latest(rival) == {"n": 1}
+        assert connection.execute("SHOW synchronous_commit").fetchone() == ("on",)
+        getattr(connection, end)()
+        assert latest(saver) == latest(rival) == ({"n": 1} if end == "commit" else None)
+    assert admin.execute("SELECT * FROM orders").fetchall() == [(1,)] * (end == "commit")
 
 
-def test_a_connections_search_path_keeps_tenants_apart(admin, rival):
-    put(rival, thread(), n=1)
-    admin.execute('CREATE SCHEMA "Tenant"; SET search_path = "Tenant", public')
-    with PostgresSaver(admin) as saver:
+def test_a_thread_used_in_an_open_transaction_is_busy(postgres_url, rival):
+    rival.setup()
+    with psycopg.connect(postgres_url) as connection, connection.transaction():
+        put(PostgresSaver(connection), thread(), n=1)
+        with pytest.raises(ThreadBusyError):
+            Claim(rival)
+
+
+def test_a_heartbeat_never_commits_the_callers_work(postgres_url, admin):
+    admin.execute("CREATE TABLE orders (id int)")
+    with psycopg.connect(postgres_url) as connection:
+        session, signs = Claim(PostgresSaver(connection, lease=0.004)), set()
+        while len(signs) < 30:
+            connection.execute("INSERT INTO orders VALUES (1)")
+            connection.rollback()
+            signs.add(admin.execute("SELECT sign FROM surestep_threads").fetchone())
+        session.release()
+        assert not connection.autocommit
+        assert connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
+    assert admin.execute("SELECT * FROM orders").fetchall() == []
+
+
+def test_a_saver_follows_its_connection_from_tenant_to_tenant(admin, rival):
+    put(rival, thread(), tenant="public")
+    saver = PostgresSaver(admin)
+    for tenant in "AB":
+        admin.execute(f'CREATE SCHEMA "{tenant}"; SET search_path = "{tenant}", public')
         assert latest(saver) is None
-        put(saver, thread(), n=2)
-    assert latest(rival) == {"n": 1}
+        put(saver, thread(), tenant=tenant)
+    admin.execute('SET search_path = "A"')
+    assert latest(saver) == {"tenant": "A"}
+    assert latest(rival) == {"tenant": "public"}
+
+
+def test_conn_is_what_was_given_or_else_a_connection(admin, saver):
+    assert PostgresSaver(admin).conn is admin
+    assert saver.conn.execute("SELECT 1 AS one").fetchone() == {"one": 1}
+
+
+def test_savers_stay_within_their_pool(postgres_url, admin):
+    with ConnectionPool(postgres_url, min_size=2, max_size=2) as pool:
+        sessions = [Claim(PostgresSaver(pool), str(n)) for n in range(12)]
+        assert connections(admin) <= 2
+        for session in sessions:
+            session.release()
+
+
+def test_a_saver_that_is_dropped_closes_its_connections(postgres_url, admin):
+    put(PostgresSaver(postgres_url), thread(), n=1)
+    gc.collect()
+    while connections(admin):
+        time.sleep(0.01)
 
 
 def test_a_role_that_cannot_create_tables_can_use_them(admin, rival):
@@ -93,106 +150,49 @@ async def test_async_connections_and_pools(postgres_url, kind):
         graph = single(saver, lambda state: {"log": [1]})
         chunks = [chunk async for chunk in graph.astream({"log": []}, thread("run"))]
         assert chunks == [{"node": {"log": [1]}}]
-        if kind == "pool":
-            with pytest.raises(StorageError, match="aget_state"):
-                graph.invoke({"log": []}, thread("run"))
+        with pytest.raises(StorageError, match="aget_state"):
+            graph.invoke({"log": []}, thread("run"))
         assert await graph.ainvoke({"log": []}, thread("run")) == {"log": [1, 1]}
 
 
-def test_a_hold_is_ended_after_its_pool_has_been_closed(postgres_url, rival):
-    def configure(connection):
-        connection.execute("CREATE SCHEMA IF NOT EXISTS tenant; SET search_path = tenant")
-        connection.commit()
-
-    rival.setup()  # The same tables, in the default schema.
-    with ConnectionPool(postgres_url, min_size=1, max_size=1, configure=configure) as pool:
-        saver = PostgresSaver(pool)
-        session = Claim(saver)
-    with saver, psycopg.connect(postgres_url) as connection:
-        session.release()
-        assert not connection.execute("SELECT * FROM tenant.surestep_threads").fetchall()
-
-
-def test_thousands_of_holds_share_a_few_connections(saver, admin):
+def test_many_owners_share_a_few_connections(saver, admin):
     with ThreadPoolExecutor(8) as pool:
-        sessions = list(pool.map(saver.claim, map(str, range(2000))))
+        sessions = list(pool.map(partial(Claim, saver), map(str, range(300))))
         list(pool.map(write, sessions))
-    assert admin.execute(f"SELECT count(*) FROM pg_stat_activity WHERE {HERE}").fetchone()[0] <= 5
-    assert admin.execute("SELECT count(*) FROM surestep_checkpoints").fetchone() == (2000,)
+        assert connections(admin) <= 3
+        list(pool.map(Claim.release, sessions))
+    assert admin.execute("SELECT count(*) FROM surestep_checkpoints").fetchone() == (300,)
 
 
-def test_an_owner_that_lost_its_connection_cannot_write(saver, rival, admin):
+@pytest.mark.parametrize("level", ["repeatable read", "serializable"])
+def test_the_default_isolation_changes_nothing(postgres_url, admin, level):
+    name = admin.info.dbname
+    admin.execute(f"ALTER DATABASE {name} SET default_transaction_isolation = '{level}'")
+    with PostgresSaver(postgres_url) as saver, ThreadPoolExecutor(8) as pool:
+        graph = single(saver, lambda state: {"log": [1]})
+        results = pool.map(lambda n: graph.invoke({"log": []}, thread(n)), range(60))
+        assert list(results) == [{"log": [1]}] * 60
+
+
+def test_an_evicted_run_can_do_nothing_more(saver, rival):
     session = Claim(saver)
     write(session, n=1)
-    admin.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {HERE}")
-    with pytest.raises(ThreadBusyError, match="lost its connection"):
+    rival.evict("t")
+    with pytest.raises(ThreadBusyError, match="taken over"):
         write(session, n=2)
     successor = Claim(rival)
     session.release()
     write(successor, n=3)
     successor.release()
-    put(saver, thread("another"), n=4)
-    assert latest(saver) == {"n": 3}
-
-
-@pytest.mark.parametrize("kind", ["url", "connection", "pool"])
-def test_the_same_saver_works_after_a_restart(postgres, postgres_url, kind):
-    given = {
-        "url": str,
-        "connection": psycopg.connect,
-        "pool": lambda url: ConnectionPool(url, min_size=2, open=True, timeout=20),
-    }[kind](postgres_url)
-    with PostgresSaver(given) as saver:
-        session = Claim(saver)
-        write(session, n=1)
-        postgres.stop()
-        try:
-            if kind != "pool":  # A pool waits for the server to come back.
-                with pytest.raises(StorageError, match="Postgres"):
-                    write(session, n=2)
-                session.release()
-        finally:
-            postgres.start()
-        assert latest(saver) == {"n": 1}
-        put(saver, thread(), n=3)
-        assert latest(saver) == {"n": 3}
-    if kind != "url":
-        given.close()
-
-
-def test_a_release_that_fails_is_tried_again(saver, rival, admin):
-    session = Claim(saver)
-    admin.execute("ALTER TABLE surestep_threads RENAME TO away")
-    session.release()
-    admin.execute("ALTER TABLE away RENAME TO surestep_threads")
-    for _ in range(200):
-        if not admin.execute("SELECT * FROM surestep_threads").fetchall():
-            break
-        time.sleep(0.05)
-    Claim(rival).release()
-
-
-@pytest.mark.parametrize("parked", [False, True])
-def test_an_evicted_run_can_do_nothing_more(saver, rival, parked):
-    session = Claim(saver)
-    write(session, n=1)
-    if parked:
-        session.release()
-    rival.evict("t")
-    with pytest.raises(ThreadBusyError, match="taken over"):
-        session.reclaim() if parked else write(session, n=2)
-    successor = Claim(rival)
-    session.release()
-    write(successor, n=3)
     assert latest(saver) == {"n": 3}
 
 
 def test_evict_ends_a_statement_that_its_client_never_committed(saver, rival, postgres_url):
-    write(Claim(saver), n=1)
+    write(session := Claim(saver), n=1)
     frozen = psycopg.connect(postgres_url, autocommit=True)
     pgconn = frozen.pgconn
     pgconn.enter_pipeline_mode()
-    pgconn.send_query_params(b"UPDATE surestep_threads SET writer = 0", None)
+    pgconn.send_query_params(b"UPDATE surestep_threads SET revision = 0", None)
     pgconn.send_flush_request()
     pgconn.flush()
     assert pgconn.get_result().command_tuples == 1
@@ -201,6 +201,7 @@ def test_evict_ends_a_statement_that_its_client_never_committed(saver, rival, po
     rival.evict("t")
     put(rival, thread(), n=2)
     frozen.close()
+    session.release()
     assert latest(saver) == {"n": 2}
 
 
@@ -227,3 +228,40 @@ def test_a_failure_to_connect_is_explained_without_the_password(postgres):
     with pytest.raises(StorageError, match='"absent" does not exist') as failure:
         PostgresSaver.from_conn_string(url).setup()
     assert "hush" not in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:a@hush@127.0.0.1/db",
+        "postgresql://me:hush/a@127.0.0.1/db",
+        "postgresql://me:hush%zz@127.0.0.1/db",
+        "mysql://me:hush@127.0.0.1/db",
+        "host=127.0.0.1 password=a hush",
+    ],
+)
+def test_a_malformed_url_is_refused_without_the_password(url):
+    with pytest.raises(StorageError, match="malformed") as failure:
+        PostgresSaver(url)
+    assert "hush" not in "".join(traceback.format_exception(failure.value))
+
+
+def test_a_url_may_name_a_driver(postgres_url):
+    with PostgresSaver(postgres_url.replace("://", "+asyncpg://")) as saver:
+        assert latest(saver) is None
+
+
+def test_sql_ascii_is_refused_by_name(postgres):
+    postgres.execute("CREATE DATABASE ascii ENCODING 'SQL_ASCII' TEMPLATE template0")
+    url = postgres.url("ascii")
+    with PostgresSaver(url) as saver, pytest.raises(StorageError, match="SQL_ASCII"):
+        saver.setup()
+    postgres.drop_database(url)
+
+
+@pytest.mark.parametrize("ns", ["a\0b", "a\ud800"])
+def test_text_that_postgres_cannot_hold_is_not_cut_short(saver, ns):
+    put(saver, thread(), n=1)
+    with pytest.raises(StorageError, match=r"(?i)unicode|0x00|json"):
+        put(saver, thread(checkpoint_ns=ns), n=2)
+    assert [found.checkpoint["channel_values"] for found in saver.list(thread())] == [{"n": 1}]

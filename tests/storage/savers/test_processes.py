@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 
 import pytest
 
@@ -17,7 +17,7 @@ from surestep.errors import StorageError, ThreadBusyError
 from surestep.types import interrupt
 from tests.storage.savers import worker
 from tests.support.postgres import Cluster
-from tests.support.savers import open_saver, thread
+from tests.support.savers import Claim, open_saver, thread
 
 # Without langchain-core, which is most of the time that a process takes to start.
 LAUNCH = f"""
@@ -32,9 +32,9 @@ main()
 def spawn(pytestconfig):
     with ExitStack() as stack:
 
-        def start(*arguments):
+        def start(role, location, *arguments, lease=60):
             process = subprocess.Popen(
-                [sys.executable, "-c", LAUNCH, *arguments],
+                [sys.executable, "-c", LAUNCH, role, location, str(lease), *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
@@ -56,6 +56,14 @@ def start_together(processes):
     return outputs
 
 
+def freeze(process, saver):
+    # Not in the middle of a heartbeat, which on SQLite would keep everyone else from writing.
+    leases = getattr(saver._backend, "_leases", None)
+    with leases._database.transaction() if leases else nullcontext():
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+
+
 def successor(saver):
     return worker.single(saver, lambda state: {"log": ["successor"]})
 
@@ -63,7 +71,7 @@ def successor(saver):
 def test_a_run_that_is_killed_again_and_again_reaches_the_same_result(database, spawn):
     choose, lines, kills = random.Random(4), [], 0
     while ["end"] not in lines:
-        process = spawn("run_rounds", database)
+        process = spawn("run_rounds", database, lease=0.3)
         output = [process.stdout.readline() for _ in range(choose.randrange(12, 30))]
         time.sleep(choose.random() / 500)
         process.kill()
@@ -87,41 +95,55 @@ def test_a_run_that_is_killed_again_and_again_reaches_the_same_result(database, 
 
 @pytest.mark.parametrize("then", ["wait", "fork"])
 def test_a_thread_is_busy_until_its_owner_is_killed(database, spawn, then):
-    process = spawn("hold", database, then)
+    process = spawn("hold", database, then, lease=2)
     assert process.stdout.readline() == "holding\n"
     with open_saver(database) as saver:
         with pytest.raises(ThreadBusyError):
             successor(saver).invoke(None, thread())
         process.kill()
         process.wait()
-        # Waiting covers the instant that the server takes to see the connection close.
-        assert successor(saver).invoke(None, thread(if_busy="wait")) == {"log": ["successor"]}
+        assert successor(saver).invoke(None, thread()) == {"log": ["successor"]}
 
 
-@pytest.mark.parametrize(("order", "log"), [("read", ["reader"]), ("close", [])])
-def test_a_stream_keeps_other_processes_out_between_its_steps(database, spawn, order, log):
-    process = spawn("read_slowly", database, "600")
+@pytest.mark.timeout(60)
+def test_on_sqlite_a_killed_owners_lease_is_not_waited_for(tmp_path, spawn):
+    process = spawn("hold", path := str(tmp_path / "db"), "fork", lease=600)
+    assert process.stdout.readline() == "holding\n"
+    process.kill()
+    process.wait()
+    with open_saver(path) as saver:
+        assert successor(saver).invoke(None, thread()) == {"log": ["successor"]}
+
+
+def test_a_stream_that_is_being_read_is_not_displaced(database, spawn):
+    process = spawn("keep_reading", database)
+    assert process.stdout.readline() == "reading\n"
+    with open_saver(database) as saver, pytest.raises(ThreadBusyError):
+        successor(saver).invoke({"log": []}, thread())
+
+
+def test_a_stream_that_is_not_read_is_taken_over(database, spawn):
+    process = spawn("read_slowly", database, lease=1.5)
     assert process.stdout.readline() == "parked\n"
     with open_saver(database) as saver:
-        with pytest.raises(ThreadBusyError):
-            successor(saver).invoke({"log": []}, thread())
-        print(order, file=process.stdin, flush=True)
-        assert process.stdout.readline() == "done\n"
-        assert successor(saver).invoke({"log": []}, thread()) == {"log": [*log, "successor"]}
-
-
-def test_another_process_takes_over_a_stream_that_is_not_read(database, spawn):
-    process = spawn("read_slowly", database, "0.1")
-    assert process.stdout.readline() == "parked\n"
-    with open_saver(database) as saver:
-        assert successor(saver).invoke(None, thread(if_busy="wait")) == {"log": ["successor"]}
+        assert successor(saver).invoke(None, thread()) == {"log": ["successor"]}
     assert process.communicate("read\n\n")[0] == "refused\n"
+
+
+def test_interrupt_stops_a_run_in_another_process_and_keeps_its_steps(database, spawn):
+    process = spawn("think", database)
+    assert process.stdout.readline() == "thinking\n"
+    with open_saver(database, if_busy="interrupt") as saver:
+        assert successor(saver).invoke({"log": []}, thread()) == {"log": ["first", "successor"]}
+    assert process.stdout.readline() == "interrupted\n"
 
 
 def test_a_process_ends_quietly_with_a_stream_left_open(database, spawn):
     process = spawn("leave_open", database)
     assert process.communicate(timeout=30)[0] == "left\n"
     assert process.returncode == 0
+    with open_saver(database) as saver:
+        Claim(saver).release()  # Its lease is not left to run out.
 
 
 def test_processes_that_start_at_once_on_a_new_database_lose_no_update(database, spawn):
@@ -140,14 +162,11 @@ def test_an_approval_submitted_twice_acts_once(database, spawn):
         assert graph.get_state(thread()).values == {"log": ["yes"]}
 
 
-def test_a_frozen_owner_can_be_evicted_and_does_no_harm_when_thawed(postgres_url, spawn):
-    process = spawn("hold", postgres_url)
+def test_a_frozen_owner_is_taken_over_and_does_no_harm_when_thawed(database, spawn):
+    process = spawn("hold", database, lease=1)
     assert process.stdout.readline() == "holding\n"
-    process.send_signal(signal.SIGSTOP)
-    with open_saver(postgres_url) as saver:
-        with pytest.raises(ThreadBusyError):
-            successor(saver).invoke(None, thread())
-        saver.evict("t")
+    with open_saver(database) as saver:
+        freeze(process, saver)
         successor(saver).invoke(None, thread())
         history = list(saver.list(thread()))
         process.send_signal(signal.SIGCONT)

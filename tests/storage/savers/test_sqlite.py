@@ -64,7 +64,7 @@ def test_a_run_does_not_build_on_a_step_that_the_caller_rolled_back(connection):
     assert latest(saver) == {"log": []}
 
 
-def test_savers_on_one_memory_database_share_its_holds():
+def test_savers_on_one_memory_database_know_each_others_owners():
     with SqliteSaver.from_conn_string(":memory:") as saver:
         session = Claim(saver)
         with pytest.raises(ThreadBusyError):
@@ -141,7 +141,7 @@ def test_a_missing_folder_is_named(tmp_path):
         SqliteSaver.from_conn_string(tmp_path / "nowhere" / "db").setup()
 
 
-def test_a_symlink_leads_to_the_same_holds(path, tmp_path):
+def test_a_symlink_leads_to_the_same_owners(path, tmp_path):
     (tmp_path / "link").symlink_to(path)
     with SqliteSaver(path) as saver, SqliteSaver(tmp_path / "link") as other:
         session = Claim(saver)
@@ -163,3 +163,38 @@ def test_pruning_shrinks_the_file(path):
 def test_a_url_is_not_taken_for_a_path():
     with pytest.raises(ValueError, match="plain path"):
         SqliteSaver.from_conn_string("sqlite:///threads.db")
+
+
+def test_file_uris_are_honoured(path):
+    with SqliteSaver(path.as_uri() + "?mode=rwc") as saver:
+        put(saver, thread(), n=1)
+    with SqliteSaver(path.as_uri() + "?mode=ro") as saver:
+        assert latest(saver) == {"n": 1}
+        with pytest.raises(StorageError, match="readonly"):
+            put(saver, thread(), n=2)
+    with SqliteSaver("file:scratch?mode=memory") as saver:
+        put(saver, thread(), n=3)
+        assert latest(saver) == {"n": 3}
+
+
+def test_the_files_beside_a_database_take_its_owner_and_mode(path):
+    path.touch()
+    path.chmod(0o666)
+    if os.geteuid() == 0:
+        os.chown(path, 65534, 65534)
+    with SqliteSaver(path) as saver:
+        put(saver, thread(), n=1)
+        found = [file.stat() for file in path.parent.iterdir()]
+    assert len(found) == 7
+    assert len({(each.st_mode, each.st_uid, each.st_gid) for each in found}) == 1
+
+
+def test_commits_ask_for_a_full_sync(connection):
+    SqliteSaver(connection).setup()
+    assert connection.execute("PRAGMA fullfsync").fetchone() == (1,)
+
+
+def test_an_old_sqlite_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(StorageError, match=r"SQLite 3\.35"):
+        SqliteSaver(":memory:")

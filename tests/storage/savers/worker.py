@@ -1,5 +1,6 @@
-"""A process for the tests to kill, freeze and race: ``ROLE LOCATION [ARGUMENT]``."""
+"""A process for the tests to kill, freeze and race: ``ROLE LOCATION LEASE [ARGUMENT]``."""
 
+import asyncio
 import operator
 import os
 import resource
@@ -8,8 +9,7 @@ import sys
 import time
 from typing import Annotated, TypedDict
 
-from surestep._engine import ownership
-from surestep.errors import StorageError, ThreadBusyError
+from surestep.errors import RunInterruptedError, StorageError, ThreadBusyError
 from surestep.graph import END, START, StateGraph
 from surestep.types import Command, Send, interrupt
 from tests.support.savers import open_saver, thread
@@ -81,9 +81,8 @@ def hold(saver, then=None):
         say("refused")
 
 
-def read_slowly(saver, grace):
+def read_slowly(saver):
     """Hold a stream's first chunk until told to go on."""
-    ownership.GRACE = float(grace)
     stream = single(saver, lambda state: {"log": ["reader"]}).stream(
         {"log": []}, thread(), stream_mode="values"
     )
@@ -95,6 +94,30 @@ def read_slowly(saver, grace):
     except ThreadBusyError:
         say("refused")
     sys.stdin.readline()
+
+
+def keep_reading(saver):
+    """Take a while over each chunk of a stream that never ends."""
+    builder = StateGraph(State).add_node("node", dict).add_edge(START, "node")
+    stream = builder.add_edge("node", "node").compile(saver).stream({"log": []}, thread())
+    next(stream)
+    say("reading")
+    for _ in stream:
+        time.sleep(0.3)
+
+
+def think(saver):
+    """Finish one step, and stay in the next until interrupted."""
+
+    async def slow(state):
+        say("thinking")
+        await asyncio.Event().wait()
+
+    builder = StateGraph(State).add_sequence([("node", lambda state: {"log": ["first"]}), slow])
+    try:
+        asyncio.run(builder.add_edge(START, "node").compile(saver).ainvoke({"log": []}, thread()))
+    except RunInterruptedError:
+        say("interrupted")
 
 
 def leave_open(saver):
@@ -113,7 +136,6 @@ def race(saver, name):
 
 
 def approve(saver):
-
     def node(state):
         answer = interrupt("ok?")
         say("acted")
@@ -146,5 +168,5 @@ def fill_disk(saver):
 
 
 def main():
-    role, location, *arguments = sys.argv[1:]
-    globals()[role](open_saver(location), *arguments)
+    role, location, lease, *arguments = sys.argv[1:]
+    globals()[role](open_saver(location, lease=float(lease)), *arguments)

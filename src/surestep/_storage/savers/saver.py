@@ -28,8 +28,8 @@ from surestep._storage.ownership import (
     owner_of,
 )
 from surestep._storage.savers import pruning as _pruning
-from surestep._storage.savers.hold import Hold
 from surestep._storage.savers.reading import complete, damaged, read_one, walk
+from surestep._storage.savers.row_session import RowSession
 from surestep._storage.savers.rows import (
     Address,
     Backend,
@@ -100,7 +100,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         # If a method has been overridden or mocked, runs must call it.
         stock = _STEP_METHODS(type(self)) == _ORIGINALS and _STEPS.isdisjoint(vars(self))
         bypassed = not stock and owner.activity is not None
-        return Hold(backend, self._unpacker, owner, grant, lease, bypassed=bypassed)
+        return RowSession(backend, self._unpacker, owner, grant, lease, bypassed=bypassed)
 
     def ask_to_stop(self, thread_id: str, token: int) -> None:
         """Have the owner with this token stop, in whichever process it is."""
@@ -112,7 +112,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         async def removes_anything() -> bool:
             assert choose
             find = partial(self._removal, owner.thread_id, choose)
-            if not (await scheduler.query(find) if self.blocking else find()):
+            if not (await scheduler.io(find) if self.blocking else find()):
                 raise _NothingToRemove
             return True
 
@@ -125,7 +125,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             await acquire(owner, scheduler, if_busy, removes_anything)
 
     @contextmanager
-    def _owning(self, thread_id: str, choose: _Choice | None = None) -> Iterator[Hold]:
+    def _owning(self, thread_id: str, choose: _Choice | None = None) -> Iterator[RowSession]:
         owner = Owner(self, thread_id)
         try:
             drive(self._acquire(owner, BLOCKING, choose))
@@ -133,12 +133,12 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         finally:
             drive(owner.release(BLOCKING))
 
-    def _writing(self, thread_id: str) -> AbstractContextManager[Hold]:
+    def _writing(self, thread_id: str) -> AbstractContextManager[RowSession]:
         session = self._bypassed_session(thread_id)
         return nullcontext(session) if session else self._owning(thread_id)
 
-    def _bypassed_session(self, thread_id: str) -> Hold | None:
-        session: Hold | None = getattr(owner_of(self, thread_id), "session", None)
+    def _bypassed_session(self, thread_id: str) -> RowSession | None:
+        session: RowSession | None = getattr(owner_of(self, thread_id), "session", None)
         return session if session and session.bypassed else None
 
     async def _make_way(self, thread_id: str, choose: _Choice | None = None) -> None:
@@ -198,11 +198,11 @@ class Saver(Connected, BaseCheckpointSaver[int]):
     ) -> RunnableConfig:
         thread_id, ns, parent_id = _locate(config)
         labels: Any = get_checkpoint_metadata(config, metadata)
-        with self._writing(thread_id) as hold:
+        with self._writing(thread_id) as session:
             # A subgraph's first checkpoint is most like the ones that its parents are at.
             for address in ({ns: parent_id} if parent_id else labels.get("parents", {})).items():
-                hold.compare_with(*address)
-            hold.write([hold.packer(ns, labels, ()).given(parent_id, checkpoint)])
+                session.compare_with(*address)
+            session.write([session.packer(ns, labels, ()).given(parent_id, checkpoint)])
         saved: RunnableConfig = config_of(thread_id, ns, checkpoint["id"])
         return saved
 
@@ -216,13 +216,15 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         thread_id, ns, checkpoint_id = _locate(config)
         if checkpoint_id is None:
             raise ValueError(f"Writes to thread {thread_id!r} need a config with a checkpoint_id.")
-        with self._writing(thread_id) as hold:
-            hold.compare_with(ns, checkpoint_id)
-            hold.write(hold.packer(ns, {}, ()).writes(checkpoint_id, task_id, task_path, writes))
+        with self._writing(thread_id) as session:
+            session.compare_with(ns, checkpoint_id)
+            session.write(
+                session.packer(ns, {}, ()).writes(checkpoint_id, task_id, task_path, writes)
+            )
 
     def delete_thread(self, thread_id: str) -> None:
-        with self._owning(str(thread_id)) as hold:
-            hold.remove(None)
+        with self._owning(str(thread_id)) as session:
+            session.remove(None)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         for thread_id, choose in self._made_by(run_ids):
@@ -253,9 +255,9 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         return None if strategy == "delete" else history
 
     def _remove(self, thread_id: str, choose: _Choice) -> None:
-        with suppress(_NothingToRemove), self._owning(thread_id, choose) as hold:
+        with suppress(_NothingToRemove), self._owning(thread_id, choose) as session:
             if removal := self._removal(thread_id, choose):
-                hold.remove(removal)
+                session.remove(removal)
 
     def _removal(self, thread_id: str, choose: _Choice) -> Removal | None:
         rows = self._backend.rows(thread_id)
@@ -266,11 +268,11 @@ class Saver(Connected, BaseCheckpointSaver[int]):
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         source, target = str(source_thread_id), str(target_thread_id)
-        with self._owning(target) as hold:
+        with self._owning(target) as session:
             if self._backend.find(Query(target), 1):
                 raise ValueError(f"Thread {target!r} already exists. Delete it, or choose another.")
             if rows := self._backend.rows(source):
-                hold.write(rows)
+                session.write(rows)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await self._call(self.get_tuple, config)

@@ -67,8 +67,8 @@ class SqliteBackend(SqlBackend):
         try:
             if isinstance(taken := leases.take(thread_id, token, lease, stopping), Rival):
                 return taken
-            displaced, finished = taken
-            if displaced is not None:  # A new revision keeps it from writing any more.
+            displaces, finished = taken
+            if displaces:  # A new revision keeps the old owner from writing any more.
                 self.database.execute(_REVISE, (unique_number(), thread_id))
             [(revision,)] = self.database.execute(_REVISION, (thread_id,)) or [(None,)]
         except BaseException:

@@ -52,21 +52,21 @@ class Leases:
 
     def take(
         self, thread_id: str, token: int, lease: float, stopping: bool
-    ) -> tuple[int | None, int | None] | Rival:
-        """Return the token that this displaces, and the one that finished last, or a rival."""
+    ) -> tuple[bool, int | None] | Rival:
+        """Return whether this displaces a live process, and who finished last; or the rival."""
         process = locks.lock(self._path, token) if self._path else os.getpid()
         key = _key(thread_id)
         with self._database.transaction() as tx:
             [found] = tx.execute(_FIND, (key,)) or [(None,) * 6]
             rival, its_process, sign, its_lease, is_stopping, finished = found
-            now = time.time()
-            if rival is not None and now <= sign + its_lease and self._is_alive(its_process):
+            is_alive, now = rival is not None and self._is_alive(its_process), time.time()
+            if is_alive and now <= sign + its_lease:
                 locks.unlock(self._path, token)
                 return Rival(rival, sign, now, bool(is_stopping))
             tx.execute(_TAKE, (key, token, process, now, lease, stopping))
             if token % 256 == 0:  # Now and then. A released row is only for those who waited.
                 tx.execute(_SWEEP, (now,))
-        return rival, finished
+        return is_alive, finished
 
     def _is_alive(self, process: int) -> bool:
         return locks.is_locked(self._path, process) if self._path else process == os.getpid()

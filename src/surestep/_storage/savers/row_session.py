@@ -16,7 +16,7 @@ from surestep._storage.savers.session import Session
 from surestep.checkpoint.base import CheckpointTuple
 
 
-class Hold(Session):
+class RowSession(Session):
     """It may refer to any piece that it has seen, since whoever removes one ends its writing."""
 
     def __init__(
@@ -31,7 +31,7 @@ class Hold(Session):
     ) -> None:
         self._backend, self._unpacker, self._lease = backend, unpacker, lease
         self._thread_id, self._token = owner.thread_id, owner.token
-        self._revision, self.follows = grant
+        self.revision, self.follows = grant
         self.bypassed = bypassed
         self._splitter = Splitter(unpacker.codec)
         # Guards the I/O. Packing never takes it, so an event loop is never blocked by a commit.
@@ -39,7 +39,7 @@ class Hold(Session):
         self._held = True
 
     def load(self, ns: str, checkpoint_id: str | None) -> CheckpointTuple | None:
-        if self._revision is None:  # The thread is empty.
+        if self.revision is None:  # The thread is empty.
             return None
         query = Query(self._thread_id, ns, checkpoint_id)
         if (read := read_one(self._backend, query, self._unpacker.recent)) is None:
@@ -66,13 +66,13 @@ class Hold(Session):
             # Every piece made so far goes along, since namespaces share them.
             pieces = self._splitter.unsaved.copy()
             rows = [*pieces.values(), *packed] if pieces else packed
-            self._revision = self._backend.add(self._thread_id, self._token, self._revision, rows)
+            self.revision = self._backend.add(self._thread_id, self._token, self.revision, rows)
             for number in pieces:
                 self._splitter.unsaved.pop(number, None)
 
     def remove(self, what: Removal | None) -> None:
         """Remove rows, or the whole thread. Nothing may be written afterwards."""
-        self._backend.remove(self._thread_id, self._token, self._revision, what)
+        self._backend.remove(self._thread_id, self._token, self.revision, what)
         self._unpacker.recent.forget(self._thread_id)
 
     def release(self, stopped: bool) -> None:
