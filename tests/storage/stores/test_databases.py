@@ -1,5 +1,6 @@
 import asyncio
 import datetime as dt
+import re
 import sqlite3
 from contextlib import closing
 from decimal import Decimal
@@ -21,7 +22,17 @@ from surestep.store.sqlite import AsyncSqliteStore, SqliteStore, StoredItem
 NS = ("users", "ada")
 THEN = dt.datetime(2025, 3, 1, 12, 0, 0, 123456, dt.UTC)
 INDEX = {"dims": 2, "embed": lambda texts: [[0, 1]] * len(texts)}
-# What fixtures/format-1.db holds. Every release must read that file as it is.
+POSTGRES_FORMAT_1 = """
+    CREATE TABLE surestep_formats (part TEXT PRIMARY KEY, version INTEGER NOT NULL);
+    INSERT INTO surestep_formats VALUES ('memories', 1);
+    CREATE TABLE surestep_items (
+        namespace TEXT COLLATE "C" NOT NULL, key TEXT COLLATE "C" NOT NULL,
+        created_at BIGINT NOT NULL, updated_at BIGINT NOT NULL, ttl BIGINT, expires_at BIGINT,
+        facts BYTEA NOT NULL, format TEXT NOT NULL, value BYTEA NOT NULL,
+        vectors_id BIGINT, vectors BYTEA, PRIMARY KEY (namespace, key));
+    CREATE INDEX surestep_items_by_age ON surestep_items (namespace, updated_at, key);
+"""
+# What the files in fixtures hold. Every release must read them as they are.
 ITEMS = [
     StoredItem(
         namespace=NS,
@@ -51,11 +62,30 @@ def assert_holds_the_items(store):
     assert store.sweep_ttl() == 1
 
 
-def test_a_database_in_format_1_opens(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_database_in_each_format_opens(tmp_path, version):
     path = tmp_path / "store.db"
-    path.write_bytes((Path(__file__).parent / "fixtures" / "format-1.db").read_bytes())
+    path.write_bytes((Path(__file__).parent / "fixtures" / f"format-{version}.db").read_bytes())
     with SqliteStore(path, index=INDEX) as store:
         assert_holds_the_items(store)
+        assert_takes_more(store)
+
+
+def test_a_postgres_database_in_format_1_opens(postgres_url):
+    fixture = Path(__file__).parent / "fixtures" / "format-1.db"
+    with closing(sqlite3.connect(f"{fixture.as_uri()}?immutable=1", uri=True)) as source:
+        rows = source.execute("SELECT * FROM surestep_items").fetchall()
+    with psycopg.connect(postgres_url) as connection:
+        connection.execute(POSTGRES_FORMAT_1)
+        connection.cursor().executemany(f"INSERT INTO surestep_items VALUES (%s{',%s' * 10})", rows)
+    with PostgresStore(postgres_url, index=INDEX) as store:
+        assert_holds_the_items(store)
+        assert_takes_more(store)
+
+
+def assert_takes_more(store):
+    store.batch([PutOp(NS, key, {"likes": key}) for key in ("tea", "café")])
+    assert [item.key for item in store.search(NS, filter={"likes": "café"})] == ["café"]
 
 
 def test_imported_items_keep_their_times_and_vectors(open_sql):
@@ -71,19 +101,27 @@ def test_an_export_misses_nothing(open_sql):
 
 
 def test_a_newer_format_is_refused(open_sql):
-    open_sql().database.execute("UPDATE surestep_formats SET version = 2")
-    with pytest.raises(StorageError, match=r"format 2.*Upgrade"):
+    open_sql().database.execute("UPDATE surestep_formats SET version = 3")
+    with pytest.raises(StorageError, match=r"format 3.*Upgrade"):
         open_sql().get(NS, "k")
 
 
-def test_a_damaged_item_is_named_and_can_be_deleted(open_sql):
-    store = open_sql()
-    store.put(NS, "k", {})
-    store.database.execute("UPDATE surestep_items SET value = ?", (b"{",))
-    with pytest.raises(SerializationError, match=r"'k' in \('users', 'ada'\)"):
-        store.search(NS)
-    store.delete(NS, "k")
-    assert store.search(NS) == []
+@pytest.mark.parametrize("damaged", [b'{"a"', b'{"v":{"$":"object","class":"gone:Order"}}'])
+@pytest.mark.parametrize("search", [{}, {"filter": {"kind": "a"}}, {"query": "any"}])
+def test_an_unreadable_item_is_named_and_is_in_nobodys_way(open_sql, caplog, damaged, search):
+    store, named = open_sql(index=INDEX), "'bad' in ('users', 'ada')"
+    for mend in (lambda: store.put(NS, "bad", {}, index=False), lambda: store.delete(NS, "bad")):
+        for key in ("old", "bad", "new"):
+            store.put(NS, key, {"kind": "a"})
+        store.database.execute("UPDATE surestep_items SET value = ? WHERE key = 'bad'", (damaged,))
+        with pytest.raises(SerializationError, match=re.escape(named)):
+            store.get(NS, "bad")
+        assert {item.key for item in store.search(NS, limit=2, **search)} == {"old", "new"}
+        assert named in caplog.text
+        mend()
+        caplog.clear()
+        assert len(store.search(NS, **search)) >= 2
+        assert not caplog.text
 
 
 @pytest.mark.parametrize("kind", [SqliteStore, PostgresStore])

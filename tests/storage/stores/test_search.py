@@ -2,6 +2,7 @@ import datetime as dt
 import itertools
 import random
 from decimal import Decimal
+from http import HTTPStatus
 
 import pytest
 from langgraph.store.memory import InMemoryStore as Oracle
@@ -17,6 +18,7 @@ VALUES = [
     *("", "1", "10", "9", "a", "ab", "b", "é", LONG, LONG + "a", LONG + "b", b"1", Decimal("0.1")),
     *([1.0, Decimal(2)], ["1", 2], [None], [{"$gt": 0}, 2], ["a b"], ["a", "b"]),
     *([], [1, 2], (1, 2), [{"x": 1, "y": 2}], {}, {"x": 1}, {"x": "a", "y": None}),
+    *(200, 200.0, HTTPStatus.OK, Decimal("2E+2"), -2, 10**16, 1e16, 'a"\\\n\0\ud800', [200.0]),
     *({"x": {"y": {"z": 1}}}, dt.date(2025, 1, 1), dt.date(2026, 1, 1)),
 ]
 

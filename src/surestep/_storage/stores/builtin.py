@@ -109,7 +109,7 @@ def fields(op: PutOp) -> dict[str, Any]:
 
 
 def lifetime(op: PutOp) -> float | None:
-    """Give the life of a put's item in seconds."""
+    """Give the time to live of a put's item in seconds."""
     if op.ttl is None:
         return None
     if not isinstance(op.ttl, int | float) or not abs(op.ttl) <= _LONGEST_TTL:

@@ -46,7 +46,17 @@ def matcher(wanted: Any, path: tuple[Any, ...] = ()) -> Test:
     return tests[0] if len(tests) == 1 else lambda value: all(test(value) for test in tests)
 
 
-def as_number(value: Any) -> float | None:
+def required_values(filter: dict[str, Any]) -> Iterator[str | int]:
+    """Give strings and numbers whose JSON is in the text of any JSON value that passes a filter."""
+    for _, name, operand in conditions(filter):
+        is_list = name == _LIKE and not isinstance(operand, dict)
+        for value in operand if is_list else [operand] if name == "$eq" else ():
+            # 0 and 1 equal false and true, and a long number may be written with an exponent.
+            if type(value) is str or (type(value) is int and 1 < abs(value) < 10**15):
+                yield value
+
+
+def _as_number(value: Any) -> float | None:
     """Give the number that a value is or spells, if any."""
     if isinstance(value, (int, float)):
         return value
@@ -90,7 +100,8 @@ def _comparison(condition: Condition) -> Callable[[Any], Any]:
         compare: Callable[[Any, Any], Any] = operator.eq if name == "$eq" else operator.ne
         if isinstance(operand, int | float):  # So that 0.1 finds Decimal("0.1").
             return lambda value: compare(
-                value if type(value) is int or isinstance(value, str) else as_number(value), operand
+                value if type(value) is int or isinstance(value, str) else _as_number(value),
+                operand,
             )
         return partial(compare, operand)
     if name == _LIKE:
@@ -102,12 +113,12 @@ def _comparison(condition: Condition) -> Callable[[Any], Any]:
             and len(value) == len(members)
             and all(test(member) for test, member in zip(members, value))
         )
-    compare, number = _ORDERINGS[name], as_number(operand)
+    compare, number = _ORDERINGS[name], _as_number(operand)
     if number is None:
         return lambda value: compare(value, operand)
 
     def compare_as_numbers(value: Any) -> Any:
-        found = as_number(value)
+        found = _as_number(value)
         return compare(value, operand) if found is None else compare(found, number)
 
     return compare_as_numbers

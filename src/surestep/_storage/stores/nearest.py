@@ -9,8 +9,7 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
-from surestep._storage.stores.facts import Clause
-from surestep._storage.stores.queries import CHUNK, Found, Items
+from surestep._storage.stores.queries import CHUNK, Clause, Found, Items
 from surestep._storage.stores.vectors import Index
 
 _MOST_REMEMBERED = 256 << 20  # Bytes.

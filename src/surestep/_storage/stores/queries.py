@@ -9,7 +9,6 @@ from itertools import chain, groupby, islice
 from typing import Any, NamedTuple, TypeVar
 
 from surestep._storage.sql import Database
-from surestep._storage.stores.facts import Clause, narrowing
 from surestep._storage.stores.table import Row, past
 
 T = TypeVar("T")
@@ -18,13 +17,21 @@ Address = tuple[str, str]
 Statement = tuple[str, Sequence[Any]]
 
 CHUNK = 256
+_LARGEST_PAGE = 8192
 _AT = "WHERE namespace = ? AND key = ?"
 _LIVE = " AND (expires_at IS NULL OR expires_at > ?)"
 _NEWEST_FIRST = "ORDER BY updated_at DESC, namespace DESC, key DESC"
 _REPLACE = "ON CONFLICT (namespace, key) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in Row._fields[3:]
 )
-_EVERYTHING = Clause("", (), exact=True)
+_TAG = b'{"$":'  # Begins each value that JSON has no type for.
+
+
+class Clause(NamedTuple):
+    """More tests for a ``WHERE``, each beginning with ``AND``."""
+
+    sql: str = ""
+    params: tuple[Any, ...] = ()
 
 
 class Found(NamedTuple):
@@ -56,7 +63,7 @@ def _as_json(rows: list[Row]) -> Statement:
 
 
 class _Dialect(NamedTuple):
-    place_in_facts: str
+    contains: str
     row_id: str
     is_among: str
     unless_locked: str
@@ -64,9 +71,13 @@ class _Dialect(NamedTuple):
 
 
 _DIALECTS = {
-    "sqlite": _Dialect("instr(facts, ?)", "rowid", "rowid IN ({})", "", _as_values),
+    "sqlite": _Dialect("instr(value, ?) > 0", "rowid", "rowid IN ({})", "", _as_values),
     "postgres": _Dialect(
-        "position(? IN facts)", "ctid", "ctid = ANY(ARRAY({}))", "FOR UPDATE SKIP LOCKED", _as_json
+        "position(? IN value) > 0",
+        "ctid",
+        "ctid = ANY(ARRAY({}))",
+        "FOR UPDATE SKIP LOCKED",
+        _as_json,
     ),
 }
 
@@ -83,12 +94,17 @@ class Items:
         self._dialect = _DIALECTS[database.dialect]
         self._omit_expired = omit_expired
 
-    def narrowing(self, filter: dict[str, Any] | None) -> Clause:
-        """Give the test that rules out rows which would fail a filter."""
-        if not filter:
-            return _EVERYTHING
-        sql, words, exact = narrowing(filter, self._dialect.place_in_facts)
-        return Clause(sql, tuple(word.encode() for word in words), exact)
+    def containing(self, texts: Sequence[bytes]) -> Clause:
+        """Rule out the rows whose value is plain JSON and lacks one of ``texts``.
+
+        A value with a tag always passes, since an enum or a Decimal may equal what it does not
+        spell.
+        """
+        if not texts:
+            return Clause()
+        contains = self._dialect.contains
+        has_all = " AND ".join([contains] * len(texts))
+        return Clause(f" AND ({has_all} OR {contains})", (*texts, _TAG))
 
     def fetch(self, addresses: Iterable[Address]) -> dict[Address, Found]:
         keys = defaultdict(list)
@@ -109,7 +125,7 @@ class Items:
         test, params = narrowed.sql, narrowed.params
         while True:
             # The index has the namespace's own rows in order. Only those below it need sorting.
-            below, bounds = self._under(path, Clause(test, params, False), path + "\x01")
+            below, bounds = self._under(path, Clause(test, params), path + "\x01")
             row = f"SELECT {self._dialect.row_id} AS id, updated_at, namespace, key"
             best = f"{_NEWEST_FIRST} LIMIT {skip + size:d}"
             chosen = self._dialect.is_among.format(
@@ -126,7 +142,8 @@ class Items:
             if len(rows) < size:
                 return
             test = f"{narrowed.sql} AND (updated_at, namespace, key) < (?, ?, ?)"
-            params, skip, size = (*narrowed.params, rows[-1][3], *rows[-1][:2]), 0, 8 * size
+            params = (*narrowed.params, rows[-1][3], *rows[-1][:2])
+            skip, size = 0, min(8 * size, _LARGEST_PAGE)
 
     def embedded(
         self, path: str, narrowed: Clause, columns: str, ids: Sequence[int] = ()
@@ -143,7 +160,7 @@ class Items:
     def paths(self, path: str, ending: str, after: str, size: int) -> list[str]:
         """Give, in order, paths of namespaces under ``path`` that may end as ``ending`` does."""
         pattern = "%" + re.sub(r"[^a-zA-Z0-9.]+", "%", ending)
-        ends = Clause(" AND namespace LIKE ?", (pattern,), False) if ending else _EVERYTHING
+        ends = Clause(" AND namespace LIKE ?", (pattern,)) if ending else Clause()
         where, params = self._under(path, ends, after)
         rows = self._database.execute(
             f"SELECT DISTINCT namespace FROM surestep_items {where} ORDER BY namespace LIMIT ?",
@@ -162,11 +179,11 @@ class Items:
             sign, last = ">", rows[-1][:2]
 
     def write(self, changes: Mapping[Address, Row | None], *, as_given: bool = False) -> None:
-        """Put and delete rows at once. Unless ``as_given``, a replaced row keeps its birth time."""
+        """Put and delete rows at once. Unless ``as_given``, a replaced row keeps its created_at."""
         created = "excluded.created_at" if as_given else "item.created_at"
         if self._omit_expired:
-            reborn = "item.expires_at <= excluded.updated_at"
-            created = f"CASE WHEN {reborn} THEN excluded.created_at ELSE {created} END"
+            expired = "item.expires_at <= excluded.updated_at"
+            created = f"CASE WHEN {expired} THEN excluded.created_at ELSE {created} END"
         statements: list[Statement] = []
         # All writers lock rows in the same order, so that none can deadlock with another.
         for deleting, run in groupby(sorted(changes), lambda address: changes[address] is None):
@@ -180,7 +197,7 @@ class Items:
         self._run(statements)
 
     def renew(self, addresses: Iterable[Address]) -> None:
-        """Start the lives of rows again."""
+        """Start the time to live of rows again."""
         update, moment = f"UPDATE surestep_items SET expires_at = ttl + ? {_AT}", now()
         self._run([(update, (moment, *address)) for address in sorted(addresses)])
 

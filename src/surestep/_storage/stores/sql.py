@@ -1,8 +1,9 @@
 """The store over a SQL database, which is the same on SQLite and Postgres."""
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
-from itertools import chain, islice, repeat
+from itertools import chain, islice
 from typing import Any
 
 from surestep._storage.sql import Connected, Database
@@ -18,8 +19,7 @@ from surestep._storage.stores.builtin import (
     unknown,
     unstorable,
 )
-from surestep._storage.stores.facts import facts
-from surestep._storage.stores.filters import matcher
+from surestep._storage.stores.filters import matcher, required_values
 from surestep._storage.stores.nearest import Nearest, vector_columns
 from surestep._storage.stores.queries import Address, Found, Items, now
 from surestep._storage.stores.table import (
@@ -52,6 +52,9 @@ from surestep.store.base._items import ItemT, make
 from surestep.store.base.batch import GatheringStore
 
 Deserializer = Callable[[bytes], dict[str, Any]]
+
+_log = logging.getLogger("surestep.store")
+_MOST_NARROWING = 8  # More tests than this would rule out few more rows.
 
 
 class SqlStore(BuiltinStore, GatheringStore, Connected):
@@ -98,9 +101,9 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
         self._items.write({row[:2]: row for row in rows}, as_given=True)
 
     def export_items(self) -> Iterator[StoredItem]:
-        """Give every item, expired or not, without starting its life again."""
+        """Give every item, expired or not, without starting its time to live again."""
         for row in self._items.everything():
-            (item,) = self._decode(Item, [row])
+            item = _readable(*self._decode(Item, [row]))
             yield StoredItem(
                 **{name: getattr(item, name) for name in Item.__slots__},
                 ttl=None if row.ttl is None else row.ttl / 60e6,
@@ -136,20 +139,21 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
             present = [get for get in gets if get[1] in found]
             rows = [found[address] for _, address, _ in present]
             for (n, _, refresh), row, item in zip(present, rows, self._decode(Item, rows)):
-                results[n] = item
+                results[n] = _readable(item)
                 if refresh:
                     refreshed.append(row)
-        if mortal := {row[:2] for row in refreshed if row.ttl is not None}:
-            self._items.renew(mortal)
+        if expiring := {row[:2] for row in refreshed if row.ttl is not None}:
+            self._items.renew(expiring)
         if writes:
             self._items.write(writes)
         return results
 
     def _search(self, op: SearchOp, query: bytes | None) -> list[tuple[Found, SearchItem]]:
         start, stop = page(op)
-        narrowed = self._items.narrowing(op.filter)
-        # Rows can be skipped unread only if none of them may yet fail the filter.
-        skip, size = (start, stop - start) if narrowed.exact else (0, 2 * stop)
+        # The database only rules rows out. The filter itself is applied here, as in every store.
+        required = islice(required_values(op.filter) if op.filter else (), _MOST_NARROWING)
+        narrowed = self._items.containing([self._serde.dumps_typed(part)[1] for part in required])
+        skip, size = (0, 2 * stop) if op.filter else (start, stop - start)
         where = to_path(op.namespace_prefix), narrowed, skip, size
         pages: Iterator[dict[Found, float] | list[Found]]
         if query and self._nearest:
@@ -157,15 +161,17 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
         else:
             pages = self._items.newest(*where)
         hits = chain.from_iterable(map(self._hits, pages))
-        if not narrowed.exact:
+        if op.filter:
             passes = matcher(op.filter)
             return list(islice((hit for hit in hits if passes(hit[1].value)), start, stop))
         return list(islice(hits, size))
 
     def _hits(self, rows: dict[Found, float] | list[Found]) -> Iterator[tuple[Found, SearchItem]]:
-        scores = rows.values() if isinstance(rows, dict) else repeat(None)
-        for row, item, score in zip(rows, self._decode(SearchItem, rows), scores):
-            item.score = score
+        for row, item in zip(rows, self._decode(SearchItem, rows)):
+            if isinstance(item, SerializationError):
+                _log.warning("A search has left out an item. %s", item)
+                continue
+            item.score = rows[row] if isinstance(rows, dict) else None
             yield row, item
 
     def _list(self, op: ListNamespacesOp) -> list[Namespace]:
@@ -206,14 +212,16 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
             address[0], address[1], moment, moment, ttl, expiry, *encoded, *vector_columns(vectors)
         )
 
-    def _encode(self, namespace: Namespace, key: str, value: Any) -> tuple[bytes, str, bytes]:
+    def _encode(self, namespace: Namespace, key: str, value: Any) -> tuple[str, bytes]:
         try:
-            format, data = self._serde.dumps_typed(value)
+            return self._serde.dumps_typed(value)
         except SerializationError as error:
             raise unstorable(namespace, key, error) from error
-        return facts(value).encode(), format, data
 
-    def _decode(self, kind: type[ItemT], rows: Collection[Found | Row]) -> list[ItemT]:
+    def _decode(
+        self, kind: type[ItemT], rows: Collection[Found | Row]
+    ) -> list[ItemT | SerializationError]:
+        """Give the item of each row, or the reason that it cannot be read."""
         try:
             if self._deserializer:
                 values = [self._deserializer(row.value) for row in rows]
@@ -224,7 +232,12 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
                 return [item for row in rows for item in self._decode(kind, [row])]
             (row,) = rows
             address = f"{from_text(row.key)!r} in {from_path(row.namespace)!r}"
-            raise SerializationError(f"The item {address} cannot be read. {error}") from error
+            unreadable = SerializationError(
+                f"The item {address} cannot be read. {error} It is still stored: run code that "
+                "can read it, put another value in its place, or delete it."
+            )
+            unreadable.__cause__ = error
+            return [unreadable]
         return [
             make(
                 kind,
@@ -258,6 +271,12 @@ class AwaitedUpkeep(SqlStore):
     async def stop_ttl_sweeper(self, timeout: float | None = None) -> bool:  # type: ignore[override]
         """Stop the sweeper, and tell whether it ended within ``timeout`` seconds."""
         return await self._call(super().stop_ttl_sweeper, timeout)
+
+
+def _readable(item: Item | SerializationError) -> Item:
+    if isinstance(item, SerializationError):
+        raise item
+    return item
 
 
 def _address(op: GetOp | PutOp) -> Address:

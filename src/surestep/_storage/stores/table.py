@@ -18,32 +18,45 @@ _UNSAFE = re.compile("[\\\\\0\ud800-\udfff]")
 _ESCAPED = re.compile(r"\\u([0-9a-f]{4})")
 
 
-def _statements(text: str, blob: str, covered: str) -> list[str]:
+def _by_age(covered: str) -> str:
+    columns = f"namespace, updated_at, key{covered}"
+    return f"CREATE INDEX surestep_items_by_age ON surestep_items ({columns})"
+
+
+def _statements(text: str, blob: str) -> list[str]:
     return [
         f"CREATE TABLE surestep_items (namespace {text} NOT NULL, key {text} NOT NULL, "
         "created_at BIGINT NOT NULL, updated_at BIGINT NOT NULL, ttl BIGINT, expires_at BIGINT, "
-        f"facts {blob} NOT NULL, format TEXT NOT NULL, value {blob} NOT NULL, "
+        f"format TEXT NOT NULL, value {blob} NOT NULL, "
         f"vectors_id BIGINT, vectors {blob}, PRIMARY KEY (namespace, key))",
-        "CREATE INDEX surestep_items_by_age ON surestep_items "
-        f"(namespace, updated_at, key{covered})",
         "CREATE INDEX surestep_items_by_expiry ON surestep_items (expires_at) "
         "WHERE expires_at IS NOT NULL",
     ]
 
 
+# SQLite keeps large values inside their rows, so a scan does better in the index.
+_SQLITE_BY_AGE = _by_age(", expires_at, vectors_id")
+_DROP_FACTS = "ALTER TABLE surestep_items DROP COLUMN facts"
+
 SCHEMA = Schema(
     part="memories",
-    version=1,
+    version=2,
     statements={
-        # SQLite keeps large values inside their rows, so a scan does better in the index.
-        "sqlite": _statements("TEXT", "BLOB", ", expires_at, vectors_id, facts"),
+        "sqlite": [*_statements("TEXT", "BLOB"), _SQLITE_BY_AGE],
         "postgres": [
-            *_statements('TEXT COLLATE "C"', "BYTEA", ""),
+            *_statements('TEXT COLLATE "C"', "BYTEA"),
+            _by_age(""),
             # Vectors do not compress, and trying takes time.
             "ALTER TABLE surestep_items ALTER vectors SET STORAGE EXTERNAL",
         ],
     },
     langgraph_table=("store", "prefix"),
+    upgrades={
+        1: {
+            "sqlite": ["DROP INDEX surestep_items_by_age", _DROP_FACTS, _SQLITE_BY_AGE],
+            "postgres": [_DROP_FACTS],
+        }
+    },
 )
 
 
@@ -56,7 +69,6 @@ class Row(NamedTuple):
     updated_at: int
     ttl: int | None
     expires_at: int | None
-    facts: bytes
     format: str
     value: bytes
     vectors_id: int | None
@@ -75,7 +87,7 @@ class StoredItem:
     """Like the other times, it is taken to be in UTC if it has no time zone."""
     updated_at: datetime
     ttl: float | None = None
-    """The life in minutes that a read starts again."""
+    """The time to live in minutes, which a read starts again."""
     expires_at: datetime | None = None
     vectors: Sequence[Sequence[float]] = Factory(list)
 
