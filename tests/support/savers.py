@@ -76,9 +76,10 @@ def write(session, **values):
     return row[1]
 
 
-def pack(packer, values, *, parent=None, written=(), kept=None):
+def pack(packer, values, *, parent=None, written=(), changed=None):
     """Pack a checkpoint as the engine does."""
-    return packer.checkpoint(parent, (new_id(), dict(values), time_ns(), (), [*written]), {}, kept)
+    draft = new_id(), dict(values), time_ns(), (), [*written]
+    return packer.checkpoint(parent, draft, {}, written if changed is None else changed)
 
 
 def resume(session):

@@ -6,18 +6,18 @@ import json
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from surestep._core.records import Progress, load_progress
 from surestep._storage.deltas.codec import Codec
-from surestep._storage.deltas.pieces import BUILDERS, GROUP
+from surestep._storage.deltas.outlines import BUILDERS, GROUP
 from surestep._storage.deltas.unpacking import Unpacker
 from surestep._storage.savers.reading import complete, walk
 from surestep._storage.savers.rows import Backend, Query, Row
-from surestep.checkpoint.base import CheckpointTuple, SerializerProtocol
+from surestep._unreadable import Unreadable
+from surestep.checkpoint.base import CheckpointTuple
 from surestep.checkpoint.base.id import task_id
-from surestep.checkpoint.serde import FORMAT, loads_plain
+from surestep.checkpoint.serde import FORMAT, PlainSerializer, loads_plain
 from surestep.checkpoint.serde.types import FRONTIER, WROTE
 
 
@@ -30,8 +30,7 @@ class _PlainUnpacker(Unpacker):
     builders = {**BUILDERS, "dict": _plain_dict, "set": list, "overwrite": list, "command": list}
 
     def __init__(self) -> None:
-        reader = SimpleNamespace(loads_typed=loads_plain, dumps_typed=None)
-        super().__init__(Codec(cast(SerializerProtocol, reader), in_memory=False))
+        super().__init__(Codec(PlainSerializer(), in_memory=False))
 
     def metadata(self, row: Any) -> Any:
         return loads_plain((row.metadata_format, row.metadata))
@@ -81,6 +80,9 @@ def _next(checkpoint_id: str, frontier: dict[str, Any], progress: Progress) -> l
 
 def _contents(found: CheckpointTuple) -> dict[str, Any]:
     values = found.checkpoint["channel_values"]
+    for value in (*values.values(), *(write[2] for write in found.pending_writes or ())):
+        if isinstance(value, Unreadable):  # No class is needed here, so it is damaged.
+            raise value.error
     values.pop(WROTE, None)
     frontier = values.pop(FRONTIER, {})
     progress = load_progress(found)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Callable, Sequence
-from functools import partial
 from operator import itemgetter
 from typing import Any, cast
 
@@ -13,7 +12,7 @@ from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 Encoded = tuple[str, bytes]
 
-METADATA_SERDE = JsonPlusSerializer()
+DEFAULT_SERDE = JsonPlusSerializer()
 MARSHAL = "marshal"
 """It copies plain data several times faster than any codec. It is neither stable across versions
 of Python nor safe on foreign bytes, so it never meets a database."""
@@ -23,26 +22,35 @@ class Codec:
     def __init__(self, serde: SerializerProtocol, *, in_memory: bool) -> None:
         self.serde, self._in_memory = serde, in_memory
         self.dumps = serde.dumps_typed
-        self.is_stock = type(serde) is JsonPlusSerializer
-        self.marshals = in_memory and self.is_stock
+        self.marshals = in_memory and type(serde) is JsonPlusSerializer
         # Ciphertext differs every time, so encrypted values are compared by their plaintext.
-        inner = getattr(serde, "serde", None)
-        self._cipher: Any = inner and getattr(serde, "cipher", None)
+        wrapped = getattr(serde, "serde", None)
+        self._cipher: Any = wrapped and getattr(serde, "cipher", None)
         self.encrypts = bool(self._cipher)
-        self.fingerprint = inner.dumps_typed if inner and self.encrypts else self.dumps
-        """Encode a value so that equal values give equal bytes."""
+        inner: Any = wrapped if self.encrypts else serde
+        self._inner = inner
+        self.plaintext: Callable[[Any], Encoded] = inner.dumps_typed
+        """Encode a value, but do not encrypt it."""
+        self.is_builtin = type(self._inner) is JsonPlusSerializer
+        """If so, equal values have equal plaintexts, and records may be taken apart."""
 
-    def fingerprint_plain(self, value: Any) -> Encoded:
-        return (MARSHAL, marshal.dumps(value, 2)) if self.marshals else self.fingerprint(value)
+    def plaintext_of_plain(self, value: Any) -> Encoded:
+        """As `plaintext`, for a value that is known to be plain."""
+        return (MARSHAL, marshal.dumps(value, 2)) if self.marshals else self.plaintext(value)
 
-    def conceal(self, value: Any, fingerprint: Encoded) -> Encoded:
-        """Return what is stored for a value with this fingerprint."""
-        return self.dumps(value) if self.encrypts else fingerprint
+    def encrypt(self, value: Any, plaintext: Encoded) -> Encoded:
+        """Return what is stored for a value with this plaintext."""
+        return self.dumps(value) if self.encrypts else plaintext
 
-    def reveal(self, form: str, data: bytes) -> Encoded | None:
-        """Return the fingerprint of what should be encrypted, or ``None`` if it is not."""
+    def decrypt(self, form: str, data: bytes) -> Encoded | None:
+        """Undo `encrypt`. Returns ``None`` for what is not encrypted as it now would be."""
+        if not self.encrypts:
+            return form, data
         form, plus, cipher = form.rpartition("+")
-        return (form, self._cipher.decrypt(cipher, data)) if plus else None
+        try:
+            return (form, self._cipher.decrypt(cipher, data)) if plus else None
+        except Exception:  # Loading the value reports this, with the name of its key.
+            return None
 
     def loads(self, encoded: Encoded, serde: SerializerProtocol | None = None) -> Any:
         if encoded[0] == MARSHAL and self._in_memory:
@@ -55,8 +63,11 @@ class Codec:
             return cast(Sequence[Any], many(encoded))
         return list(map(self.loads, encoded))
 
-    def mold(self, encoded: Encoded) -> Callable[[], Any]:
-        """Return a function that loads afresh at each call. Only for the stock serializer."""
-        if encoded[0] == MARSHAL and self._in_memory:
-            return partial(marshal.loads, encoded[1])
-        return cast(JsonPlusSerializer, self.serde).mold(encoded)
+    def split_record(self, value: Any) -> dict[str, Any] | None:
+        """Take a dataclass or model apart. Another serializer has to be shown it whole."""
+        return self._inner.split_record(value) if self.is_builtin else None
+
+    def join_record(self, parts: dict[str, Any]) -> Any:
+        # The saver may have been given another serializer since the record was stored.
+        reader = self._inner if hasattr(self._inner, "join_record") else DEFAULT_SERDE
+        return reader.join_record(parts)

@@ -12,14 +12,14 @@ import marshal
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from surestep._storage.deltas.codec import MARSHAL, METADATA_SERDE, Codec, Encoded
-from surestep._storage.deltas.pieces import Outline, Outlines, Splitter
+from surestep._storage.deltas.codec import DEFAULT_SERDE, MARSHAL, Codec, Encoded
+from surestep._storage.deltas.outlines import Outline
+from surestep._storage.deltas.pieces import Outlines, Splitter
 from surestep._storage.deltas.sizing import SCALARS, SMALL, weigh
 from surestep._storage.savers.pruning import lookback_of
 from surestep._storage.savers.rows import Fields, pack_refs
 from surestep._storage.savers.session import Draft, Packer, spell_out
 from surestep.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTuple
-from surestep.checkpoint.serde.types import FRONTIER, ROUTE
 from surestep.errors import SerializationError
 
 _ATOMS = SCALARS | {str}
@@ -67,17 +67,16 @@ class RowPacker(Packer):
         parent_id: str | None,
         body: Any,
         values: dict[str, Any],
-        written: Collection[str],
+        changed: Collection[str],
         metadata: dict[str, Any],
     ) -> Fields:
         """``values`` is a part of ``body``. Its large ones are taken out."""
         base, outlines, lookback = self._base, {}, lookback_of(values)
         for key, value in values.items():
-            if key in base and key not in written and key not in self._volatile:
+            if key in base and key not in changed and key not in self._volatile:
                 outlines[key], values[key] = base[key], None
-            elif type(value) not in SCALARS and _is_large(key, value):
-                outline = self._split(key, value, base.get(key), 0)
-                outlines[key], values[key] = outline.detached(), None
+            elif type(value) not in SCALARS and weigh(value) >= SMALL:
+                outlines[key], values[key] = self._split(key, value).detached(), None
         self._base = outlines
         metadata_format, labelled = _dump_metadata(self._labels | metadata, self._plain_labels)
         refs, form, data = self._seal(body, outlines, values.items())
@@ -92,8 +91,8 @@ class RowPacker(Packer):
         outlines: Outlines = {}
         for key, value in writes:
             outline = None
-            if type(value) not in SCALARS and _is_large(key, value):
-                outline, value = self._split(key, value, None, 0), None
+            if type(value) not in SCALARS and weigh(value) >= SMALL:
+                outline, value = self._split(key, value), None
             if key in WRITES_IDX_MAP:
                 sealed = self._seal([[key, value]], {0: outline} if outline else {}, writes)
                 slot = WRITES_IDX_MAP[key]
@@ -107,9 +106,9 @@ class RowPacker(Packer):
             rows.append((self._ns, checkpoint_id, task_id, 0, task_path, refs, form, data))
         return rows
 
-    def _split(self, key: str, value: Any, base: Outline | None, kept: int) -> Outline:
+    def _split(self, key: str, value: Any) -> Outline:
         try:
-            return self._splitter.split(value, base, kept)
+            return self._splitter.split(value)
         except Exception as error:
             raise _unstorable(key, error) from error
 
@@ -144,23 +143,9 @@ def _dump_metadata(metadata: dict[str, Any], plain: bool) -> Encoded:
         except ValueError:
             pass  # A key is of a subclass of str.
     try:
-        return METADATA_SERDE.dumps_typed(metadata)
+        return DEFAULT_SERDE.dumps_typed(metadata)
     except SerializationError as error:
         raise _unstorable("metadata", error) from error
-
-
-def _is_large(key: str, value: Any) -> bool:
-    # Most of the engine's own records hold only the names of nodes, which need no weighing.
-    if key == FRONTIER and "nodes" in value and len(value) == 1:
-        return False
-    if (
-        key == ROUTE
-        and "goto" in value
-        and len(value) == 1
-        and list not in map(type, value["goto"])
-    ):
-        return False
-    return weigh(value) >= SMALL
 
 
 def _unstorable(key: str, error: Exception) -> SerializationError:

@@ -4,120 +4,69 @@ A list is cut into *batches* of items: a large item is a batch by itself, and sm
 cut where their content says. Runs of batches are gathered into *groups*, and runs of groups
 into higher groups, again cut by content. So two lists that share a stretch of items share its
 pieces, wherever it lies in each, and one changed item costs one path through the tree. Dicts,
-sets and long strings are lists of their parts, and a large container inside another is split too.
+sets, records and long strings are lists of their parts, and a large part is split in its turn.
 
 What is left over, a few ids and a few small items, is the value's `Outline`. It is stored with
-the checkpoint. Equal pieces are recognized in memory only: a stored digest would
-let a reader of an encrypted database test guesses.
+the checkpoint. Equal pieces are recognized in memory only: a stored digest would let a reader
+of an encrypted database test guesses.
+
+Encoding a long list at every step would be slow, so the splitter keeps snapshots of the last
+version of each. As far as the list still matches them, it takes that version's pieces. That only
+saves time: what is read back is the same as if every item had been encoded.
 """
 
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
-from itertools import chain, repeat
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import chain, pairwise, repeat
+from typing import Any, NamedTuple
 from zlib import crc32
 
-from surestep._storage.deltas.codec import Codec
-from surestep._storage.deltas.sizing import (
-    CONTAINERS,
-    SMALL,
-    WRAPPERS,
-    digest_if_plain,
-    unwrap,
-    weigh,
+from surestep._storage.deltas.codec import MARSHAL, Codec, Encoded
+from surestep._storage.deltas.outlines import GROUP, RECORD, Levels, Outline, take_apart
+from surestep._storage.deltas.recent import Recent
+from surestep._storage.deltas.sizing import CONTAINERS, LARGE, SMALL, WRAPPERS, weigh
+from surestep._storage.deltas.snapshots import Snapshot, is_unchanged, snapshot
+from surestep._storage.deltas.trees import HEAD, Joined, PieceKey, Stretch, Trees, piece_key
+from surestep._storage.savers.rows import (
+    CheckpointRow,
+    Piece,
+    pack_refs,
+    unique_number,
+    unpack_refs,
 )
-from surestep._storage.savers.rows import CheckpointRow, Piece, pack_refs, unique_number
-from surestep.types import Command, Overwrite
+from surestep._unreadable import Unreadable
 
-if TYPE_CHECKING:
-    from surestep._storage.deltas.trees import Trees
-
-_LARGE = 8192  # From this weight up, an item is split in its turn.
-_MANY = 16  # From so many parts, it pays to ask once whether all are plain.
-_OPENING = 4  # The parts by which a recent value is found.
-_RECENT = 16
-_TEXTS = 2**21  # The characters of the strings that a run keeps in order to recognize them.
+_MANY = 16  # From so many parts, comparing is cheaper than encoding.
+_BULK = 8 * SMALL  # The mean size of a batch, where many small items come at once.
 _MAX_DEPTH = 8
 _NOT_SMALL = bytes(SMALL)
-GROUP = ""
-"""The format of a group, which has refs and no data."""
-Likeness = tuple[bytes, str, bytes]
-"""A piece's refs, format and plaintext."""
-
-
-class Outline(NamedTuple):
-    """A split value: its parts are those of the pieces in ``levels``, then ``tail``."""
-
-    kind: str
-    levels: list[list[int]]
-    """Ids not yet in a group: of batches, of groups, of groups of groups, and so on."""
-    tail: list[Any]
-    covered: int
-    """How many parts the pieces hold."""
-
-    def refs(self) -> list[int]:
-        return [ref for level in reversed(self.levels) for ref in level]
-
-    def detached(self) -> Outline:
-        """Return an outline that later changes to the value cannot reach."""
-        if not self.tail:
-            return self
-        # Version 2 keeps no shared references, which no serializer would keep either.
-        tail = marshal.loads(marshal.dumps(self.tail, 2))
-        return Outline(self.kind, self.levels, tail, self.covered)
-
-    def describe(self) -> list[Any]:
-        """Return, as plain data, what must be stored beside `refs`."""
-        return [self.kind, [len(level) for level in self.levels], self.tail]
-
 
 Outlines = dict[Any, Outline]
-_NO_PARTS = Outline("list", [], [], 0)
 
 
-def _slices(text: str) -> Iterator[str]:
-    """Cut at places that stay put as the text grows, without making many pieces of a long one."""
-    start = 0
-    for size in (65536, 1024):
-        while len(text) - start >= size:
-            yield text[start : start + size]
-            start += size
-    yield text[start:]
+class Loaded(NamedTuple):
+    """What loading a checkpoint found out about its large values."""
+
+    outlines: Outlines
+    joined: list[Joined]
 
 
-def _image_if_small(part: Any) -> bytes:
-    return marshal.dumps(part, 2) if weigh(part) < SMALL else _NOT_SMALL
+class Unloaded(NamedTuple):
+    """What an `Unreadable` keeps, so that its value can be stored again."""
+
+    outline: Outline
+    pieces: Mapping[int, Piece]
+    codec: Codec
 
 
-def _take_apart(value: Any) -> tuple[str, Sequence[Any]]:
-    kind = type(value)
-    if kind is list or kind is tuple:
-        return kind.__name__, value
-    if kind is dict:
-        return "dict", list(chain.from_iterable(value.items()))
-    if kind is set and set(map(type, value)) in ({str}, {int}):
-        return "set", sorted(value)
-    if kind is str and len(value) >= _LARGE:
-        return "text", list(_slices(value))
-    if kind in WRAPPERS:
-        return kind.__name__.lower(), unwrap(value)
-    return "one", [value]
+class _Version(NamedTuple):
+    """The pieces of a value, with a snapshot of the parts that each leads to."""
 
-
-Builders = Mapping[str, Callable[[list[Any]], Any]]
-BUILDERS: Builders = {
-    "list": lambda parts: parts,
-    "tuple": tuple,
-    "dict": lambda parts: dict(zip(parts[::2], parts[1::2])),
-    "set": set,
-    "text": "".join,
-    "overwrite": lambda parts: Overwrite(*parts),
-    "command": lambda parts: Command(**dict(zip(("graph", "update", "resume", "goto"), parts))),
-    "one": lambda parts: parts[0],
-}
+    levels: Levels
+    stretches: Mapping[int, Stretch]
 
 
 class Splitter:
@@ -125,134 +74,224 @@ class Splitter:
 
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
-        self._shown: dict[Likeness, int] = {}
-        # By digest, since a long run may make far more than fits in memory.
-        self._made: dict[tuple[bytes, str, bytes], int] = {}
-        # These spare encoding plain data again.
-        self._texts: dict[str, int] = {}
-        self._texts_size = 0
-        self._batches: dict[bytes, int] = {}
-        self._recent: dict[object, tuple[int, bytes | None, Outline]] = {}
-        self._known: set[int] = set()
+        self._ids: dict[PieceKey, int] = {}
+        self._learnt: set[int] = set()
         self._loaded: dict[str, tuple[str, Outlines]] = {}
+        self._recent: Recent[bytes, _Version] | None = None
+        # Another serializer may write equal values differently each time. Then only a snapshot
+        # can tell that a value is stored already, however short it is.
+        self._many = _MANY if codec.is_builtin else 1
         self.unsaved: dict[int, Piece] = {}
 
-    def learn(self, row: CheckpointRow, trees: Trees, outlines: Outlines) -> None:
-        """Take note of a stored checkpoint's pieces, and of its outlines if they may be reused."""
+    @property
+    def _versions(self) -> Recent[bytes, _Version]:
+        """The last version of each long value, by its first parts. Most runs have none."""
+        if self._recent is None:
+            self._recent = Recent()
+        return self._recent
+
+    def learn(self, row: CheckpointRow, trees: Trees, loaded: Loaded | None = None) -> None:
+        """Take note of a stored checkpoint's pieces, and of the values just loaded from them."""
         reusable = True
         for ref, tree in trees.items():
-            if ref not in self._known:
-                if index := tree.index(self._codec):
-                    self._shown.update(index)
-                    self._known.add(ref)
+            if ref not in self._learnt:
+                if ids := tree.ids(self._codec):
+                    self._ids.update(ids)
+                    self._learnt.add(ref)
                 else:
                     reusable = False
-        if reusable and outlines:
-            detached = {key: outline.detached() for key, outline in outlines.items()}
-            self._loaded[row.ns] = row.checkpoint_id, detached
+        if not (reusable and loaded):
+            return
+        detached = {key: outline.detached() for key, outline in loaded.outlines.items()}
+        self._loaded[row.ns] = row.checkpoint_id, detached
+        for outline, its_trees, length, head in loaded.joined:
+            if length >= self._many and (key := self._key_of(head)):
+                stretches = {ref: its_trees[ref].stretch(self._codec) for ref in outline.refs()}
+                self._keep(key, _Version(outline.levels, stretches))
 
     def outlines_at(self, ns: str, checkpoint_id: str) -> Outlines:
         """Return a checkpoint's outlines, if it is the last of its namespace to be learnt."""
         id, outlines = self._loaded.pop(ns, (None, {}))
         return outlines if id == checkpoint_id else {}
 
-    def split(
-        self, value: Any, base: Outline | None = None, kept: int = 0, depth: int = 0
-    ) -> Outline:
-        """Split a value, of which the first ``kept`` items are as they were in ``base``.
+    def split(self, value: Any, depth: int = 0) -> Outline:
+        """Split a value. The outline's tail shares its items with it, until `Outline.detached`."""
+        if type(value) is Unreadable:
+            return self._store_again(value)
+        kind, parts = take_apart(value)
+        depth = _MAX_DEPTH if kind == "text" else depth + 1
+        if len(parts) >= self._many and (key := self._key_of(parts[:HEAD])):
+            return Outline(kind, *self._split_changes(key, parts, depth))
+        levels: Levels = []
+        return Outline(kind, levels, self._cut(parts, False, levels, {}, depth))
 
-        The outline's tail shares its items with the value, until it is `Outline.detached`.
-        """
-        kind, parts = _take_apart(value)
-        if not (base and kind == base.kind == "list" and kept >= base.covered):
-            base = _NO_PARTS
-        rest = parts[base.covered :]
-        digest = digest_if_plain(rest) if len(rest) >= _MANY else None
-        # A plain value often begins with all of a recent one: a task's write, or its last version.
-        opening = (kind, digest_if_plain(parts[:_OPENING])) if digest and not base.covered else None
-        if opening and (recent := self._recent.get(opening)):
-            count, known, outline = recent
-            if known == (digest if count == len(parts) else digest_if_plain(parts[:count])):
-                base, rest = outline, parts[outline.covered :]
-        levels = [level.copy() for level in base.levels]
-        images = map(marshal.dumps, rest, repeat(2)) if digest else map(_image_if_small, rest)
-        tail = self._cut(rest, images, levels, _MAX_DEPTH if kind == "text" else depth + 1)
-        covered = len(parts) - len(tail)
-        if opening:
-            if len(self._recent) >= _RECENT:
-                self._recent.clear()
-            self._recent[opening] = len(parts), digest, Outline(kind, levels, [], covered)
-        return Outline(kind, levels, tail, covered)
+    def _key_of(self, head: Sequence[Any]) -> bytes | None:
+        taken = self._snapshot(head)
+        return sha256(taken.data).digest() if taken else None
+
+    def _snapshot(self, parts: Sequence[Any]) -> Snapshot | None:
+        # Parts that are far larger than usual are split, and have snapshots of their own.
+        return snapshot(parts, self._codec.plaintext, 2**20 + 2**17 * len(parts))
+
+    def _is_unchanged(self, parts: Sequence[Any], kept: Snapshot | None) -> bool:
+        return is_unchanged(parts, kept, self._codec.plaintext)
+
+    def _split_changes(
+        self, key: bytes, parts: Sequence[Any], depth: int
+    ) -> tuple[Levels, list[Any]]:
+        """Encode only the parts after those that are as in the last version, and keep this one."""
+        last = self._versions.get(key) or _Version([], {})
+        levels = self._common_start(last, parts)
+        lengths = {ref: stretch.length for ref, stretch in last.stretches.items()}
+        matched = list(_spans(levels, lengths))
+        rest = parts[matched[-1][1].stop :] if matched else parts
+        if not rest:
+            return levels, []
+        before = self._snapshot(rest)
+        is_plain = before is not None and before.is_builtin and len(before.data) < SMALL * len(rest)
+        tail = self._cut(rest, is_plain, levels, lengths, depth)
+        if len(tail) == len(rest):
+            return levels, tail
+        known = {ref: last.stretches[ref] for ref, _ in matched}
+        stretches = {
+            ref: known.get(ref) or Stretch(lengths[ref], self._snapshot(parts[span]))
+            for ref, span in _spans(levels, lengths)
+        }
+        # A node in another OS thread may have changed a part since it was encoded or compared. A
+        # new snapshot would then vouch for a piece that does not hold the change.
+        if self._is_unchanged(rest, before) and all(
+            ref in stretches or self._is_unchanged(parts[span], known[ref].snapshot)
+            for ref, span in matched
+        ):
+            self._keep(key, _Version(levels, stretches))
+        return levels, tail
+
+    def _common_start(self, last: _Version, parts: Sequence[Any]) -> Levels:
+        """Return a version's levels, without the first piece that differs and those after it."""
+        levels: Levels = []
+        start = 0
+        for height in reversed(range(len(last.levels))):
+            for ref in last.levels[height]:
+                length, kept = last.stretches[ref]
+                stretch = parts[start : start + length]
+                if len(stretch) < length or not self._is_unchanged(stretch, kept):
+                    return levels
+                levels = levels or [[] for _ in range(height + 1)]
+                levels[height].append(ref)
+                start += length
+        return levels
+
+    def _keep(self, key: bytes, version: _Version) -> None:
+        size = sum([len(kept.data) for _, kept in version.stretches.values() if kept])
+        self._versions.put(key, version, SMALL + size)
 
     def _cut(
-        self, parts: Sequence[Any], images: Iterable[bytes], levels: list[list[int]], depth: int
+        self,
+        parts: Sequence[Any],
+        is_plain: bool,
+        levels: Levels,
+        lengths: dict[int, int],
+        depth: int,
     ) -> list[Any]:
-        """Push the parts as pieces, and return the last few, which have not filled a batch."""
-        batch: list[Any] = []
-        joined = b""
-        for part, image in zip(parts, images):
-            if (size := len(image)) < SMALL:
-                batch.append(part)
-                joined += image
-                if crc32(image) % SMALL >= size and len(joined) < 4 * SMALL:
-                    continue
-            if batch:
-                self._push(levels, self._batch(batch, joined))
-                batch, joined = [], b""
-            if size >= SMALL:
-                make = self._text if type(part) is str else self._large_item
-                self._push(levels, make(part, depth))
-        return batch
+        """Add the parts to ``levels`` as pieces, and return the last few, which fill no batch.
 
-    def _batch(self, items: list[Any], image: bytes) -> int:
-        digest = sha256(image).digest()
-        if (number := self._batches.get(digest)) is None:
-            encoded = self._codec.fingerprint_plain(items)
-            number = self._batches[digest] = self._piece(b"", items, encoded)
-        return number
-
-    def _text(self, text: str, depth: int) -> int:
-        if (number := self._texts.get(text)) is None:
-            self._texts_size += len(text)
-            if self._texts_size > _TEXTS:
-                self._texts, self._texts_size = {}, len(text)
-            number = self._texts[text] = self._large_item(text, depth)
-        return number
+        ``lengths`` has the number of parts that each id leads to, and is kept up to date.
+        """
+        contents = list(map(marshal.dumps, parts, repeat(2)) if is_plain else map(_if_small, parts))
+        # Few pieces are quick to store, but the tail is stored at every step and must be short.
+        cuts = [0, *_cuts(contents, 0, _BULK)]
+        cuts += _cuts(contents, cuts[-1], SMALL)
+        for start, stop in pairwise(cuts):
+            if len(contents[start]) >= SMALL:
+                ref = self._large_item(parts[start], depth)
+            else:
+                batch = list(parts[start:stop])
+                ref = self._piece(b"", batch, self._codec.plaintext_of_plain(batch))
+            lengths[ref] = stop - start
+            self._push(levels, lengths, ref)
+        return list(parts[cuts[-1] :])
 
     def _large_item(self, item: Any, depth: int) -> int:
-        kind = type(item)
-        divisible = depth < _MAX_DEPTH and (
-            kind in CONTAINERS or kind in WRAPPERS or (kind is str and len(item) >= _LARGE)
-        )
-        if not divisible or weigh(item, _LARGE) < _LARGE:
-            encoded = self._codec.fingerprint([item])
-            if not divisible or len(encoded[1]) < _LARGE:
+        """Return the piece of an item that is a batch by itself, splitting it if that pays."""
+        cls, inside = type(item), None
+        if depth < _MAX_DEPTH:
+            divisible = cls in CONTAINERS or cls in WRAPPERS or (cls is str and len(item) >= LARGE)
+            inside = item if divisible else self._codec.split_record(item)
+        # An object weighs more than most take up, and most records hold a few objects.
+        surely_large = LARGE if inside is item else 8 * LARGE
+        if inside is None or weigh(inside, surely_large) < surely_large:
+            encoded = self._codec.plaintext([item])
+            if inside is None or len(encoded[1]) < LARGE:
                 return self._piece(b"", [item], encoded)
-        outline = self.split(item, depth=depth)
+        outline = self.split(inside, depth)
+        if inside is not item:
+            outline = outline._replace(kind=RECORD)
         content = outline.describe() if outline.levels else [item]
-        return self._piece(pack_refs(outline.refs()), content, self._codec.fingerprint(content))
+        return self._piece(pack_refs(outline.refs()), content, self._codec.plaintext(content))
 
-    def _push(self, levels: list[list[int]], ref: int) -> None:
+    def _push(self, levels: Levels, lengths: dict[int, int], ref: int) -> None:
+        """Add a batch, and make groups of the levels that it completes."""
         for level in levels:
             level.append(ref)
             # Ids are consecutive numbers, so they are hashed to choose one in eight.
             if len(level) < 4 or (len(level) < 32 and crc32(ref.to_bytes(8)) % 8):
                 return
             ref = self._piece(pack_refs(level), None, (GROUP, b""))
+            lengths[ref] = sum(map(lengths.__getitem__, level))
             level.clear()
         levels.append([ref])
 
-    def _piece(self, refs: bytes, content: Any, encoded: tuple[str, bytes]) -> int:
-        if (number := self._shown.get((refs, *encoded))) is not None:
-            return number
-        key = refs, encoded[0], sha256(encoded[1]).digest()
-        number = self._made.get(key)
-        if number is None:
-            if content is not None:
-                encoded = self._codec.conceal(content, encoded)
+    def _piece(self, refs: bytes, content: Any, plaintext: Encoded) -> int:
+        """Return the id of a piece, making it if it is new. Only ``content`` is encrypted."""
+        key = piece_key(refs, plaintext)
+        if (number := self._ids.get(key)) is None:
+            encoded = plaintext if content is None else self._codec.encrypt(content, plaintext)
             number = unique_number()
             # In this order, another OS thread that finds the id will also save the piece.
             self.unsaved[number] = Piece(number, refs, *encoded)
-            self._made[key] = number
-            self._known.add(number)
+            self._ids[key] = number
         return number
+
+    def _store_again(self, value: Unreadable) -> Outline:
+        """Return the outline that an unreadable value had. It may come from another thread."""
+        if value.stored is None:
+            raise value.error
+        stored: Unloaded = value.stored
+        outline, pieces, source = stored
+
+        def copy(refs: Iterable[int]) -> list[int]:
+            return [ref if ref in self._learnt else copy_piece(pieces[ref]) for ref in refs]
+
+        def copy_piece(piece: Piece) -> int:
+            refs = pack_refs(copy(unpack_refs(piece.refs)))
+            if piece.format == MARSHAL and source.marshals:  # It must not reach a database.
+                batch = source.loads((piece.format, piece.data))
+                return self._piece(refs, batch, self._codec.plaintext_of_plain(batch))
+            return self._piece(refs, None, (piece.format, piece.data))
+
+        return outline._replace(levels=list(map(copy, outline.levels)))
+
+
+def _spans(levels: Levels, lengths: Mapping[int, int]) -> Iterator[tuple[int, slice]]:
+    """Yield each id with the place of its parts."""
+    start = 0
+    for ref in chain.from_iterable(reversed(levels)):
+        yield ref, slice(start, start := start + lengths[ref])
+
+
+def _if_small(part: Any) -> bytes:
+    return marshal.dumps(part, 2) if weigh(part) < SMALL else _NOT_SMALL
+
+
+def _cuts(contents: Sequence[bytes], start: int, mean: int) -> Iterator[int]:
+    """Yield the places after ``start`` at which batches of about ``mean`` bytes end."""
+    filled = 0
+    for stop, content in enumerate(contents[start:], start + 1):
+        size = len(content)
+        if size >= SMALL:
+            if filled:
+                yield stop - 1
+        elif (filled := filled + size) < 4 * mean and crc32(content) % mean >= size:
+            continue
+        yield stop
+        filled = 0

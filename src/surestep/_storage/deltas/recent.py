@@ -1,43 +1,47 @@
-"""Remembers the trees of recently read checkpoints, so that a chat's turn fetches only news."""
+"""A cache that is bounded by the size of what it holds."""
 
 from __future__ import annotations
 
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
-from surestep._storage.deltas.trees import Trees
+K = TypeVar("K")
+V = TypeVar("V")
 
-_LIMIT = 32 * 2**20  # Molds come on top, and are usually about as large.
-_NOTHING: tuple[Trees, int] = {}, 0
-
-Place = tuple[str, str]
-"""A thread and a namespace."""
+_LIMIT = 32 * 2**20
 
 
-class RecentTrees:
-    """It cannot go stale: a tree never changes, and is only looked for when a row names it."""
+class Recent(Generic[K, V]):
+    """Keeps the values that were put last, up to 32 MB of them. Any OS thread may use it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._entries: OrderedDict[Place, tuple[Trees, int]] = OrderedDict()
+        self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
         self._size = 0
 
-    def __reduce__(self) -> tuple[type[RecentTrees], tuple[()]]:
-        return RecentTrees, ()  # A copy of a saver starts without any.
+    def __reduce__(self) -> tuple[type[Any], tuple[()]]:
+        return type(self), ()  # A copy of a saver starts without any.
 
-    def get(self, place: Place) -> Trees:
-        return self._entries.get(place, _NOTHING)[0]
+    def get(self, key: K) -> V | None:
+        entry = self._entries.get(key)
+        return entry[0] if entry else None
 
-    def put(self, place: Place, trees: Trees) -> None:
-        size = sum([tree.size for tree in trees.values()])
+    def put(self, key: K, value: V, size: int) -> None:
         if size <= _LIMIT:
             with self._lock:
-                self._size += size - self._entries.pop(place, _NOTHING)[1]
-                self._entries[place] = trees, size
+                self._remove(key)
+                self._entries[key] = value, size
+                self._size += size
                 while self._size > _LIMIT:
-                    self._size -= self._entries.popitem(last=False)[1][1]
+                    self._remove(next(iter(self._entries)))
 
-    def forget(self, thread_id: str) -> None:
+    def remove_if(self, test: Callable[[K], bool]) -> None:
         with self._lock:
-            for place in [place for place in self._entries if place[0] == thread_id]:
-                self._size -= self._entries.pop(place)[1]
+            for key in list(filter(test, self._entries)):
+                self._remove(key)
+
+    def _remove(self, key: K) -> None:
+        if entry := self._entries.pop(key, None):
+            self._size -= entry[1]

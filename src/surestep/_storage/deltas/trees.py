@@ -1,4 +1,4 @@
-"""Puts split values together again, and remembers the work for the next time.
+"""Puts split values together again.
 
 A piece never changes, so neither does anything that is worked out from it. A chat's turn finds
 nearly all its trees as the turn before left them, and only has to make fresh messages of them.
@@ -6,98 +6,133 @@ nearly all its trees as the turn before left them, and only has to make fresh me
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain, islice
-from operator import call
-from typing import Any
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+from typing import Any, NamedTuple
 
-from surestep._storage.deltas.codec import Codec
-from surestep._storage.deltas.pieces import GROUP, Builders, Likeness, Outline
+from surestep._storage.deltas.codec import Codec, Encoded
+from surestep._storage.deltas.outlines import BUILDERS, GROUP, RECORD, Builders, Outline
+from surestep._storage.deltas.recent import Recent
+from surestep._storage.deltas.snapshots import Snapshot, snapshot
 from surestep._storage.savers.rows import Piece, unpack_refs
 
 _OVERHEAD = 500  # What Python spends on a piece, besides its data.
-_SMALL = 2**16
+HEAD = 4
+"""The number of parts by which an earlier version of a value is looked up."""
+
+PieceKey = tuple[bytes, str, bytes]
+
+
+def piece_key(refs: bytes, plaintext: Encoded) -> PieceKey:
+    """Return what equal pieces have in common. A run may make more of them than fits in memory."""
+    return refs, plaintext[0], sha256(plaintext[1]).digest()
+
+
+class Stretch(NamedTuple):
+    """The parts that one piece leads to, as they were when it was stored."""
+
+    length: int
+    snapshot: Snapshot | None
 
 
 class Tree:
     """A piece, with all the pieces that it leads to."""
 
-    __slots__ = ("_frugal", "_index", "_inner", "_leaves", "_molds", "_used", "pieces", "size")
+    __slots__ = ("_ids", "_stretch", "inner", "leaves", "pieces", "size")
 
-    def __init__(self, ref: int, pieces: Mapping[int, Piece], *, frugal: bool) -> None:
-        """A ``frugal`` tree makes molds only if it is small: they are as large as its pieces."""
+    def __init__(self, ref: int, pieces: Mapping[int, Piece]) -> None:
         self.pieces: list[Piece] = []
-        self._leaves: list[Piece] = []
-        self._inner: dict[int, Tree] = {}
-        """The trees of items that are themselves split."""
-        self._grow((ref,), pieces, frugal)
+        self.leaves: list[Piece] = []
+        """The pieces that hold its parts, in order."""
+        self.inner: dict[int, Tree] = {}
+        """The trees of parts that are themselves split."""
+        self._grow((ref,), pieces)
         self.size = sum([len(piece.data) + _OVERHEAD for piece in self.pieces])
-        self._frugal = frugal and self.size > _SMALL
-        self._index: dict[Likeness, int] | None = None
-        self._molds: list[Callable[[], Any]] | None = None
-        self._used = False
+        self._ids: dict[PieceKey, int] | None = None
+        self._stretch: Stretch | None = None
 
-    def _grow(self, refs: Iterable[int], pieces: Mapping[int, Piece], frugal: bool) -> None:
+    def _grow(self, refs: Iterable[int], pieces: Mapping[int, Piece]) -> None:
         for ref in refs:
             piece = pieces[ref]
             self.pieces.append(piece)
             if piece.format == GROUP:
-                self._grow(unpack_refs(piece.refs), pieces, frugal)
+                self._grow(unpack_refs(piece.refs), pieces)
                 continue
-            self._leaves.append(piece)
+            self.leaves.append(piece)
             for inner in unpack_refs(piece.refs) if piece.refs else ():
-                if inner not in self._inner:
-                    self._inner[inner] = Tree(inner, pieces, frugal=frugal)
-                    self.pieces += self._inner[inner].pieces
+                if inner not in self.inner:
+                    self.inner[inner] = Tree(inner, pieces)
+                    self.pieces += self.inner[inner].pieces
 
-    def index(self, codec: Codec) -> Mapping[Likeness, int] | None:
-        """Return the pieces' ids by content, or None if one should be encrypted and is not."""
-        if self._index is None:
-            index = {}
+    def ids(self, codec: Codec) -> Mapping[PieceKey, int] | None:
+        """Return the pieces' ids by content, or None if one is not encrypted as it should be."""
+        if self._ids is None:
+            ids = {}
             for number, refs, form, data in self.pieces:
-                hidden = codec.encrypts and form != GROUP
-                if not (plain := codec.reveal(form, data) if hidden else (form, data)):
+                plaintext = (form, data) if form == GROUP else codec.decrypt(form, data)
+                if plaintext is None:
                     return None
-                index[refs, *plain] = number
-            self._index = index
-        return self._index
+                ids[piece_key(refs, plaintext)] = number
+            self._ids = ids
+        return self._ids
 
-    def parts(self, codec: Codec, builders: Builders) -> Iterable[Any]:
-        """Return fresh copies of the parts that the tree holds."""
-        # Molds take time to make, so wait to see that the tree is wanted again.
-        if self._used and not (self._molds or self._frugal) and codec.is_stock:
-            self._molds = [codec.mold(leaf[2:]) for leaf in self._leaves]
-        self._used = True
-        contents: Iterable[Any]
-        if self._molds:
-            contents = map(call, self._molds)
-        else:
-            contents = codec.loads_all([leaf[2:] for leaf in self._leaves])
-        if self._inner:
-            contents = [
-                [join(codec, builders, self._inner, content, iter(unpack_refs(leaf.refs)))[0]]
-                if leaf.refs
-                else content
-                for leaf, content in zip(self._leaves, contents)
-            ]
-        return chain.from_iterable(contents)
+    def stretch(self, codec: Codec) -> Stretch:
+        if self._stretch is None:
+            # This loads a copy of its own. If a class has gained a field with a random default,
+            # the run's copy then differs from it, and is stored with the value that the run saw.
+            parts = Joiner(codec).parts(self)
+            self._stretch = Stretch(len(parts), snapshot(parts, codec.plaintext))
+        return self._stretch
 
 
 Trees = Mapping[int, Tree]
 
 
-def join(
-    codec: Codec, builders: Builders, trees: Trees, described: list[Any], refs: Iterator[int]
-) -> tuple[Any, Outline]:
-    """Build a fresh value from what `Outline.describe` gave, taking its ids from ``refs``.
+class RecentTrees(Recent[tuple[str, str], Trees]):
+    """The trees last read in each thread and namespace, so that a chat's turn fetches only news.
 
-    The value shares its last items with the outline's tail.
+    It cannot go stale: a tree never changes, and is only looked for when a row names it.
     """
-    kind, sizes, tail = described
-    levels = [list(islice(refs, size)) for size in reversed(sizes)]
-    parts: list[Any] = []
-    for ref in chain.from_iterable(levels):
-        parts += trees[ref].parts(codec, builders)
-    outline = Outline(kind, levels[::-1], tail, len(parts))
-    parts += tail
-    return builders[kind](parts), outline
+
+    def forget(self, thread_id: str) -> None:
+        self.remove_if(lambda place: place[0] == thread_id)
+
+
+class Joined(NamedTuple):
+    """A value that has been put together."""
+
+    outline: Outline
+    trees: Trees
+    length: int
+    head: list[Any]
+    """Its first parts."""
+
+
+class Joiner:
+    """Builds fresh values, and lists them and the split values inside them in `joined`."""
+
+    def __init__(self, codec: Codec, builders: Builders = BUILDERS) -> None:
+        self._codec, self._builders = codec, builders
+        self.joined: list[Joined] = []
+
+    def join(self, outline: Outline, trees: Trees) -> Any:
+        """Build a value, which shares its last parts with the outline's tail."""
+        parts: list[Any] = []
+        for ref in outline.refs():
+            parts += self.parts(trees[ref])
+        parts += outline.tail
+        self.joined.append(Joined(outline, trees, len(parts), parts[:HEAD]))
+        if outline.kind == RECORD:
+            return self._codec.join_record(BUILDERS["dict"](parts))
+        return self._builders[outline.kind](parts)
+
+    def parts(self, tree: Tree) -> list[Any]:
+        parts: list[Any] = []
+        contents = self._codec.loads_all([leaf[2:] for leaf in tree.leaves])
+        for leaf, content in zip(tree.leaves, contents):
+            if leaf.refs:
+                outline = Outline.read(content, iter(unpack_refs(leaf.refs)))
+                parts.append(self.join(outline, tree.inner))
+            else:
+                parts += content
+        return parts

@@ -5,13 +5,15 @@ from __future__ import annotations
 from operator import attrgetter
 from typing import Any
 
-from surestep._storage.deltas.codec import METADATA_SERDE, Codec
-from surestep._storage.deltas.pieces import BUILDERS, Outlines
-from surestep._storage.deltas.recent import RecentTrees
-from surestep._storage.deltas.trees import Trees, join
+from surestep._storage.deltas.codec import DEFAULT_SERDE, Codec
+from surestep._storage.deltas.outlines import BUILDERS, Outline
+from surestep._storage.deltas.pieces import Loaded, Unloaded
+from surestep._storage.deltas.trees import Joiner, RecentTrees, Trees
 from surestep._storage.savers.rows import CheckpointRow, Stored, WritesRow, unpack_refs
 from surestep._storage.savers.session import spell_out
+from surestep._unreadable import Unreadable
 from surestep.checkpoint.base import CheckpointTuple, PendingWrite
+from surestep.errors import SerializationError
 
 _ORDER = attrgetter("task_path", "task_id", "slot")
 
@@ -23,18 +25,21 @@ class Unpacker:
         self.codec = codec
         self.recent = RecentTrees()
 
-    def unpack(self, stored: Stored, trees: Trees) -> tuple[CheckpointTuple, Outlines]:
-        """Decode a checkpoint and its writes. The outlines are those of its large values."""
+    def unpack(self, stored: Stored, trees: Trees) -> tuple[CheckpointTuple, Loaded | None]:
+        """Decode a checkpoint and its writes. A value that cannot be loaded is `Unreadable`."""
         thread_id, row, write_rows = stored
-        body, values, outlines = self._unseal(row, trees)
+        body, outlines = self._open(row)
         checkpoint = spell_out(*body) if type(body) is tuple else body
-        if values:
-            checkpoint["channel_values"].update(values)
+        loaded = Loaded(outlines, []) if outlines else None
+        for key, outline in outlines.items():
+            checkpoint["channel_values"][key] = self._join(thread_id, key, outline, trees, loaded)
         writes: list[PendingWrite] = []
         for written in sorted(write_rows, key=_ORDER) if len(write_rows) > 1 else write_rows:
-            body, values, _ = self._unseal(written, trees)
+            body, outlines = self._open(written)
             for index, (key, value) in enumerate(body):
-                writes.append((written.task_id, key, values.get(index, value)))
+                if index in outlines:
+                    value = self._join(thread_id, key, outlines[index], trees, None)
+                writes.append((written.task_id, key, value))
         found = CheckpointTuple(
             config_of(thread_id, row.ns, row.checkpoint_id),
             checkpoint,
@@ -42,25 +47,34 @@ class Unpacker:
             config_of(thread_id, row.ns, row.parent_id) if row.parent_id else None,
             writes,
         )
-        return found, outlines
+        return found, loaded
 
-    def _unseal(
-        self, row: CheckpointRow | WritesRow, trees: Trees
-    ) -> tuple[Any, dict[Any, Any], Outlines]:
-        codec = self.codec
-        body, described = codec.loads((row.format, row.data))
-        values: dict[Any, Any] = {}
-        outlines: Outlines = {}
-        if described:
-            refs = iter(unpack_refs(row.refs))
-            for place, description in described:
-                values[place], outlines[place] = join(
-                    codec, self.builders, trees, description, refs
-                )
-        return body, values, outlines
+    def _open(self, row: CheckpointRow | WritesRow) -> tuple[Any, dict[Any, Outline]]:
+        """Return a row's body, which is plain data, and the outlines of its other values."""
+        body, described = self.codec.loads((row.format, row.data))
+        if not described:
+            return body, {}
+        refs = iter(unpack_refs(row.refs))
+        return body, {place: Outline.read(outline, refs) for place, outline in described}
+
+    def _join(
+        self, thread_id: str, key: str, outline: Outline, trees: Trees, loaded: Loaded | None
+    ) -> Any:
+        joiner = Joiner(self.codec, self.builders)
+        try:
+            value = joiner.join(outline, trees)
+        except (MemoryError, RecursionError):
+            raise  # These say nothing about the value.
+        except Exception as cause:
+            pieces = {piece.id: piece for ref in outline.refs() for piece in trees[ref].pieces}
+            unloaded = Unloaded(outline, pieces, self.codec)
+            return Unreadable(_unreadable(thread_id, key, cause), unloaded)
+        if loaded:
+            loaded.joined.extend(joiner.joined)
+        return value
 
     def metadata(self, row: CheckpointRow) -> Any:
-        return self.codec.loads((row.metadata_format, row.metadata), METADATA_SERDE)
+        return self.codec.loads((row.metadata_format, row.metadata), DEFAULT_SERDE)
 
 
 def config_of(thread_id: str, ns: str, checkpoint_id: str) -> Any:
@@ -71,3 +85,13 @@ def config_of(thread_id: str, ns: str, checkpoint_id: str) -> Any:
             "checkpoint_id": checkpoint_id,
         }
     }
+
+
+def _unreadable(thread_id: str, key: str, cause: Exception) -> SerializationError:
+    reason = str(cause) if isinstance(cause, SerializationError) else f"{cause!r}."
+    error = SerializationError(
+        f"The value of {key!r} in thread {thread_id!r} cannot be read. {reason} It is still "
+        "stored: run code that can read it, or replace it with update_state() or new input."
+    )
+    error.__cause__ = cause
+    return error

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Collection, Sequence
+from hashlib import sha256
 from typing import Any
 
+from surestep._storage.deltas.codec import Codec
+from surestep._storage.deltas.snapshots import snapshot
 from surestep._storage.savers.session import Draft, Packer, spell_out
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.checkpoint.serde.types import WROTE
@@ -29,10 +32,14 @@ class CallPacker(Packer):
         self._labels, self._volatile = labels, volatile
         self._versions: dict[str, Any] = {}
         self._version: Any = None
+        self._digests: dict[str, bytes | None] = {}
+        """Of each value as it was last stored. A saver may store only those with a new version."""
 
     def follow(self, saved: CheckpointTuple) -> None:
         self._versions = dict(saved.checkpoint["channel_versions"])
         self._version = max(self._versions.values(), default=None)
+        values = saved.checkpoint["channel_values"]
+        self._digests = {key: self._digest(value) for key, value in values.items()}
 
     def checkpoint(
         self,
@@ -43,7 +50,13 @@ class CallPacker(Packer):
     ) -> Call:
         checkpoint, known = spell_out(*draft), self._versions
         values = draft[1]
-        changed = values.keys() & {*changed, *self._volatile} | values.keys() ^ known.keys()
+        digests = {key: self._digest(values[key]) for key in values.keys() & changed}
+        edited = [key for key, now in digests.items() if not now or now != self._digests.get(key)]
+        self._digests |= digests
+        written = draft[4]
+        changed = (
+            values.keys() & {*edited, *written, *self._volatile} | values.keys() ^ known.keys()
+        )
         self._version = self._saver.get_next_version(self._version, None)
         new = dict.fromkeys(changed, self._version)
         checkpoint["channel_versions"] = self._versions = known | new
@@ -55,6 +68,13 @@ class CallPacker(Packer):
         self, checkpoint_id: str, task_id: str, task_path: str, writes: Sequence[tuple[str, Any]]
     ) -> list[Call]:
         return [self._call("put_writes", checkpoint_id, writes, task_id, task_path)]
+
+    def _digest(self, value: Any) -> bytes | None:
+        taken = snapshot([value], self._encode)
+        return sha256(taken.data).digest() if taken else None
+
+    def _encode(self, value: Any) -> Any:
+        return Codec(self._saver.serde, in_memory=False).plaintext(value)
 
     def _call(self, method: str, checkpoint_id: str | None, *args: Any) -> Call:
         given = copy.deepcopy(args) if self._lagging else args

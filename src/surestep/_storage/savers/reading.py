@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from operator import attrgetter
 
-from surestep._storage.deltas.recent import RecentTrees
-from surestep._storage.deltas.trees import Tree, Trees
+from surestep._storage.deltas.trees import RecentTrees, Tree, Trees
 from surestep._storage.savers.rows import Backend, Piece, Query, Stored, pack_refs, unpack_refs
 from surestep.errors import StorageError
 
@@ -35,7 +34,7 @@ def gather(
     return found
 
 
-def trees_of(backend: Backend, stored: Stored, known: Trees, *, frugal: bool) -> Trees | None:
+def trees_of(backend: Backend, stored: Stored, known: Trees) -> Trees | None:
     """Return the trees of a checkpoint, or ``None`` if it has changed since it was found."""
     thread_id, row, _ = stored
     if not (refs := unpack_refs(refs_of(stored))):
@@ -50,7 +49,7 @@ def trees_of(backend: Backend, stored: Stored, known: Trees, *, frugal: bool) ->
             if again and sorted(refs_of(again[0])) == sorted(refs_of(stored)):
                 raise damaged(thread_id)
             return None
-        trees.update({ref: Tree(ref, pieces, frugal=frugal) for ref in missing})
+        trees.update({ref: Tree(ref, pieces) for ref in missing})
     return trees
 
 
@@ -67,10 +66,9 @@ def read_one(backend: Backend, query: Query, recent: RecentTrees) -> tuple[Store
         if not refs_of(page[0]):
             return page[0], {}
         place = page[0].thread_id, page[0].checkpoint.ns
-        # Where the pieces are in memory anyway, lasting molds would double a thread's size.
-        trees = trees_of(backend, page[0], recent.get(place), frugal=not backend.blocking)
+        trees = trees_of(backend, page[0], recent.get(place) or {})
         if trees is not None:
-            recent.put(place, trees)
+            recent.put(place, trees, sum([tree.size for tree in trees.values()]))
             return page[0], trees
     return None
 
@@ -79,14 +77,14 @@ def complete(backend: Backend, found: Iterable[Stored]) -> Iterator[tuple[Stored
     """Yield each checkpoint with its trees, unless it has been removed in the meantime."""
     known: Trees = {}  # Neighbours share most of theirs.
     for stored in found:
-        if (trees := trees_of(backend, stored, known, frugal=False)) is not None:
+        if (trees := trees_of(backend, stored, known)) is not None:
             known = trees
             yield stored, trees
 
 
 def walk(backend: Backend, query: Query) -> Iterator[Stored]:
     """Yield every match of ``query``, reading longer pages the further the caller goes."""
-    size = 8
+    size = 1
     while True:
         page = backend.find(query, size)
         yield from page
@@ -94,4 +92,4 @@ def walk(backend: Backend, query: Query) -> Iterator[Stored]:
             return
         thread_id, row, _ = page[-1]
         query = query._replace(after_row=(row.checkpoint_id, row.ns, thread_id))
-        size = min(size * 4, 512)
+        size = min(size * 8, 512)

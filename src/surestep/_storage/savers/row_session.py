@@ -54,7 +54,7 @@ class RowSession(Session):
         """Let what is packed next share the pieces of a checkpoint, without decoding it."""
         query = Query(self._thread_id, ns, checkpoint_id)
         if read := read_one(self._backend, query, self._unpacker.recent):
-            self._splitter.learn(read[0].checkpoint, read[1], {})
+            self._splitter.learn(read[0].checkpoint, read[1])
 
     def packer(self, ns: str, labels: dict[str, Any], volatile: Collection[str]) -> RowPacker:
         return RowPacker(self._unpacker.codec, self._splitter, ns, labels, volatile)

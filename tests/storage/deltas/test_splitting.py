@@ -21,6 +21,7 @@ from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.errors import SerializationError
 from surestep.types import Command, Overwrite
 from tests.support.savers import (
+    Claim,
     checkpoint,
     latest,
     open_saver,
@@ -114,7 +115,7 @@ def test_every_read_gives_fresh_messages(saver):
 def test_a_value_changed_in_place_after_loading_is_not_saved_as_if_unchanged(saver):
     items = [text(0), [1]]
     parent = put(saver, thread(), items=items)["configurable"]["checkpoint_id"]
-    session = saver.claim("t")
+    session = Claim(saver)
     packer, loaded = resume(session)
     loaded["items"][1].append(2)
     session.write([pack(packer, loaded, parent=parent)])
@@ -137,7 +138,7 @@ def test_deleting_a_thread_frees_what_reading_it_had_kept():
 
 def test_packing_fixes_the_values(saver):
     values = {"small": [1], "large": [{"n": [0], "text": text(0)}, {"n": [0]}]}
-    expected, session = copy.deepcopy(values), saver.claim("t")
+    expected, session = copy.deepcopy(values), Claim(saver)
     packed = pack(session.packer("", {}, ()), values, written=values)
     for changed in (values["small"], values["large"][0]["n"], values["large"][1]["n"]):
         changed.append(2)
@@ -157,7 +158,7 @@ def test_an_unstorable_value_is_refused_by_key(saver, value):
 
 
 def test_a_plain_list_that_was_changed_in_place_is_not_taken_for_its_last_version(saver):
-    session, items = saver.claim("t"), [{"n": [n]} for n in range(300)]
+    session, items = Claim(saver), [{"n": [n]} for n in range(300)]
     packer = session.packer("", {}, ())
     changes = [
         lambda: None,
@@ -215,7 +216,7 @@ def test_turning_encryption_on_does_not_carry_plaintext_forward(database):
     with open_saver(database) as saver:
         parent = put(saver, thread(), log=log)["configurable"]["checkpoint_id"]
     with open_saver(database, serde=encrypted()) as saver:
-        session = saver.claim("t")
+        session = Claim(saver)
         session.write([pack(resume(session)[0], {"log": log}, parent=parent)])
         session.release()
         saver.prune(["t"])
@@ -290,17 +291,17 @@ EDITS = st.tuples(st.floats(0, 1.5), st.lists(ITEMS, max_size=4), st.sampled_fro
 @given(st.lists(st.tuples(EDITS, st.booleans()), max_size=8))
 def test_every_checkpoint_of_an_edited_list_reads_back(steps):
     saver, value, parent, expected = InMemorySaver(), [], None, []
-    session = saver.claim("t")
+    session = Claim(saver)
     packer, _ = resume(session)
     for (cut, more, times), new_run in steps:
         if new_run:
             session.release()
-            session = saver.claim("t")
+            session = Claim(saver)
             packer, _ = resume(session)
         kept = min(int(cut * len(value)), len(value))
         new = value[:kept] + more * times
         written = ["log"] if new != value else []
-        row = pack(packer, {"log": new}, parent=parent, written=written, kept={"log": kept})
+        row = pack(packer, {"log": new}, parent=parent, written=written)
         session.write([row])
         value, parent = new, row[1]
         expected.append(value)

@@ -1,0 +1,90 @@
+"""How a value is taken apart into a list of *parts*, and what is left once they are in pieces."""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from surestep._storage.deltas.sizing import LARGE, WRAPPERS, unwrap
+from surestep.types import Command, Overwrite
+
+GROUP = ""
+"""The format of a piece that has refs and no data."""
+RECORD = "record"
+"""The kind of a dataclass or model, whose parts are those of the dict that its serializer gives."""
+
+Levels = list[list[int]]
+"""Ids not yet in a group: of batches, of groups, of groups of groups, and so on."""
+
+
+class Outline(NamedTuple):
+    """A split value: its parts are those of the pieces in ``levels``, then ``tail``."""
+
+    kind: str
+    levels: Levels
+    tail: list[Any]
+    """The last few parts, which are small and plain."""
+
+    def refs(self) -> list[int]:
+        """Return the ids in the order of their parts."""
+        return [ref for level in reversed(self.levels) for ref in level]
+
+    def detached(self) -> Outline:
+        """Return an outline that later changes to the value cannot reach."""
+        if not self.tail:
+            return self
+        # Version 2 keeps no shared references, which no serializer would keep either.
+        return Outline(self.kind, self.levels, marshal.loads(marshal.dumps(self.tail, 2)))
+
+    def describe(self) -> list[Any]:
+        """Return, as plain data, what must be stored beside `refs`."""
+        return [self.kind, [len(level) for level in self.levels], self.tail]
+
+    @classmethod
+    def read(cls, described: list[Any], refs: Iterator[int]) -> Outline:
+        """Undo `describe`, taking as many ids from ``refs`` as belong to this outline."""
+        kind, sizes, tail = described
+        levels = [[next(refs) for _ in range(size)] for size in reversed(sizes)]
+        return cls(kind, levels[::-1], tail)
+
+
+def take_apart(value: Any) -> tuple[str, Sequence[Any]]:
+    """Return a value's kind and its parts."""
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return kind.__name__, value
+    if kind is dict:
+        return "dict", list(chain.from_iterable(value.items()))
+    if kind is set and set(map(type, value)) in ({str}, {int}):
+        return "set", sorted(value)
+    if kind is str and len(value) >= LARGE:
+        return "text", list(_slices(value))
+    if kind in WRAPPERS:
+        return kind.__name__.lower(), unwrap(value)
+    return "one", [value]
+
+
+def _slices(text: str) -> Iterator[str]:
+    """Cut at places that stay put as the text grows, without making many pieces of a long one."""
+    start = 0
+    for size in (65536, 1024):
+        while len(text) - start >= size:
+            yield text[start : start + size]
+            start += size
+    yield text[start:]
+
+
+Builders = Mapping[str, Callable[[list[Any]], Any]]
+BUILDERS: Builders = {
+    "list": lambda parts: parts,
+    "tuple": tuple,
+    "dict": lambda parts: dict(zip(parts[::2], parts[1::2])),
+    "set": set,
+    "text": "".join,
+    "overwrite": lambda parts: Overwrite(*parts),
+    "command": lambda parts: Command(**dict(zip(("graph", "update", "resume", "goto"), parts))),
+    "one": lambda parts: parts[0],
+}
+"""Undoes `take_apart`, for each kind."""

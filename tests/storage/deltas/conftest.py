@@ -1,0 +1,1 @@
+from tests.storage.savers.conftest import database, location, saver  # noqa: F401

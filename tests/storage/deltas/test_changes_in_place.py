@@ -1,0 +1,299 @@
+"""A value is stored as it then is, whatever was done to it in place, and in linear space."""
+
+import copy
+import operator
+import os
+import pickle
+import random
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
+from enum import StrEnum
+from itertools import count
+from typing import Annotated, Any, TypedDict
+
+import attrs
+import numpy as np
+import pytest
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from pydantic import BaseModel, Field
+
+from surestep.checkpoint.base import BaseCheckpointSaver
+from surestep.checkpoint.memory import InMemorySaver
+from surestep.checkpoint.serde.encrypted import EncryptedSerializer
+from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
+from surestep.graph import START, MessagesState, StateGraph
+from tests.support.savers import Claim, latest, open_saver, pack, resume, stored_bytes, thread
+
+whole = JsonPlusSerializer().dumps_typed
+
+
+@dataclass
+class Note:
+    body: Any
+    more: list = field(default_factory=list)
+
+
+@attrs.define
+class Slotted:
+    body: Any
+
+
+class Model(BaseModel):
+    body: Any = None
+
+
+class Letter(StrEnum):
+    A = "a"
+
+
+class Salted:
+    """A serializer that never writes the same bytes twice."""
+
+    def dumps_typed(self, obj):
+        return "salted", os.urandom(4) + pickle.dumps(obj)
+
+    def loads_typed(self, data):
+        return pickle.loads(data[1][4:])
+
+
+class Mirror:
+    """A cipher that is quick, and never writes the same bytes twice."""
+
+    def encrypt(self, plaintext):
+        return "mirror", os.urandom(4) + plaintext[::-1]
+
+    def decrypt(self, name, ciphertext):
+        return ciphertext[4:][::-1]
+
+
+def encrypted():
+    return EncryptedSerializer(Mirror())
+
+
+NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
+LOOKALIKES = [
+    (1, 1.0),
+    (1, True),
+    (0.0, -0.0),
+    (float("nan"), None),
+    ("a", Letter.A),
+    (b"a", bytearray(b"a")),
+    ({1}, frozenset({1})),
+    ({1: "a"}, {True: "a"}),
+    ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
+    (Decimal("1.0"), Decimal("1.00")),
+    (NOON, NOON.astimezone(timezone(timedelta(hours=1)))),
+    (np.zeros(4), np.zeros((2, 2))),
+    (np.zeros(1).tobytes(), np.zeros(1)),
+    (Note(1), Slotted(1)),
+]
+HOLDERS = [lambda x: {"body": x}, Note, Slotted, lambda x: Model(body=x)]
+
+
+@pytest.mark.parametrize("hold", HOLDERS)
+@pytest.mark.parametrize("loaded", [False, True])
+def test_an_item_is_not_taken_for_one_that_looks_like_it(hold, loaded):
+    for old, new in LOOKALIKES:
+        saver, items = InMemorySaver(), [hold([n]) for n in range(150)]
+        items[10] = hold(old)
+        session = Claim(saver)
+        packer = resume(session)[0]
+        session.write([pack(packer, {"items": items}, written=["items"])])
+        if loaded:
+            session.release()
+            packer, values = resume(session := Claim(saver))
+            items = values["items"]
+        items[10] = hold(new)
+        session.write([pack(packer, {"items": items}, written=["items"])])
+        assert whole(latest(saver)["items"]) == whole(items)
+
+
+def make(rng, depth=2):
+    if not depth or rng.random() < 0.2:
+        text = rng.randbytes(rng.choice([4, 4, 40, 400])).hex()
+        return rng.choice([text, text, copy.deepcopy(rng.choice(rng.choice(LOOKALIKES)))])
+    if rng.random() < 0.05:
+        return [{"n": [n]} for n in range(rng.choice([20, 400]))]
+    inner = make(rng, depth - 1)
+    return rng.choice([*HOLDERS, lambda x: [x], lambda x: AIMessage("hi", extra=x)])(inner)
+
+
+def change(rng, value):
+    """Change something at a random depth, and tell whether there was anything to change."""
+    if isinstance(value, np.ndarray):
+        value += 1
+    elif isinstance(value, BaseMessage):
+        value.additional_kwargs["n"] = rng.choice([1, 1.0, True])
+    elif isinstance(value, Note | Slotted | Model):
+        if rng.random() < 0.1 or not change(rng, value.body):
+            value.body = make(rng)
+    elif isinstance(value, dict) and value:
+        key = rng.choice(list(value))
+        if rng.random() < 0.2:
+            value[key] = value.pop(key)
+        elif not change(rng, value[key]):
+            value[key] = make(rng)
+    elif isinstance(value, list):
+        at = rng.randrange(len(value) or 1)
+        if not (value and rng.random() < 0.7 and change(rng, value[at])):
+            at = rng.choice([at, len(value)])
+            value[at : at + rng.randrange(3)] = [make(rng) for _ in range(rng.randrange(4))]
+    else:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("serde", [JsonPlusSerializer, encrypted, Salted])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SURESTEP_SEEDS", 2))))
+def test_every_checkpoint_is_what_storing_each_value_whole_would_give(location, serde, seed):
+    rng, expected = random.Random(seed), []
+    values = {
+        "list": [make(rng) for _ in range(40)],
+        "plain": [{"n": [n], "m": 1} for n in range(300)],
+        "dict": {str(n): make(rng) for n in range(20)},
+        "record": Model(body=Note([make(rng) for _ in range(40)])),
+    }
+    with open_saver(location, serde=serde()) as saver:
+        for _ in range(3):
+            session = Claim(saver)
+            packer, loaded = resume(session)
+            values = loaded or values
+            for _ in range(5):
+                for key in rng.choices(list(values), k=3):
+                    change(rng, values[key])
+                row = pack(packer, values, written=values)
+                at_checkpoint = whole(values)
+                change(rng, values[key])
+                session.write([row, *packer.writes(row[1], "task", "", [(key, values[key])])])
+                expected.append((at_checkpoint, whole(values[key])))
+            session.release()
+        found = [
+            (whole(saved.checkpoint["channel_values"]), whole(saved.pending_writes[0][2]))
+            for saved in saver.list(thread())
+        ]
+    assert found[::-1] == expected
+
+
+class ByVersion(BaseCheckpointSaver):
+    """Stores a value only when it has a new version, as many third-party savers do."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner, self.blobs = InMemorySaver(), {}
+
+    def put(self, config, checkpoint, metadata, new_versions):
+        values = checkpoint["channel_values"]
+        for key in new_versions.keys() & values.keys():
+            self.blobs[key, new_versions[key]] = self.serde.dumps_typed(values[key])
+        bare = {**checkpoint, "channel_values": dict.fromkeys(values)}
+        return self.inner.put(config, bare, metadata, new_versions)
+
+    def put_writes(self, *args, **kwargs):
+        self.inner.put_writes(*args, **kwargs)
+
+    def get_tuple(self, config):
+        if saved := self.inner.get_tuple(config):
+            values, versions = (saved.checkpoint[k] for k in ("channel_values", "channel_versions"))
+            values.update({k: self.serde.loads_typed(self.blobs[k, versions[k]]) for k in values})
+        return saved
+
+
+class Chat(MessagesState):
+    document: list
+    turns: int
+
+
+def check_redaction(saver, reply):
+    def redact(state):
+        state["messages"][20].content = "my card is ****"
+        return reply
+
+    quiet = StateGraph(Chat).add_node("a", lambda state: {}).add_edge(START, "a").compile(saver)
+    graph = StateGraph(Chat).add_node("a", redact).add_edge(START, "a").compile(saver)
+    messages = [HumanMessage(f"my card is {n}") for n in range(50)]
+    quiet.invoke({"messages": messages, "document": ["text"]}, thread())
+    returned = graph.invoke({}, thread())
+    assert returned["messages"][20].content == "my card is ****"
+    assert graph.get_state(thread()).values == returned
+
+
+@pytest.mark.parametrize("reply", [{"turns": 1}, {"messages": ["done"]}])
+def test_a_redacted_message_is_stored_redacted(saver, reply):
+    check_redaction(saver, reply)
+
+
+@pytest.mark.parametrize("reply", [{"turns": 1}, {"messages": ["done"]}])
+def test_a_third_party_saver_is_told_of_what_changed_and_of_nothing_else(reply):
+    check_redaction(saver := ByVersion(), reply)
+    assert [key for key, _ in saver.blobs].count("document") == 1
+
+
+@pytest.mark.parametrize("hold", [lambda log: log, *HOLDERS, lambda log: Note(Model(body=log))])
+@pytest.mark.parametrize("item", [str, Note, HumanMessage])
+def test_a_growing_list_takes_linear_space_whatever_holds_it(hold, item):
+    class State(TypedDict):
+        held: Any
+
+    log, sizes, saver = [], [], InMemorySaver()
+    builder = StateGraph(State).add_node("a", lambda state: {"held": hold(log)})
+    graph = builder.add_edge(START, "a").compile(saver)
+    for turn in range(120):
+        log.append(item(random.Random(turn).randbytes(1000).hex()))
+        graph.invoke({}, thread())
+        sizes += [stored_bytes(saver)] if turn % 40 == 39 else []
+    # Whole copies would make the last third five times as large as the first.
+    assert sizes[2] - sizes[1] < 2 * sizes[0]
+    assert latest(saver)["held"] == hold(log)
+
+
+def test_a_serializer_that_never_repeats_itself_stores_each_item_a_few_times_at_most():
+    class State(TypedDict):
+        log: Annotated[list, operator.add]
+        document: Note
+
+    saver, numbers = InMemorySaver(serde=Salted()), count()
+    builder = StateGraph(State).add_node("a", lambda state: {"log": [f"{next(numbers):2000}"]})
+    graph = builder.add_edge(START, "a").compile(saver)
+    graph.invoke({"document": Note("x" * 50_000)}, thread())
+    for _ in range(60):
+        graph.invoke({}, thread())
+    assert stored_bytes(saver) < 3 * (50_000 + 60 * 2000)
+
+
+def test_a_turn_encodes_only_the_new_messages(saver, monkeypatch):
+    builder = StateGraph(MessagesState).add_node("a", lambda state: {"messages": ["new"]})
+    graph = builder.add_edge(START, "a").compile(saver)
+    graph.invoke({"messages": [f"old {n}" for n in range(100)]}, thread())
+    encoded, plaintext = [], saver._unpacker.codec.plaintext
+    monkeypatch.setattr(
+        saver._unpacker.codec, "plaintext", lambda value: encoded.append(value) or plaintext(value)
+    )
+    graph.invoke({"messages": ["new"]}, thread())
+    assert "new" in repr(encoded)
+    assert "old" not in repr(encoded)
+
+
+def test_a_change_made_while_a_list_is_being_encoded_is_stored_the_next_time():
+    class Meddling(JsonPlusSerializer):
+        def dumps_typed(self, obj):
+            if obj == [items[-1]]:  # As a node in another OS thread might.
+                items[10].body = "changed"
+            return super().dumps_typed(obj)
+
+    saver, items = InMemorySaver(serde=Meddling()), [Note(n) for n in range(30)]
+    packer = (session := Claim(saver)).packer("", {}, ())
+    session.write([pack(packer, {"items": items}, written=["items"]) for _ in range(2)])
+    assert latest(saver)["items"][10].body == "changed"
+
+
+def test_an_excluded_field_of_a_large_model_is_not_stored():
+    class Account(BaseModel):
+        log: list[str]
+        passphrase: str = Field("", exclude=True)
+
+    saver, account = InMemorySaver(), Account(log=["x" * 9000, "y" * 9000], passphrase="hush")
+    packer = (session := Claim(saver)).packer("", {}, ())
+    session.write([pack(packer, {"account": account}, written=["account"])])
+    assert "hush" not in repr(saver._backend.rows("t"))
+    assert latest(saver)["account"].log == account.log

@@ -1,0 +1,79 @@
+"""One value that cannot be loaded leaves the others readable, and is not lost."""
+
+import copy
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pytest
+
+from surestep._unreadable import Unreadable
+from surestep.checkpoint.memory import InMemorySaver
+from surestep.checkpoint.serde.encrypted import EncryptedSerializer
+from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
+from surestep.errors import SerializationError
+from tests.support.savers import Claim, latest, open_saver, pack, put, resume, thread
+
+
+@dataclass
+class Order:
+    lines: list
+
+
+ORDERS = [*range(500), Order([1]), Order([str(n) * 600 for n in range(30)]), "tail"]
+STRICT = JsonPlusSerializer(allowed_msgpack_modules=None)
+
+
+@contextmanager
+def without_the_class(saver):
+    """Stand for a deploy in which `Order` cannot be loaded."""
+    usual = saver.serde
+    encrypts = isinstance(usual, EncryptedSerializer)
+    saver.serde = EncryptedSerializer(usual.cipher, STRICT) if encrypts else STRICT
+    yield
+    saver.serde = usual
+
+
+def test_only_the_value_at_fault_is_unreadable(saver):
+    config = put(saver, thread(), n=1, orders=ORDERS, log=["x" * 900])
+    saver.put_writes(config, [("n", 2), ("order", Order([])), ("log", ["y" * 900])], "task")
+    put(saver, thread("other"), n=3)
+    with without_the_class(saver):
+        other, saved = saver.list(None)
+    values = saved.checkpoint["channel_values"]
+    assert other.checkpoint["channel_values"] == {"n": 3}
+    assert (values["n"], values["log"]) == (1, ["x" * 900])
+    assert [type(value) for _, _, value in saved.pending_writes] == [int, Unreadable, list]
+    with pytest.raises(
+        SerializationError, match=r"(?s)'orders' in thread 't'.*Order.*update_state"
+    ):
+        raise values["orders"].error
+
+
+@pytest.mark.parametrize("changed", [[], ["orders"]])
+@pytest.mark.parametrize("encrypt", [False, True])
+def test_it_is_carried_forward_for_a_later_deploy(saver, changed, encrypt):
+    if encrypt:
+        saver.serde = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 32)
+    put(saver, thread(), orders=ORDERS)
+    with without_the_class(saver):
+        packer, values = resume(session := Claim(saver))
+        assert type(values["orders"]) is Unreadable
+        session.write([pack(packer, {**values, "n": 1}, changed=changed)])
+        session.release()
+        saver.prune(["t"])
+    assert latest(saver) == {"orders": ORDERS, "n": 1}
+
+
+def test_it_can_be_put_in_another_thread_of_another_saver(location):
+    put(source := InMemorySaver(), thread(), orders=ORDERS)
+    with without_the_class(source):
+        values = copy.deepcopy(latest(source))
+    with open_saver(location) as saver:
+        put(saver, thread("copy"), **values)
+        assert latest(saver, "copy") == {"orders": ORDERS}
+
+
+@pytest.mark.parametrize("pickles", [False, True])
+def test_no_serializer_stores_the_stand_in(pickles):
+    with pytest.raises(SerializationError):
+        JsonPlusSerializer(pickle_fallback=pickles).dumps_typed(Unreadable(SerializationError()))
