@@ -125,7 +125,7 @@ def make_action(thing: Any, name: str) -> Action:
             action.graph = thing
         return action
     if not callable(thing):
-        hint = " Call its compile() first." * hasattr(thing, "add_node")
+        hint = " Call its compile() first." if hasattr(thing, "add_node") else ""
         raise TypeError(f"Expected a Runnable, callable or dict for {name!r}, got {thing!r}.{hint}")
     return action_of(thing, name)
 

@@ -22,7 +22,7 @@ _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 
 
 def node(body: Callable[..., Coroutine[Any, Any, Any]]) -> RunnableCallable:
-    """Give a method of `Agent` its sync and async doors."""
+    """Make a node, with a sync and an async form, of a method of `Agent`."""
 
     def func(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
         return drive(body(state, config, runtime, blocking=True))
@@ -56,17 +56,17 @@ class Agent:
     """Messages to put first, or what makes the model's whole input from the state."""
     response_format: Any
     name: str | None
-    hooked: bool
+    has_pre_hook: bool
 
     async def call_model(
         self, state: Any, config: RunnableConfig, runtime: Runtime[Any], *, blocking: bool
     ) -> dict[str, Any]:
         model = await self._choose(state, runtime, blocking=blocking)
-        spent: dict[str, Any] = {}
-        if self.hooked and (chosen := value_of(state, MODEL_INPUT)):
+        cleared: dict[str, Any] = {}
+        if self.has_pre_hook and (chosen := value_of(state, MODEL_INPUT)):
             state = with_messages(state, chosen)
             # Or a hook that chooses only at times would leave the model with an old conversation.
-            spent = {MODEL_INPUT: []}
+            cleared = {MODEL_INPUT: []}
         messages = value_of(state, "messages")
         _check_history(messages)
         input = [*self.prompt, *messages] if isinstance(self.prompt, list) else self.prompt
@@ -79,7 +79,7 @@ class Agent:
             reply = AIMessage(_OUT_OF_STEPS, id=reply.id)
         elif reply.name != self.name:
             reply = reply.model_copy(update={"name": self.name})
-        return {"messages": [reply], **spent}
+        return {"messages": [reply], **cleared}
 
     async def generate_structured_response(
         self, state: Any, config: RunnableConfig, runtime: Runtime[Any], *, blocking: bool

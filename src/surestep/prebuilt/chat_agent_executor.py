@@ -93,7 +93,7 @@ def create_react_agent(
     own = list(tools.tools_by_name.values())
     if isinstance(model, str | Runnable) or not callable(model):
         model = prepare_model(model, own, builtin)
-    agent = Agent(model, prompt, response_format, name, hooked=pre_model_hook is not None)
+    agent = Agent(model, prompt, response_format, name, has_pre_hook=pre_model_hook is not None)
     routes = Routes(
         first="agent" if pre_model_hook is None else "pre_model_hook",
         last=END if response_format is None else "generate_structured_response",
@@ -102,7 +102,7 @@ def create_react_agent(
     )
 
     builder: StateGraph[Any, Any, Any, Any] = StateGraph(schema, context_schema)
-    reads = with_model_input(schema) if agent.hooked else schema
+    reads = with_model_input(schema) if agent.has_pre_hook else schema
     builder.add_node("agent", node(agent.call_model), input_schema=reads)
     if own:
         builder.add_node("tools", tools)

@@ -61,9 +61,9 @@ class Pregel(  # type: ignore[misc]
 
     def copy(self, update: dict[str, Any] | None = None) -> Self:
         """Return the same graph with other attributes, such as another ``checkpointer``."""
-        twin = copy.copy(self)
-        vars(twin).update(update or {})
-        return twin.validate()
+        copied = copy.copy(self)
+        vars(copied).update(update or {})
+        return copied.validate()
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy()  # its nodes never change, and its saver and store are to be shared

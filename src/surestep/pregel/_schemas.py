@@ -68,6 +68,6 @@ def _readable(annotation: Any) -> Any:
         for key, hint in get_type_hints(annotation, include_extras=True).items()
     }
     make: Any = typing_extensions.TypedDict
-    twin = make(annotation.__name__, fields)
-    twin.__doc__ = annotation.__doc__
-    return twin
+    copied = make(annotation.__name__, fields)
+    copied.__doc__ = annotation.__doc__
+    return copied
