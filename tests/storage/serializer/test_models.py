@@ -238,6 +238,14 @@ def test_a_secret_stays_masked_though_its_serializer_reveals_it():
     assert loads_plain(serde.dumps_typed(Account(key="k"))) == {"key": "**********"}
 
 
+def test_a_subclass_of_a_secret_comes_back_equal_and_is_never_shown():
+    class Password(SecretStr):
+        pass
+
+    assert again(Password("k")) == Password("k")
+    assert loads_plain(serde.dumps_typed(Password("k"))) == "**********"
+
+
 def test_a_dump_that_the_model_cannot_read_is_refused_when_written():
     class OneWay(BaseModel, arbitrary_types_allowed=True):
         key: Annotated[Key, PlainSerializer(lambda key: key.text)]
@@ -274,7 +282,18 @@ class Upgraded(BaseModel):
         return data
 
 
-@pytest.mark.parametrize("cls", [Aliased, AliasedWithExtras, Upgraded])
+@pydantic.dataclasses.dataclass
+class AliasedDataclass:
+    quantity: int = Field(1, validation_alias=AliasChoices("quantity", "qty"))
+
+
+class OldAliased(pydantic.v1.BaseModel, allow_population_by_field_name=True):
+    quantity: int = pydantic.v1.Field(1, alias="qty")
+
+
+@pytest.mark.parametrize(
+    "cls", [Aliased, AliasedWithExtras, Upgraded, AliasedDataclass, OldAliased]
+)
 def test_a_renamed_field_keeps_its_value(cls, caplog):
     assert load(cls, qty=200) == cls(quantity=200)
     assert caplog.messages == []

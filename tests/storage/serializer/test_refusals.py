@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pydantic
+import pydantic.v1
 import pytest
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import ToolMessage
@@ -125,6 +126,19 @@ def test_a_helper_that_the_class_makes_itself_is_made_again():
     guarded, connected = serde.loads_typed(serde.dumps_typed([Guarded(1), Connected()]))
     assert (guarded.count, guarded.copy, guarded.lock.locked()) == (2, 2, False)
     assert (connected._lock.locked(), connected._client) == (False, None)
+
+
+def test_a_helper_that_is_opened_on_first_use_comes_back_as_its_classs_default():
+    @dataclass
+    class Catalogue:
+        _db = None
+
+    class OldCatalogue(pydantic.v1.BaseModel):
+        _db = pydantic.v1.PrivateAttr(None)
+
+    for catalogue in (Catalogue(), OldCatalogue()):
+        catalogue._db = threading.Lock()
+        assert serde.loads_typed(serde.dumps_typed(catalogue))._db is None
 
 
 def test_a_helper_that_was_attached_to_a_dataclass_is_refused():

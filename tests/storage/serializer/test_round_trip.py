@@ -138,6 +138,16 @@ def test_any_list_survives_whole_or_item_by_item(values):
     assert repr(serde.loads_typed(whole)) == repr(serde.loads_many(items)) == repr(values)
 
 
+def test_a_long_list_keeps_a_key_that_only_equals_a_string():
+    [*_, last] = again([*({"a": n} for n in range(20)), {Label("a"): 0}])
+    assert [type(key) for key in last] == [Label]
+
+
+def test_a_long_list_keeps_what_an_instances_dict_holds():
+    holders = [Holder((n,)) for n in range(20)]
+    assert again([vars(holder) for holder in holders])[0] == {"item": (0,)}
+
+
 json_like = st.recursive(
     st.none() | st.integers() | st.floats() | st.sampled_from(["a", 2**1024, (), Label("b")]),
     lambda inner: (
@@ -152,6 +162,6 @@ json_like = st.recursive(
 @settings(derandomize=True, deadline=None, max_examples=300, database=None)
 @given(json_like)
 def test_a_long_list_is_written_as_its_items_are(item):
-    items = [*({"n": n} for n in range(20)), item]
+    items = [*({"c": n} for n in range(20)), item]
     texts = [serde.dumps_typed(each)[1] for each in items]
     assert serde.dumps_typed(items)[1] == b"[%b]" % b",".join(texts)

@@ -5,7 +5,7 @@ a fixed list and from the one that the user gave.
 """
 
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache, reduce
@@ -51,6 +51,10 @@ _BUILT_IN_HINTS: dict[str, Any] = {
 # first. One of each shape is kept, so a class that is defined on every request does not pile up.
 _unreachable: dict[str, list[type]] = {}
 
+# The classes of each graph's schemas. Annotations may be unhashable, so the key is their id, and
+# the entry keeps them alive.
+_schema_classes: dict[int, tuple[object, dict[str, list[type]]]] = {}
+
 
 @lru_cache(maxsize=1024)
 def layout_of(cls: Any) -> Layout | None:
@@ -62,14 +66,17 @@ def layout_of(cls: Any) -> Layout | None:
     is_runnable = inherits(cls, "langchain_core.", "Runnable")
     if is_runnable and not inherits(cls, "langchain_core.", "BasePromptTemplate"):
         return None
-    if inherits(cls, "pydantic.", "BaseModel") or hasattr(cls, "__is_pydantic_dataclass__"):
+    is_pydantic = inherits(cls, "pydantic.", "BaseModel") or inherits(
+        cls, "pydantic.", "_SecretBase"
+    )
+    if is_pydantic or hasattr(cls, "__is_pydantic_dataclass__"):
         from surestep._storage.serializer.models import pydantic_layout
 
         return pydantic_layout(cls)
     return plain_layout(cls)
 
 
-def name_of(cls: type) -> str:
+def _name_of(cls: type) -> str:
     module = cls.__module__
     if module.startswith("surestep."):
         module = next((m for m in _PUBLIC_MODULES if _look_up(m, cls.__name__) is cls), module)
@@ -77,17 +84,25 @@ def name_of(cls: type) -> str:
     return f"{'__main__' if module == '__mp_main__' else module}:{cls.__qualname__}"
 
 
-def remember(cls: type, name: str) -> str:
-    """Note that ``cls`` is being written under ``name``, which is returned."""
-    known = _unreachable.get(name)
-    is_found = known[0] is cls if known else _look_up(*name.split(":", 1)) is cls
-    if not is_found:
-        shape = _shape(cls)
-        _unreachable[name] = [cls, *(other for other in known or () if _shape(other) != shape)]
-    return name
+def class_namer(cls: type) -> Callable[[], Any]:
+    """Return what gives the stored name of ``cls``, each time that an instance is written."""
+    if getattr(cls, "__pydantic_generic_metadata__", {}).get("origin"):
+        with suppress(ValueError):
+            described = _describe(cls)
+            return lambda: described
+    name = _name_of(cls)
+    is_importable = _look_up(*name.split(":", 1)) is cls
+
+    def remember() -> str:
+        known = _unreachable.get(name, ())
+        if not (known[0] is cls if known else is_importable):
+            _unreachable[name] = [cls, *(other for other in known if _shape(other) != _shape(cls))]
+        return name
+
+    return remember
 
 
-def describe(hint: Any) -> Any:
+def _describe(hint: Any) -> Any:
     """Return a type, such as the generic model ``Page[list[Author]]``, as JSON.
 
     A class is its name, and a subscripted type is a list of its origin and arguments.
@@ -104,10 +119,10 @@ def describe(hint: Any) -> Any:
     if origin is Literal and all(type(arg) in (str, int, bool, NoneType) for arg in args):
         return ["Literal", *args]
     if origin in (Union, UnionType):
-        return ["|", *map(describe, args)]
+        return ["|", *map(_describe, args)]
     if origin is not None and args and not hasattr(hint, "__metadata__"):
-        return [describe(origin), *map(describe, args)]
-    return remember(_require_data_class(hint), name_of(hint))
+        return [_describe(origin), *map(_describe, args)]
+    return class_namer(_require_data_class(hint))()
 
 
 def _require_data_class(hint: Any) -> type:
@@ -171,7 +186,7 @@ class Finder:
         )
 
     def resolve(self, described: Any) -> Any:
-        """Undo `describe`."""
+        """Undo `_describe`."""
         if isinstance(described, str):
             return _BUILT_IN_HINTS.get(described) or _require_data_class(self.find(described))
         origin, *args = described
@@ -206,43 +221,31 @@ def _why_missing(module: str, qualname: str) -> str:
 def _look_up(module: str, qualname: str) -> object:
     """Follow a name without ``getattr``, which could run a module's lazy imports."""
     scope = getattr(sys.modules.get(module), "__dict__", {})
-    *outer, last = qualname.split(".")
-    for part in outer:
-        scope = vars(scope[part]) if isinstance(scope.get(part), type) else {}
-    return scope.get(last)
+    while "." in qualname:
+        outer, _, qualname = qualname.partition(".")
+        scope = vars(scope[outer]) if isinstance(scope.get(outer), type) else {}
+    return scope.get(qualname)
 
 
 def _expected_classes() -> dict[str, list[type]]:
     roots = expected_types.get()
-    return _index(_Identity(roots)) if roots else {}
+    if (entry := _schema_classes.get(id(roots))) is None:
+        if len(_schema_classes) >= 128:
+            _schema_classes.clear()
+        entry = _schema_classes[id(roots)] = roots, _index(roots)
+    return entry[1]
 
 
-class _Identity:
-    """A cache key for annotations, which may be unhashable and are slow to compare."""
-
-    __slots__ = ("roots",)
-
-    def __init__(self, roots: tuple[Any, ...]) -> None:
-        self.roots = roots
-
-    def __hash__(self) -> int:
-        return id(self.roots)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.roots is self.roots
-
-
-@lru_cache(maxsize=128)
-def _index(key: _Identity) -> dict[str, list[type]]:
+def _index(roots: tuple[Any, ...]) -> dict[str, list[type]]:
     """Return every class that the annotations lead to, by name."""
     classes: dict[str, list[type]] = {}
     seen: dict[int, object] = {}
-    queue = list(key.roots)
+    queue = list(roots)
     for hint in queue:
         if id(hint) not in seen:
             seen[id(hint)] = hint
             if isinstance(hint, type) and get_origin(hint) is None:
-                classes.setdefault(name_of(hint), []).append(hint)
+                classes.setdefault(_name_of(hint), []).append(hint)
             # An alias or a bound is evaluated when it is read, and may name what is not there.
             with suppress(NameError):
                 queue += _mentioned_by(hint)

@@ -5,20 +5,20 @@ number and the key ``1`` as ``"1"``. So every decision here goes by a value's ex
 """
 
 import gc
-import json
+import json.encoder
 from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
-from itertools import chain
-from math import hypot, isfinite
+from math import isfinite
 from typing import Any
 
 import attrs
 
 from surestep._storage.serializer import libraries, standard
 from surestep._storage.serializer.base import Form, Parts, Unstorable, type_name, unsupported
-from surestep._storage.serializer.classes import layout_of
-from surestep._storage.serializer.records import Recipe, enum_splitter, record_splitter
+from surestep._storage.serializer.classes import class_namer, layout_of
+from surestep._storage.serializer.layouts import Layout
+from surestep._storage.serializer.records import Recipe, enum_splitter
 from surestep._storage.serializer.registry import REGISTERED
 from surestep.errors import SerializationError
 
@@ -29,7 +29,11 @@ _LONG = 16
 _AS_IS = frozenset({str, bool, type(None)})
 _JSON_TYPES = _AS_IS | {int, float, list, dict}
 
-_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+# json.dumps() makes this afresh at each call, which takes longer than writing a small value.
+_make_writer = vars(json.encoder)["c_make_encoder"]
+_write = _make_writer(
+    None, None, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
 
 Encode = Callable[["Encoder", Any, int], Any]
 
@@ -71,10 +75,14 @@ class Encoder:
     def split_record(self, value: Any) -> Parts | None:
         cls: Any = type(value)
         encode = None if cls in _JSON_TYPES or cls in REGISTERED else _choose(cls)
+        if not isinstance(encode, _Record):
+            return None
         try:
-            return encode.split(self, value) if isinstance(encode, _Record) else None
+            parts = encode.split(self, value)
         except Unstorable as error:
             raise SerializationError(error.explain()) from error.__cause__
+        del parts["$"]
+        return parts
 
     def _encode_whole(self, value: Any) -> Any:
         # A cycle is followed over and over until the depth runs out, so first allow only a little.
@@ -101,7 +109,9 @@ class Encoder:
         if cls is dict:
             return self._encode_dict(value, depth)
         if cls is list:
-            return self._encode_list(value, depth)
+            if len(value) < _LONG:
+                return self.encode_items(value, depth, "[{}]")
+            return self._encode_long_list(value, depth)
         if cls in REGISTERED:
             return self.encode_form(REGISTERED[cls], value, depth)
         return _choose(cls)(self, value, depth)
@@ -126,13 +136,10 @@ class Encoder:
             raise
         return {"$": "dict", "v": pairs}
 
-    def _encode_list(self, value: list[Any], depth: int) -> Any:
-        if len(value) >= _LONG and depth < MAX_DEPTH:
-            if _is_embedding(value):
-                return {"$": "floats", "v": standard.pack_floats(value)}
-            if _is_json(value, depth):
-                return value
-        return self.encode_items(value, depth, "[{}]")
+    def _encode_long_list(self, value: list[Any], depth: int) -> Any:
+        if _is_embedding(value) and depth < MAX_DEPTH:
+            return {"$": "floats", "v": standard.pack_floats(value)}
+        return value if _is_json(value, depth) else self.encode_items(value, depth, "[{}]")
 
     def encode_items(self, value: Any, depth: int, step: str) -> list[Any]:
         if depth >= MAX_DEPTH:
@@ -184,6 +191,10 @@ class Encoder:
         return True
 
 
+def _to_json(data: Any) -> str:
+    return "".join(_write(data, 0))
+
+
 def _is_embedding(items: list[Any]) -> bool:
     """Its decimal digits would be slow to write, and long."""
     return len(items) >= _LONG and type(items[0]) is float and set(map(type, items)) == {float}
@@ -192,38 +203,42 @@ def _is_embedding(items: list[Any]) -> bool:
 def _is_json(value: Any, depth: int) -> bool:
     """Tell whether `Encoder.encode` would change nothing in a list or dict.
 
-    It checks a whole level of nesting at a time, with loops that run in C. That takes bulk data
-    a third of the time that a visit to each item does.
+    It checks a whole level of nesting at a time, with loops that run in C. For bulk data that
+    takes a fraction of the time that a visit to each item does.
     """
     level = [value]
     for _ in range(depth, MAX_DEPTH):
         kinds = set(map(type, level))
         if not kinds <= _JSON_TYPES:
             return False
-
-        def select(*wanted: type, level: list[Any] = level, kinds: set[type] = kinds) -> list[Any]:
-            if kinds.isdisjoint(wanted):
-                return []
-            return level if kinds.issubset(wanted) else [x for x in level if type(x) in wanted]
-
+        ints, floats, dicts, lists = (_only(cls, level, kinds) for cls in (int, float, dict, list))
         try:
-            if not isfinite(hypot(*select(int, float))):
+            if not isfinite(sum(ints, sum(floats, 0.0))):
                 return False
         except OverflowError:
             return False
-        dicts, lists = select(dict), select(list)
-        containers = dicts + lists
-        if not containers:
+        if not (containers := dicts + lists):
             return True
-        keys = list(chain.from_iterable(dicts))
-        if not set(map(type, keys)) <= {str} or "$" in keys:
+        keys = set().union(*dicts)
+        if "$" in keys or not set(map(type, keys)) <= {str}:
             return False
-        if lists and max(map(len, lists)) >= _LONG and any(map(_is_embedding, lists)):
+        if max(map(len, lists), default=0) >= _LONG and any(map(_is_embedding, lists)):
             return False
-        if len(set(map(id, containers))) < len(containers):  # A cycle would multiply each level.
+        # In a cycle, each level may be many times the last.
+        size = sum(map(len, containers))
+        if size > 32 * len(value) and len(set(map(id, containers))) < len(containers):
             return False
-        level = gc.get_referents(*containers)  # Their items, and perhaps keys.
+        # This lists their items, and also the keys of a dict if one is of a subclass of str.
+        level = gc.get_referents(*containers)
+        if len(level) != size:
+            return False
     return False
+
+
+def _only(cls: type, items: list[Any], kinds: set[type]) -> list[Any]:
+    if cls not in kinds:
+        return []
+    return items if len(kinds) == 1 else [item for item in items if type(item) is cls]
 
 
 @lru_cache(maxsize=1024)
@@ -246,8 +261,8 @@ def _choose(cls: Any) -> Encode:
     if issubclass(cls, BaseException):
         return lambda self, error, depth: repr(error)
     form = _own_form(cls)
-    if form is None and layout_of(cls):
-        return _Record(cls)
+    if form is None and (layout := layout_of(cls)):
+        return _Record(layout)
     # Any other subclass of a standard value, such as one written in C, is stored as that value.
     form = form or next((standard.FORMS[b] for b in cls.__mro__ if b in standard.FORMS), None)
     if form is None:
@@ -289,28 +304,28 @@ def _pickle(value: Any) -> Parts:
 class _Record:
     """Encodes the instances of a class that has a layout."""
 
-    def __init__(self, cls: Any) -> None:
-        layout = layout_of(cls)
-        assert layout is not None
-        self._split, self._can_remake = record_splitter(layout), layout.can_remake
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._name = layout, class_namer(layout.cls)
 
     def split(self, encoder: Encoder, value: Any) -> Parts:
         """Return the parts, without any lock or client that the class can make again."""
-        parts = self._split(value)
-        for name, item in list(parts["attributes"].items()) if "attributes" in parts else ():
-            if self._can_remake(name) and not encoder.can_store(item):
-                del parts["attributes"][name]
-                parts["remake"] = True
+        parts = {"$": "object", "class": self._name(), **self._layout.split(value)}
+        if "attributes" in parts:
+            for name, item in list(parts["attributes"].items()):
+                if self._layout.can_remake(name) and not encoder.can_store(item):
+                    del parts["attributes"][name]
+                    parts["remake"] = True
         return parts
 
     def __call__(self, encoder: Encoder, value: Any, depth: int) -> Parts:
         parts = self.split(encoder, value)
         for name in ("fields", "attributes"):
-            if members := parts.get(name):
-                if "$" in members:
+            if name in parts:
+                if "$" in parts[name]:
                     raise Unstorable("an attribute named '$'", "Rename it, or keep it in a dict.")
-                encoder.encode_members(value, members, depth, ".{}")
+                encoder.encode_members(value, parts[name], depth, ".{}")
         if "v" in parts:
             parts["v"] = encoder.encode(parts["v"], depth)
-        # A tag of its own, so that a release which cannot validate the dump refuses it.
-        return {"$": "model" if "dumped" in parts else "object", **parts}
+        if "dumped" in parts:  # A release that cannot validate the dump must refuse it.
+            parts["$"] = "model"
+        return parts

@@ -44,6 +44,7 @@ class Layout:
         self.excluded: dict[str, Callable[[Any], object]] = {}
         """Fields that are not written, each with the test that its value must pass for that."""
         self.post_init: Callable[[Any], object] | None = None
+        """Makes the attributes that could not be stored."""
         self.caches_hash = False
         parents = [parent for parent in reversed(cls.__mro__) if parent not in base.__mro__]
         members = {name: member for parent in parents for name, member in vars(parent).items()}
@@ -60,41 +61,35 @@ class Layout:
 
     def split(self, value: Any) -> Parts:
         """Return what is stored of an instance. The parts share their items with it."""
-        fields, attributes = self.state(value)
-        parts: Parts = {}
-        if self.base is not object:
-            parts["v"] = _convert(value, self.base, self.base)
-        if fields or self.base is object:
-            parts["fields"] = fields
-        for name, is_excluded in self.excluded.items():
-            if name in fields and is_excluded(fields[name]):
-                del fields[name]
-        if not self.required <= fields.keys() and (
-            absent := self.required - fields.keys() - self.computed
-        ):
-            parts["absent"] = sorted(absent)
-        if unset := self.unset(value, fields):
-            parts["unset"] = unset
-        if attributes:
-            parts["attributes"] = attributes
-        return parts
-
-    def state(self, value: Any) -> tuple[Parts, Parts]:
-        """Return the instance's fields, and its other attributes."""
         state = dict(getattr(value, "__dict__", ()))
         for name in self.slots:
             if (item := getattr(value, name, _MISSING)) is not _MISSING:
                 state[name] = item
-        fields = {name: state.pop(name) for name in self.fields if name in state}
-        return fields, state and {name: state[name] for name in sorted(state.keys() - self.ignored)}
+        parts = self.sort_state(state)
+        if self.base is object:
+            return parts
+        if not parts["fields"]:
+            del parts["fields"]
+        return {"v": _convert(value, self.base, self.base), **parts}
 
-    def unset(self, value: Any, fields: Parts) -> list[str]:
-        """Return the fields that the instance's maker left to their defaults, if it knows."""
-        return []
+    def sort_state(self, state: Parts) -> Parts:
+        """Sort a copy of an instance's state into fields and other attributes."""
+        if not self.excluded and [*state] == [*self.fields]:
+            return {"fields": state}
+        fields = {name: state.pop(name) for name in self.fields if name in state}
+        for name, is_excluded in self.excluded.items():
+            if name in fields and is_excluded(fields[name]):
+                del fields[name]
+        parts: Parts = {"fields": fields}
+        if absent := self.required - fields.keys() - self.computed:
+            parts["absent"] = sorted(absent)
+        if others := state.keys() - self.ignored:
+            parts["attributes"] = {name: state[name] for name in sorted(others)}
+        return parts
 
     def can_remake(self, name: str) -> bool:
-        """Tell whether the class can supply an attribute that is not stored."""
-        return self.post_init is not None
+        """Tell whether an instance that is restored without an attribute still gets one."""
+        return self.post_init is not None or (name not in self.slots and hasattr(self.cls, name))
 
     def restore(self, parts: Parts) -> Any:
         """Undo `split`, though the class may have gained or lost fields since."""
@@ -137,14 +132,15 @@ class Layout:
         return instance
 
     def fill(self, instance: Any, fields: Parts, attributes: Parts) -> None:
-        if not fields.keys() <= self.fields.keys():
-            fields = {name: item for name, item in fields.items() if name in self.fields}
+        if attributes or not fields.keys() <= self.fields.keys():
+            fields = {n: item for n, item in fields.items() if n in self.fields} | attributes
         # Never through a property's setter, which is code that the stored name would choose.
-        for name, item in (fields | attributes).items():
+        state = getattr(instance, "__dict__", {})
+        for name, item in fields.items():
             if name in self.slots:
                 object.__setattr__(instance, name, item)
-            elif hasattr(instance, "__dict__"):
-                instance.__dict__[name] = item
+            else:
+                state[name] = item
 
 
 class _NamedTuple(Layout):
@@ -152,8 +148,8 @@ class _NamedTuple(Layout):
         super().__init__(cls)
         self.fields = dict.fromkeys(cls._fields)
 
-    def state(self, value: Any) -> tuple[Parts, Parts]:
-        return dict(zip(self.fields, value)), dict(getattr(value, "__dict__", ()))
+    def split(self, value: Any) -> Parts:
+        return self.sort_state(dict(zip(self.fields, value), **getattr(value, "__dict__", {})))
 
     def restore(self, parts: Parts) -> Any:
         fields = getattr(self.cls, "_field_defaults", {}) | parts["fields"]
@@ -270,8 +266,8 @@ def _converting(default: Default, field: Any) -> Default:
 
 def equal(left: Any, right: Any) -> bool:
     try:
-        return type(left) is type(right) and bool(left == right)
-    except ValueError:  # Arrays have no plain answer.
+        return left is right or (type(left) is type(right) and bool(left == right))
+    except Exception:  # Arrays and the like have no plain answer.
         return False
 
 

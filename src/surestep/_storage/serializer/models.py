@@ -4,6 +4,7 @@ A model goes through its own validation in two cases only: its serializers made 
 or its fields are no longer those that were stored.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from copy import deepcopy
@@ -21,6 +22,8 @@ from surestep._storage.serializer.layouts import (
     equal,
 )
 
+_SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
+_UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
 _set = object.__setattr__
 _dump_any = pydantic_core.SchemaSerializer({"type": "any"}).to_python
 
@@ -28,25 +31,9 @@ _dump_any = pydantic_core.SchemaSerializer({"type": "any"}).to_python
 def pydantic_layout(cls: Any) -> Layout:
     if issubclass(cls, pydantic.BaseModel):
         return _Model(cls)
-    layout = Layout(cls)
-    if hasattr(cls, "__is_pydantic_dataclass__"):
-        declare_dataclass(layout)
-        _declare_fields(
-            layout, {n: f for n, f in cls.__pydantic_fields__.items() if not f.init_var}
-        )
-        return layout
-    for name, field in cls.__fields__.items():  # It was made with pydantic.v1.
-        layout.declare(name, None if field.required else _v1_default(field))
-        if field.field_info.exclude is True:
-            layout.excluded[name] = _always
-    return layout
-
-
-def _declare_fields(layout: Layout, fields: dict[str, Any]) -> None:
-    for name, field in fields.items():
-        layout.declare(name, None if field.is_required() else _default(field))
-        if test := _always if field.exclude else getattr(field, "exclude_if", None):
-            layout.excluded[name] = test
+    if issubclass(cls, _SECRETS):
+        return _Secret(cls)
+    return _Dataclass(cls) if hasattr(cls, "__is_pydantic_dataclass__") else _V1Model(cls)
 
 
 def _always(value: Any) -> bool:
@@ -63,21 +50,132 @@ def _v1_default(field: Any) -> Default:
     return lambda instance: field.get_default()
 
 
-class _Model(Layout):
+class _Secret(Layout):
+    """A subclass of a secret, whose content is stored as a secret so that it is never shown."""
+
+    def split(self, value: Any) -> Parts:
+        return {"v": pydantic.Secret(value.get_secret_value())}
+
+    def blank(self, content: Any) -> Any:
+        instance = object.__new__(self.cls)
+        pydantic.Secret.__init__(instance, content.get_secret_value())
+        return instance
+
+
+class _Validating(Layout, ABC):
+    """A class whose aliases and validators may know what became of a stored field."""
+
+    keeps_extra = False
+    rewrites_input = False
+    """Whether a validator sees all the input first, and so may change any field."""
+
+    @abstractmethod
+    def _construct(self, data: Any) -> Parts:
+        """Make an instance through validation, and return the fields that it was given."""
+
+    def _declare(self, fields: dict[str, Any]) -> None:
+        for name, field in fields.items():
+            self.declare(name, None if field.is_required() else _default(field))
+            if test := _always if field.exclude else getattr(field, "exclude_if", None):
+                self.excluded[name] = test
+        decorators = self.cls.__pydantic_decorators__
+        modes = {validator.info.mode for validator in decorators.model_validators.values()}
+        self.rewrites_input = bool(decorators.root_validators or modes - {"after"})
+
+    def restore(self, parts: Parts) -> Any:
+        return super().restore(parts | {"fields": self._current_fields(parts)})
+
+    def _validate(self, parts: Parts) -> Parts:
+        try:
+            # Validators may change their input in place, and it belongs to the caller.
+            return self._construct(copy_containers(parts.get("v", parts["fields"])))
+        except pydantic.ValidationError as error:
+            forbidden = {e["loc"] for e in error.errors() if e["type"] in _UNKNOWN_FIELD}
+            kept = {n: item for n, item in parts["fields"].items() if (n,) not in forbidden}
+            if len(kept) == len(parts["fields"]):
+                raise
+            return self._validate({"fields": kept})
+
+    def _current_fields(self, parts: Parts) -> Parts:
+        """Return the stored fields as the class now has them."""
+        stored: Parts = parts["fields"]
+        if "dumped" not in parts and stored.keys() == self.fields.keys():
+            return stored
+        known = {n: item for n, item in stored.items() if self.keeps_extra or n in self.fields}
+        missing = [n for n in self.fields if n not in stored and not self.may_lack(n, parts)]
+        if "dumped" not in parts and not missing and len(known) == len(stored):
+            return known
+        try:
+            fields = self._validate(parts)
+        except Exception as error:
+            may_be_renamed = missing and not stored.keys() <= self.fields.keys()
+            if "dumped" in parts or (may_be_renamed and self.required.isdisjoint(missing)):
+                raise ValueError(f"what was stored fails its validation: {error}") from error
+            return known
+        if "dumped" in parts or not self.rewrites_input:
+            # These were validated when the model was made. A second time could change them.
+            unchanged = known.keys() - parts.get("dumped", ())
+            fields.update((n, known[n]) for n in unchanged if n in fields or n in self.fields)
+        return fields
+
+    def dropped(self, parts: Parts) -> Collection[str]:
+        stored = parts["fields"]
+        if self.keeps_extra or "dumped" in parts or not (unknown := super().dropped(parts)):
+            return ()
+
+        def outcome(without: str | None) -> Parts | None:
+            fields = {name: item for name, item in stored.items() if name != without}
+            with suppress(ValueError):
+                return self._current_fields(parts | {"fields": fields})
+            return None
+
+        # An alias or a validator has used a field if the model comes out otherwise without it.
+        whole = outcome(None)
+        return [name for name in unknown if equal(outcome(name), whole)]
+
+
+class _Dataclass(_Validating):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        declare_dataclass(self)
+        self._declare({n: f for n, f in cls.__pydantic_fields__.items() if not f.init_var})
+
+    def _construct(self, data: Any) -> Parts:
+        validator = self.cls.__pydantic_validator__
+        instance = validator.validate_python(data, strict=False, by_name=True, by_alias=True)
+        return {name: getattr(instance, name) for name in self.fields}
+
+
+class _V1Model(_Validating):
+    """Its ``__fields_set__`` and its extra fields are stored as attributes."""
+
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        for name, field in cls.__fields__.items():
+            self.declare(name, None if field.required else _v1_default(field))
+            if field.field_info.exclude is True:
+                self.excluded[name] = _always
+        self.rewrites_input = bool(cls.__pre_root_validators__)
+        self.post_init = cls._init_private_attributes
+
+    def _construct(self, data: Any) -> Parts:
+        aliases = {name: field.alias for name, field in self.cls.__fields__.items()}
+        model = self.cls.parse_obj({aliases.get(name, name): item for name, item in data.items()})
+        return {name: item for name, item in model if name in model.__fields_set__}
+
+
+class _Model(_Validating):
     """Extra fields count as fields, and private ones as attributes."""
 
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
-        _declare_fields(self, cls.model_fields)
+        self._declare(cls.model_fields)
         self.private = cls.__private_attributes__
         self.keeps_extra = cls.model_config.get("extra") == "allow"
         self.is_root = cls.__pydantic_root_model__
         decorators = cls.__pydantic_decorators__
         validators = decorators.model_validators.values()
         self.after_validators = [v.func for v in validators if v.info.mode == "after"]
-        self.rewrites_input = bool(decorators.root_validators) or any(
-            v.info.mode != "after" for v in validators
-        )
         self.has_model_serializer = any(
             "json" not in s.info.when_used for s in decorators.model_serializers.values()
         )
@@ -85,31 +183,22 @@ class _Model(Layout):
         self.post_init = self._remake
 
     def split(self, value: Any) -> Parts:
-        parts = super().split(value)
+        parts = self.sort_state(value.__dict__.copy())
+        fields, given = parts["fields"], value.__pydantic_fields_set__
+        if not given.issuperset(fields):
+            parts["unset"] = [name for name in fields if name not in given]
+        if extra := value.__pydantic_extra__:
+            fields.update(extra)
+        if private := value.__pydantic_private__:
+            parts["attributes"] = parts.pop("attributes", {}) | {
+                name: item
+                for name, item in private.items()
+                # A class or function that is the default belongs to the code, not to the data.
+                if not (callable(item) and item is getattr(self.private.get(name), "default", None))
+            }
         if self.serialized or self.has_model_serializer:
-            parts.update(self._apply_serializers(value, parts["fields"]))
+            parts.update(self._apply_serializers(value, fields))
         return parts
-
-    def state(self, value: Any) -> tuple[Parts, Parts]:
-        state = value.__dict__
-        fields = {name: state[name] for name in self.fields if name in state}
-        attributes = {}
-        for name, item in (value.__pydantic_private__ or {}).items():
-            # A class or function that is the default belongs to the code, not to the data.
-            if not (callable(item) and item is getattr(self.private.get(name), "default", None)):
-                attributes[name] = item
-        if len(state) != len(fields):
-            attributes.update((n, state[n]) for n in sorted(state.keys() - fields - self.ignored))
-        if value.__pydantic_extra__:
-            fields.update(value.__pydantic_extra__)
-        return fields, attributes
-
-    def unset(self, value: Any, fields: Parts) -> list[str]:
-        given = value.__pydantic_fields_set__
-        return [name for name in fields if name not in given and name in self.fields]
-
-    def can_remake(self, name: str) -> bool:
-        return True
 
     def _apply_serializers(self, value: Any, fields: Parts) -> Parts:
         """Return the parts that the model's serializers change. "dumped" names their fields."""
@@ -153,69 +242,23 @@ class _Model(Layout):
             return False
         return True
 
-    def _validate(self, parts: Parts) -> Any:
-        # Validators may change their input in place, and it belongs to the caller.
-        data = copy_containers(parts.get("v", parts["fields"]))
-        if self.is_root and "v" not in parts:
-            data = data["root"]
-        try:
-            return self.cls.model_validate(data, strict=False, by_name=True, by_alias=True)
-        except pydantic.ValidationError as error:
-            forbidden = {e["loc"] for e in error.errors() if e["type"] == "extra_forbidden"}
-            kept = {n: item for n, item in parts["fields"].items() if (n,) not in forbidden}
-            if len(kept) == len(parts["fields"]):
-                raise
-            return self._validate({"fields": kept})
+    def _construct(self, data: Any) -> Parts:
+        data = data["root"] if self.is_root else data
+        model = self.cls.model_validate(data, strict=False, by_name=True, by_alias=True)
+        return {name: item for name, item in model if name in model.model_fields_set}
 
     def restore(self, parts: Parts) -> Any:
-        fields = parts["fields"]
-        if "dumped" not in parts and fields.keys() == self.fields.keys():
-            instance = super().restore(parts)
-        else:
-            fields = self._current_fields(parts)
-            instance = super().restore(parts | {"fields": fields})
+        fields = self._current_fields(parts)
+        instance = Layout.restore(self, parts | {"fields": fields})
+        if fields is not parts["fields"]:
             state = vars(instance)  # Its order shows in repr() and in dumps.
             _set(instance, "__dict__", {n: state[n] for n in self.fields if n in state} | state)
-        instance.__pydantic_fields_set__.update(fields.keys() - parts.get("unset", ()))
+        given = instance.__pydantic_fields_set__
+        given.update(fields)
+        given.difference_update(parts.get("unset", ()))
         if self.private:
             self._default_privates(instance)
         return instance
-
-    def _current_fields(self, parts: Parts) -> Parts:
-        """Return the stored fields as the class now has them."""
-        stored = parts["fields"]
-        known = {n: item for n, item in stored.items() if self.keeps_extra or n in self.fields}
-        missing = [n for n in self.fields if n not in stored and not self.may_lack(n, parts)]
-        if "dumped" not in parts and not missing and len(known) == len(stored):
-            return known
-        try:
-            validated = self._validate(parts)
-        except Exception as error:
-            may_be_renamed = missing and not stored.keys() <= self.fields.keys()
-            if "dumped" in parts or (may_be_renamed and self.required.isdisjoint(missing)):
-                raise ValueError(f"what was stored fails its validation: {error}") from error
-            return known
-        fields = {n: item for n, item in validated if n in validated.model_fields_set}
-        if "dumped" in parts or not self.rewrites_input:
-            # These were validated when the model was made. A second time could change them.
-            unchanged = known.keys() - parts.get("dumped", ())
-            fields.update((n, known[n]) for n in unchanged if n in fields)
-        return fields
-
-    def dropped(self, parts: Parts) -> Collection[str]:
-        stored = parts["fields"]
-        if self.keeps_extra or "dumped" in parts or not (unknown := super().dropped(parts)):
-            return ()
-
-        def outcome(without: str | None) -> Parts | None:
-            fields = {name: item for name, item in stored.items() if name != without}
-            with suppress(ValueError):
-                return self._current_fields(parts | {"fields": fields})
-            return None
-
-        # An alias or a validator has used a field if the model comes out otherwise without it.
-        whole = outcome(None)
-        return [name for name in unknown if equal(outcome(name), whole)]
 
     def blank(self, content: Any) -> Any:
         instance: Any = object.__new__(self.cls)

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from enum import Enum, Flag
 from functools import reduce
 from operator import or_
@@ -12,7 +11,7 @@ from typing import Any
 import attrs
 
 from surestep._storage.serializer.base import Parts, type_name, unloadable
-from surestep._storage.serializer.classes import Finder, describe, layout_of, name_of, remember
+from surestep._storage.serializer.classes import Finder, class_namer, layout_of
 from surestep._storage.serializer.layouts import Layout
 from surestep.errors import SerializationError
 
@@ -34,10 +33,10 @@ class Recipe:
 
 
 def enum_splitter(cls: type[Enum]) -> Callable[[Any], Parts]:
-    name = name_of(cls)
+    name = class_namer(cls)
 
     def split(member: Any) -> Parts:
-        parts: Parts = {"class": remember(cls, name)}
+        parts: Parts = {"class": name()}
         if member._name_ in cls.__members__:
             parts["name"] = member._name_
         elif isinstance(member, Flag) and reduce(or_, member, cls(0)) == member:
@@ -47,15 +46,6 @@ def enum_splitter(cls: type[Enum]) -> Callable[[Any], Parts]:
         return parts
 
     return split
-
-
-def record_splitter(layout: Layout) -> Callable[[Any], Parts]:
-    cls, name = layout.cls, name_of(layout.cls)
-    generic = None
-    if getattr(cls, "__pydantic_generic_metadata__", {}).get("origin"):
-        with suppress(ValueError):
-            generic = describe(cls)
-    return lambda value: {"class": generic or remember(cls, name), **layout.split(value)}
 
 
 @attrs.define
@@ -79,7 +69,8 @@ class Builder:
         layout = _require_layout(self._class_of(parts))
         try:
             instance = layout.restore(parts)
-            dropped = layout.dropped(parts)
+            is_known = parts.get("fields", {}).keys() <= layout.fields.keys()
+            dropped = () if is_known else layout.dropped(parts)
         except Exception as error:
             raise unloadable(layout.cls, error) from error
         for field in dropped:
