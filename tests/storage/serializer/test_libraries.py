@@ -79,6 +79,7 @@ VALUES = [
     pendulum.datetime(2030, 1, 1) - pendulum.datetime(2031, 2, 3),
     pd.Timestamp("2030-01-01 00:00:00.000000001"),
     pd.Timestamp("2030-07-01", tz="Europe/Paris").as_unit("s"),
+    *(pytz.timezone("Europe/Paris"), pytz.utc),
     *(pd.Timedelta(1), pd.Period("2030-02", "M"), pd.Interval(1, 2)),
     *(pydantic.v1.SecretStr("k"), Timed(at=datetime(2030, 1, 1, tzinfo=UTC))),
 ]

@@ -64,7 +64,7 @@ def _simplify(tag: str, stored: Parts) -> Any:
             return f"{value}Z" if stored["zone"] else value
         case "timezone" | "tzinfo":
             return timezone(timedelta(seconds=value)).tzname(None)[3:] or "+00:00"
-        case "zoneinfo" | "dateutil.zone" | "pendulum.zone":
+        case "zoneinfo" | "dateutil.zone" | "pytz.zone" | "pendulum.zone":
             return f"[{value}]"
         case "pendulum.offset":
             return value[1]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from types import EllipsisType
 from typing import Any, Literal
 
@@ -106,10 +105,6 @@ class JsonPlusSerializer(SerializerProtocol):
         if len(values) != len(items):
             raise SerializationError("Cannot load a stored list: one of its items is damaged.")
         return values
-
-    def mold(self, data: tuple[str, bytes]) -> Callable[[], Any]:
-        """Return a function that loads ``data`` afresh at each call, faster than `loads_typed`."""
-        return partial(self.loads_typed, data)
 
     def split_record(self, value: Any) -> Parts | None:
         """Return what is stored of a dataclass, attrs class or model, or None for other values.

@@ -1,4 +1,4 @@
-"""The values of numpy, pandas, pydantic, dateutil and pendulum.
+"""The values of numpy, pandas, pydantic, dateutil, pytz and pendulum.
 
 Their classes are known by name, so a library is imported only to load one of its own values.
 """
@@ -25,6 +25,8 @@ def form_of(cls: type) -> Form | None:
                 return FORMS[f"pandas.{name}"]
     if package in ("pydantic", "pydantic_core") and cls.__name__.endswith(("Url", "Dsn")):
         return None if issubclass(cls, str) else FORMS["pydantic.AnyUrl"]
+    if package == "pytz" and getattr(cls, "zone", None):
+        return FORMS["pytz.BaseTzInfo"]
     if cls.__module__.startswith("pydantic.v1."):
         package = "pydantic.v1"
     return FORMS.get(f"{package}.{cls.__name__}")
@@ -112,7 +114,7 @@ def _join_index(name: Any, v: Any, freq: str | None = None) -> Any:
 def _split_extension_array(array: Any) -> Parts:
     dtype = array.dtype
     if getattr(dtype, "tz", None) is not None:
-        return {"v": array.tz_convert(None).to_numpy(), "zone": _pandas_zone(dtype.tz)}
+        return {"v": array.tz_convert(None).to_numpy(), "zone": dtype.tz}
     name = str(dtype)
     if name == "string":
         name = f"string[{dtype.storage}]"
@@ -130,14 +132,9 @@ def _join_extension_array(v: Any, dtype: str | None = None, zone: Any = None) ->
     return array if zone is None else array.tz_localize(UTC).tz_convert(zone)
 
 
-def _pandas_zone(zone: Any) -> Any:
-    """pandas before version 3 uses pytz, whose zones are stored as zoneinfo's."""
-    return ZoneInfo(zone.zone) if getattr(zone, "zone", None) else zone
-
-
 def _split_timestamp(stamp: Any) -> Parts:
-    is_pytz = hasattr(stamp.tzinfo, "zone")
-    zone = _pandas_zone(stamp.tzinfo) if is_pytz else storable_zone(stamp)
+    # A timestamp, unlike a datetime, follows a pytz zone's rules in arithmetic.
+    zone = stamp.tzinfo if hasattr(stamp.tzinfo, "zone") else storable_zone(stamp)
     return {"v": str(stamp.to_datetime64()), "zone": zone}
 
 
@@ -229,6 +226,9 @@ FORMS: dict[str, Form] = {
         lambda v: import_module("pydantic_core").TzInfo(v),
     ),
     "dateutil.tzfile": one_part("dateutil.zone", _split_dateutil_zone, _join_dateutil_zone),
+    "pytz.BaseTzInfo": one_part(
+        "pytz.zone", lambda zone: zone.zone, lambda v: import_module("pytz").timezone(v)
+    ),
     "pendulum.Timezone": one_part(
         "pendulum.zone", zone_key, lambda v: import_module("pendulum").timezone(v)
     ),
