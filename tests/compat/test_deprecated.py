@@ -80,9 +80,9 @@ def node_interrupt(use):
     builder = one_node(use("graph").StateGraph(State), check)
     graph = builder.compile(use("checkpoint.memory").InMemorySaver())
     seen = []
-    for input in ({"question": "Really?"}, None):
+    for input in ({"question": "Really?"}, None, *[use("types").Command(resume="Go")] * 2):
         (asked,) = graph.invoke(input, thread())["__interrupt__"]
-        seen.append((asked.value, asked.id, graph.get_state(thread()).next))
+        seen.append((asked.value, graph.get_state(thread()).next))
     graph.update_state(thread(), {"question": "So?"})
     return seen, graph.invoke(None, thread())
 

@@ -112,6 +112,10 @@ class ValueChannel(BaseChannel[Value, Any, Any]):
     def merge(self, current: Any, writes: Sequence[Any]) -> Any:
         """Return the value after a step. `MISSING` stands for none, on both sides."""
 
+    def prepare_overwrite(self, value: Any, seed: Any) -> Any:
+        """Like ``prepare``, for the value of an `Overwrite`."""
+        return self.prepare(value, seed) if self.prepare else value
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self)
 

@@ -32,3 +32,8 @@ class DeltaChannel(BinaryOperatorAggregate[Value]):
         self._fold = lambda current, writes: reducer(current, list(writes))
         self.prepare = give_ids
         self.appends, self.adds = True, False
+
+    def prepare_overwrite(self, value: Any, seed: Any) -> Any:
+        # No reducer converts this value, so its dicts must stay dicts. Objects get ids in place.
+        give_ids(tuple(value) if isinstance(value, list) else value, seed)
+        return value

@@ -1,6 +1,7 @@
 """Classes that LangGraph has deprecated, and that programs still use."""
 
 from typing import Annotated, Any, Literal
+from uuid import uuid4
 from warnings import warn
 
 from typing_extensions import TypedDict  # pydantic refuses typing's own before Python 3.12
@@ -27,7 +28,8 @@ class NodeInterrupt(GraphInterrupt):
     def __init__(self, value: Any, id: str | None = None) -> None:
         advice = "NodeInterrupt is deprecated. Call interrupt(value)."
         warn(advice, LangGraphDeprecatedSinceV10, stacklevel=2)
-        super().__init__([Interrupt(value) if id is None else Interrupt(value, id)])
+        # A question is answered once, so each pause needs an id of its own.
+        super().__init__([Interrupt(value, id or uuid4().hex)])
 
 
 class HumanInterruptConfig(TypedDict):
