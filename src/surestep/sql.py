@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -36,9 +35,9 @@ class Tables:
     ) -> None:
         if not has_database(saver):
             raise TypeError(f"Expected a SqliteSaver or PostgresSaver, not {type(saver).__name__}.")
-        self._database: Database = copy.copy(saver._database)
         # LangGraph has no table of that name, so none of its data is in the way.
-        Database.__init__(self._database, Schema(part, version, statements, ("no_table", "none")))
+        schema = Schema(part, version, statements, ("no_table", "none"))
+        self._database: Database = saver._database.beside(schema)
         self.dialect = self._database.dialect
 
     def execute(self, sql: str, params: Sequence[Any] = (), /) -> list[tuple[Any, ...]]:

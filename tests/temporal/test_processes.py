@@ -14,8 +14,10 @@ import time
 import pytest
 
 from surestep.cli import main
+from surestep.errors import ThreadBusyError
 from surestep.types import Command
 from tests.support.fleet_graphs import gated, order, starts, until
+from tests.support.savers import Claim
 from tests.support.temporal import ROOT
 
 GATED, ORDER = "tests.support.fleet_graphs:gated", "tests.support.fleet_graphs:order"
@@ -69,13 +71,27 @@ async def test_a_frozen_worker_neither_blocks_nor_corrupts(cancelled, midway, co
     history = [state async for state in fleet.graph.aget_state_history(config)]
 
     first.send_signal(signal.SIGCONT)
-    await until(lambda: not fleet._tickets.attempts_at_large(run.thread_id))
+    await until(lambda: not fleet._tickets.tokens_at_large(run.thread_id))
     assert [state async for state in fleet.graph.aget_state_history(config)] == history
     assert await run.result() == result
     second.terminate()
     second.wait(30)
     later = await fleet.ainvoke({"log": []}, config)
     assert later["log"][3:] == by(a=first, b=first, c=first)
+
+
+async def test_a_lost_worker_is_no_reason_to_evict_a_run_outside_the_fleet(
+    midway, config, tmp_path
+):
+    fleet, run, first, _ = midway
+    first.kill()
+    (tmp_path / "b").touch()
+    await run.result()
+    outside = Claim(fleet.graph.checkpointer, run.thread_id)
+    with pytest.raises(ThreadBusyError):
+        await fleet.ainvoke({"log": []}, config)
+    outside.confirm()
+    outside.release()
 
 
 @pytest.mark.timeout(600)

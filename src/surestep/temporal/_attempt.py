@@ -26,15 +26,14 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from surestep._engine.config import merge_configs
-from surestep._engine.setup import RETRYING
 from surestep._engine.storage import expecting
 from surestep._scheduling import Scheduler, current_scheduler
 from surestep._storage.ownership import Owner, acquire
 from surestep._storage.savers.rows import overtaken
 from surestep.constants import CONF
 from surestep.errors import GraphDrained, StorageError, ThreadBusyError
+from surestep.recovery import RETRYING, Position, input_left
 from surestep.runtime import RunControl
-from surestep.temporal._position import Position, input_left
 from surestep.temporal._tickets import Ticket, Tickets, token_of
 
 MAX_LOST_ATTEMPTS = 10

@@ -15,8 +15,8 @@ from surestep._engine.storage import expecting
 from surestep._storage.sql.database import Rows
 from surestep.checkpoint.postgres import PostgresSaver
 from surestep.pregel import Pregel
+from surestep.recovery import Position
 from surestep.temporal._errors import RunNotFoundError, describe, rebuild
-from surestep.temporal._position import Position
 
 _EXISTS = "SELECT to_regclass(quote_ident(current_schema()) || '.surestep_tickets') IS NOT NULL"
 _CREATE = (

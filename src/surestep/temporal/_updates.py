@@ -18,7 +18,7 @@ from surestep.checkpoint.base import CheckpointTuple
 from surestep.checkpoint.base.id import task_id
 from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.constants import START
-from surestep.temporal._position import Position
+from surestep.recovery import Position
 from surestep.temporal._tickets import Tickets
 
 Chunk = dict[str, Any]

@@ -3,6 +3,7 @@
 import operator
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -15,6 +16,8 @@ from surestep.errors import StorageError
 from surestep.graph import START, StateGraph, add_messages
 from surestep.types import Command, Overwrite, Send, interrupt
 from tests.support.savers import latest, open_saver, put, thread
+
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @dataclass
@@ -57,11 +60,70 @@ def write_fixture(path):
         paused_graph(saver).invoke(Command(update={"messages": ["hi"]}, goto="plan"), thread())
 
 
-def test_a_thread_of_format_1_opens_and_resumes(tmp_path, monkeypatch):
-    # The fixture names its class by the module that wrote it.
+@pytest.fixture
+def restore(database, monkeypatch):
+    """Fills the database from the fixture of a format."""
+    # The oldest name their class by the module that wrote them.
     monkeypatch.setitem(sys.modules, "tests.checkpoint.test_format", sys.modules[__name__])
-    path = shutil.copy(Path(__file__).parent / "fixtures" / "format-1.db", tmp_path)
-    with open_saver(path) as saver:
+
+    def restore(version):
+        if not database.startswith("postgresql:"):
+            return shutil.copy(FIXTURES / f"format-{version}.db", database)
+        import psycopg
+
+        with psycopg.connect(database) as connection:
+            connection.execute((FIXTURES / f"format-{version}.sql").read_bytes())
+
+    return restore
+
+
+def version_of(saver):
+    return saver._database.read("SELECT version FROM surestep_formats WHERE part = 'threads'")[0][0]
+
+
+def test_reading_upgrades_nothing_and_setup_does(database, restore):
+    restore(1)
+    with open_saver(database) as saver:
+        history = list(saver.list(thread()))
+        assert history and version_of(saver) == 1
+        saver.setup()
+        assert list(saver.list(thread())) == history and version_of(saver) == 2
+        with pytest.raises(StorageError, match="writer"):  # As an old process's next write is.
+            saver._database.execute("UPDATE surestep_threads SET writer = 1")
+
+
+def test_savers_that_upgrade_at_once_do_it_once(database, restore):
+    restore(1)
+
+    def upgrade(name):
+        with open_saver(database) as saver:
+            put(saver, thread(name), n=name)
+            return latest(saver, name)["n"]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(upgrade, "abcd")) == [*"abcd"]
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_the_fleets_runs_of_format_1_are_kept(database, restore):
+    pytest.importorskip("temporalio")
+    from surestep.temporal._tickets import Tickets
+
+    restore(1)
+    with open_saver(database) as saver:
+        tickets = Tickets(paused_graph(saver), saver)
+        assert tickets.result("ended", "t") == {"log": ["done"]}
+        ticket = tickets.begin("lost", 2)
+        assert ticket.lost_attempts == 1
+        assert tickets.decode(ticket.request)["input"] == Command(resume="yes")
+        saver.delete_thread("t")
+        assert not tickets.exists("ended")
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_stored_thread_opens_and_resumes(database, restore, version):
+    restore(version)
+    with open_saver(database) as saver:
         graph = paused_graph(saver)
         assert [question.value for question in graph.get_state(thread()).interrupts] == ["ship?"]
         assert [state.metadata["step"] for state in graph.get_state_history(thread())] == [1, 0, -1]
@@ -74,12 +136,16 @@ def test_a_thread_of_format_1_opens_and_resumes(tmp_path, monkeypatch):
 def test_a_newer_format_is_refused_and_left_alone(database):
     with open_saver(database) as saver:
         put(saver, thread(), n=1)
-        saver._database.execute("UPDATE surestep_formats SET version = 2")
+        saver._database.execute("UPDATE surestep_formats SET version = 3")
         with open_saver(database) as older:
             for attempt in (latest, lambda saver: put(saver, thread(), n=2)):
-                with pytest.raises(StorageError, match=r"format 2.*Upgrade"):
+                with pytest.raises(StorageError, match=r"format 3.*Upgrade"):
                     attempt(older)
         assert latest(saver) == {"n": 1}
+
+
+# LangGraph's own saver does not work behind a pooler.
+unpooled = pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
 
 
 def run_langgraph(database, *, threads):
@@ -94,6 +160,7 @@ def run_langgraph(database, *, threads):
             builder.compile(saver).invoke({"n": 1}, thread(str(n)))
 
 
+@unpooled
 def test_langgraphs_threads_are_never_shown_as_empty(database):
     run_langgraph(database, threads=1)
     with open_saver(database) as migration, open_saver(database) as saver:
@@ -107,6 +174,7 @@ def test_langgraphs_threads_are_never_shown_as_empty(database):
         assert latest(saver) == {"n": 1}
 
 
+@unpooled
 def test_langgraphs_empty_tables_are_no_obstacle(database):
     run_langgraph(database, threads=0)
     with open_saver(database) as saver:

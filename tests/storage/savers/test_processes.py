@@ -15,7 +15,7 @@ import pytest
 
 from surestep.errors import StorageError, ThreadBusyError
 from surestep.types import interrupt
-from tests.storage.savers import worker
+from tests.storage.savers import chaos, worker
 from tests.support.postgres import Cluster
 from tests.support.savers import Claim, open_saver, thread
 
@@ -173,6 +173,14 @@ def test_a_frozen_owner_is_taken_over_and_does_no_harm_when_thawed(database, spa
         assert process.communicate("\n")[0] == "refused\n"
         assert list(saver.list(thread())) == history
         assert successor(saver).get_state(thread()).values == {"log": ["successor"]}
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_a_short_chaos_run(kind, request):
+    if kind == "postgres":
+        request.getfixturevalue("pooler")  # Only so as to skip without it.
+    tally = chaos.run(kind, processes=3, threads=4, rounds=1, lease=0.6)
+    assert tally["ordered"] and tally["answered"]
 
 
 def test_deleting_the_lock_file_does_not_let_two_runs_write(tmp_path, spawn):

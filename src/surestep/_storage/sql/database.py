@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -57,7 +58,7 @@ class Database(ABC):
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._migrating = False
-        self._found: dict[str | None, int] = {}
+        self._found: dict[object, int] = {}
         """The version of the tables, wherever they have been looked at."""
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
@@ -89,9 +90,9 @@ class Database(ABC):
         self._require(self._schema.version)
 
     def _require(self, version: int) -> None:
-        place = self._current_schema()
-        if self._found.get(place, 0) < version:
-            self._found[place] = self._prepare(version)
+        if self._found.get(self._place(), 0) < version:
+            found = self._prepare(version)
+            self._found[self._place()] = found
 
     def _prepare(self, needed: int) -> int:
         """See to it that the tables have at least that version. Return what can be relied on."""
@@ -118,6 +119,12 @@ class Database(ABC):
                 f"knows only up to {schema.version}. Upgrade surestep."
             )
         return found
+
+    def beside(self, schema: Schema) -> Self:
+        """Return the same database, on the same connections, for another part's tables."""
+        other = copy.copy(self)
+        Database.__init__(other, schema)
+        return other
 
     def mark_migrated(self) -> None:
         """Record that LangGraph's data in this database has been copied."""
@@ -147,8 +154,8 @@ class Database(ABC):
         """Have the next call look at the tables again, since they may have gone or changed."""
         self._found.clear()
 
-    def _current_schema(self) -> str | None:
-        """Return where the tables are looked for, if that can change from call to call."""
+    def _place(self) -> object:
+        """Identify the tables that a statement would reach, if that can change between calls."""
         return None
 
     def _failure(self, error: Exception) -> StorageError:

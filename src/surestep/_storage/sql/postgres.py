@@ -30,6 +30,7 @@ PATIENCE = 25.0
 """The seconds for which a call tries to reach the server, and for which it awaits an answer."""
 
 _CREATION_LOCK = int.from_bytes(b"surestep")
+_PLACE = "SELECT to_regclass(quote_ident(current_schema()) || '.surestep_formats')::oid"
 _SERVER = "extract(epoch FROM pg_postmaster_start_time())::text"
 # The timeout is there so that a client which freezes cannot keep its locks.
 _BEGIN = f"""
@@ -79,9 +80,10 @@ class PostgresDatabase(Database):
         self._require(self._schema.version)
         return self._read(sql, params, patience)
 
-    def _current_schema(self) -> str | None:
-        # The user may point their connection at another tenant between any two calls.
-        return None if self.source.is_pool else self._read("SELECT current_schema()::text")[0][0]
+    def _place(self) -> object:
+        # Between any two calls, the user may point their connection at another tenant, or roll
+        # back the transaction in which the tables were made.
+        return None if self.source.is_pool else self._read(_PLACE)[0][0]
 
     def _read(self, sql: str, params: Sequence[Any] = (), patience: float | None = None) -> Rows:
         def attempt() -> Rows:
