@@ -74,7 +74,7 @@ def test_an_excluded_field_that_an_earlier_release_stored_is_kept():
     assert load(Login, user="ann", passphrase="open sesame").passphrase == "open sesame"
 
 
-def test_an_excluded_field_with_no_default_is_left_unset():
+def test_an_excluded_field_with_no_default_is_left_unset(caplog):
     class Vault(BaseModel):
         name: str
         key: str = Field(exclude=True)
@@ -85,6 +85,7 @@ def test_an_excluded_field_with_no_default_is_left_unset():
             return self
 
     assert vars(again(again(Vault(name="a", key="k")))) == {"name": "a"}
+    assert "its hook raised AttributeError" in caplog.text
 
 
 def test_a_model_that_was_constructed_without_a_field_can_be_read():
@@ -200,6 +201,18 @@ class Shown(BaseModel):
     when: Annotated[datetime, PlainSerializer(lambda when: "today", when_used="json")]
 
 
+class ShownInAList(BaseModel):
+    prices: list[Annotated[Decimal, PlainSerializer(lambda price: f"{price} EUR")]]
+
+
+class Reshaped(BaseModel):
+    count: int = 0
+
+    @model_serializer
+    def write(self):
+        return {"data": {"count": self.count}}
+
+
 def ticket(**more):
     return Ticket(Keys=["a", None], other="b", title="help", **more)
 
@@ -212,6 +225,8 @@ def ticket(**more):
         AsText(key=Key("a")),
         WithoutNones(anything=Login(user="ann")),
         Keys(["a"]),
+        ShownInAList(prices=[2]),
+        Reshaped(count=3),
         Shown(price=2, when=datetime(2030, 1, 1, tzinfo=UTC)),
     ],
     ids=lambda model: type(model).__name__,

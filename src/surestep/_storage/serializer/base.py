@@ -1,10 +1,13 @@
 """The names that are fixed by the format, and the types that the serializer's parts share."""
 
+import logging
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Final, NamedTuple, Protocol, runtime_checkable
 
 from surestep.errors import SerializationError
+
+logger = logging.getLogger("surestep")
 
 FORMAT: Final = "surestep1"
 """The name, with its version, under which values are stored."""

@@ -13,7 +13,7 @@ from typing import Any
 import pydantic
 import pydantic_core
 
-from surestep._storage.serializer.base import Parts, Unstorable, type_name
+from surestep._storage.serializer.base import Parts, Unstorable, logger, type_name
 from surestep._storage.serializer.layouts import (
     Default,
     Layout,
@@ -214,7 +214,7 @@ class _Model(_Validating):
             dump = {"root": dump}
         if type(dump) is not dict:
             whole = {"fields": {}, "v": dump, "dumped": []}
-            return whole if self._is_valid(whole) else {}
+            return whole if self._is_readable(whole) else {}
         changed = {n: d for n, d in dump.items() if n not in fields or _differs(d, fields[n])}
         if self.has_model_serializer:
             stored = {name: changed[name] if name in changed else fields[name] for name in dump}
@@ -223,24 +223,20 @@ class _Model(_Validating):
         if not changed and stored.keys() == fields.keys():
             return {}
         parts = {"fields": stored, "dumped": list(changed)}
-        if self._is_valid(parts):
+        if self._is_readable(parts):
             return parts
         # The model cannot read its own dump, so that is for showing. What it hides stays hidden.
-        if not stored.keys() <= fields.keys():
-            return {}
-        return {
-            "fields": {
-                n: d if type(d) is type(fields[n]) else fields[n] for n, d in stored.items()
-            },
-            "absent": sorted(self.required - stored.keys()),
-        }
+        masked = {n: d for n, d in changed.items() if n in fields and _same_types(d, fields[n])}
+        is_reshaped = not stored.keys() <= fields.keys()
+        kept = {name: item for name, item in fields.items() if is_reshaped or name in stored}
+        return {"fields": kept | masked, "absent": sorted(self.required - kept.keys())}
 
-    def _is_valid(self, parts: Parts) -> bool:
+    def _is_readable(self, parts: Parts) -> bool:
+        """A dump that is accepted only because every field has a default has not been read."""
         try:
-            self._validate(parts)
+            return bool(self._validate(parts))
         except Exception:
             return False
-        return True
 
     def _construct(self, data: Any) -> Parts:
         data = data["root"] if self.is_root else data
@@ -291,11 +287,14 @@ class _Model(_Validating):
     def _remake(self, instance: Any) -> None:
         """Let the class make what was not stored, such as a client."""
         self._default_privates(instance)
-        # A hook may object to the very field that is excluded, and the rest must still load.
-        with suppress(*(ValueError, AssertionError, AttributeError) if self.excluded else ()):
+        try:
             instance.model_post_init(None)
             for validator in self.after_validators:
                 validator(instance)
+        except Exception as error:
+            # It may object to the very field that is excluded, and the rest must still load.
+            message = "What was not stored of a %s stays at its default, since its hook raised %s."
+            logger.warning(message, type_name(self.cls), type(error).__name__)
 
 
 def _serialized_fields(cls: Any) -> set[str]:
@@ -335,6 +334,14 @@ def _serializers(schema: Any, definitions: dict[str, Any]) -> Iterator[Any]:
 
 def _is_method(function: Any, cls: type) -> bool:
     return getattr(cls, getattr(function, "__name__", ""), None) is function
+
+
+def _same_types(left: Any, right: Any) -> bool:
+    if type(left) is not type(right):
+        return False
+    if type(left) is dict:
+        return all(_same_types(item, right.get(key)) for key, item in left.items())
+    return type(left) not in (list, tuple) or all(map(_same_types, left, right))
 
 
 def _differs(dumped: Any, item: Any) -> bool:

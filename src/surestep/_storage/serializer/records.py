@@ -1,7 +1,6 @@
 """Instances of users' classes: enum members, and records, which are what has a `Layout`."""
 
 import dataclasses
-import logging
 from collections.abc import Callable
 from enum import Enum, Flag
 from functools import reduce
@@ -10,12 +9,10 @@ from typing import Any
 
 import attrs
 
-from surestep._storage.serializer.base import Parts, type_name, unloadable
+from surestep._storage.serializer.base import Parts, logger, type_name, unloadable
 from surestep._storage.serializer.classes import Finder, class_namer, layout_of
 from surestep._storage.serializer.layouts import Layout
 from surestep.errors import SerializationError
-
-logger = logging.getLogger("surestep")
 
 
 @attrs.frozen(eq=False)
