@@ -30,9 +30,16 @@ _AS_IS = frozenset({str, bool, type(None)})
 _JSON_TYPES = _AS_IS | {int, float, list, dict}
 
 # json.dumps() makes this afresh at each call, which takes longer than writing a small value.
-_make_writer = vars(json.encoder)["c_make_encoder"]
-_write = _make_writer(
-    None, None, json.encoder.encode_basestring, None, ":", ",", False, False, False
+_write = vars(json.encoder)["c_make_encoder"](
+    markers=None,
+    default=None,
+    encoder=json.encoder.encode_basestring,
+    indent=None,
+    key_separator=":",
+    item_separator=",",
+    sort_keys=False,
+    skipkeys=False,
+    allow_nan=False,
 )
 
 Encode = Callable[["Encoder", Any, int], Any]
@@ -229,7 +236,7 @@ def _is_json(value: Any, depth: int) -> bool:
         if size > 32 * len(value) and len(set(map(id, containers))) < len(containers):
             return False
         # This lists their items, and also the keys of a dict if one is of a subclass of str.
-        level = gc.get_referents(*containers)
+        level = lists[0] if len(containers) == len(lists) == 1 else gc.get_referents(*containers)
         if len(level) != size:
             return False
     return False
