@@ -10,6 +10,8 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import ConfigurableField, RunnableLambda
 from typing_extensions import TypedDict as CheckedDict
 
+from surestep._langchain.runnables import RunnableCallable
+
 
 class Word(TypedDict):
     word: str
@@ -152,3 +154,15 @@ def test_astream_events(alike, llm):
 
     assert "".join(e[4]["chunk"] for e in events if e[0] == "on_chat_model_stream") == "heard hi"
     assert events[-1] == ("on_chain_end", "LangGraph", None, 0, {"output": {"word": "heard hi"}})
+
+
+@pytest.mark.parametrize("recurse", [True, False])
+def test_a_runnable_that_a_function_returns_is_invoked(recurse):
+    double = RunnableLambda(lambda n: n * 2)
+
+    async def choose(n):
+        return double
+
+    runnable = RunnableCallable(lambda n: double, choose, recurse=recurse)
+    expected = 6 if recurse else double
+    assert runnable.invoke(3) == asyncio.run(runnable.ainvoke(3)) == expected

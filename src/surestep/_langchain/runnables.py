@@ -19,7 +19,8 @@ class RunnableCallable(Runnable[Any, Any]):
     """A node or router with a sync form, an async form or both, that is also a Runnable.
 
     A graph calls the functions directly, so each may ask for ``config``, ``runtime`` and the
-    other injected parameters. ``kwargs`` are passed to every call.
+    other injected parameters. ``kwargs`` are passed to every call. With ``recurse``, a Runnable
+    that a function returns is invoked on the same input.
     """
 
     def __init__(
@@ -45,7 +46,10 @@ class RunnableCallable(Runnable[Any, Any]):
         if self.func is None:
             raise TypeError(f'No synchronous function provided to "{self.name}". Use ainvoke.')
         with _Called(self, self.func, config, kwargs) as arguments:
-            return self.func(input, **arguments)
+            result = self.func(input, **arguments)
+        if self.recurse and isinstance(result, Runnable):
+            return result.invoke(input, config)
+        return result
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if self.afunc is None:
@@ -53,7 +57,10 @@ class RunnableCallable(Runnable[Any, Any]):
 
             return await anyio.to_thread.run_sync(lambda: self.invoke(input, config, **kwargs))
         with _Called(self, self.afunc, config, kwargs) as arguments:
-            return await self.afunc(input, **arguments)
+            result = await self.afunc(input, **arguments)
+        if self.recurse and isinstance(result, Runnable):
+            return await result.ainvoke(input, config)
+        return result
 
 
 class _Called:

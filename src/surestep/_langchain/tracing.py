@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
-from types import FunctionType
+from collections.abc import AsyncIterator, Callable
+from functools import lru_cache, partial
+from types import FunctionType, MethodType
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
@@ -22,6 +22,7 @@ from surestep._langchain.listeners import StreamListener, handlers_in
 from surestep._spans import Span, Work
 from surestep.callbacks import GraphCallbackHandler
 
+_BASES, _MANAGERS = "langchain_core.callbacks.base", "langchain_core.callbacks.manager"
 # The tracers of these packages (Langfuse and OpenLLMetry) do not derive from LangChain's.
 _TRACING_PACKAGES = ("langfuse.", "opentelemetry.")
 
@@ -43,12 +44,14 @@ class CallbackTracer:
         manager.add_tags(list(work.tags), inherit=False)
         if "ls_integration" not in manager.metadata:
             manager.add_metadata({"ls_integration": "langgraph"})
-        run_id = work.run_id
-        for audience, input in _audiences(manager, work, work.input, work.recorded_input):
-            run = audience.on_chain_start(None, input, name=work.name, run_id=run_id)
+        run_id, handlers = work.run_id, manager.handlers
+        audiences = _audiences(handlers, "on_chain_start", work, work.input, work.recorded_input)
+        for audience, input in audiences:
+            manager.handlers = audience
+            run = manager.on_chain_start(None, input, name=work.name, run_id=run_id)
             run = await run if work.on_asyncio else run
             run_id = run.run_id
-        run.handlers = manager.handlers
+        run.handlers = handlers
         config["callbacks"] = run.get_child(None if work.kind == "graph" else "seq:step:1")
         return _ChainSpan(run, work)
 
@@ -61,14 +64,11 @@ def _may_add_handlers() -> bool:
     """
     for function in (
         managers._configure,
+        CallbackManager.configure,
         CallbackManager.__init__,
         AsyncCallbackManager.__init__,
-        getattr(CallbackManager.configure, "__func__", None),
     ):
-        # A patch may copy the name of the function that it wraps, but not its globals.
-        if type(function) is not FunctionType:
-            return True
-        if function.__globals__.get("__package__") != "langchain_core.callbacks":
+        if _home(function) not in (_MANAGERS, _BASES):
             return True
     for variable, _, _, switch in tracing._configure_hooks:
         if variable.get() is not None or (switch and switch in os.environ):
@@ -76,26 +76,33 @@ def _may_add_handlers() -> bool:
     return bool(get_debug() or tracing._tracing_v2_is_enabled())
 
 
+def _home(function: Any) -> str | None:
+    """The module in which a function was written. A patch copies its name, but not its globals."""
+    if type(function) is MethodType:
+        function = function.__func__
+    return function.__globals__.get("__name__") if type(function) is FunctionType else None
+
+
 def _audiences(
-    manager: Any, work: Work, real: Any, recorded: Callable[[], Any]
-) -> Iterator[tuple[Any, Any]]:
-    """Split a manager by what its handlers are to be told: only tracers heed a `TracePolicy`."""
-    tracers = [h for h in manager.handlers if _is_tracer(h)] if work.policy else []
+    handlers: list[Any], event: str, work: Work, real: Any, recorded: Callable[[], Any]
+) -> list[tuple[list[Any], Any]]:
+    """Group the handlers by the value that they are told: only tracers heed a `TracePolicy`.
+
+    A handler that has the base class's empty method for the event is left out, because on asyncio
+    LangChain would send that call to a thread.
+    """
+    handlers = [handler for handler in handlers if _home(getattr(handler, event, None)) != _BASES]
+    tracers = [handler for handler in handlers if _is_tracer(type(handler))] if work.policy else []
     if not tracers or (value := recorded()) is real:
-        yield manager, real
-        return
-    others = [handler for handler in manager.handlers if handler not in tracers]
-    for handlers, told in ((tracers, value), (others, real)):
-        if handlers:
-            audience = copy.copy(manager)
-            audience.handlers = handlers
-            yield audience, told
+        return [(handlers, real)]
+    return [(tracers, value), ([handler for handler in handlers if handler not in tracers], real)]
 
 
-def _is_tracer(handler: Any) -> bool:
-    if isinstance(handler, BaseTracer | AsyncBaseTracer):
-        return not isinstance(handler, LogStreamCallbackHandler)  # That one feeds astream_log.
-    return any(kind.__module__.startswith(_TRACING_PACKAGES) for kind in type(handler).__mro__)
+@lru_cache
+def _is_tracer(kind: type) -> bool:
+    if issubclass(kind, BaseTracer | AsyncBaseTracer):
+        return not issubclass(kind, LogStreamCallbackHandler)  # That one feeds astream_log.
+    return any(base.__module__.startswith(_TRACING_PACKAGES) for base in kind.__mro__)
 
 
 class _ChainSpan(Span):
@@ -118,11 +125,15 @@ class _ChainSpan(Span):
         if work.on_asyncio and work.kind == "node":
             # This is how astream_events learns of a node's output as a chunk.
             for handler in run.handlers:
-                if tap := getattr(handler, "tap_output_aiter", None):
+                tap = getattr(handler, "tap_output_aiter", None)
+                if tap and type(handler) is not StreamListener:
                     async for _ in tap(run.run_id, _once(output)):
                         pass
-        for audience, told in _audiences(run, work, output, lambda: work.recorded_output(output)):
-            await self._finish(audience.on_chain_end(told))
+        recorded = partial(work.recorded_output, output)
+        for audience, told in _audiences(run.handlers, "on_chain_end", work, output, recorded):
+            if audience:
+                run.handlers = audience
+                await self._finish(run.on_chain_end(told))
 
     async def fail(self, error: BaseException) -> None:
         await self._finish(self._run.on_chain_error(error))
