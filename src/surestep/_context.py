@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator, MutableMapping
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -27,23 +27,53 @@ TASK = "__pregel_task"
 RUNTIME = "__pregel_runtime"
 
 
-class _CurrentConfig:
-    """Stands for the current task's config, which is not built until somebody reads it."""
+class LazyConfig(MutableMapping[str, Any]):
+    """A task's config in LangChain's context variable. It is not built until somebody reads it."""
 
-    def __bool__(self) -> bool:
-        return current_task.get() is not None
+    __slots__ = ("task",)
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return getattr(get_config(), name)  # type: ignore[no-any-return]
+    def __init__(self, task: Any) -> None:
+        self.task = task
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        return dict  # Other packages ask with isinstance.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.task.config, name)
 
     def __getitem__(self, key: str) -> Any:
-        return get_config()[key]  # type: ignore[literal-required]
+        return self.task.config[key]
 
-    def __iter__(self) -> Any:
-        return iter(get_config())
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.task.config[key] = value
 
+    def __delitem__(self, key: str) -> None:
+        del self.task.config[key]
 
-CURRENT_CONFIG: Any = _CurrentConfig()
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.task.config)
+
+    def __len__(self) -> int:
+        return len(self.task.config)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __or__(self, other: Any) -> Any:
+        return self.task.config | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self.task.config
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return dict, (self.task.config,)
+
+    def __repr__(self) -> str:
+        return repr(self.task.config)
+
+    def items(self) -> Any:
+        return self.task.config.items()
 
 
 def get_config() -> RunnableConfig:
@@ -51,10 +81,10 @@ def get_config() -> RunnableConfig:
 
     Raises `RuntimeError` outside a run.
     """
-    config = var_child_runnable_config.get()
-    if config and config is not CURRENT_CONFIG:
-        return config
-    return running().config
+    config: Any = var_child_runnable_config.get()
+    if type(config) is LazyConfig:
+        return config.task.config  # type: ignore[no-any-return]
+    return config or running().config
 
 
 def find_running() -> Running | None:

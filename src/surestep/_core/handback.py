@@ -17,7 +17,7 @@ from typing import Any
 
 from surestep._core.outcome import Outcome, Write, prepare
 from surestep._core.schema import ROOT
-from surestep._core.step import State, by_key
+from surestep._core.step import UNSTARTED, State, by_key
 from surestep._core.topology import Node, Topology
 from surestep.channels import BinaryOperatorAggregate
 from surestep.channels.base import ValueChannel
@@ -28,32 +28,38 @@ from surestep.types import Overwrite
 _KEY = operator.itemgetter(0)
 
 
-def _shares(parent: Topology, child: Topology, key: str) -> bool:
+def shares(parent: Topology, child: Topology, key: str) -> bool:
     both = key in child.repeating and key in parent.channels
     return both and child.channels[key].reducer == parent.channels[key].reducer
 
 
-def hand_down(parent: Topology, child: Topology, state: State, writes: list[Write]) -> list[Write]:
-    """Make shared keys start at the parent's value, where merging it in would give another."""
-    return [
-        (key, Overwrite(value))
-        if _shares(parent, child, key)
-        and (state.step > -2 or child.channels[key].reducer is not operator.add)
-        else (key, value)
-        for key, value in writes
-    ]
+def hand_down(
+    parent: Topology, child: Topology, state: State, writes: list[Write], memory: dict[str, Any]
+) -> list[Write]:
+    """Make shared keys start at the parent's value, where merging it in would give another.
+
+    ``memory`` has what the subgraph remembers of the keys that its parent has forgotten.
+    """
+    is_new, handed = state.step == UNSTARTED, []
+    for key, value in writes:
+        if key in memory:
+            value = Overwrite(child.channels[key].merge(memory[key], [value]))
+        elif shares(parent, child, key) and not (is_new and key in child.adding):
+            value = Overwrite(value)
+        handed.append((key, value))
+    return handed
 
 
-def note_writes(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> None:
-    assert state.wrote is not None
+def note_writes(topology: Topology, wrote: list[Write], outcomes: Sequence[Outcome]) -> None:
+    """Add a step's writes to the log."""
     for outcome in outcomes:
         if outcome.node.name == START:
             continue
         for key, value in outcome.writes:
             if key in topology.repeating:
-                state.wrote.append((key, value))
-            elif key not in outcome.echoes and key not in map(_KEY, state.wrote):
-                state.wrote.insert(0, (key, None))  # in front, where the next search ends soon
+                wrote.append((key, value))
+            elif key not in outcome.echoes and key not in map(_KEY, wrote):
+                wrote.insert(0, (key, None))  # in front, where the next search ends soon
 
 
 def hand_back(
@@ -73,7 +79,7 @@ def hand_back(
         own = [value]
         if key not in wrote and not isinstance(theirs, BinaryOperatorAggregate):
             echoes.append(key)
-        elif not sent and _shares(parent, child, key):
+        elif not sent and shares(parent, child, key):
             own = wrote.get(key, [])
             if any(map(as_overwrite, own)):
                 own = [Overwrite(value)]
@@ -84,6 +90,7 @@ def hand_back(
         writes += [(key, write) for write in own]
     outcome = Outcome(node, prepare(parent, writes) if parent.preparing else writes, [])
     outcome.echoes = echoes
+    outcome.returned = None if child.output.only else output
     return outcome
 
 

@@ -1,53 +1,155 @@
-"""Tells whether a sync router can block.
+"""Proves that a call of a sync router cannot block.
 
-A router may call a model, so in an async run it belongs in a worker thread. But the trip
-there costs ten times what a step does, and most routers only look at the state. Reading their
-bytecode shows that: a function that calls nothing but a few builtins cannot be waiting on I/O.
+A router may call a model, so in an async run it belongs in a worker thread. But the trip there
+costs ten times what a step does, and most routers only compare a value or two.
+
+The proof has two halves. The bytecode must hold nothing but jumps, operators, and *paths* with
+constant steps, such as ``state["messages"][-1].tool_calls``. Then, before each call, each path
+must lead through plain containers and fields to a plain value. So no property, ``__getitem__`` or
+``__eq__`` of the user's can run. Whatever is not understood goes to the thread.
 """
 
-import builtins
+from __future__ import annotations
+
 import dis
+from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, Literal
 
-from surestep.types import Send
+import attrs
 
-_BUILTINS = "abs all any bool enumerate float getattr hasattr int isinstance len max min range str"
-_CALLABLES = (Send, KeyError, ValueError, *(getattr(builtins, name) for name in _BUILTINS.split()))
-_STRING_METHODS = {"endswith", "lower", "startswith", "strip", "upper"}
-_CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION_EX"}
+VETTED_MODULES = {"surestep.prebuilt.tool_node"}
+"""Modules whose routers are known only to look at a dict's messages."""
 
-VETTED_MODULES: set[str] = set()
-"""Modules whose routers are known only to look at the state, whatever they call to do it."""
-
-
-def is_harmless(function: Any) -> bool:
-    if type(function) is not FunctionType or not function.__code__.co_argcount:
-        return False
-    code = function.__code__
-    vetted = function.__globals__.get("__name__") in VETTED_MODULES
-    return vetted or _only_known_calls(code, function, code.co_varnames[0])
+_ATOMS = frozenset({str, int, float, bool, type(None)})
+_SIZED = _ATOMS | {list, tuple, dict, set}
+_INERT = ("RESUME", "NOP", "NOT_TAKEN", "COPY", "SWAP", "POP_", "JUMP_FORWARD", "JUMP_IF", "RETURN_")
+_OPERATORS = ("COMPARE_OP", "IS_OP", "CONTAINS_OP", "BINARY_OP", "BUILD_LIST", "LIST_EXTEND")
+_TESTS = ("POP_JUMP", "TO_BOOL", "UNARY_NOT")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_LOCALS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
 
 
-def _only_known_calls(code: CodeType, function: FunctionType, state: str) -> bool:
-    """Require every call to be accounted for by a callee that is known to be harmless."""
-    unknown, previous = 0, None
-    for op in dis.get_instructions(code):
-        if op.opname in _CALLS:
-            unknown += 1
-        elif op.opname == "IMPORT_NAME":
-            return False
-        elif isinstance(op.argval, CodeType):
-            if op.argval.co_name == "<lambda>" or not op.argval.co_name.startswith("<"):
+@attrs.frozen
+class _Path:
+    root: Literal["state", "global", "cell"]
+    name: Any
+    steps: tuple[tuple[bool, Any], ...] = ()
+    """For each step, whether it is an attribute, and its name or key."""
+    ends_in: frozenset[type] | None = _ATOMS
+    """The types that its value may have. None if it is only given a name."""
+
+    def then(self, is_attribute: bool, key: Any) -> _Path:
+        return attrs.evolve(self, steps=(*self.steps, (is_attribute, key)))
+
+
+def harmless_check(function: Any) -> Callable[[Any], bool]:
+    """Return a test of whether ``function``, given a state, is sure not to block."""
+    if type(function) is not FunctionType:
+        return lambda state: False
+    if function.__globals__.get("__name__") in VETTED_MODULES:
+        return lambda state: type(state) is dict
+    if (paths := _paths_in(function.__code__)) is None:
+        return lambda state: False
+    names, cells = function.__globals__, function.__closure__ or ()
+
+    def check(state: Any) -> bool:
+        for path in paths:
+            try:
+                if path.root == "state":
+                    value = state
+                elif path.root == "cell":
+                    value = cells[path.name].cell_contents
+                else:
+                    value = names[path.name] if path.steps or path.name != "len" else names.get("len")
+                for is_attribute, key in path.steps:
+                    if is_attribute and _is_field(type(value), key):
+                        value = value.__dict__[key]
+                    elif is_attribute or type(value) not in _SIZED:
+                        return False
+                    elif type(value) is dict:
+                        value = value.get(key)
+                    else:
+                        value = value[key]
+            except (LookupError, TypeError, ValueError, AttributeError):
                 return False
-            if not _only_known_calls(op.argval, function, state):
+            if path.ends_in and type(value) not in path.ends_in:
                 return False
-            unknown -= 1  # a comprehension is called once
-        elif op.opname == "LOAD_GLOBAL" and (op.arg or 0) & 1:  # the low bit marks a callee
-            callee = function.__globals__.get(op.argval, getattr(builtins, op.argval, None))
-            unknown -= any(callee is known for known in _CALLABLES)
-        elif op.opname == "LOAD_METHOD" or (op.opname == "LOAD_ATTR" and "NULL" in op.argrepr):
-            # `get` only on the state itself: on anything else it may be an HTTP request.
-            unknown -= op.argval in _STRING_METHODS or (op.argval == "get" and previous == state)
-        previous = op.argval if op.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) else None
-    return unknown == 0
+        return True
+
+    return check
+
+
+@lru_cache(256)
+def _is_field(kind: type, name: str) -> bool:
+    """Tell whether reading an attribute is just a look in the instance's ``__dict__``."""
+    overridden = any("__getattribute__" in vars(base) for base in kind.__mro__[:-1])
+    found = [type(vars(base)[name]) for base in kind.__mro__ if name in vars(base)]
+    return not overridden and not any(hasattr(other, "__get__") for other in found)
+
+
+@lru_cache(1024)
+def _paths_in(code: CodeType) -> list[_Path] | None:
+    """List the paths in a function of one argument, or return None if it does anything else."""
+    ops = [op for op in dis.get_instructions(code) if op.opname not in ("PRECALL", "PUSH_NULL")]
+    stores = Counter(op.argval for op in ops if op.opname == "STORE_FAST")
+    if code.co_argcount != 1 or code.co_varnames[0] in stores or max(stores.values(), default=1) > 1:
+        return None
+    named, paths = {code.co_varnames[0]: _Path("state", None)}, []
+    while ops:
+        op = ops.pop(0)
+        if measured := op.opname == "LOAD_GLOBAL" and op.argval == "len":
+            paths.append(_Path("global", "len", ends_in=frozenset({type(None)})))  # Not shadowed.
+            op = ops.pop(0)
+        if (path := _root(op, code, named)) is None:
+            plain = op.opname.startswith((*_INERT, *_OPERATORS, *_TESTS, *_CONSTANTS))
+            if measured or not plain:
+                return None
+            continue
+        path = _follow(path, ops)
+        if measured and not _take(ops, "CALL"):
+            return None
+        if measured or ops[0].opname.startswith(_TESTS):
+            path = attrs.evolve(path, ends_in=_SIZED)
+        elif store := _take(ops, "STORE_FAST"):
+            named[store[0].argval], path = path, attrs.evolve(path, ends_in=None)
+        paths.append(path)
+    return paths
+
+
+def _root(op: dis.Instruction, code: CodeType, named: dict[str, _Path]) -> _Path | None:
+    if op.opname in _LOCALS:
+        return named.get(op.argval)
+    if op.opname == "LOAD_DEREF" and op.argval in code.co_freevars:
+        return _Path("cell", code.co_freevars.index(op.argval))
+    return _Path("global", op.argval) if op.opname == "LOAD_GLOBAL" else None
+
+
+def _follow(path: _Path, ops: list[dis.Instruction]) -> _Path:
+    """Take the instructions that extend a path off the front of ``ops``."""
+    while True:
+        if ops[0].argval == "get" and ops[0].opname in ("LOAD_METHOD", "LOAD_ATTR"):
+            call = _take(ops, ops[0].opname, _CONSTANTS, "CALL")
+            if not (call := call or _take(ops, ops[0].opname, _CONSTANTS, _CONSTANTS, "CALL")):
+                return path
+            path = path.then(False, call[1].argval)
+        elif taken := _take(ops, "LOAD_ATTR"):
+            path = path.then(True, taken[0].argval)
+        elif taken := _take(ops, _CONSTANTS, "BINARY_SUBSCR"):
+            path = path.then(False, taken[0].argval)
+        else:
+            return path
+
+
+def _take(ops: list[dis.Instruction], *names: str | tuple[str, ...]) -> list[dis.Instruction]:
+    """Remove and return the first instructions if they have these names, and else none."""
+    taken = ops[: len(names)]
+    # Python 3.14 compiles a subscript to an operator.
+    found = ["BINARY_SUBSCR" if op.argrepr == "[]" else op.opname for op in taken]
+    wanted = [(name,) if isinstance(name, str) else name for name in names]
+    if len(taken) < len(names) or not all(name in among for name, among in zip(found, wanted)):
+        return []
+    del ops[: len(names)]
+    return taken

@@ -34,7 +34,7 @@ class Outcome:
     writes: list[Write]
     goto: list[str | Send]
     returned: dict[str, Any] | None = None
-    """What the node returned, if that was a dict."""
+    """What the node or its subgraph returned, if that was a dict."""
     echoes: Collection[str] = ()
     """Keys among the writes that a subgraph merely hands back. Any real write beats them."""
     handed_up: Sequence[Command[Any]] = ()
@@ -153,8 +153,13 @@ def prepare(topology: Topology, writes: list[Write], run_id: Any = None) -> list
     for key, value in writes:
         if fix := topology.preparing.get(key):
             seed = run_id and (run_id, key)
-            overwrite = as_overwrite(value)
-            value = Overwrite(fix(overwrite.value, seed)) if overwrite else fix(value, seed)
+            if not (overwrite := as_overwrite(value)):
+                value = fix(value, seed)
+            elif overwrite is value:
+                value = Overwrite(fix(overwrite.value, seed))
+            else:  # It came through JSON, and is streamed in the form in which it was written.
+                field = "value" if "value" in value else "__overwrite__"
+                value = {**value, field: fix(overwrite.value, seed)}
         prepared.append((key, value))
     return prepared
 

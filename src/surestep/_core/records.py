@@ -1,29 +1,18 @@
-"""A state, and the results of its tasks, as the plain data that any saver can keep."""
+"""What is stored about the tasks of a step: their results, questions and errors."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
+from itertools import count, takewhile
 from typing import Any
 
 import attrs
 
 from surestep._core.outcome import Outcome, Write
-from surestep._core.step import State, new_state, steer
 from surestep._core.topology import Node, Topology
-from surestep.checkpoint.base import CheckpointTuple
-from surestep.checkpoint.base.id import task_id
-from surestep.checkpoint.serde.types import (
-    ERROR,
-    FRONTIER,
-    INTERRUPT,
-    RESUME,
-    RETURN,
-    ROUTE,
-    SCHEDULED,
-    WROTE,
-)
-from surestep.errors import StorageError
+from surestep._keys import ERROR, INTERRUPT, RESUME, RETURN, ROUTE, SCHEDULED
+from surestep._unreadable import Unreadable
 from surestep.types import Command, Interrupt, Send, TimeoutPolicy
 
 PULL = "__pregel_pull"
@@ -37,10 +26,7 @@ def caller_id(number: int) -> str:
     return f"{_CALLER}{number:012}"
 
 
-def due_id(state: State, anchor: str, name: str, index: int | None) -> str:
-    """Return the id of a task that is due in ``state``."""
-    id = task_id(anchor, name, index)
-    return state.inherited.get(id, id)
+_FIRST_COMMAND = caller_id(1)
 
 
 def task_path(name: str, index: int | None) -> tuple[Any, ...]:
@@ -74,9 +60,24 @@ class Progress:
     records: dict[str, Record] = attrs.Factory(dict)
     answers: dict[str, Any] = attrs.Factory(dict)
     """By interrupt id, at any depth. Only the outermost graph holds them."""
-    commands: int = 0
-    failures: list[tuple[BaseException, Sequence[str]]] = attrs.Factory(list)
-    """Not stored: each error, with the questions that the task which raised it had asked."""
+    unreadable: Unreadable | None = None
+    """A question, an answer or a route that could not be loaded."""
+
+    def commands(self) -> list[Record]:
+        """Return the record of each `Command` that a caller has given, in order."""
+        if _FIRST_COMMAND not in self.records:
+            return []
+        ids = takewhile(self.records.__contains__, map(caller_id, count(1)))
+        return [self.records[id] for id in ids]
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether any task has left a record."""
+        return len(self.records) > len(self.commands())
+
+    def asked(self) -> list[str]:
+        """Return the ids of the questions that each task asked last, answered or not."""
+        return [i.id for record in self.records.values() for i in record.interrupts or ()]
 
     def waiting(self, record: Record) -> tuple[Interrupt[Any], ...]:
         """Return a task's open questions. One whose answer led to an error is open again."""
@@ -90,85 +91,12 @@ class Progress:
         return [i.id for record in [*self.records.values()] for i in self.waiting(record)]
 
 
-def dump_state(topology: Topology, state: State) -> dict[str, Any]:
-    """Return a checkpoint's ``channel_values``."""
-    values = state.strays | state.values
-    if topology.untracked or state.unset:
-        for key in (*topology.untracked, *state.unset):
-            values.pop(key, None)
-    frontier: dict[str, Any] = {}
-    if state.nodes:
-        frontier["nodes"] = list(state.nodes)
-    if state.start:
-        frontier["start"] = _dump_send(topology, state.start)
-    if state.sends:
-        frontier["sends"] = [_dump_send(topology, send) for send in state.sends]
-    if state.joins:
-        frontier["joins"] = {name: sorted(sources) for name, sources in state.joins.items()}
-    if state.joined:
-        frontier["joined"] = sorted(state.joined)
-    if state.deferred:
-        frontier["deferred"] = sorted(state.deferred)
-    if state.seed or state.caller or state.gaps:
-        frontier.update(seed=state.seed, caller=state.caller, gaps=list(state.gaps))
-    if state.seed and state.inherited:
-        frontier["inherited"] = state.inherited
-    if frontier:
-        values[FRONTIER] = frontier
-    if state.wrote is not None:
-        values[WROTE] = state.wrote
-    return values
-
-
-def load_state(topology: Topology, saved: CheckpointTuple) -> tuple[State, Progress]:
-    stored, seen = saved.checkpoint["channel_values"], saved.checkpoint.get("versions_seen") or ()
-    versions = saved.checkpoint.get("channel_versions")
-    if "__input__" in seen or (versions and any(key.startswith("branch:to:") for key in versions)):
-        raise StorageError(
-            f"Thread {saved.config['configurable']['thread_id']!r} was written by LangGraph. Copy "
-            "SQLite or Postgres threads with `surestep migrate`. On any other database, finish it "
-            "under LangGraph and use a new thread_id."
-        )
-    state = new_state(topology, stored)
-    state.id = saved.checkpoint["id"]
-    state.step = saved.metadata.get("step", -1)
-    state.writers = list(seen)
-    for key in stored:
-        if key not in state.values and key not in (FRONTIER, WROTE):
-            state.strays = {**state.strays, key: stored[key]}
-    if WROTE in stored:
-        state.wrote = list(stored[WROTE])
-    if frontier := stored.get(FRONTIER):
-        _load_frontier(topology, state, frontier)
-
-    progress = load_progress(saved)
-    while record := progress.records.pop(caller_id(progress.commands + 1), None):
-        progress.commands += 1
-        steer(topology, state, load_outcome(topology, topology.nodes[topology.entry], record))
-    return state, progress
-
-
-def _load_frontier(topology: Topology, state: State, frontier: dict[str, Any]) -> None:
-    state.nodes = frontier.get("nodes", ())
-    if "start" in frontier:
-        state.start = _load_send(frontier["start"])
-    if "sends" in frontier:
-        state.sends = [_load_send(send) for send in frontier["sends"]]
-    if joins := frontier.get("joins"):
-        state.joins = {name: frozenset(joins[name]) for name in joins if name in topology.joins}
-    if "joined" in frontier:
-        state.joined = frozenset(frontier["joined"])
-    if "deferred" in frontier:
-        state.deferred = frozenset(frontier["deferred"])
-    state.seed, state.caller = frontier.get("seed", ""), frontier.get("caller", "")
-    if "gaps" in frontier:
-        state.gaps = [[*gap, {"": gap[0]}][:3] for gap in frontier["gaps"]]
-    state.inherited = frontier.get("inherited", {})
-
-
-def load_progress(saved: CheckpointTuple) -> Progress:
+def load_progress(pending_writes: Iterable[tuple[str, str, Any]] | None) -> Progress:
     progress = Progress()
-    for task, key, value in saved.pending_writes or ():
+    for task, key, value in pending_writes or ():
+        if type(value) is Unreadable and key in (RESUME, INTERRUPT, ROUTE):
+            progress.unreadable = value
+            continue
         if key == RESUME:
             progress.answers = dict(value)
             continue
@@ -240,15 +168,15 @@ def _tracked(topology: Topology, value: Any) -> Any:
 def _dump_targets(topology: Topology, goto: Any) -> list[Any]:
     dumped = []
     for target in goto if isinstance(goto, (list, tuple)) else [goto]:
-        dumped.append(_dump_send(topology, target) if isinstance(target, Send) else target)
+        dumped.append(dump_send(topology, target) if isinstance(target, Send) else target)
     return dumped
 
 
 def _load_targets(goto: Iterable[Any]) -> list[str | Send]:
-    return [target if isinstance(target, str) else _load_send(target) for target in goto]
+    return [target if isinstance(target, str) else load_send(target) for target in goto]
 
 
-def _dump_send(topology: Topology, send: Send) -> list[Any]:
+def dump_send(topology: Topology, send: Send) -> list[Any]:
     arg = send.arg
     if topology.untracked and type(arg) is dict:
         arg = {key: value for key, value in arg.items() if key not in topology.untracked}
@@ -258,6 +186,6 @@ def _dump_send(topology: Topology, send: Send) -> list[Any]:
     return [name, arg, asdict(send.timeout)] if send.timeout else [name, arg]
 
 
-def _load_send(fields: Sequence[Any]) -> Send:
+def load_send(fields: Sequence[Any]) -> Send:
     timeout = TimeoutPolicy(**fields[2]) if len(fields) > 2 else None
     return Send(fields[0], fields[1], timeout=timeout)

@@ -11,22 +11,24 @@ tasks finish never shows. Both cost O(the step's tasks and writes).
 
 from __future__ import annotations
 
-import copy
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
 
+from surestep._core.copying import copy_data
 from surestep._core.outcome import Merged, Outcome, Write
-from surestep._core.topology import Topology
-from surestep._messages import is_message
+from surestep._core.topology import Topology, join_target
 from surestep.channels.base import MISSING
 from surestep.constants import START
 from surestep.types import Overwrite, Send
 
 Due = tuple[str, int | None, Send | None]
 """A task: its node, its place among the step's Sends, and the input that it is given."""
+
+UNSTARTED = -2
+"""The step of a thread that has had no input."""
 
 _WRAPPERS = frozenset({dict, Overwrite})  # a dict may be an Overwrite that has been through JSON
 
@@ -36,7 +38,7 @@ class State:
     """One checkpoint. Its collections are replaced and never changed, so copies may share them."""
 
     values: dict[str, Any]
-    step: int = -2
+    step: int = UNSTARTED
     """The number of the step that made it. A thread's first input makes -1."""
 
     # The frontier.
@@ -46,6 +48,8 @@ class State:
     sends: Sequence[Send] = ()
     joins: dict[str, frozenset[str]] = {}
     """The sources that each unfinished join has heard from."""
+    changed_joins: dict[str, frozenset[str]] = {}
+    """The same for joins that a deploy has changed, until their targets are reached."""
     deferred: frozenset[str] = frozenset()
     joined: frozenset[str] = frozenset()
     """The nodes that a join has made due. An edit cannot earn them again, so must keep them."""
@@ -57,21 +61,6 @@ class State:
     """The writes of the latest merge, and the keys that it changed."""
     wrote: list[Write] | None = None
     """For a subgraph that is a node: what its own nodes have written. See `handback`."""
-
-    # Only a saver needs the rest.
-    id: str = ""
-    seed: str = ""
-    """The checkpoint whose task ids this one keeps, if it is a copy that continues them."""
-    writers: Sequence[str] = ()
-    """The nodes that ran last, for an edit that does not say which node it speaks for."""
-    caller: str = ""
-    """For a subgraph that remembers between calls: the call that it is serving."""
-    gaps: Sequence[Sequence[Any]] = ()
-    """The branches that this one has left: a range of ids, and where each level went back to."""
-    inherited: dict[str, str] = {}
-    """For a migrated checkpoint: the ids that its tasks, calls and questions had before."""
-    strays: dict[str, Any] = {}
-    """Stored values of keys that the schema no longer has. They are kept, but not shown."""
 
 
 def new_state(topology: Topology, stored: dict[str, Any] | None = None) -> State:
@@ -93,7 +82,7 @@ def begin(topology: Topology, state: State, arg: Any) -> None:
     state.start = Send(topology.entry, arg)
     state.nodes = state.sends = state.writes = ()
     state.written = {}
-    state.seed = ""
+    state.changed_joins = {}
     state.step += 1
 
 
@@ -228,6 +217,10 @@ def commit(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Non
     if topology.joins:
         state.joined = _arrive(topology, state, outcomes)
         due |= state.joined
+    if state.changed_joins:
+        state.changed_joins = {
+            name: seen for name, seen in state.changed_joins.items() if join_target(name) not in due
+        }
     state.start = None
     state.sends = sends
     state.nodes = sorted(_defer(topology, state, due) if topology.deferred else due)
@@ -290,25 +283,3 @@ def _defer(topology: Topology, state: State, due: set[str]) -> Iterable[str]:
     return waiting
 
 
-def copy_data(value: Any, seen: dict[int, Any]) -> Any:
-    """Copy containers and records. Unlike `deepcopy`, share messages, clients and locks."""
-    if id(value) in seen:
-        return seen[id(value)]
-    kind = type(value)
-    if isinstance(value, list | dict | set | deque):
-        twin: Any = copy.copy(value)
-        seen[id(value)] = twin
-        if not isinstance(value, set):
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                twin[key] = copy_data(item, seen)
-        return twin
-    marks = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__")
-    fields = next((getattr(kind, mark) for mark in marks if hasattr(kind, mark)), None)
-    if fields is None or is_message(value):
-        return value
-    twin = seen[id(value)] = copy.copy(value)
-    for field in fields:
-        name = getattr(field, "name", field)
-        if hasattr(value, name):
-            object.__setattr__(twin, name, copy_data(getattr(value, name), seen))
-    return twin

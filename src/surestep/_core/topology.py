@@ -36,6 +36,11 @@ class Join:
     name: str
 
 
+def join_target(name: str) -> str:
+    """Return the target of a join, which ends its name. No node's name has a colon."""
+    return name.rpartition(":")[2]
+
+
 @attrs.define(eq=False)
 class Node:
     name: str
@@ -94,7 +99,6 @@ class Topology:
     """Keys for which one ordinary write just replaces the value, and is just added to it."""
     joins: dict[str, Join] = attrs.field(init=False)
     fading: tuple[str, ...] = attrs.field(init=False)
-    appending: frozenset[str] = attrs.field(init=False)
     repeating: frozenset[str] = attrs.field(init=False)
     """Keys for which merging a write twice may differ from merging it once."""
     untracked: tuple[str, ...] = attrs.field(init=False)
@@ -109,7 +113,6 @@ class Topology:
         self.adding = frozenset(key for key, channel in channels if channel.adds)
         self.joins = {join.name: join for node in self.nodes.values() for join in node.joins}
         self.fading = tuple(key for key, channel in channels if channel.fades)
-        self.appending = frozenset(key for key, channel in channels if channel.appends)
         self.repeating = frozenset(
             key for key, c in channels if c.reducer is not None and not hasattr(c.reducer, "fold")
         )

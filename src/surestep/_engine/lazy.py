@@ -6,6 +6,10 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
+class Lazy:
+    """Gives a class with slots a ``__dict__``, for its `lazy` attributes."""
+
+
 class lazy(Generic[T]):
     """Like `functools.cached_property`, which before 3.12 takes one lock for all instances."""
 

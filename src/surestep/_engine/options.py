@@ -1,10 +1,12 @@
 """The keyword arguments of ``invoke`` and ``stream``, checked."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from surestep.runtime import RunControl
 from surestep.types import Durability
+from surestep.warnings import LangGraphDeprecatedSinceV10
 
 
 class Options(NamedTuple):
@@ -18,6 +20,8 @@ class Options(NamedTuple):
     version: str = "v1"
     subgraphs: bool = False
     debug: bool | None = None
+    event_reader: Any = None
+    """Whoever reads the events that ``astream_events`` makes of this stream."""
 
 
 DEFAULTS = Options()
@@ -25,15 +29,27 @@ _USUAL = DEFAULTS[:8]  # those that `invoke` gives, which are in the order of th
 
 
 def read_options(*given: Any, **others: Any) -> Options:
-    """``others`` may hold more options, and keywords that a Runnable meant for somebody else."""
+    """``others`` may hold more options, and keywords that are none."""
     if given[0] is None and given == _USUAL and not others:
         return DEFAULTS
-    options = Options(*given, **{key: others[key] for key in others if key in Options._fields})
-    version, durability = options.version, options.durability
-    if version not in ("v1", "v2"):
-        raise ValueError(f"version must be 'v1' or 'v2', not {version!r}")
-    if durability not in (None, "sync", "async", "exit"):
-        raise ValueError(f"durability must be 'sync', 'async' or 'exit', not {durability!r}")
-    if "checkpoint_during" in others:
-        raise TypeError("checkpoint_during is not supported. Use durability='sync' or 'exit'.")
+    known = {key: others.pop(key) for key in [*others] if key in Options._fields}
+    options = Options(*given, **known)
+    if options.version not in ("v1", "v2"):
+        raise ValueError(f"version must be 'v1' or 'v2', not {options.version!r}")
+    if options.durability not in (None, "sync", "async", "exit"):
+        raise ValueError(
+            f"durability must be 'sync', 'async' or 'exit', not {options.durability!r}"
+        )
+    if (during := others.pop("checkpoint_during", None)) is not None:
+        message = "`checkpoint_during` is deprecated. Use `durability`."
+        warnings.warn(message, LangGraphDeprecatedSinceV10, stacklevel=3)
+        if options.durability:
+            raise ValueError("Cannot use both `checkpoint_during` and `durability`. Drop the first.")
+        options = options._replace(durability="sync" if during else "exit")
+    for name in others:
+        warnings.warn(
+            f"Ignoring the unknown keyword {name!r}. Give values for nodes as context=, and "
+            "settings such as thread_id or recursion_limit in the config.",
+            stacklevel=3,
+        )
     return options

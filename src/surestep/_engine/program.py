@@ -14,9 +14,8 @@ from surestep._langchain.bases import Runnable, RunnableConfig
 from surestep.constants import START
 from surestep.types import CachePolicy, Checkpointer, RetryPolicy, StreamMode
 
-if TYPE_CHECKING:
-    from surestep.cache.base import BaseCache
-    from surestep.store.base import BaseStore
+from surestep.cache.base import BaseCache
+from surestep.store.base import BaseStore
 
 
 class Program:

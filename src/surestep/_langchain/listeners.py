@@ -41,11 +41,11 @@ def add_listener(config: dict[str, Any], listener: BaseCallbackHandler) -> None:
 
 class Sink(Protocol):
     def origin(self, task_ns: str | None) -> Any:
-        """Return the run of the task with this namespace, if the stream wants its events."""
+        """Return the path of the task with this namespace, if the stream wants its events."""
 
-    def message(self, run: Any, message: Any, metadata: dict[str, Any], *, once: bool) -> None: ...
+    def message(self, path: Any, message: Any, metadata: dict[str, Any], *, once: bool) -> None: ...
 
-    def tool(self, run: Any, event: dict[str, Any]) -> None: ...
+    def tool(self, path: Any, event: dict[str, Any]) -> None: ...
 
 
 class StreamListener(BaseCallbackHandler):
@@ -72,10 +72,10 @@ class StreamListener(BaseCallbackHandler):
     ) -> None:
         metadata: Any = details.get("metadata")
         tags = details.get("tags") or ()
-        if self._messages and (run := self._origin(metadata, tags)):
+        if self._messages and (path := self._origin(metadata, tags)) is not None:
             if tags := [tag for tag in tags if not tag.startswith("seq:step")]:
                 metadata = {**metadata, "tags": tags}
-            self._open[run_id] = run, metadata
+            self._open[run_id] = path, metadata
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         if (source := self._open.get(run_id)) and hasattr(chunk, "message"):
@@ -91,14 +91,15 @@ class StreamListener(BaseCallbackHandler):
     def on_tool_start(
         self, serialized: Any, input_str: str, *, run_id: UUID, **details: Any
     ) -> None:
-        if self._tools and (run := self._origin(details.get("metadata"), details.get("tags"))):
+        path = self._origin(details.get("metadata"), details.get("tags"))
+        if self._tools and path is not None:
             call = details.get("tool_call_id") or str(run_id)
-            self._open[run_id] = run, call
+            self._open[run_id] = path, call
             name = (serialized or {}).get("name") or details.get("name")
             event = {"event": "tool-started", "tool_call_id": call, "tool_name": name}
             if details.get("inputs") is not None:
                 event["input"] = details["inputs"]
-            self._sink.tool(run, event)
+            self._sink.tool(path, event)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         if source := self._open.pop(run_id, None):

@@ -4,7 +4,7 @@ import sys
 import threading
 from typing import Any
 
-from surestep._scheduling.base import Bell, CancelScope, Group, Scheduler, drive, within
+from surestep._scheduling.base import Bell, Cancelled, CancelScope, Group, Scheduler, drive, within
 from surestep._scheduling.blocking import BLOCKING
 from surestep._scheduling.collector import outside_collector
 from surestep._scheduling.slots import Slots
@@ -14,6 +14,7 @@ __all__ = [
     "BLOCKING",
     "Bell",
     "CancelScope",
+    "Cancelled",
     "Group",
     "Job",
     "Lane",

@@ -50,26 +50,27 @@ class Bell(ABC):
         """Return once the bell has rung since the last wait, or after ``timeout``."""
 
 
-class CancelScope:
-    """Lets any thread cancel the code in a ``with`` block, which then raises `error`.
+class Cancelled(BaseException):
+    """Unwinds blocking code, which no event loop can cancel."""
 
-    Blocking code cannot be cancelled, so whoever enters the block also looks at `error` at times.
-    """
+
+class CancelScope:
+    """Lets any thread cancel the code in a ``with`` block, which then raises `error`."""
 
     error: BaseException | None = None
+    task: Any = None
+    """The async task that is inside the block."""
 
     def cancel(self, error: BaseException) -> None:
+        """Cancel async code. Blocking code looks at `error`, and raises `Cancelled`."""
         self.error = error
-        self._cancel()
-
-    def _cancel(self) -> None:
-        pass
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        pass
+        if kind is Cancelled and self.error:
+            raise self.error from None
 
 
 class Group(ABC):
@@ -92,7 +93,7 @@ class Group(ABC):
     def start(self, context: Context, work: Work, *args: Any) -> Any: ...
 
     def cancel(self) -> None:
-        if not self.cancelled:
+        if not (self.cancelled or self.scheduler.is_closed()):
             self.cancelled = True
             for handle in list(self.running):
                 handle.cancel()
@@ -170,6 +171,10 @@ class Scheduler(ABC):
 
     def cancel_scope(self) -> CancelScope:
         return CancelScope()
+
+    def is_cancelled(self, task: Any) -> bool:
+        """Tell, from any thread, whether a task that `caller` returned has been cancelled."""
+        return False
 
     def cancellations(self) -> int:
         """Count the requests to cancel the calling task, where code can swallow them."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import anyio
 
-from surestep._scheduling.base import TIME_SLICE, Bell, CancelScope, Group, Scheduler, Work
+from surestep._scheduling.base import TIME_SLICE, Bell, Cancelled, CancelScope, Group, Scheduler, Work
 
 
 class _Bell(Bell):
@@ -45,29 +45,31 @@ class _Bell(Bell):
 class _CancelScope(CancelScope):
     """Works as `asyncio.timeout` does: the task is cancelled once, and may then clean up."""
 
-    _task: asyncio.Task[Any] | None = None
     _delivered = False
 
-    def __init__(self, scheduler: AsyncioScheduler) -> None:
-        self._scheduler = scheduler
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
 
     def __enter__(self) -> None:
-        self._task = asyncio.current_task(self._scheduler.loop)
+        self.task = asyncio.current_task(self._loop)
 
-    def _cancel(self) -> None:
+    def cancel(self, error: BaseException) -> None:
+        self.error = error
         with suppress(RuntimeError):  # The loop has closed.
-            self._scheduler.loop.call_soon_threadsafe(self._deliver)
+            self._loop.call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
-        if self._task:
-            self._delivered = self._task.cancel()
+        if self.task and not self._delivered:
+            self._delivered = self.task.cancel()
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        task, self._task = self._task, None
-        if task and self._delivered:
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        task, self.task = self.task, None
+        if self._delivered:
             self._delivered = False
-            if not task.uncancel() and isinstance(error, asyncio.CancelledError) and self.error:
-                raise self.error from None
+            if not task.uncancel() and isinstance(error, asyncio.CancelledError):
+                kind = Cancelled
+        if kind:
+            super().__exit__(kind, error, traceback)
 
 
 class _Group(Group):
@@ -113,7 +115,7 @@ class AsyncioScheduler(Scheduler):
         return self.loop.is_closed()
 
     def cancel_scope(self) -> CancelScope:
-        return _CancelScope(self)
+        return _CancelScope(self.loop)
 
     def bell(self) -> Bell:
         return _Bell(self)
@@ -141,6 +143,9 @@ class AsyncioScheduler(Scheduler):
 
     def caller(self) -> object:
         return asyncio.current_task()
+
+    def is_cancelled(self, task: Any) -> bool:
+        return isinstance(task, asyncio.Task) and task.cancelling() > 0
 
     def cancellations(self) -> int:
         task = asyncio.current_task(self.loop)

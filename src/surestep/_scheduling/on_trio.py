@@ -10,7 +10,7 @@ from typing import Any
 
 import trio
 
-from surestep._scheduling.base import Bell, CancelScope, Group, Scheduler, Work
+from surestep._scheduling.base import Bell, Cancelled, CancelScope, Group, Scheduler, Work
 
 
 class _Bell(Bell):
@@ -39,17 +39,18 @@ class _CancelScope(CancelScope):
         self._token = token
 
     def __enter__(self) -> None:
-        self._scope = trio.CancelScope().__enter__()
+        self._scope, self.task = trio.CancelScope().__enter__(), trio.lowlevel.current_task()
 
-    def _cancel(self) -> None:
+    def cancel(self, error: BaseException) -> None:
+        self.error = error
         if scope := self._scope:
             with suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(scope.cancel)
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        scope, self._scope = self._scope, None
-        if scope and scope.__exit__(kind, error, traceback) and self.error:
-            raise self.error from None
+        scope, self._scope, self.task = self._scope, None, None
+        caught = scope and scope.__exit__(kind, error, traceback)
+        super().__exit__(Cancelled if caught else kind, error, traceback)
 
 
 class _Group(Group):
@@ -78,6 +79,7 @@ class TrioScheduler(Scheduler):
     def __init__(self, loop: trio.lowlevel.TrioToken) -> None:
         super().__init__()
         self.loop = loop
+        self._unwinding: set[object] = set()
 
     def bell(self) -> Bell:
         return _Bell(self.loop)
@@ -89,9 +91,16 @@ class TrioScheduler(Scheduler):
         await trio.sleep(seconds)
 
     async def outlast(self, bell: Bell, done: Callable[[], bool]) -> None:
+        # Only a task itself can ask trio whether it has been cancelled.
+        if trio.current_effective_deadline() == -math.inf:
+            self._unwinding.add(self.caller())
         with trio.CancelScope(shield=True):
             while not done():
                 await bell.wait()
+        self._unwinding.discard(self.caller())
+
+    def is_cancelled(self, task: Any) -> bool:
+        return task in self._unwinding
 
     async def shield(self, work: Work, *args: Any) -> None:
         # Not in a task: none can be started while trio closes the generators that were left open.

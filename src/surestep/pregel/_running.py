@@ -6,7 +6,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from functools import partial
 from typing import Any, Generic, Literal, overload
 
-from surestep._engine import edits, reading, snapshots
+from surestep._engine.loop import reading
+from surestep._engine.threads import edits, snapshots
 from surestep._engine.options import read_options
 from surestep._engine.program import Program
 from surestep._langchain.bases import RunnableConfig
@@ -212,6 +213,7 @@ class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
             while chunks := drive(reader.take()):
                 yield from chunks
         finally:
+            reader.ask_to_stop()
             outside_collector(lambda: drive(reader.close()))
 
     @overload

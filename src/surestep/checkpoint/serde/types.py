@@ -1,33 +1,6 @@
-"""The reserved names under which the engine keeps its own records in a saver."""
+"""The reserved names among a checkpoint's values and pending writes."""
 
-from typing import Final
-
+from surestep._keys import ERROR, INTERRUPT, RESUME, SCHEDULED
 from surestep.constants import TASKS
 
-# Among a task's pending writes. A saver replaces these four, and adds any other only once.
-ERROR: Final = "__error__"
-SCHEDULED: Final = "__scheduled__"
-INTERRUPT: Final = "__interrupt__"
-RESUME: Final = "__resume__"
-
-ROUTE: Final = "__route__"
-"""Among a task's pending writes: where it sends the run."""
-RETURN: Final = "__return__"
-"""Among pending writes: the result of a call made inside a node."""
-
-FRONTIER: Final = "__next__"
-"""Among a checkpoint's values: the work that is due."""
-WROTE: Final = "__wrote__"
-"""Among a subgraph's values: the writes that it will hand to its parent."""
-
-__all__ = [
-    "ERROR",
-    "FRONTIER",
-    "INTERRUPT",
-    "RESUME",
-    "RETURN",
-    "ROUTE",
-    "SCHEDULED",
-    "TASKS",
-    "WROTE",
-]
+__all__ = ["ERROR", "INTERRUPT", "RESUME", "SCHEDULED", "TASKS"]

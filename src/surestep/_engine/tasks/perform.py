@@ -7,15 +7,14 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from surestep._context import current_task
+from surestep._context import LazyConfig, current_task
 from surestep._core.action import Action
-from surestep._core.harmless import is_harmless
 from surestep._core.outcome import Outcome, read_result, route
 from surestep._core.step import preview
-from surestep._engine.caching import cached
-from surestep._engine.task import Task
-from surestep._engine.tracing import close_spans, open_task_spans, traced_call, traced_output
-from surestep._langchain.bases import Runnable
+from surestep._engine.tasks.caching import cached
+from surestep._engine.tasks.task import Task
+from surestep._engine.tasks.tracing import close_spans, open_task_spans, traced_call
+from surestep._langchain.bases import Runnable, var_child_runnable_config
 from surestep._langchain.runnables import action_of_runnable
 from surestep._scheduling import BLOCKING, Scheduler, drive
 from surestep.errors import ParentCommand
@@ -23,18 +22,22 @@ from surestep.errors import ParentCommand
 
 async def perform(task: Task, scheduler: Scheduler) -> None:
     """Set ``task.outcome``, or raise. Must be called in a context of the task's own."""
-    node, run = task.node, task.run
-    if node.blocking and scheduler.is_async and not run.tracers:
+    node, scope = task.node, task.scope
+    if node.blocking and scheduler.is_async and not scope.tracers:
         # The outcome is set in the thread, so it is kept even if we are cancelled meanwhile.
-        return await scheduler.to_thread(_perform_here, task, lane=run.lane)
-    current_task.set(task)
-    task.scheduler = scheduler
+        return await scheduler.to_thread(_perform_here, task, lane=scope.concurrency.lane)
+    enter(task, scheduler)
     arg = task.input()
-    spans = await open_task_spans(task, arg) if run.tracers else ()
+    spans = await open_task_spans(task, arg) if scope.tracers else ()
+    audience = scope.audience
+    taps = audience.taps if audience and not task.quiet else ()
     try:
-        for tap in run.taps:
-            tap.enter(task, arg)
-        outcome = await (_produce(task, arg) if run.cache is None else cached(task, arg, _produce))
+        for tap in taps:
+            tap.enter(task.ns, audience.path, arg)  # type: ignore[union-attr]
+        if scope.cache is None:
+            outcome = await _run_node(task, arg)
+        else:
+            outcome = await cached(task, arg, _run_node)
         if node.routers and not outcome.handed_up:
             await ask_routers(task, outcome)
     except BaseException as error:
@@ -43,38 +46,31 @@ async def perform(task: Task, scheduler: Scheduler) -> None:
         raise
     finally:
         task.finished = True
-        for tap in run.taps:
-            tap.leave(task)
+        for tap in taps:
+            tap.leave(task.ns)
     task.outcome = outcome
     if spans:
-        await close_spans(scheduler, spans, traced_output(task), None)
+        await close_spans(scheduler, spans, task.result, None)
 
 
-async def ask_routers(task: Task, outcome: Outcome) -> None:
-    node, run = task.node, task.run
-    # After a retry or at an exit the step's values are needed again, so must stay whole.
-    values = preview(run.topology, run.state, outcome, run.alone and not node.guarded)
-    for router in node.routers:
-        state = router.view.read(values, run.stop - task.step)
-        extra = router.untyped and type(state) is dict and outcome.returned
-        if extra and not extra.keys() <= state.keys():
-            state = extra | state
-        choice = await (_call_traced if run.tracers else call)(task, router.action, state)
-        outcome.goto += route(run.topology, node, router, choice)
+def enter(task: Task, scheduler: Scheduler) -> None:
+    """Make this the running task, for the rest of the present context."""
+    task.scheduler = scheduler
+    current_task.set(task)
+    var_child_runnable_config.set(LazyConfig(task))  # type: ignore[arg-type]
 
 
 def _perform_here(task: Task) -> None:
     drive(perform(task, BLOCKING))
 
 
-async def _produce(task: Task, arg: Any) -> Outcome:
-    node, run = task.node, task.run
-    action = node.action
+async def _run_node(task: Task, arg: Any) -> Outcome:
+    node, scope = task.node, task.scope
     try:
-        if action.graph is not None:
-            return await run.run_subgraph(task, arg)
+        if node.action.graph is not None:
+            return await scope.run_subgraph(task, arg)
         try:
-            result = await (_call_traced if run.tracers else call)(task, action, arg)
+            result = await (_call_traced if scope.tracers else call)(task, node.action, arg)
             if type(result) is not dict and not node.read and isinstance(result, Runnable):
                 result = await call(task, action_of_runnable(result, node.name), arg)
         except BaseException as error:
@@ -88,12 +84,25 @@ async def _produce(task: Task, arg: Any) -> Outcome:
             raise
         result = list(handed_up.args)
     else:
-        if run.taps or run.tracers:
+        if scope.tracers or scope.audience:
             task.result = result
-    outcome: Outcome = (node.read or read_result)(run.topology, node, result)
+    outcome: Outcome = (node.read or read_result)(scope.topology, node, result)
     if task.sent:
         outcome.writes[:0] = task.sent
     return outcome
+
+
+async def ask_routers(task: Task, outcome: Outcome) -> None:
+    node, step, topology = task.node, task.step, task.scope.topology
+    # After a retry the step's values are needed again, so they must stay whole.
+    values = preview(topology, step.state, outcome, step.alone and not node.guarded)
+    for router in node.routers:
+        state = router.view.read(values, step.remaining)
+        extra = router.untyped and type(state) is dict and outcome.returned
+        if extra and not extra.keys() <= state.keys():
+            state = extra | state
+        choice = await (_call_traced if task.scope.tracers else call)(task, router.action, state)
+        outcome.goto += route(topology, node, router, choice)
 
 
 def _call_traced(task: Task, action: Action, arg: Any) -> Awaitable[Any]:
@@ -110,19 +119,15 @@ def call(task: Task, action: Action, arg: Any) -> Awaitable[Any]:
 
 
 async def _call_sync(task: Task, action: Action, arg: Any) -> Any:
-    scheduler = task.scheduler
-    func = action.func
+    scheduler, func = task.scheduler, action.func
     if func is None:
         raise TypeError(
             f'No synchronous function provided to "{action.name}": it is async. '
             "Run the graph with ainvoke or astream."
         )
-    if scheduler.is_async and not action.harmless:
-        if action.harmless is None:
-            action.harmless = not action.wants and is_harmless(func)
-        if not action.harmless:
-            bound = _bind(task, action, func, action.wants, arg)
-            return await scheduler.to_thread(bound, lane=task.run.lane)
+    if scheduler.is_async and not action.cannot_block(arg):
+        bound = _bind(task, action, func, action.wants, arg)
+        return await scheduler.to_thread(bound, lane=task.scope.concurrency.lane)
     if action.wants or action.spreads:
         return _bind(task, action, func, action.wants, arg)()
     return func(arg)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import copy_context
 from typing import Any
 
 from surestep._context import TASK
-from surestep._engine.attaching import Abandoned
+from surestep._engine.config import configurable_of
+from surestep._engine.loop.run import Run
 from surestep._engine.options import Options
 from surestep._engine.program import Program
-from surestep._engine.run import Run
-from surestep._engine.stream import Stream, read_here
+from surestep._engine.streaming.consumer import Consumer
+from surestep._engine.streaming.stream import Stream
+from surestep._keys import INTERRUPT
 from surestep._langchain.listeners import has_parent_run
-from surestep._scheduling import Group, Scheduler, current_scheduler
-from surestep.checkpoint.serde.types import INTERRUPT
+from surestep._scheduling import Cancelled, Group, Scheduler
+from surestep._storage.ownership import Owner
 from surestep.constants import CONF, START
 from surestep.types import GraphOutput
 
@@ -41,31 +43,31 @@ class Reader:
         *,
         output_only: bool = False,
     ) -> None:
-        run = Run(graph, config, scheduler, options)
         if stream_mode is None:
-            stream_mode = "values" if config and TASK in config.get(CONF, ()) else graph.stream_mode
+            stream_mode = "values" if TASK in configurable_of(config) else graph.stream_mode
         stream = Stream(stream_mode, subgraphs=options.subgraphs, version=options.version)
-        run.stream, stream.wrapped = stream, has_parent_run(run.config)
-        if not output_only and options.output_keys is None:
-            run.shown_view = graph.topology.shown
         # An entrypoint's only step is made of calls, each of which is shown as it ends.
         stream.live |= graph.topology.entry != START
-        run.connect(stream)
+        consumer = self._consumer = Consumer(options.event_reader)
+        run = Run(graph, config, scheduler, options, stream=stream, consumer=consumer)
+        consumer.wrapped = has_parent_run(run.scope.config)
+        if run.scope.audience and not output_only and options.output_keys is None:
+            run.scope.audience.view = graph.topology.shown
         self._run, self._stream, self._input = run, stream, input
 
     async def take(self) -> Iterable[Any]:
         """Return the next chunks, or none when the run is over. Errors come after the chunks."""
         run, stream = self._run, self._stream
         chunks = stream.chunks
-        stream.reader = None
+        self._consumer.comes_back()
         while True:
             step = self._step
             if step and not step.running:
                 self._step, self._error, step = None, step.error, None
             if chunks and not (step and stream.held):
                 taken = [chunks.popleft()] if len(chunks) == 1 else _drain(chunks)
-                return self._hand_out(taken) if run.claim else taken
-            stream.hungry = not chunks
+                return self._hand_out(taken, run.ownership.owner) if run.ownership else taken
+            stream.starved = not chunks
             if step:
                 await step.bell.wait()
             elif self._error is not None:
@@ -86,12 +88,10 @@ class Reader:
                 except Exception as error:
                     self._error = error
 
-    def _hand_out(self, chunks: list[Any]) -> Iterable[Any]:
+    def _hand_out(self, chunks: list[Any], owner: Owner) -> Iterator[Any]:
         for chunk in chunks:
-            self._stream.reader = current_scheduler().caller()
-            read_here.set(id(self._stream))
-            if self._run.claim:
-                self._run.claim.show_life()
+            self._consumer.takes_chunk()
+            owner.show_life()
             yield chunk
 
     def _may_speak_early(self) -> bool:
@@ -100,20 +100,27 @@ class Reader:
             return bool(tasks)
         return self._stream.live and tasks[0].node.name != START
 
+    def ask_to_stop(self) -> None:
+        """Say that the stream is being closed. It takes no lock, so a finalizer may call it."""
+        run = self._run
+        if not run.closed and run.scope.parent is None:
+            cancellation = run.scope.cancellation
+            cancellation.error = cancellation.error or Cancelled()
+            if run.ownership:
+                run.ownership.owner.stopping = True
+
     async def close(self) -> None:
         """Stop the run if it is not over, and leave nothing of it running."""
         run = self._run
-        run.abandoned = not run.closed
-        if run.claim and run.abandoned:
-            run.claim.stopping = True
+        self.ask_to_stop()
         try:
             if self._step:
                 await self._step.stop()
         finally:
             if run.opened and not run.closed:
-                await run.close(Abandoned())
-            if run.spans:  # only now, so that the end of the run's span follows its last chunk
-                await run.close_spans()
+                await run.close(Cancelled())
+            if run.spans:
+                await run.spans.close(run.scheduler, run.output())
 
 
 def _drain(chunks: deque[Any]) -> list[Any]:
@@ -142,7 +149,7 @@ async def invoke(
     output = run.output()
     if options.version == "v2":
         if run.values is not None:
-            output = run.output_view.read(run.values, run.stop - run.state.step)
+            output = run.output_view.read(run.values, run.remaining)
         return GraphOutput(output, tuple(run.interrupts))
     if run.interrupts:
         return {**(output if isinstance(output, dict) else {}), INTERRUPT: list(run.interrupts)}

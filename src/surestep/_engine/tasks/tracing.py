@@ -5,16 +5,15 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from surestep._core.action import Action
-from surestep._langchain.bases import INSTALLED
+from surestep._engine.tasks.task import Scope, Task
+from surestep._langchain.bases import INSTALLED, var_child_runnable_config
 from surestep._scheduling import Scheduler
 from surestep._spans import Span, Tracer, Work, tracers
+from surestep.callbacks import GraphInterruptEvent, GraphResumeEvent
 from surestep.constants import START, TAG_HIDDEN
-
-if TYPE_CHECKING:
-    from surestep._engine.task import Task
 
 if INSTALLED:
     from surestep._langchain.tracing import CallbackTracer
@@ -39,17 +38,46 @@ async def close_spans(
         await close()
 
 
+class GraphSpans:
+    """The spans of a whole run."""
+
+    error: BaseException | None = None
+    _spans: Sequence[Span] = ()
+
+    def __init__(self, name: str, id: Any) -> None:
+        self._name, self._id = name, id
+
+    async def open(self, scope: Scope, scheduler: Scheduler, input: Any) -> None:
+        work = Work("graph", self._name, input, scope.config, (), self._id, scheduler.is_asyncio)
+        self._spans = await open_spans(scope.tracers, work)
+        for span in self._spans:
+            scope.variables.run(span.enter)
+
+    async def announce_resume(self, scope: Scope, status: str) -> None:
+        await self._announce("on_resume", GraphResumeEvent, scope, status)
+
+    async def announce_pause(self, scope: Scope, status: str, interrupts: Sequence[Any]) -> None:
+        await self._announce("on_interrupt", GraphInterruptEvent, scope, status, tuple(interrupts))
+
+    async def _announce(self, method: str, event: Any, scope: Scope, status: str, *more: Any) -> None:
+        checkpoint_id = scope.journal.id if scope.journal else scope.unsaved_id
+        path = tuple(scope.ns.split("|")) if scope.ns else ()
+        for span in self._spans:
+            await span.announce(method, lambda id: event(id, status, checkpoint_id, path, *more))
+
+    async def close(self, scheduler: Scheduler, output: Any) -> None:
+        spans, self._spans = self._spans, ()
+        await close_spans(scheduler, spans, output, self.error)
+
+
 async def open_task_spans(task: Task, arg: Any) -> Sequence[Span]:
     node = task.node
     if task.quiet or node.passive:
         return ()
+    var_child_runnable_config.set(task.config)  # type: ignore[arg-type]
     shown = _by_name(node.action.source, *arg) if node.action.spreads else arg
     kind: Any = "task" if task.caller else "node"
-    return await _open_here(task, kind, node.name, shown, [f"graph:step:{task.step}"])
-
-
-def traced_output(task: Task) -> Any:
-    return task.result
+    return await _open_here(task, kind, node.name, shown, [f"graph:step:{task.step.number}"])
 
 
 async def traced_call(
@@ -77,7 +105,7 @@ async def _open_here(task: Task, kind: Any, name: str, input: Any, tags: list[st
         tags.append(TAG_HIDDEN)
     on_asyncio, policy = task.scheduler.is_asyncio, task.node.trace_policy
     work = Work(kind, name, input, task.config, tags, on_asyncio=on_asyncio, policy=policy)
-    spans = await open_spans(task.run.tracers, work)
+    spans = await open_spans(task.scope.tracers, work)
     for span in spans:
         span.enter()
     return spans

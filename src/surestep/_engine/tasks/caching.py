@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from surestep._core.outcome import Outcome
 from surestep._core.records import Record, dump_outcome, load_outcome
 from surestep._core.topology import Node
-from surestep._engine.storage import ask, expecting
+from surestep._engine.saving.reading import call_saver, expecting
+from surestep._engine.tasks.task import Task
 from surestep._fingerprint import fingerprint
 from surestep.checkpoint.serde.types import ROUTE
 from surestep.constants import START
 
-if TYPE_CHECKING:
-    from surestep._engine.task import Task
 
 
 def cache_namespace(node: Node) -> tuple[str, ...]:
@@ -28,25 +27,25 @@ def cache_namespace(node: Node) -> tuple[str, ...]:
 async def cached(
     task: Task, arg: Any, produce: Callable[[Task, Any], Awaitable[Outcome]]
 ) -> Outcome:
-    node, run = task.node, task.run
-    policy = node.cache_policy or run.graph.cache_policy
+    node, scope = task.node, task.scope
+    policy = node.cache_policy or scope.graph.cache_policy
     if policy is None or node.name == START or task.quiet or task.failure:
         return await produce(task, arg)
     args, kwargs = arg if node.action.spreads else ((arg,), {})
     name = policy.key_func(*args, **kwargs)
     name = name.encode(errors="surrogatepass") if isinstance(name, str) else name
     key = (cache_namespace(node), hashlib.sha256(name).hexdigest())
-    with expecting(run.topology):
-        found = await ask(task.scheduler, run.cache, "get", [key])
+    with expecting(scope.topology):
+        found = await call_saver(task.scheduler, scope.cache, "get", [key])
     if key in found:
         task.cached = True
         writes = [(channel, value) for channel, value in found[key] if channel != ROUTE]
         if task.caller:
             return Outcome(node, writes, [])
-        return load_outcome(run.topology, node, Record(writes, dict(found[key]).get(ROUTE)))
+        return load_outcome(scope.topology, node, Record(writes, dict(found[key]).get(ROUTE)))
     outcome = await produce(task, arg)
     # An answer belongs to one question, and an untracked value must not be stored.
-    if not task.answered and not any(key in run.topology.untracked for key, _ in outcome.writes):
-        stored = list(dump_outcome(run.topology, node, outcome))
-        await ask(task.scheduler, run.cache, "set", {key: (stored, policy.ttl)})
+    if not task.answered and not any(key in scope.topology.untracked for key, _ in outcome.writes):
+        stored = list(dump_outcome(scope.topology, node, outcome))
+        await call_saver(task.scheduler, scope.cache, "set", {key: (stored, policy.ttl)})
     return outcome

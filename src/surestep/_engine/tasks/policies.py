@@ -8,8 +8,8 @@ import random
 from contextvars import copy_context
 from time import monotonic
 
-from surestep._engine.perform import perform
-from surestep._engine.task import Task
+from surestep._engine.tasks.perform import perform
+from surestep._engine.tasks.task import Task
 from surestep._scheduling import Scheduler, within
 from surestep.checkpoint.serde.types import ERROR, SCHEDULED
 from surestep.errors import (
@@ -34,8 +34,8 @@ def sync_timeout_error(name: str) -> ValueError:
 
 async def perform_guarded(task: Task, scheduler: Scheduler) -> None:
     """Like `perform`, under the node's policies."""
-    handler, run = task.node.handler, task.run
-    record = run.progress.records.get(task.id) if handler and task.revisit else None
+    handler, journal = task.node.handler, task.scope.journal
+    record = task.step.progress.records.get(task.id) if handler and task.revisit else None
     failure: Exception
     if record and record.handling:  # it has failed already, and only the text of that is left
         failure = RuntimeError(record.error)
@@ -46,9 +46,9 @@ async def perform_guarded(task: Task, scheduler: Scheduler) -> None:
             if handler is None or not _is_the_nodes_own(task, error):
                 raise
             failure = task.handled = error
-        if run.journal:
-            run.journal.add_writes(task, [(ERROR, repr(failure)), (SCHEDULED, handler.name)])
-            await run.journal.save(scheduler)
+        if journal:
+            task.record(journal, [(ERROR, repr(failure)), (SCHEDULED, handler.name)])
+            await journal.save(scheduler)
     assert handler
     standin = task.standin = task.again(handler)
     standin.failure = NodeError(task.node.name, failure)
@@ -60,14 +60,14 @@ async def perform_guarded(task: Task, scheduler: Scheduler) -> None:
 
 def _is_the_nodes_own(task: Task, error: Exception) -> bool:
     """Pauses, bad answers and a lost thread are not for policies to deal with."""
-    journal = task.run.journal
-    if journal and journal.storage.broken and isinstance(error, StorageError | ThreadBusyError):
+    journal = task.scope.journal
+    if journal and journal.thread.failure and isinstance(error, StorageError | ThreadBusyError):
         return False
     return not isinstance(error, GraphBubbleUp) and not is_invalid_resume(error)
 
 
 async def _retry(task: Task, scheduler: Scheduler) -> None:
-    policies = task.node.retry_policy or (() if task.quiet else task.run.graph.retry_policy)
+    policies = task.node.retry_policy or (() if task.quiet else task.scope.graph.retry_policy)
     limits = (not task.failure and task.send and task.send.timeout) or task.node.timeout
     attempt = task
     while True:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
-from surestep._core.outcome import Outcome
-from surestep._core.records import PULL, Record, due_id, load_outcome, load_state, task_path
-from surestep._core.step import glimpse, plan
+from surestep._core.checkpoints import Saved, check_readable
+from surestep._core.records import PULL, task_path
+from surestep._core.step import glimpse
 from surestep._engine.config import (
     Config,
     address,
@@ -15,11 +16,10 @@ from surestep._engine.config import (
     saver_of,
     thread_id_of,
 )
-from surestep._engine.events import task_result
 from surestep._engine.program import Program, graph_at, subgraph_of, without_ids
-from surestep._engine.storage import Pages, ask, expecting
+from surestep._engine.saving.reading import Pages, read_checkpoint
+from surestep._engine.streaming.audience import task_result
 from surestep._scheduling import Scheduler
-from surestep.checkpoint.base import CheckpointTuple
 from surestep.constants import CONF
 from surestep.types import PregelTask, StateSnapshot
 
@@ -53,8 +53,7 @@ async def get_state(
 async def _read(
     graph: Program, saver: Any, config: Config, scheduler: Scheduler, subgraphs: bool
 ) -> StateSnapshot | None:
-    with expecting(graph.topology):
-        saved = await ask(scheduler, saver, "get_tuple", config)
+    saved = await read_checkpoint(scheduler, saver, graph.topology, config)
     if saved is None:
         return None
     snapshot = _snapshot(graph, saved, current=not config[CONF].get("checkpoint_id"))
@@ -84,60 +83,54 @@ class History:
         self._graph = inner or graph
         self._pages = Pages(saver, self._graph.topology, aimed, filter, before, limit)
 
-    async def take(self, scheduler: Scheduler) -> list[StateSnapshot]:
+    async def take(self, scheduler: Scheduler) -> Iterator[StateSnapshot] | None:
+        """Return the next few snapshots, or None when there are no more."""
         page = await self._pages.next(scheduler)
-        return [_snapshot(self._graph, saved, current=False) for saved in page]
+        return (_snapshot(self._graph, saved, current=False) for saved in page) if page else None
 
 
-def _snapshot(graph: Program, saved: CheckpointTuple, *, current: bool) -> StateSnapshot:
+def _snapshot(graph: Program, saved: Saved, *, current: bool) -> StateSnapshot:
     """Describe a checkpoint as it was made or, if ``current``, as far as its step has got."""
-    topology = graph.topology
-    state, progress = load_state(topology, saved)
-    thread_id, ns = saved.config[CONF]["thread_id"], saved.config[CONF].get("checkpoint_ns", "")
-    tasks: list[PregelTask] = []
-    done: list[Outcome] = []
-    finished: set[str] = set()
-    for name, index, _ in plan(state):
-        id = due_id(state, state.seed or state.id, name, index)
-        record, node = progress.records.get(id) or Record(), topology.nodes.get(name)
-        if current and record.done and node:
-            done.append(load_outcome(topology, node, record))
-            finished.add(id)
-        inner = (
-            node and subgraph_of(node) and address(thread_id, f"{ns}|" * bool(ns) + f"{name}:{id}")
-        )
+    topology, found = graph.topology, saved.found
+    state = saved.restore(topology)
+    check_readable(state.values.values())
+    saved.check_step(topology)
+    due = saved.due(topology, state)
+    done = [task.outcome for task in due if task.outcome] if current else []
+    if len(due) > 1:  # Sends are listed first, and then nodes in the order they were added.
+        places = {name: place for place, name in enumerate(topology.nodes)}
+        due.sort(key=lambda task: places.get(task.name, 0) if task.position is None else -1)
+    tasks = []
+    for name, position, id, record, _ in due:
+        node, ns = topology.nodes.get(name), f"{saved.ns}|{name}:{id}".removeprefix("|")
+        is_over = current and record.done and not record.handling
         tasks.append(
             PregelTask(
                 id,
                 name,
-                task_path(name, index),
-                record.error if record.handling or not (current and record.done) else None,
-                progress.waiting(record) if current else record.interrupts or (),
-                inner or None,
+                task_path(name, position),
+                None if is_over else record.error,
+                saved.progress.waiting(record) if current else record.interrupts or (),
+                address(saved.thread_id, ns) if node and subgraph_of(node) else None,
                 task_result(topology, node, record.writes) if record.done else None,
             )
         )
+    unfinished = [task for task in due if not (current and task.outcome)]
 
-    if len(tasks) > 1:  # Sends are listed first, and then nodes in the order they were added
-        places = {name: place for place, name in enumerate(topology.nodes)}
-        tasks.sort(key=lambda task: places.get(task.name, 0) if task.path[0] == PULL else -1)
-    due = [task.name for task in tasks if task.id not in finished]
-
-    def locate(config: Any) -> Any:
-        parents = saved.metadata.get("parents")
-        if not (config and parents):
+    def with_parents(config: Any) -> Any:
+        if not (config and saved.parents):
             return config
-        checkpoint_map = {**parents, ns: config[CONF]["checkpoint_id"]}
+        checkpoint_map = {**saved.parents, saved.ns: config[CONF]["checkpoint_id"]}
         return {CONF: {**config[CONF], "checkpoint_map": checkpoint_map}}
 
     return StateSnapshot(
         topology.shown.pick(glimpse(topology, state, done)[0] if done else state.values),
         # A step whose tasks are all done but not yet merged must not look like the end.
-        tuple(due or (task.name for task in tasks)),
-        locate(saved.config),
-        saved.metadata,
-        saved.checkpoint["ts"],
-        locate(saved.parent_config),
+        tuple(task.name for task in unfinished or due),
+        with_parents(found.config),
+        found.metadata,
+        found.checkpoint["ts"],
+        with_parents(found.parent_config),
         tuple(tasks),
         tuple(question for task in tasks for question in task.interrupts),
     )

@@ -7,22 +7,21 @@ runs again, after a pause, a retry or a crash, the call is not repeated.
 from __future__ import annotations
 
 import concurrent.futures
-import threading
 from collections.abc import Generator, Sequence
 from contextvars import copy_context
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
-from surestep._context import CURRENT_CONFIG, find_running
+from surestep._context import find_running
+from surestep._core.answers import merge_pauses
 from surestep._core.outcome import Outcome
 from surestep._core.records import PUSH, Record
-from surestep._core.step import copy_data
+from surestep._core.copying import copy_data
 from surestep._core.topology import Node, Topology
-from surestep._engine import events
-from surestep._engine.execute import execute
+from surestep._engine.tasks.execute import execute, must_finish
+from surestep._engine.tasks.reporting import report, show_due
 from surestep._engine.lazy import lazy
-from surestep._engine.task import Task
-from surestep._langchain.bases import var_child_runnable_config
+from surestep._engine.tasks.task import Task
 from surestep._scheduling import BLOCKING, Group, Scheduler, current_scheduler, drive
 from surestep.checkpoint.base.id import task_id
 from surestep.checkpoint.serde.types import RETURN
@@ -31,7 +30,6 @@ from surestep.types import Send
 
 MAX_DEPTH = 300
 
-_lock = threading.Lock()
 
 
 def read_return(topology: Topology, node: Node, result: Any) -> Outcome:
@@ -47,8 +45,8 @@ class Call(Task):
 
     @lazy
     def id(self) -> str:
-        inherited = self.run.state.inherited.get(f"{self.caller.id}|{self.index}")
-        return inherited or task_id(self.caller.id, self.node.name, self.index)
+        alias = self.step.lineage.aliases.get(f"{self.caller.id}|{self.index}")
+        return alias or task_id(self.caller.id, self.node.name, self.index)
 
     @property
     def path(self) -> tuple[Any, ...]:
@@ -112,13 +110,12 @@ class Calls:
 
     @classmethod
     def of(cls, task: Task) -> Calls:
-        with _lock:
-            task.calls = task.calls or cls(task)
-        return task.calls
+        calls = task.calls or task.__dict__.setdefault("calls", cls(task))  # Threads may race.
+        return cast(Calls, calls)
 
     def start(self, call: Call, scheduler: Scheduler) -> Any:
         """Return a future of the kind that suits the calling code."""
-        task, run = self._task, self._task.run
+        task, scope = self._task, self._task.scope
         call.caller, call.revisit, call.depth = task, task.revisit, task.depth + 1
         if call.depth > MAX_DEPTH:
             raise GraphRecursionError(
@@ -132,16 +129,16 @@ class Calls:
             future = _TrioFuture() if scheduler.is_async else _ThreadFuture()
         if task.watched:
             task.heartbeat()
-        if run.streams:
-            events.show_due(call)
+        if scope.audience:
+            show_due(scope.audience, call)
         self._made.append(call)
-        record = run.progress.records.get(call.id) if call.revisit else None
+        record = task.step.progress.records.get(call.id) if call.revisit else None
         if record and record.done:
             call.outcome = Outcome(call.node, list(record.writes), [])
             future.set_result(copy_data(dict(record.writes)[RETURN], {}))
             return future
         group = self._groups.get(scheduler) or self._groups.setdefault(
-            scheduler, scheduler.group(width=run.width)
+            scheduler, scheduler.group(width=scope.concurrency.width)
         )
         job = group.start(copy_context(), self._run, call, scheduler, future)
         if not scheduler.is_async:
@@ -151,16 +148,14 @@ class Calls:
         return future
 
     async def _run(self, call: Call, scheduler: Scheduler, future: Any) -> None:
-        var_child_runnable_config.set(CURRENT_CONFIG)
         try:
-            await execute(call, scheduler, None)
+            await execute(call, scheduler)
         except BaseException as error:
             if scheduler.is_async and not isinstance(error, Exception):
                 future.cancel()
                 raise
             call.error = error
-            if call.run.streams:
-                await events.show_ended(call, scheduler)
+            await report(call, scheduler)
         if self._task.watched:
             self._task.heartbeat()
         failure = call.pause if call.error is None else call.error
@@ -168,7 +163,7 @@ class Calls:
             writes = call.outcome.writes
             if _may_retry(self._task):  # the retry must not see what this attempt does to it
                 writes = [(key, copy_data(value, {})) for key, value in writes]
-            call.run.progress.records[call.id] = Record(writes)
+            call.step.progress.records[call.id] = Record(writes)
         if future.done():  # its waiter was cancelled
             return
         if failure is not None:
@@ -190,23 +185,22 @@ class Calls:
 
     async def close(self, error: BaseException | None) -> None:
         """Wait for the calls. If any has paused, so does the task, with all their questions."""
-        stopping = error is not None and not isinstance(error, GraphInterrupt | GraphDrained)
-        await self.wait(cancel=stopping and not isinstance(error, ParentCommand))
+        pausing = error is None or isinstance(error, GraphInterrupt | GraphDrained)
+        spares = isinstance(error, ParentCommand) or (
+            isinstance(error, Exception) and must_finish(error, self._made)
+        )
+        await self.wait(cancel=not (pausing or spares))
         for call in self._made:
             if call.outcome and len(call.outcome.writes) > 1:  # it wrote to the state as well
                 self._task.sent = [*self._task.sent, *call.outcome.writes[:-1]]
-        pauses = [p for p in (*(call.pause for call in self._made), error) if p]
-        if stopping or not pauses:
-            return
-        if asked := [pause for pause in pauses if isinstance(pause, GraphInterrupt)]:
-            raise GraphInterrupt(tuple({i.id: i for p in asked for i in p.args[0]}.values()))
-        raise pauses[0]
+        if pausing and (pause := merge_pauses([*(call.pause for call in self._made), error])):
+            raise pause
 
 
 def _may_retry(task: Task) -> bool:
     while task.caller and not task.node.retry_policy:
         task = task.caller
-    return bool(task.node.retry_policy or task.run.graph.retry_policy)
+    return bool(task.node.retry_policy or task.scope.graph.retry_policy)
 
 
 def _running_task(what: str) -> Task:
@@ -225,7 +219,7 @@ def start_call(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
             f"In a sync context async tasks cannot be called, and {node.name!r} is async. "
             "Call it from async code, under ainvoke or astream."
         )
-    call = Call(task.run, node, task.number("call"), Send(node.name, (args, kwargs)))
+    call = Call(task.step, node, task.number("call"), Send(node.name, (args, kwargs)))
     return Calls.of(task).start(call, scheduler)
 
 
@@ -236,7 +230,7 @@ async def branch_out(
     task = _running_task("A branch")
     calls, branches, batch = Calls.of(task), [], task.number("call")
     for position, (key, item) in enumerate(zip(keys, items)):
-        branch = Branch(task.run, node, f"{batch}|{position}|{key}", Send(node.name, item))
+        branch = Branch(task.step, node, f"{batch}|{position}|{key}", Send(node.name, item))
         branch.position = task.number("subgraph")
         branches.append(branch)
         calls.start(branch, scheduler)

@@ -1,0 +1,112 @@
+"""Gives each answer to the one question that it is for.
+
+An interrupt's id derives from its task's id and its number within the task. Answers are kept by
+that id with the outermost graph's checkpoint, whatever depth the question came from, and they
+end with that checkpoint's step. So no other question can ever find them.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import attrs
+
+from surestep._core.records import Progress
+from surestep.errors import GraphBubbleUp, GraphInterrupt, ThreadBusyError, UnknownInterruptError
+from surestep.types import Command
+
+_INTERRUPT_ID = re.compile("[0-9a-f]{32}")
+
+
+def merge_pauses(pauses: Iterable[BaseException | None]) -> BaseException | None:
+    """Return one pause for tasks that ran side by side: with all their questions, if any asked."""
+    found = [pause for pause in pauses if isinstance(pause, GraphBubbleUp)]
+    if asked := [pause for pause in found if isinstance(pause, GraphInterrupt)]:
+        return GraphInterrupt(tuple({q.id: q for pause in asked for q in pause.args[0]}.values()))
+    return found[0] if found else None
+
+
+def addressed_to(resume: Any) -> list[str]:
+    """Return the ids of the questions that an answer names. A bare answer names none."""
+    if not isinstance(resume, dict):
+        return []
+    by_id = all(isinstance(key, str) and _INTERRUPT_ID.fullmatch(key) for key in resume)
+    return list(resume) if by_id else []
+
+
+@attrs.define(kw_only=True)
+class Questions:
+    """What an answer finds at the checkpoint that it is given to."""
+
+    thread_id: str
+    progress: Progress
+    open: Sequence[str]
+    is_head: bool
+    open_on_arrival: Sequence[str] | None
+    """Those that were open when the answer began to wait for the thread, if it had to."""
+    at_breakpoint: bool
+    edited: bool
+    """Whether an edit or a fork made the checkpoint."""
+    edited_among_several: bool
+    """Whether that edit was made while several questions were open."""
+
+    def match(self, command: Command[Any]) -> dict[str, Any] | None:
+        """Return the answers by question, or None for an answer that has come before its question.
+
+        An answer that no question is waiting for is a repeat, and has no effect. Where running on
+        would act on it all the same, it is refused.
+        """
+        resume: Any = command.resume
+        named = addressed_to(resume)
+        questions = self._meant(named)
+        if not named and (len(questions) > 1 or (not questions and self.edited_among_several)):
+            raise RuntimeError(
+                "When there are multiple pending interrupts, you must specify the interrupt id "
+                f"when resuming. Thread {self.thread_id!r} needs "
+                "Command(resume={interrupt.id: answer})."
+            )
+        given = resume if named else dict.fromkeys(questions, resume)
+        if answers := {id: given[id] for id in questions if id in given}:
+            if not self.is_head and all(map(self._was_given, answers, answers.values())):
+                raise self._refusal(
+                    "answered",
+                    "has already acted on this answer. To run this checkpoint again on purpose, "
+                    "first replay it with None as the input",
+                    given,
+                )
+            return answers
+        unasked = not (self.progress.answers or self.progress.asked())
+        stopped = unasked and self.at_breakpoint
+        edited = unasked and (self.edited or not self.is_head)
+        if not named and (stopped or edited):
+            return None
+        steers = command.update is not None or command.goto
+        if stopped or (steers and not edited):
+            raise self._refusal("not_pending", "has no open question that this answer is for", given)
+        return {}
+
+    def _meant(self, named: Sequence[str]) -> Sequence[str]:
+        if self.open_on_arrival is None:
+            return self.open
+        meant = named or self.open_on_arrival
+        if not (meant and set(meant) <= set(self.open)):
+            raise ThreadBusyError(
+                self.thread_id,
+                "moved on while this answer waited its turn: the question that it was for is no "
+                "longer open. Read the thread's state to see what it is waiting for now",
+            )
+        return meant
+
+    def _was_given(self, id: str, answer: Any) -> bool:
+        earlier = self.progress.answers
+        return id in earlier and type(earlier[id]) is type(answer) and (earlier[id] == answer) is True
+
+    def _refusal(self, reason: str, why: str, given: Iterable[str]) -> UnknownInterruptError:
+        return UnknownInterruptError(
+            f"Thread {self.thread_id!r} {why}. Nothing was changed.",
+            reason=reason,
+            interrupt_ids=list(given),
+            pending_ids=self.progress.waiting_ids(),
+        )

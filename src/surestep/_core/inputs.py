@@ -1,0 +1,117 @@
+"""New input: checking it, and settling the step that it abandons."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from surestep._core.outcome import Outcome, Write, prepare, read_result, writes_in
+from surestep._core.records import Progress
+from surestep._core.schema import ROOT
+from surestep._core.step import State, glimpse, merge, preview
+from surestep._core.topology import Topology
+from surestep._keys import RETURN
+from surestep._messages import input_message_id, is_message
+from surestep._messages.tool_calls import answered_call, open_calls, unanswered, unfinished_result
+from surestep.constants import START
+from surestep.errors import EmptyInputError, InvalidUpdateError
+from surestep.types import Command
+
+
+def check_command(command: Command[Any], *, saved: bool) -> None:
+    if command.graph is not None:
+        raise InvalidUpdateError("There is no parent graph for a Command given as input.")
+    if command.resume is None and command.update is None and not command.goto:
+        raise EmptyInputError(
+            "Received empty Command input. None cannot be an answer: resume with any other "
+            "value, such as False or an empty string, or with {interrupt_id: None}."
+        )
+    if command.resume is not None and not saved:
+        raise RuntimeError(
+            "Cannot use Command(resume=...) without checkpointer. Compile the graph with one."
+        )
+
+
+def read_input(
+    topology: Topology, values: dict[str, Any], input: Any, run_id: Any, *, quiet: bool
+) -> list[Write]:
+    """Return the writes of ``input`` that the graph takes, with ids on their messages."""
+    keys = topology.input.keys if topology.input else topology.keys
+    if type(input) is dict and input.keys() <= keys:
+        writes = [*input.items()]
+    else:
+        writes = [w for w in writes_in(topology, START, input, quiet=quiet) if w[0] in keys]
+    if not topology.preparing:
+        return writes
+    return prepare(topology, writes, run_id and _unused_seed(run_id, values, writes))
+
+
+def as_input(writes: list[Write]) -> Any:
+    """Return what the entry is given, and what is stored, for these writes."""
+    return writes[0][1] if writes and writes[0][0] == ROOT else dict(writes)
+
+
+def _unused_seed(run_id: Any, values: dict[str, Any], writes: Sequence[Write]) -> UUID | None:
+    """Return the run's id, unless a message's id derived from it would replace an earlier one."""
+    try:
+        seed = UUID(str(run_id))
+    except ValueError:
+        return None
+    for key, write in writes:
+        if type(earlier := values.get(key)) is list and earlier:
+            count = len(write) if isinstance(write, list | tuple) else 1
+            ids = {input_message_id(seed, key, index) for index in range(count)}
+            if any(is_message(item) and item.id in ids for item in earlier):
+                return None
+    return seed
+
+
+def keep_finished(topology: Topology, state: State, finished: Sequence[Outcome]) -> None:
+    """Merge the writes of an abandoned step's finished tasks, which have been shown."""
+    state.values, _, written = glimpse(topology, state, finished)
+    state.written = state.written | written
+
+
+def close_tool_calls(
+    topology: Topology, state: State, progress: Progress, input: list[Write]
+) -> None:
+    """Give a result to each tool call that an abandoned step leaves open, and ``input`` too.
+
+    Providers refuse a chat with a call that has none. A call that did finish gets its own.
+    """
+    for key, messages in state.values.items():
+        if not (topology.channels[key].reducer and (calls := open_calls(messages))):
+            continue
+        # Input that cannot be merged fails later, in the usual way.
+        with suppress(Exception):
+            own = Outcome(topology.nodes[START], [w for w in input if w[0] == key], [])
+            calls = unanswered(calls, preview(topology, state, own, alone=False)[key])
+        results = _saved_results(topology, key, progress)
+        for call in calls:
+            writes = results.get(call["id"]) or [(key, [unfinished_result(call)])]
+            state.values, _, written = merge(
+                topology, state.values, prepare(topology, writes), fade=False
+            )
+            state.written = state.written | written
+
+
+def _saved_results(topology: Topology, key: str, progress: Progress) -> dict[str, list[Write]]:
+    """Return the writes of the tool calls that finished within unfinished tasks, by call."""
+    results = {}
+    for record in progress.records.values():
+        writes: list[Write] = []
+        for part in _each(dict(record.writes).get(RETURN)):
+            if isinstance(part, Command) and part.graph is None:
+                writes += read_result(topology, topology.nodes[START], part).writes
+            elif answered_call(part):
+                writes.append((key, [part]))
+        for message in (m for name, write in writes if name == key for m in _each(write)):
+            if call_id := answered_call(message):
+                results[call_id] = writes
+    return results
+
+
+def _each(value: Any) -> Iterable[Any]:
+    return value if type(value) is list else (value,)

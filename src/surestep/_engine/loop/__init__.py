@@ -1,0 +1,1 @@
+"""The run loop, and the ways to take its results."""

@@ -1,0 +1,1 @@
+"""Reads and writes one thread through its saver."""

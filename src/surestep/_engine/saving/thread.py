@@ -1,0 +1,108 @@
+"""One thread of one saver, whichever kind of saver it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from surestep._core.checkpoints import Saved
+from surestep._core.topology import Topology
+from surestep._engine.config import Config, address
+from surestep._engine.saving.reading import Pages, call_saver, expecting, read_checkpoint
+from surestep._ids import observe
+from surestep._keys import FRONTIER, WROTE
+from surestep._scheduling import Scheduler, Slots
+from surestep._storage.ownership import Owner
+from surestep._storage.savers.calls import CallPacker
+from surestep._storage.savers.session import Packer, Session
+from surestep.checkpoint.base import get_checkpoint_metadata
+from surestep.constants import CONF
+
+
+class Thread:
+    """Reads and writes through a built-in saver's session, or else through the saver protocol.
+
+    A run shares it with all its subgraphs.
+    """
+
+    failure: BaseException | None = None
+    """The error of a write that failed. Nothing is written after it."""
+    closed = False
+    """Whether its run is over. A graph that a node left running then goes on unsaved."""
+
+    def __init__(self, owner: Owner, config: Config) -> None:
+        self.saver, self.id, self._owner, self._config = owner.saver, owner.thread_id, owner, config
+        session = owner.session
+        self.session: Session | None = None if session is None or session.bypassed else session
+        self.in_memory = self.session is not None and not self.saver.blocking
+        self.turns: dict[str, Slots] = {}
+        """For each subgraph that remembers, the right to run it."""
+
+    def config(self, ns: str, checkpoint_id: str | None) -> Any:
+        """Return the caller's config, which a custom saver may look at, aimed at a checkpoint."""
+        aimed = ("checkpoint_id", "checkpoint_map")
+        kept = {key: value for key, value in self._config[CONF].items() if key not in aimed}
+        return {**self._config, CONF: kept | address(self.id, ns, checkpoint_id)[CONF]}
+
+    async def load(
+        self, scheduler: Scheduler, topology: Topology, ns: str, checkpoint_id: str | None = None
+    ) -> Saved | None:
+        """Read a checkpoint that the run may go on from: by default, the newest."""
+        with expecting(topology):
+            if self.session is None:
+                config = self.config(ns, checkpoint_id)
+                found = await call_saver(scheduler, self.saver, "get_tuple", config)
+            elif self.in_memory:
+                found = self.session.load(ns, checkpoint_id)
+            else:
+                found = await scheduler.io(self.session.load, ns, checkpoint_id)
+        if found is None:
+            return None
+        observe(found.checkpoint["id"])
+        return Saved(found)
+
+    async def peek(
+        self, scheduler: Scheduler, topology: Topology, ns: str, checkpoint_id: str
+    ) -> Saved:
+        """Read a checkpoint that must exist, only to look at it."""
+        config = address(self.id, ns, checkpoint_id)
+        if saved := await read_checkpoint(scheduler, self.saver, topology, config):
+            return saved
+        raise ValueError(f"Thread {self.id!r} has no checkpoint {checkpoint_id!r} in {ns!r}.")
+
+    async def search(
+        self, scheduler: Scheduler, topology: Topology, ns: str, test: Callable[[Saved], bool]
+    ) -> Saved | None:
+        """Return the newest checkpoint that passes ``test``, only to look at it."""
+        pages = Pages(self.saver, topology, self.config(ns, None))
+        while page := await pages.next(scheduler):
+            if found := next(filter(test, page), None):
+                return found
+        return None
+
+    def packer(self, ns: str, config: Any, topology: Topology, *, lagging: bool) -> Packer:
+        labels: Any = get_checkpoint_metadata(config, {})
+        volatile = (*topology.fading, FRONTIER, WROTE)
+        if self.session:
+            return self.session.packer(ns, labels, volatile)
+        return CallPacker(self.saver, partial(self.config, ns), labels, volatile, lagging=lagging)
+
+    def write_rows(self, session: Session, rows: Sequence[Any]) -> None:
+        try:
+            session.write(rows)
+        except Exception as error:
+            self.failure = error
+            raise
+
+    async def make_calls(self, scheduler: Scheduler, calls: Sequence[Any]) -> None:
+        """Make calls of the saver protocol, in order."""
+        owner = self._owner
+        try:
+            for method, args in calls:
+                if owner.evicted and not owner.idle and owner.error:
+                    raise owner.error  # Such a saver has no fence of its own.
+                await call_saver(scheduler, self.saver, method, *args)
+        except Exception as error:
+            self.failure = error
+            raise

@@ -1,0 +1,194 @@
+"""Works out a run's `Scope`: from its call, its graph, and the run around it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import copy_context
+from typing import Any
+
+import attrs
+
+from surestep._context import RUNTIME, TASK, LazyConfig, current_task
+from surestep._core.outcome import Outcome
+from surestep._core.schema import is_model
+from surestep._core.view import View
+from surestep._engine.config import Config, configurable_of, merge_configs
+from surestep._engine.options import DEFAULTS, Options
+from surestep._engine.program import Program
+from surestep._engine.streaming.audience import Audience
+from surestep._engine.streaming.stream import Printer, Stream
+from surestep._engine.tasks.task import Concurrency, Scope, Task
+from surestep._langchain.bases import var_child_runnable_config
+from surestep._langchain.listeners import add_listener
+from surestep._scheduling import Lane, Scheduler, Slots
+from surestep._spans import tracers
+from surestep.constants import CONF
+from surestep.errors import GraphRecursionError
+from surestep.runtime import RunControl
+
+MAX_DEPTH = 100
+
+PROBE = "__probe"
+"""The ``configurable`` key of ``async probe(action, run_or_task, scheduler)``.
+
+The engine awaits it at each action of the specification, in subgraphs too, and does nothing else
+differently. Verification uses it to record traces, and to choose the order of tasks.
+"""
+
+_ADDRESS = {"thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map"}
+_LABELS = _ADDRESS - {"checkpoint_map"} | {"task_id", "run_id", "assistant_id", "graph_id"}
+
+
+def make_scope(
+    graph: Program,
+    config: Any,
+    scheduler: Scheduler,
+    run_subgraph: Callable[[Task, Any], Awaitable[Outcome]],
+    options: Options = DEFAULTS,
+    node_of: Task | None = None,
+) -> Scope:
+    """``node_of`` is the task to run for, if the graph is itself a node."""
+    outer: Task | None
+    if node_of:
+        inherited = node_of.inheritance()
+        config = merge_configs(graph.config, inherited) if graph.config else inherited.copy()
+        outer = parent = node_of
+    else:
+        config, outer, parent = _resolve(graph.config, config)
+    configurable = config[CONF]
+    around: Any = outer.scope if outer else configurable.get(RUNTIME)
+    thread_id = configurable.get("thread_id")
+    scope = Scope(
+        graph,
+        graph.topology,
+        config,
+        copy_context(),
+        run_subgraph,
+        options.control or (around and around.control) or RunControl(),
+        parent.scope.cancellation if parent else scheduler.cancel_scope(),
+        None if thread_id is None else str(thread_id),
+        parent.scope.run_id if parent else configurable.get("run_id", config.get("run_id")),
+    )
+    scope.probe = configurable.get(PROBE)
+    if around:
+        scope.context, scope.store = around.context, around.store
+    if outer:
+        _nest(scope, scheduler, outer, parent)
+        if parent and not node_of:
+            scope.suffix = parent.subgraph_suffix()
+    if scope.store is None or (graph.store is not None and not parent):
+        scope.store = graph.store
+    if graph.cache is not None:
+        scope.cache = graph.cache
+    if options.context is not None:
+        scope.context = _as_context(graph.context_schema, options.context)
+    if options.durability:
+        scope.durability = options.durability
+    width = config.get("max_concurrency")
+    if width is not None and width != scope.concurrency.width:
+        if width < 1:
+            raise ValueError("max_concurrency must be at least 1")
+        scope.concurrency = Concurrency(width, Slots(width), Lane(width))
+    if node_of and not graph.config and not node_of.watched:
+        scope.tracers = node_of.scope.tracers
+    else:
+        scope.tracers = [tracer for tracer in tracers if tracer.listens(config)]
+    return scope
+
+
+def _nest(scope: Scope, scheduler: Scheduler, outer: Task, parent: Task | None) -> None:
+    around = outer.scope
+    scope.outer, scope.parent, scope.depth = outer, parent, around.depth + 1
+    if scope.depth > MAX_DEPTH:
+        raise GraphRecursionError(
+            f"Graphs are nested more than {MAX_DEPTH} deep at node {outer.node.name!r}. "
+            "Does a graph call itself without end?"
+        )
+    if parent:
+        scope.durability, scope.cache = around.durability, around.cache
+        scope.concurrency = around.concurrency
+    if scheduler.is_async and not outer.scheduler.is_async:
+        # The caller is waiting in a thread of the shared lane.
+        scope.concurrency = scope.concurrency._replace(lane=Lane(scope.concurrency.width or 64))
+
+
+def gather_audience(scope: Scope, options: Options, own: Stream | None, view: View) -> None:
+    """Connect the run to its own stream, its printer, and the outer streams that want subgraphs."""
+    around = scope.outer and scope.outer.scope.audience
+    streams: Sequence[Stream] = [s for s in around.streams if s.subgraphs] if around else ()
+    debug = scope.graph.debug if options.debug is None else options.debug
+    if modes := ("updates", "values") if debug else options.print_mode:
+        streams = [*streams, Printer(modes, subgraphs=options.subgraphs)]
+    if own:
+        streams = [*streams, own]
+    if streams:
+        scope.audience = Audience(streams, scope.graph, scope.ns, view)
+        for tap in scope.audience.taps:
+            add_listener(scope.config, tap.listener)
+
+
+def _as_context(schema: Any, context: Any) -> Any:
+    record = isinstance(schema, type) and (
+        dataclasses.is_dataclass(schema) or attrs.has(schema) or is_model(schema)
+    )
+    return schema(**context) if record and isinstance(context, dict) else context
+
+
+def _resolve(bound: Any, given: Any) -> tuple[Config, Task | None, Task | None]:
+    """Return a run's config, the task that it was started in, and that again for a subgraph.
+
+    A graph that is called inside a node is a subgraph of the node's run, and shares its
+    thread, unless the call names a thread of its own.
+    """
+    own = configurable_of(given)
+    task, nested, ambient = current_task.get(), False, var_child_runnable_config.get()
+    if task or ambient or TASK in own:
+        config, task, nested = _resolve_inside(bound, given, own, task, ambient)
+    else:
+        config = merge_configs(bound, given)
+    for key, value in config[CONF].items():
+        if key in _LABELS and value:
+            metadata = config.setdefault("metadata", {})
+            if key not in metadata or (task and not nested):
+                metadata[key] = value
+    return config, task, task if nested else None
+
+
+def _resolve_inside(
+    bound: Any, given: Any, own: Config, task: Task | None, ambient: Any
+) -> tuple[Config, Task | None, bool]:
+    """For a graph that is called in a node, or in some other Runnable."""
+    if type(ambient) is LazyConfig:
+        task = task or ambient.task
+        ambient = ambient.task.inheritance()
+    elif ambient and task is None:
+        task = ambient.get(CONF, {}).get(TASK)
+    task = own.get(TASK, task)
+    if task is not None and task.finished:  # The node has left something running.
+        task = ambient = None
+    nested = task is not None
+    if task is not None:
+        thread = own.get("thread_id", given.get("thread_id") if given else None)
+        if thread is not None:
+            nested = TASK in own and str(thread) == task.scope.thread_id
+    if ambient and given and given.get("callbacks"):
+        ambient = {**ambient, "callbacks": None}  # The given ones descend from these.
+    if not nested and (task or TASK in own):
+        ambient = _without_run(ambient, _ADDRESS)
+        given = _without_run(given, _ADDRESS - {"thread_id"}) if TASK in own else given
+    config = merge_configs(ambient, bound, given)
+    if ambient:
+        for key in ("run_id", "run_name"):
+            if not any(c and c.get(key) for c in (bound, given)):
+                config.pop(key, None)
+    return config, task, nested
+
+
+def _without_run(config: Any, keys: set[str]) -> Any:
+    """Drop what ties a config to the run that it came from."""
+    if not config:
+        return None
+    configurable = config.get(CONF) or {}
+    kept = {k: v for k, v in configurable.items() if k not in keys and not k.startswith("__pregel")}
+    return {**config, CONF: kept}

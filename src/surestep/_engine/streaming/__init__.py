@@ -1,0 +1,1 @@
+"""What each stream mode says, and the queue that carries it to a reader."""

@@ -1,0 +1,75 @@
+"""The ``messages`` and ``tools`` stream modes."""
+
+from __future__ import annotations
+
+import dataclasses
+import uuid
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from surestep._langchain.listeners import StreamListener
+from surestep._messages import is_message
+from surestep.types import Command
+
+Path = tuple[str, ...]
+"""A run's namespace, in parts."""
+
+
+class Tap:
+    """Passes on what models and tools say, and then any message that a node made by itself."""
+
+    def __init__(self, modes: Collection[str], put: Callable[[Path, str, Any], None]) -> None:
+        self._put = put
+        self._messages = "messages" in modes
+        self._running: dict[str | None, Path] = {}
+        self._seen: set[str | None] = set()
+        self.listener = StreamListener(self, messages=self._messages, tools="tools" in modes)
+
+    def enter(self, task_ns: str, path: Path, arg: Any) -> None:
+        self._running[task_ns] = path
+        if self._messages:
+            self._seen.update(message.id for message in _messages_in(arg))
+
+    def leave(self, task_ns: str) -> None:
+        self._running.pop(task_ns, None)
+
+    def origin(self, task_ns: str | None) -> Path | None:
+        return self._running.get(task_ns)
+
+    def show_result(self, path: Path, result: Any, metadata: Callable[[], dict[str, Any]]) -> None:
+        for message in _messages_in(result) if self._messages else ():
+            self.message(path, message, {"ls_integration": "langgraph", **metadata()}, once=True)
+
+    def message(self, path: Path, message: Any, metadata: dict[str, Any], *, once: bool) -> None:
+        if message.id is None:
+            message.id = str(uuid.uuid4())
+        elif once and message.id in self._seen:
+            return
+        if self._messages:
+            self._seen.add(message.id)
+            self._put(path, "messages", (message, metadata))
+
+    def tool(self, path: Path, event: dict[str, Any]) -> None:
+        self._put(path, "tools", event)
+
+
+def _messages_in(value: Any) -> Iterator[Any]:
+    """Yield the messages of a state or a result: those under a key, alone or in a list."""
+    if is_message(value):
+        yield value
+    elif isinstance(value, list | tuple):
+        for part in value:
+            yield from _messages_in(part)
+    elif isinstance(value, Command):
+        yield from () if value.graph else _messages_in(value.update)
+    else:
+        for field in _fields(value):
+            yield from filter(is_message, field if isinstance(field, list | tuple) else (field,))
+
+
+def _fields(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return vars(value).values() if hasattr(type(value), "__pydantic_fields__") else ()

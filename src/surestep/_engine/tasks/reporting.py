@@ -1,0 +1,122 @@
+"""Tells a run's streams about its tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from surestep._core.handback import shown_writes
+from surestep._core.outcome import Write
+from surestep._core.records import Record, dump_interrupts
+from surestep._engine.config import address
+from surestep._engine.program import subgraph_of
+from surestep._engine.saving.journal import Journal
+from surestep._engine.streaming.audience import (
+    Audience,
+    Interrupts,
+    as_result,
+    as_update,
+    task_result,
+)
+from surestep._engine.tasks.task import Step, Task, sends_first
+from surestep._keys import RETURN
+from surestep._scheduling import Scheduler
+from surestep.constants import CONF, START, TAG_HIDDEN
+from surestep.errors import GraphInterrupt
+
+
+def show_checkpoint(audience: Audience, journal: Journal, step: Step, tasks: Sequence[Task]) -> None:
+    topology = step.scope.topology
+
+    def config(checkpoint_id: str) -> Any:
+        given = journal.thread.config(journal.ns, checkpoint_id)[CONF]
+        shown = {key: value for key, value in given.items() if not key.startswith("__")}
+        if journal.parents:
+            shown["checkpoint_map"] = {**journal.parents, journal.ns: checkpoint_id}
+        return {CONF: shown}
+
+    def describe(task: Task) -> dict[str, Any]:
+        record = step.progress.records.get(task.id) or Record()
+        entry: dict[str, Any] = {"id": task.id, "name": task.node.name}
+        if task.outcome:
+            entry["result"] = task_result(topology, task.node, task.outcome.writes)
+        elif record.error:
+            entry["error"] = record.error
+        if "error" not in entry:
+            entry["interrupts"] = tuple(dump_interrupts(record.interrupts or ()))
+        entry["state"] = subgraph_of(task.node) and address(journal.thread.id, task.ns)
+        return entry
+
+    checkpoint = {
+        "config": config(journal.id),
+        "parent_config": journal.parent_id and config(journal.parent_id),
+        "values": topology.shown.pick(step.state.values),
+        "metadata": journal.metadata,
+        "next": [task.node.name for task in sends_first(tasks)],
+        "tasks": [describe(task) for task in sends_first(tasks)],
+    }
+    audience.show_checkpoint(step.state.step, checkpoint)
+
+
+def show_plan(audience: Audience, tasks: Sequence[Task]) -> None:
+    """Announce the tasks that will run, and the results of those that an earlier run finished."""
+    for task in sends_first(tasks):
+        if task.outcome is None:
+            show_due(audience, task)
+    for task in sends_first(tasks):
+        if task.outcome:
+            _show_ending(audience, task, earlier=True)
+
+
+def show_due(audience: Audience, task: Task) -> None:
+    if audience.wants_tasks and not task.quiet and task.node.name != START:
+        due = {"id": task.id, "name": task.node.name, "input": task.input()}
+        due["triggers"] = task.triggers
+        audience.show_task(task.step.number, due, task.metadata, task.scope.config.get("tags"))
+
+
+async def report(task: Task, scheduler: Scheduler) -> None:
+    """Show how a task has ended, now that that is saved."""
+    scope = task.scope
+    if scope.probe:
+        await scope.probe("Report", task, scheduler)
+    if scope.audience:
+        _show_ending(scope.audience, task)
+
+
+def _show_ending(audience: Audience, task: Task, *, earlier: bool = False) -> None:
+    outcome, step = task.outcome, task.step
+    if task.quiet or task.node.name == START or (outcome and outcome.handed_up):
+        return
+    detailed = audience.wants_tasks and not earlier
+    if task.standin:
+        if detailed:
+            _show_details(audience, task, (), task.handled, ())
+        task.standin.error, task.standin.pause = task.error, task.pause
+        return _show_ending(audience, task.standin)
+    writes: Sequence[Write] = ()
+    interrupts: Interrupts = ()
+    if outcome:
+        writes = shown_writes(task.scope.topology, outcome.node, outcome.writes)
+        if audience.taps and TAG_HIDDEN not in task.scope.config.get("tags", ()):
+            for tap in audience.taps:
+                tap.show_result(audience.path, task.result, lambda: task.metadata)
+        if "updates" in audience.modes:
+            update = writes[-1][1] if task.caller else as_update(audience.view, writes)
+            audience.show_update(outcome.node.name, update, cached=earlier or task.cached)
+    elif isinstance(task.pause, GraphInterrupt) and task.pause.args[0]:
+        interrupts = tuple(task.pause.args[0])
+        if not task.caller:
+            audience.show_pause(interrupts)
+            audience.show_values(step.state.values, step.remaining + 1, None, interrupts)
+    elif task.pause:
+        return
+    if detailed:
+        _show_details(audience, task, writes, task.error, interrupts)
+
+
+def _show_details(
+    audience: Audience, task: Task, writes: Sequence[Write], error: Any, interrupts: Interrupts
+) -> None:
+    result = as_result([RETURN] if task.caller else task.scope.topology.shown.keys, writes)
+    audience.show_task_result(task.step.number, task.id, task.node.name, result, error, interrupts)

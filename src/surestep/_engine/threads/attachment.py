@@ -1,0 +1,226 @@
+"""Ties a run to its thread, and unties it again.
+
+The outermost run owns the thread. A subgraph shares it, and writes to a namespace of its own.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from surestep._core.answers import addressed_to
+from surestep._core.lineage import Place
+from surestep._engine.config import address, saver_of, thread_id_of
+from surestep._engine.saving.journal import Journal, LaggingJournal, journal_class
+from surestep._engine.saving.reading import read_checkpoint
+from surestep._engine.saving.thread import Thread
+from surestep._engine.streaming.consumer import Consumer
+from surestep._engine.tasks.task import Scope, Step, Task
+from surestep._scheduling import Cancelled, Scheduler, Slots
+from surestep._storage.ownership import Owner, acquire, if_busy_of
+from surestep.constants import CONF
+from surestep.errors import GraphInterrupt, ThreadBusyError
+from surestep.types import Command
+
+
+class Attachment(ABC):
+    step: Step | None = None
+    """The step that the run is at."""
+    open_on_arrival: Sequence[str] | None = None
+    """For an answer that had to wait for the thread: the questions that were open before."""
+    journal: Journal | None = None
+    """None until the run has something to store."""
+
+    def __init__(self, scope: Scope, scheduler: Scheduler) -> None:
+        self._scope, self._scheduler = scope, scheduler
+
+    @abstractmethod
+    async def attach(self, input: Any) -> Journal:
+        """Wait for the right to write. Call `detach` afterwards, even if this raises."""
+
+    @abstractmethod
+    async def _finish(self, error: BaseException | None) -> bool: ...
+
+    def _open_journal(self, thread: Thread, ns: str, parents: Place) -> Journal:
+        scope = self._scope
+        kind = journal_class(scope.durability, thread)
+        scope.journal = kind(thread, scope.topology, scope.config, ns, parents)
+        return scope.journal
+
+    async def detach(self, error: BaseException | None) -> None:
+        """Save what is left and let go, even while being cancelled."""
+        saved, journal = False, self._scope.journal
+
+        async def finish() -> None:
+            nonlocal saved
+            saved = await self._finish(error)
+
+        try:
+            await (finish() if journal and journal.thread.in_memory else self._scheduler.shield(finish))
+        except ThreadBusyError:
+            if not isinstance(error, Cancelled):  # Nobody is left to tell.
+                raise
+        finally:
+            if self.step and not saved:  # What has not been stored is never shown.
+                self.step.unshown[:] = [task for task in self.step.unshown if task.error]
+            self.step = None
+        failure = journal and journal.thread.failure
+        if failure and (error is None or isinstance(error, GraphInterrupt)):
+            raise failure
+
+
+class Sharing(Attachment):
+    """A subgraph's tie to its parent's thread."""
+
+    _turn: Slots | None = None
+
+    def __init__(self, scope: Scope, scheduler: Scheduler, parent: Task, thread: Thread) -> None:
+        super().__init__(scope, scheduler)
+        self._parent, self._thread = parent, thread
+
+    async def attach(self, input: Any) -> Journal:
+        ns = self._scope.ns
+        if self._scope.graph.checkpointer is True:  # Parallel calls would miss what the other adds.
+            turns = self._thread.turns.setdefault(ns, Slots(1))
+            self._turn = await Slots.acquire(self._scheduler, turns)
+            await self._catch_up()
+        return self._open_journal(self._thread, ns, self._parent.step.place())
+
+    async def _catch_up(self) -> None:
+        """Store the steps that led to a call, before the subgraph remembers anything of it.
+
+        Otherwise a crash could lose them, and the call would be made and remembered twice.
+        """
+        scheduler, loop_is_free = self._scheduler, True
+        task: Task | None = self._parent
+        while task and (journal := task.scope.journal):
+            # An async node that waits for sync code holds up its loop, and any save that needs it.
+            loop_is_free &= task.scheduler is scheduler
+            if isinstance(journal, LaggingJournal):
+                if journal.thread.session:
+                    await scheduler.io(journal.flush)
+                elif loop_is_free:
+                    await journal.save(scheduler)
+            task = task.scope.parent
+
+    async def _finish(self, error: BaseException | None) -> bool:
+        try:
+            if not self.journal or self._thread.failure:
+                return False
+            # Under "exit", a subgraph that has finished lives on in its parent's result. But
+            # to run it again could repeat a call that some subgraph remembers.
+            if error is None and not self._thread.turns:
+                self.journal.discard()
+            await self.journal.save_all(self._scheduler)
+            return True
+        finally:
+            if self._turn:
+                self._turn.release()
+
+
+class Ownership(Attachment):
+    """The outermost run's tie to its thread. To the ownership rule, it is the run's activity."""
+
+    def __init__(
+        self, scope: Scope, scheduler: Scheduler, saver: Any, consumer: Consumer | None, ns: str = ""
+    ) -> None:
+        super().__init__(scope, scheduler)
+        self._consumer, self._ns = consumer, ns
+        self.owner = Owner(saver, thread_id_of(scope.config), self)
+
+    async def attach(self, input: Any) -> Journal:
+        scope, owner = self._scope, self.owner
+        if if_busy := scope.config[CONF].get("if_busy"):
+            if_busy_of(owner.saver, if_busy)
+        if scope.outer:
+            self._refuse_own_thread(scope.outer)
+        answer = input.resume if isinstance(input, Command) else None
+        changes_thread = None if answer is None else partial(self._note_questions, answer)
+        if await acquire(owner, self._scheduler, if_busy, changes_thread):
+            # The reader of a stream may answer a question before the stream is at rest.
+            self.open_on_arrival = None
+        return self._open_journal(Thread(owner, scope.config), self._ns, {})
+
+    def _refuse_own_thread(self, outer: Task | None) -> None:
+        rival = self._local_rival()
+        while outer and rival:
+            if outer.scope is rival._scope:
+                raise ThreadBusyError(
+                    self.owner.thread_id,
+                    f"is owned by the run that node {outer.node.name!r} is part of. Leave out "
+                    "thread_id to call a graph as a subgraph, or give it a thread of its own",
+                )
+            outer = outer.scope.outer
+
+    def _local_rival(self) -> Ownership | None:
+        present = self.owner.present_owner()
+        activity = present and present.activity
+        return activity if isinstance(activity, Ownership) and activity is not self else None
+
+    async def _note_questions(self, answer: Any) -> bool:
+        """An answer is for what is open now. Tell whether any such question is."""
+        rival = self._local_rival()
+        if step := rival and rival.step:  # It may know more than is stored.
+            questions = list({*step.progress.waiting_ids(), *(step.questions or ())})
+        else:
+            owner, topology = self.owner, self._scope.topology
+            config = address(owner.thread_id, "")
+            saved = await read_checkpoint(self._scheduler, owner.saver, topology, config)
+            questions = saved.progress.waiting_ids() if saved else []
+        self.open_on_arrival = questions
+        return not set(questions).isdisjoint(addressed_to(answer) or questions)
+
+    async def rest(self) -> None:
+        """Become idle, since the stream's reader may never come back from its chunk."""
+        if isinstance(self.journal, LaggingJournal):
+            await self.journal.save_all(self._scheduler)
+        self.owner.rest()
+
+    async def _finish(self, error: BaseException | None) -> bool:
+        owner, journal = self.owner, self.journal
+        if not isinstance(error, Exception | None):
+            owner.stopping = True
+        try:
+            if not (owner.begin_release() and journal) or journal.thread.failure:
+                return False
+            await journal.save_all(self._scheduler)
+            return True
+        finally:
+            if journal and not owner.evicted:
+                journal.thread.closed = True
+            await owner.release(self._scheduler)
+
+    # As an activity
+
+    def is_read_by_caller(self) -> bool:
+        return self._consumer is not None and self._consumer.is_calling()
+
+    def is_pausing(self) -> bool:
+        step = self.step
+        return step is not None and step.questions is not None
+
+    def is_cancelled(self) -> bool:
+        cancelled = self._scheduler.is_cancelled(self._scope.cancellation.task)
+        return cancelled or (self._consumer is not None and self._consumer.is_cancelled())
+
+    def cancel(self, error: Exception) -> None:
+        self._scope.cancellation.cancel(error)
+
+    async def save(self, scheduler: Scheduler) -> None:
+        if self.journal and not self.journal.thread.failure:
+            await self.journal.save_all(scheduler)
+
+
+def attachment_for(
+    scope: Scope, scheduler: Scheduler, consumer: Consumer | None
+) -> Attachment | None:
+    """Return a run's tie to its thread, or None if nothing of it is to be saved."""
+    if scope.graph.checkpointer is False:
+        return None
+    if parent := scope.parent:
+        journal = parent.scope.journal
+        return journal and Sharing(scope, scheduler, parent, journal.thread)
+    saver = saver_of(scope.graph, scope.config)
+    return None if saver is None else Ownership(scope, scheduler, saver, consumer)
