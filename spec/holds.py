@@ -12,7 +12,7 @@ from pathlib import Path
 from time import time_ns
 
 from spec.replay import Trace
-from surestep.checkpoint.base.id import new_id, observe
+from surestep._ids import new_id, observe
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.postgres import PostgresSaver
 from surestep.checkpoint.sqlite import SqliteSaver

@@ -36,7 +36,7 @@ class LazyConfig(MutableMapping[str, Any]):
         self.task = task
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return dict  # Other packages ask with isinstance.
 
     def __getattr__(self, name: str) -> Any:
@@ -52,7 +52,7 @@ class LazyConfig(MutableMapping[str, Any]):
         del self.task.config[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.task.config)
+        yield from self.task.config
 
     def __len__(self) -> int:
         return len(self.task.config)

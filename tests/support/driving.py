@@ -10,7 +10,7 @@ import attrs
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 
-from surestep._engine.setup import PROBE
+from surestep._engine.settings import PROBE
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.sqlite import SqliteSaver
 from tests.support.building import INPUT, Flaky, Log, answer, api, build, plain
@@ -146,9 +146,9 @@ class Thread:
         if isinstance(self.saver, SqliteSaver):
             self.saver.close()
 
-    async def _probe(self, action, run, task, scheduler):
+    async def _probe(self, action, subject, scheduler):
         if self.watcher:
-            self.watcher(action, task)
+            self.watcher(action, subject if hasattr(subject, "node") else None)
         if self.way.schedule is not None and action in ("Start", "Finish"):
             for _ in range(self._random.choice([0, 0, 1, 3, 9, 27])):
                 await scheduler.sleep(0)

@@ -44,6 +44,8 @@ class Action:
     mentions: tuple[Any] | None = None
     """The graph that it runs or mentions, if any, once somebody has looked."""
     fingerprint: str = ""
+    identity: Any = None
+    """What its results are cached under, once it has been run with a cache."""
     harmless: bool | None = False
     """Whether ``func`` cannot block. None if that depends on what it is given."""
     _check: Callable[[Any], bool] | None = None

@@ -84,7 +84,9 @@ class Questions:
             return None
         steers = command.update is not None or command.goto
         if stopped or (steers and not edited):
-            raise self._refusal("not_pending", "has no open question that this answer is for", given)
+            raise self._refusal(
+                "not_pending", "has no open question that this answer is for", given
+            )
         return {}
 
     def _meant(self, named: Sequence[str]) -> Sequence[str]:
@@ -101,7 +103,9 @@ class Questions:
 
     def _was_given(self, id: str, answer: Any) -> bool:
         earlier = self.progress.answers
-        return id in earlier and type(earlier[id]) is type(answer) and (earlier[id] == answer) is True
+        return (
+            id in earlier and type(earlier[id]) is type(answer) and (earlier[id] == answer) is True
+        )
 
     def _refusal(self, reason: str, why: str, given: Iterable[str]) -> UnknownInterruptError:
         return UnknownInterruptError(

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import attrs
-
 from surestep._core.lineage import NO_LINEAGE, Lineage, Place
 from surestep._core.outcome import Outcome, Write
 from surestep._core.records import (
@@ -98,7 +96,9 @@ class Saved:
                 _restore_joins(topology, state, frontier["joins"])
         for record in self.progress.commands():
             if not _unreadable_in(topology, record):
-                steer(topology, state, load_outcome(topology, topology.nodes[topology.entry], record))
+                steer(
+                    topology, state, load_outcome(topology, topology.nodes[topology.entry], record)
+                )
         return state
 
     def strays(self, topology: Topology) -> dict[str, Any]:

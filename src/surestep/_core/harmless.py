@@ -23,9 +23,19 @@ import attrs
 VETTED_MODULES = {"surestep.prebuilt.tool_node"}
 """Modules whose routers are known only to look at a dict's messages."""
 
-_ATOMS = frozenset({str, int, float, bool, type(None)})
-_SIZED = _ATOMS | {list, tuple, dict, set}
-_INERT = ("RESUME", "NOP", "NOT_TAKEN", "COPY", "SWAP", "POP_", "JUMP_FORWARD", "JUMP_IF", "RETURN_")
+_ATOMS: frozenset[type] = frozenset({str, int, float, bool, type(None)})
+_SIZED: frozenset[type] = _ATOMS | {list, tuple, dict, set}
+_INERT = (
+    "RESUME",
+    "NOP",
+    "NOT_TAKEN",
+    "COPY",
+    "SWAP",
+    "POP_",
+    "JUMP_FORWARD",
+    "JUMP_IF",
+    "RETURN_",
+)
 _OPERATORS = ("COMPARE_OP", "IS_OP", "CONTAINS_OP", "BINARY_OP", "BUILD_LIST", "LIST_EXTEND")
 _TESTS = ("POP_JUMP", "TO_BOOL", "UNARY_NOT")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
@@ -63,13 +73,16 @@ def harmless_check(function: Any) -> Callable[[Any], bool]:
                 elif path.root == "cell":
                     value = cells[path.name].cell_contents
                 else:
-                    value = names[path.name] if path.steps or path.name != "len" else names.get("len")
+                    value = (
+                        names[path.name] if path.steps or path.name != "len" else names.get("len")
+                    )
                 for is_attribute, key in path.steps:
-                    if is_attribute and _is_field(type(value), key):
+                    kind: Any = type(value)
+                    if is_attribute and _is_field(kind, key):
                         value = value.__dict__[key]
-                    elif is_attribute or type(value) not in _SIZED:
+                    elif is_attribute or kind not in _SIZED:
                         return False
-                    elif type(value) is dict:
+                    elif kind is dict:
                         value = value.get(key)
                     else:
                         value = value[key]
@@ -95,7 +108,11 @@ def _paths_in(code: CodeType) -> list[_Path] | None:
     """List the paths in a function of one argument, or return None if it does anything else."""
     ops = [op for op in dis.get_instructions(code) if op.opname not in ("PRECALL", "PUSH_NULL")]
     stores = Counter(op.argval for op in ops if op.opname == "STORE_FAST")
-    if code.co_argcount != 1 or code.co_varnames[0] in stores or max(stores.values(), default=1) > 1:
+    if (
+        code.co_argcount != 1
+        or code.co_varnames[0] in stores
+        or max(stores.values(), default=1) > 1
+    ):
         return None
     named, paths = {code.co_varnames[0]: _Path("state", None)}, []
     while ops:

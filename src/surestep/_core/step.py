@@ -281,5 +281,3 @@ def _defer(topology: Topology, state: State, due: set[str]) -> Iterable[str]:
     # A deferred node's join stays complete until the node is released, which is now.
     state.joins = {n: seen for n, seen in state.joins.items() if seen != topology.joins[n].sources}
     return waiting
-
-

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from surestep._engine.program import Program
 from surestep._langchain.listeners import join_callbacks

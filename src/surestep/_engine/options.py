@@ -44,7 +44,9 @@ def read_options(*given: Any, **others: Any) -> Options:
         message = "`checkpoint_during` is deprecated. Use `durability`."
         warnings.warn(message, LangGraphDeprecatedSinceV10, stacklevel=3)
         if options.durability:
-            raise ValueError("Cannot use both `checkpoint_during` and `durability`. Drop the first.")
+            raise ValueError(
+                "Cannot use both `checkpoint_during` and `durability`. Drop the first."
+            )
         options = options._replace(durability="sync" if during else "exit")
     for name in others:
         warnings.warn(

@@ -6,16 +6,15 @@ import inspect
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from surestep._core.topology import Node, Topology
 from surestep._core.view import View
 from surestep._langchain.bases import Runnable, RunnableConfig
-from surestep.constants import START
-from surestep.types import CachePolicy, Checkpointer, RetryPolicy, StreamMode
-
 from surestep.cache.base import BaseCache
+from surestep.constants import START
 from surestep.store.base import BaseStore
+from surestep.types import CachePolicy, Checkpointer, RetryPolicy, StreamMode
 
 
 class Program:

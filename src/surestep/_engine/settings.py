@@ -50,6 +50,7 @@ def make_scope(
 ) -> Scope:
     """``node_of`` is the task to run for, if the graph is itself a node."""
     outer: Task | None
+    parent: Task | None
     if node_of:
         inherited = node_of.inheritance()
         config = merge_configs(graph.config, inherited) if graph.config else inherited.copy()

@@ -23,7 +23,7 @@ def _calls_of(value: Any) -> list[Call]:
 
 def open_calls(messages: Any) -> list[Call]:
     """Return the calls at the end of a conversation that no result follows."""
-    answered = set()
+    answered: set[str] = set()
     for message in reversed(messages) if type(messages) is list else ():
         if not (call_id := answered_call(message)):
             return [call for call in _calls_of(message) if call["id"] not in {None, *answered}]

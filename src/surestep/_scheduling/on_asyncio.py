@@ -12,7 +12,15 @@ from typing import Any
 
 import anyio
 
-from surestep._scheduling.base import TIME_SLICE, Bell, Cancelled, CancelScope, Group, Scheduler, Work
+from surestep._scheduling.base import (
+    TIME_SLICE,
+    Bell,
+    Cancelled,
+    CancelScope,
+    Group,
+    Scheduler,
+    Work,
+)
 
 
 class _Bell(Bell):

@@ -12,7 +12,7 @@ from surestep._core.action import action_of, annotations_of, name_of
 from surestep._core.outcome import Outcome, read_result
 from surestep._core.topology import Node, Topology
 from surestep._core.view import View
-from surestep._engine.policies import sync_timeout_error
+from surestep._engine.tasks.policies import sync_timeout_error
 from surestep.channels import LastValue
 from surestep.channels.base import ValueChannel
 from surestep.constants import END, PREVIOUS, START

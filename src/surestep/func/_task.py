@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, ov
 
 from surestep._core.action import action_of, name_of
 from surestep._core.topology import Node
-from surestep._engine.caching import cache_namespace
-from surestep._engine.calls import read_return, start_call
-from surestep._engine.policies import sync_timeout_error
+from surestep._engine.tasks.caching import cache_namespace
+from surestep._engine.tasks.calls import read_return, start_call
+from surestep._engine.tasks.policies import sync_timeout_error
 from surestep.graph._keywords import renamed, warn_of_unknown
 from surestep.graph._specs import Policies
 from surestep.types import CachePolicy, RetryPolicy, TimeoutPolicy

@@ -10,8 +10,8 @@ from surestep._core.records import PUSH
 from surestep._core.schema import ROOT
 from surestep._core.topology import Join, Node, Router, Topology
 from surestep._core.view import View
-from surestep._engine.policies import sync_timeout_error
-from surestep.checkpoint.serde.types import INTERRUPT
+from surestep._engine.tasks.policies import sync_timeout_error
+from surestep._keys import INTERRUPT
 from surestep.constants import END, START
 from surestep.graph._specs import Builder, make_action
 from surestep.pregel._node import PregelNode

@@ -46,8 +46,7 @@ def push_message(message: Any, *, state_key: str | None = "messages") -> Any:
     message = to_message(message)
     if message.id is None:
         raise ValueError("Message ID is required: give the message an id before pushing it.")
-    for tap in task.run.taps:
-        tap.message(task.run, message, task.metadata, once=False)
+    task.stream_message(message)
     if state_key:
         task.write([(state_key, message)])
     return message

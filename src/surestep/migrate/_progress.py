@@ -8,8 +8,8 @@ from typing import Any
 
 from surestep._core.outcome import Write
 from surestep._core.records import PUSH, dump_interrupts
-from surestep.checkpoint.base.id import digest, task_id
-from surestep.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, RETURN, ROUTE, SCHEDULED
+from surestep._ids import digest, task_id
+from surestep._keys import ERROR, INTERRUPT, RESUME, RETURN, ROUTE, SCHEDULED
 from surestep.migrate._step import (
     CALLER,
     Due,

@@ -20,9 +20,9 @@ import attrs
 
 from surestep._core.outcome import Write
 from surestep._core.records import caller_id
+from surestep._keys import FRONTIER, INTERRUPT, RESUME, WROTE
 from surestep.channels.base import MISSING
 from surestep.channels.binop import as_overwrite
-from surestep.checkpoint.serde.types import FRONTIER, INTERRUPT, RESUME, WROTE
 from surestep.constants import TASKS
 from surestep.migrate._progress import Progress, result_of
 from surestep.migrate._source import Header, Source

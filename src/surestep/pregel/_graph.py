@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, cast
 from warnings import warn
 
 from surestep._core.topology import Topology
-from surestep._engine.caching import cache_namespace
 from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
 from surestep._engine.program import breakpoints, subgraph_of
-from surestep._engine.storage import ask
+from surestep._engine.saving.reading import call_saver
+from surestep._engine.tasks.caching import cache_namespace
 from surestep._extras import needs_extra
 from surestep._langchain.bases import RunnableConfig
 from surestep._scheduling import BLOCKING, Scheduler, current_scheduler, drive
@@ -136,7 +136,7 @@ class Pregel(  # type: ignore[misc]
         if self.cache is None:
             raise ValueError("No cache is set for this graph. Compile it with cache=...")
         nodes = [node for name, node in self.topology.nodes.items() if not names or name in names]
-        await ask(scheduler, self.cache, "clear", [cache_namespace(node) for node in nodes])
+        await call_saver(scheduler, self.cache, "clear", [cache_namespace(node) for node in nodes])
 
     # Pictures
 

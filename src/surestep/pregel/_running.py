@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, Generic, Literal, overload
 
 from surestep._engine.loop import reading
-from surestep._engine.threads import edits, snapshots
 from surestep._engine.options import read_options
 from surestep._engine.program import Program
+from surestep._engine.threads import edits, snapshots
 from surestep._langchain.bases import RunnableConfig
 from surestep._scheduling import BLOCKING, current_scheduler, drive, outside_collector
 from surestep.runtime import RunControl

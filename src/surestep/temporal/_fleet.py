@@ -14,9 +14,9 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.worker import Worker
 
 from surestep._engine.config import merge_configs, thread_id_of
+from surestep._ids import digest
 from surestep._langchain.bases import RunnableConfig
 from surestep._scheduling import current_scheduler
-from surestep.checkpoint.base.id import digest
 from surestep.checkpoint.postgres import PostgresSaver
 from surestep.constants import CONF
 from surestep.errors import ThreadBusyError

@@ -9,14 +9,12 @@ from typing import Any
 
 import attrs
 
-from surestep._core.records import load_outcome, load_state
-from surestep._core.step import plan
+from surestep._core.checkpoints import Saved
 from surestep._engine.config import address
-from surestep._engine.events import _update
-from surestep._engine.storage import expecting
+from surestep._engine.saving.reading import expecting
+from surestep._engine.streaming.audience import as_update
+from surestep._keys import INTERRUPT
 from surestep.checkpoint.base import CheckpointTuple
-from surestep.checkpoint.base.id import task_id
-from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.constants import START
 from surestep.recovery import Position
 from surestep.temporal._tickets import Tickets
@@ -69,18 +67,14 @@ class Updates:
     def _tasks(self, saved: CheckpointTuple) -> dict[str, Chunk | None]:
         """Return each task's chunk: None if it has not finished, and empty if it is not shown."""
         topology = self._tickets.graph.topology
-        state, progress = load_state(topology, saved)
+        checkpoint = Saved(saved)
+        checkpoint.check_step(topology)
         tasks: dict[str, Chunk | None] = {}
-        for name, index, _ in plan(state):
-            id = task_id(state.seed or state.id, name, index)
-            record = progress.records.get(id)
-            if not (record and record.done):
-                tasks[id] = None
-            elif name == START or name not in topology.nodes:
-                tasks[id] = {}
+        for name, _, id, record, outcome in checkpoint.due(topology, checkpoint.restore(topology)):
+            if outcome and name != START:
+                tasks[id] = {outcome.node.name: as_update(topology.shown, outcome.writes)}
             else:
-                outcome = load_outcome(topology, topology.nodes[name], record)
-                tasks[id] = {outcome.node.name: _update(topology.shown, outcome.writes)}
+                tasks[id] = {} if record.done else None
         return tasks
 
     def pause(self, result: Any) -> Chunk | None:

@@ -10,7 +10,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
-from surestep.checkpoint.base.id import digest
+from surestep._ids import digest
 
 ACTIVITY = "surestep.attempt"
 

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import attrs
 
+from surestep._storage.ownership import Owner
 from surestep._storage.savers.session import Session
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.base import SerializerProtocol
@@ -33,8 +34,8 @@ class MortalSaver(InMemorySaver):
         """For each save, the number of tasks that had started."""
         self._probe, self._fatal = probe, fatal
 
-    def claim(self, thread_id: str) -> Session:
-        return cast(Session, _Session(super().claim(thread_id), self))
+    def claim(self, thread_id: str, owner: Owner) -> Session:
+        return cast(Session, _Session(cast(Session, super().claim(thread_id, owner)), self))
 
     def save_through(self, session: Session, packed: Sequence[Any]) -> None:
         if self._probe.crashed:

@@ -10,12 +10,12 @@ from typing import Any
 
 import attrs
 
-from surestep._engine.run import Run
-from surestep._engine.setup import PROBE
-from surestep._engine.task import Task
+from surestep._engine.loop.run import Run
+from surestep._engine.settings import PROBE
+from surestep._engine.tasks.task import Scope, Task
+from surestep._keys import INTERRUPT
 from surestep._scheduling import Scheduler
 from surestep.channels.binop import as_overwrite
-from surestep.checkpoint.serde.types import INTERRUPT
 from surestep.constants import START
 from surestep.errors import GraphInterrupt
 from surestep.testing._conductor import Conductor
@@ -87,6 +87,7 @@ class Probe:
         self._turns: dict[str, _Turn] = {}
         self._namesakes: Counter[str] = Counter()
         self._steps: dict[Run, _Step] = {}
+        self._runs: dict[Scope, Run] = {}
 
     @property
     def configurable(self) -> dict[str, Any]:
@@ -98,7 +99,10 @@ class Probe:
         self.conductor.dismiss()
         return Crash()
 
-    async def _notice(self, action: str, run: Run, task: Any, scheduler: Scheduler) -> None:
+    async def _notice(self, action: str, subject: Any, scheduler: Scheduler) -> None:
+        if action == "Open":
+            self._runs[subject.scope] = subject
+        run, task = self._runs.get(subject.scope, subject), subject
         if action == "Start":
             return await self._start(run, task, scheduler)
         with self._lock:
@@ -118,9 +122,9 @@ class Probe:
 
     def _open(self, run: Run) -> None:
         self.conductor.expect(run)
-        if run.outer:
-            self._turn(run.outer).inner.add(run)
-            self._wake(run.outer)
+        if run.scope.outer:
+            self._turn(run.scope.outer).inner.add(run)
+            self._wake(run.scope.outer)
 
     async def _start(self, run: Run, task: Task, scheduler: Scheduler) -> None:
         conductor = self.conductor
@@ -167,9 +171,9 @@ class Probe:
 
     def _close(self, run: Run) -> None:
         self._steps.pop(run, None)
-        if run.outer:
-            self._turn(run.outer).inner.discard(run)
-            self._wake(run.outer)
+        if run.scope.outer:
+            self._turn(run.scope.outer).inner.discard(run)
+            self._wake(run.scope.outer)
             self.conductor.rest(run)
             return
         self.conductor.dismiss()
@@ -177,11 +181,13 @@ class Probe:
             self._note_end(run)
 
     def _await_tasks(self, run: Run, step: _Step) -> None:
-        width = run.width or (None if run.scheduler.is_async else _THREADS)
+        width = run.scope.concurrency.width or (None if run.scheduler.is_async else _THREADS)
         if step.live and (not step.to_come or (width and len(step.live) >= width)):
             self.conductor.rest(run)
         else:  # under a limit, the free places may have gone to other subgraphs
-            self.conductor.expect(run, _GLANCE if step.to_come and run.width else None)
+            self.conductor.expect(
+                run, _GLANCE if step.to_come and run.scope.concurrency.width else None
+            )
 
     def _wake(self, task: Task) -> None:
         """Say what to expect of a task, now that something inside it has begun or ended."""
@@ -206,7 +212,7 @@ class Probe:
         index = getattr(task, "position", task.index)  # a tool call's index holds a random id
         label = task.node.name if index is None else f"{task.node.name}[{index}]"
         rank: tuple[Any, ...] = ((-1, label) if index is None else (index, ""),)
-        if outer := task.caller or task.run.outer:
+        if outer := task.caller or task.scope.outer:
             around = self._turn(outer)
             label, rank = f"{around.label}/{label}", around.rank + rank
         self._namesakes[label] += 1
@@ -221,7 +227,7 @@ class Probe:
         if task.caller or not task.outcome:
             return
         label, step = self._turn(task).label, self._steps[run]
-        if task.node.name != START and run.outer is None:
+        if task.node.name != START and run.scope.outer is None:
             for key, _ in task.outcome.writes:
                 self.writers[repr(key)][label] = None
         if step.seen:
@@ -238,7 +244,7 @@ class Probe:
             self.changes += step.changes
 
     def _note_end(self, run: Run) -> None:
-        shown = run.topology.shown
+        shown = run.scope.topology.shown
         values = shown.pick(run.values if run.interrupts and run.values else run.state.values)
         values = {"result": values} if shown.only else _stored(run, values)
         self.paused, self.questions = run.error is not None, list(run.interrupts)
@@ -248,7 +254,7 @@ class Probe:
 
 
 def _stored(run: Run, values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if key not in run.topology.untracked}
+    return {key: value for key, value in values.items() if key not in run.scope.topology.untracked}
 
 
 def _was_returned(run: Run, step: _Step, key: str, inside: list[Any]) -> bool:
@@ -256,7 +262,7 @@ def _was_returned(run: Run, step: _Step, key: str, inside: list[Any]) -> bool:
     old, writes = step.values[key], [value for name, value in step.writes if name == key]
     if not writes:
         return False
-    if not (inside and type(old) is list and run.topology.channels[key].appends):
+    if not (inside and type(old) is list and run.scope.topology.channels[key].appends):
         return True
     # Appending to a list does not write its earlier items.
     item = old[inside[0]]

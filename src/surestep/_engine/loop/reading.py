@@ -18,7 +18,7 @@ from surestep._keys import INTERRUPT
 from surestep._langchain.listeners import has_parent_run
 from surestep._scheduling import Cancelled, Group, Scheduler
 from surestep._storage.ownership import Owner
-from surestep.constants import CONF, START
+from surestep.constants import START
 from surestep.types import GraphOutput
 
 

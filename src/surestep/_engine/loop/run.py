@@ -193,7 +193,11 @@ class Run:
             attachment.journal = journal  # Only now, so that input that is refused leaves no trace.
             # Input needs no transaction of its own unless it is shown, or some code runs on it.
             is_shown = scope.audience and scope.audience.wants_checkpoints
-            if opened.progress or is_shown or not scope.topology.nodes[scope.topology.entry].passive:
+            if (
+                opened.progress
+                or is_shown
+                or not scope.topology.nodes[scope.topology.entry].passive
+            ):
                 await journal.save(scheduler)
         state = self.state = opened.state
         continuing = opened.progress is not None

@@ -54,13 +54,10 @@ class Stops:
             )
         if breaks:
             self._stop_at(self._before, _names(tasks), "interrupt_before")
-        if not tasks:
-            if step.state.changed_joins:
-                raise _unreached_join(scope, min(step.state.changed_joins))
-        elif scope.control._reason is not None:
-            # A subgraph that does not save as it goes would have to start again, so it finishes.
-            if scope.parent is None or (scope.journal and scope.durability != "exit"):
-                raise GraphDrained(scope.control._reason)
+        if not tasks and step.state.changed_joins:
+            raise _unreached_join(scope, min(step.state.changed_joins))
+        if tasks and scope.control._reason is not None and _can_be_continued(scope):
+            raise GraphDrained(scope.control._reason)
 
     def _stop_at(self, breakpoints: Collection[str], names: Iterable[str], status: str) -> None:
         if _any_in(names, breakpoints):
@@ -74,6 +71,11 @@ def _any_in(names: Iterable[str], breakpoints: Collection[str]) -> bool:
 
 def _names(tasks: Sequence[Task]) -> list[str]:
     return [task.node.name for task in tasks]
+
+
+def _can_be_continued(scope: Scope) -> bool:
+    """A subgraph that does not save as it goes would have to start again, so it finishes."""
+    return scope.parent is None or (scope.journal is not None and scope.durability != "exit")
 
 
 def _is_retry(scope: Scope) -> bool:

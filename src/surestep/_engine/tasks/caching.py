@@ -11,17 +11,19 @@ from surestep._core.records import Record, dump_outcome, load_outcome
 from surestep._core.topology import Node
 from surestep._engine.saving.reading import call_saver, expecting
 from surestep._engine.tasks.task import Task
-from surestep._fingerprint import fingerprint
-from surestep.checkpoint.serde.types import ROUTE
+from surestep._fingerprint import NodeIdentity
+from surestep._keys import ROUTE
 from surestep.constants import START
 
 
+def _identity(node: Node) -> NodeIdentity:
+    identity: NodeIdentity = node.action.identity or NodeIdentity(node.action.source)
+    node.action.identity = identity
+    return identity
+
 
 def cache_namespace(node: Node) -> tuple[str, ...]:
-    """Name the node's code as well as the node, so that other code never gets its results."""
-    action = node.action
-    action.fingerprint = action.fingerprint or fingerprint(action.source)
-    return ("__pregel_ns_writes", action.fingerprint, node.name)
+    return ("__pregel_ns_writes", _identity(node).name, node.name)
 
 
 async def cached(
@@ -34,7 +36,9 @@ async def cached(
     args, kwargs = arg if node.action.spreads else ((arg,), {})
     name = policy.key_func(*args, **kwargs)
     name = name.encode(errors="surrogatepass") if isinstance(name, str) else name
-    key = (cache_namespace(node), hashlib.sha256(name).hexdigest())
+    # The node's code and variables are part of the key, so other code never gets its results.
+    identity = _identity(node)
+    key = (cache_namespace(node), identity.digest() + hashlib.sha256(name).hexdigest())
     with expecting(scope.topology):
         found = await call_saver(task.scheduler, scope.cache, "get", [key])
     if key in found:
@@ -43,7 +47,8 @@ async def cached(
         if task.caller:
             return Outcome(node, writes, [])
         return load_outcome(scope.topology, node, Record(writes, dict(found[key]).get(ROUTE)))
-    outcome = await produce(task, arg)
+    with identity.calling():
+        outcome = await produce(task, arg)
     # An answer belongs to one question, and an untracked value must not be stored.
     if not task.answered and not any(key in scope.topology.untracked for key, _ in outcome.writes):
         stored = list(dump_outcome(scope.topology, node, outcome))

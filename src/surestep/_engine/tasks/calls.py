@@ -14,22 +14,21 @@ from typing import Any, cast
 
 from surestep._context import find_running
 from surestep._core.answers import merge_pauses
+from surestep._core.copying import copy_data
 from surestep._core.outcome import Outcome
 from surestep._core.records import PUSH, Record
-from surestep._core.copying import copy_data
 from surestep._core.topology import Node, Topology
+from surestep._engine.lazy import lazy
 from surestep._engine.tasks.execute import execute, must_finish
 from surestep._engine.tasks.reporting import report, show_due
-from surestep._engine.lazy import lazy
 from surestep._engine.tasks.task import Task
+from surestep._ids import task_id
+from surestep._keys import RETURN
 from surestep._scheduling import BLOCKING, Group, Scheduler, current_scheduler, drive
-from surestep.checkpoint.base.id import task_id
-from surestep.checkpoint.serde.types import RETURN
 from surestep.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
 from surestep.types import Send
 
 MAX_DEPTH = 300
-
 
 
 def read_return(topology: Topology, node: Node, result: Any) -> Outcome:

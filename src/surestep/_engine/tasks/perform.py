@@ -102,6 +102,8 @@ async def ask_routers(task: Task, outcome: Outcome) -> None:
         if extra and not extra.keys() <= state.keys():
             state = extra | state
         choice = await (_call_traced if task.scope.tracers else call)(task, router.action, state)
+        if type(choice) is not str and isinstance(choice, Runnable):
+            choice = await call(task, action_of_runnable(choice, router.action.name), state)
         outcome.goto += route(topology, node, router, choice)
 
 

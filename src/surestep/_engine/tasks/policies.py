@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import logging
 import math
-import random
 from contextvars import copy_context
 from time import monotonic
 
 from surestep._engine.tasks.perform import perform
 from surestep._engine.tasks.task import Task
+from surestep._keys import ERROR, SCHEDULED
 from surestep._scheduling import Scheduler, within
-from surestep.checkpoint.serde.types import ERROR, SCHEDULED
 from surestep.errors import (
     GraphBubbleUp,
     NodeError,
@@ -21,6 +20,7 @@ from surestep.errors import (
     is_invalid_resume,
 )
 from surestep.types import RetryPolicy, TimeoutPolicy
+from surestep.types._policies import retry_delay
 
 logger = logging.getLogger("surestep")
 
@@ -83,7 +83,7 @@ async def _retry(task: Task, scheduler: Scheduler) -> None:
             policy = next((p for p in policies if _matches(p, error)), None)
             if not policy or attempt.attempt >= policy.max_attempts:
                 raise
-            delay = _delay(policy, attempt.attempt)
+            delay = retry_delay(policy, attempt.attempt, error)
             logger.info("Retrying %r in %.2f s after %r.", task.node.name, delay, error)
         finally:
             task.outcome, task.result, task.cached = attempt.outcome, attempt.result, attempt.cached
@@ -97,14 +97,6 @@ def _matches(policy: RetryPolicy, error: Exception) -> bool:
     if isinstance(rule, type):
         return isinstance(error, rule)
     return rule(error) if callable(rule) else isinstance(error, tuple(rule))
-
-
-def _delay(policy: RetryPolicy, failures: int) -> float:
-    try:
-        delay = policy.initial_interval * policy.backoff_factor ** (failures - 1)
-    except OverflowError:
-        delay = math.inf
-    return min(delay, policy.max_interval) + (random.uniform(0, 1) if policy.jitter else 0)
 
 
 async def _limit(task: Task, scheduler: Scheduler, limits: TimeoutPolicy) -> None:

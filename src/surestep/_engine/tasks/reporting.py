@@ -25,7 +25,9 @@ from surestep.constants import CONF, START, TAG_HIDDEN
 from surestep.errors import GraphInterrupt
 
 
-def show_checkpoint(audience: Audience, journal: Journal, step: Step, tasks: Sequence[Task]) -> None:
+def show_checkpoint(
+    audience: Audience, journal: Journal, step: Step, tasks: Sequence[Task]
+) -> None:
     topology = step.scope.topology
 
     def config(checkpoint_id: str) -> Any:

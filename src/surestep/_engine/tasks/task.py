@@ -47,6 +47,9 @@ class Concurrency(NamedTuple):
     lane: Lane | None = None
 
 
+_UNLIMITED = Concurrency()
+
+
 @attrs.define(eq=False, repr=False)
 class Scope(Lazy):
     """What all the tasks of one run share. It is settled before the first of them starts."""
@@ -66,7 +69,7 @@ class Scope(Lazy):
     context: Any = None
     store: Any = None
     cache: Any = None
-    concurrency: Concurrency = Concurrency()
+    concurrency: Concurrency = _UNLIMITED
 
     outer: Task | None = None
     """The task that the run was started in, even if it has a thread of its own."""

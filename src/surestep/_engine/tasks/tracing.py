@@ -59,7 +59,9 @@ class GraphSpans:
     async def announce_pause(self, scope: Scope, status: str, interrupts: Sequence[Any]) -> None:
         await self._announce("on_interrupt", GraphInterruptEvent, scope, status, tuple(interrupts))
 
-    async def _announce(self, method: str, event: Any, scope: Scope, status: str, *more: Any) -> None:
+    async def _announce(
+        self, method: str, event: Any, scope: Scope, status: str, *more: Any
+    ) -> None:
         checkpoint_id = scope.journal.id if scope.journal else scope.unsaved_id
         path = tuple(scope.ns.split("|")) if scope.ns else ()
         for span in self._spans:

@@ -58,7 +58,9 @@ class Attachment(ABC):
             saved = await self._finish(error)
 
         try:
-            await (finish() if journal and journal.thread.in_memory else self._scheduler.shield(finish))
+            await (
+                finish() if journal and journal.thread.in_memory else self._scheduler.shield(finish)
+            )
         except ThreadBusyError:
             if not isinstance(error, Cancelled):  # Nobody is left to tell.
                 raise
@@ -124,7 +126,12 @@ class Ownership(Attachment):
     """The outermost run's tie to its thread. To the ownership rule, it is the run's activity."""
 
     def __init__(
-        self, scope: Scope, scheduler: Scheduler, saver: Any, consumer: Consumer | None, ns: str = ""
+        self,
+        scope: Scope,
+        scheduler: Scheduler,
+        saver: Any,
+        consumer: Consumer | None,
+        ns: str = "",
     ) -> None:
         super().__init__(scope, scheduler)
         self._consumer, self._ns = consumer, ns
@@ -221,6 +228,6 @@ def attachment_for(
         return None
     if parent := scope.parent:
         journal = parent.scope.journal
-        return journal and Sharing(scope, scheduler, parent, journal.thread)
+        return Sharing(scope, scheduler, parent, journal.thread) if journal else None
     saver = saver_of(scope.graph, scope.config)
     return None if saver is None else Ownership(scope, scheduler, saver, consumer)

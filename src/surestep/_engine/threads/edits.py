@@ -80,7 +80,13 @@ class _Editor:
     """Each kind of edit is a method that changes the state, and adds one checkpoint."""
 
     def __init__(
-        self, scope: Scope, scheduler: Scheduler, journal: Journal, found: Found | None, *, named: bool
+        self,
+        scope: Scope,
+        scheduler: Scheduler,
+        journal: Journal,
+        found: Found | None,
+        *,
+        named: bool,
     ) -> None:
         self._scope, self._scheduler, self._journal = scope, scheduler, journal
         self._topology = scope.topology
@@ -138,7 +144,9 @@ class _Editor:
         edits = [await self._outcome_of(update) for update in updates]
         spoken = _spoken_for(due, updates, edits)
         # Tasks that have finished keep their results, unless the edit runs them again.
-        again = {_name_of(target) for edit in edits for target in (*edit.goto, *edit.node.successors)}
+        again = {
+            _name_of(target) for edit in edits for target in (*edit.goto, *edit.node.successors)
+        }
         # If all have finished, it was their merge that failed.
         keeps_results = not self._named and not all(task.outcome for task in due)
         finished = [
@@ -149,7 +157,9 @@ class _Editor:
         self._commit([*finished, *edits], keep=self._topology.deferred | state.joined)
         # The parent's record of a paused subgraph names its questions by id, so keep those.
         keeps_ids = journal.ns and self._is_head and not spoken and not finished
-        journal.add_checkpoint(state, "update", journal.lineage.of_copy(base) if keeps_ids else None)
+        journal.add_checkpoint(
+            state, "update", journal.lineage.of_copy(base) if keeps_ids else None
+        )
         for task in due:
             if (edit := spoken.get(task.id)) and not task.record.done and self._is_head:
                 journal.add_writes(task.id, dump_outcome(self._topology, edit.node, edit), at=base)

@@ -69,7 +69,9 @@ def abandon_step(
     journal.note_changes(state)
 
 
-async def recall(scope: Scope, finder: Finder, saved: Saved, resumption: Resumption) -> dict[str, Any]:
+async def recall(
+    scope: Scope, finder: Finder, saved: Saved, resumption: Resumption
+) -> dict[str, Any]:
     """Return what a subgraph remembers of the shared keys that some graph around it forgets.
 
     The parent's value has all that was written since that graph was called, so this is from before.
@@ -78,7 +80,9 @@ async def recall(scope: Scope, finder: Finder, saved: Saved, resumption: Resumpt
     if not (parent and scope.is_node and scope.graph.checkpointer is True):
         return {}
     for key in scope.topology.repeating:
-        forgetful = shares(parent.scope.topology, scope.topology, key) and _forgets(parent.scope, key)
+        forgetful = shares(parent.scope.topology, scope.topology, key) and _forgets(
+            parent.scope, key
+        )
         if not forgetful:
             continue
 

@@ -34,7 +34,7 @@ class Finder:
         """Find a checkpoint: by default, the newest."""
         head = await self._load(None)
         if checkpoint_id is None or (head and head.id == checkpoint_id):
-            return head and Found(head)
+            return Found(head) if head else None
         if saved := await self._load(checkpoint_id):
             return Found(saved, is_head=False)
         raise ValueError(

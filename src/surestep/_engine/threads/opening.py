@@ -1,4 +1,4 @@
-"""Opens a run on its thread: finds a checkpoint, has the core choose a `Start`, and carries it out."""
+"""Opens a run on its thread: finds a checkpoint, and carries out the `Start` that fits it."""
 
 from __future__ import annotations
 
@@ -190,10 +190,16 @@ class Opening:
         journal, resumption, fresh = self._journal, self._resumption, Progress()
         self._leave_branch(saved)
         state.step += 1
-        journal.add_checkpoint(state, "fork", journal.lineage.of_copy(saved.id) if keep_ids else None)
-        if resumption.answering:  # Earlier answers still hold, but the last questions are open again.
+        journal.add_checkpoint(
+            state, "fork", journal.lineage.of_copy(saved.id) if keep_ids else None
+        )
+        if (
+            resumption.answering
+        ):  # Earlier answers still hold, but the last questions are open again.
             last = saved.progress.asked()
-            fresh.answers = {id: old for id, old in saved.progress.answers.items() if id not in last}
+            fresh.answers = {
+                id: old for id, old in saved.progress.answers.items() if id not in last
+            }
         if resumption.named:  # Going back inside one task does not repeat those beside it.
             entered = {part for ns in resumption.named for part in ns.split("|")}
             for task in saved.due(self._topology, state):

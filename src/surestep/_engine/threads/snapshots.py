@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from surestep._core.checkpoints import Saved, check_readable
-from surestep._core.records import PULL, task_path
+from surestep._core.records import task_path
 from surestep._core.step import glimpse
 from surestep._engine.config import (
     Config,

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
 
+from surestep._ids import task_id
 from surestep._storage.savers.rows import (
     KINDS,
     Backend,
@@ -22,7 +23,6 @@ from surestep._storage.savers.rows import (
     Stored,
     WritesRow,
 )
-from surestep.checkpoint.base.id import task_id
 
 # Keeps readers apart, since they sort. One for all backends, so that those can be pickled.
 _lock = threading.Lock()

@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from surestep.checkpoint.base.id import timestamp
+from surestep._ids import timestamp
 
 if TYPE_CHECKING:
     from surestep.checkpoint.base import Checkpoint, CheckpointTuple

@@ -9,10 +9,10 @@ from functools import lru_cache
 from typing import Any, Generic, Literal, NamedTuple, NotRequired, Self, TypedDict, TypeVar, cast
 
 from surestep._compat_names import add_compat_names
+from surestep._keys import ERROR, INTERRUPT, RESUME, SCHEDULED
 from surestep._langchain.bases import RunnableConfig
 from surestep.checkpoint.base.id import uuid6
 from surestep.checkpoint.serde.base import SerializerProtocol
-from surestep.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, SCHEDULED
 from surestep.errors import EmptyChannelError
 
 __all__ = [
