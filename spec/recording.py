@@ -64,7 +64,7 @@ class Process(BaseCheckpointSaver):
         self.get_tuple, self.list = tape.saver.get_tuple, tape.saver.list
         self.aget_tuple, self.alist = tape.saver.aget_tuple, tape.saver.alist
 
-    def claim(self, thread_id):
+    def claim(self, thread_id, owner):
         return current_call.get().claim(thread_id)
 
 

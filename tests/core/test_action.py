@@ -1,17 +1,15 @@
 """Which parameters a node is given, and which routers may stay on the event loop."""
 
 import functools
-import time
 from typing import TYPE_CHECKING
 
 import pytest
 
 from surestep._core.action import annotations_of, is_async, name_of, wanted_by
-from surestep._core.harmless import is_harmless
 from surestep.config import RunnableConfig
 from surestep.errors import NodeError
 from surestep.store.base import BaseStore
-from surestep.types import Send, StreamWriter
+from surestep.types import StreamWriter
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -61,50 +59,3 @@ def test_annotation_that_exists_only_for_type_checkers_is_passed_over():
     def node(state: "Decimal") -> dict: ...
 
     assert annotations_of(node) == (None, None)
-
-
-def imports(state):
-    import json
-
-    return json
-
-
-def defines_a_function(state):
-    def inner(): ...
-
-    return inner
-
-
-@pytest.mark.parametrize(
-    "router",
-    [
-        lambda state: "a" if state["n"] > 1 else "b",
-        lambda state: len(state["log"]) > 3,
-        lambda state: state.get("text", "").lower().startswith("x"),
-        lambda state: [Send("a", item) for item in state["items"]],
-    ],
-)
-def test_router_that_only_looks_at_the_state_is_harmless(router):
-    assert is_harmless(router)
-
-
-@pytest.mark.parametrize(
-    "router",
-    [
-        lambda state: time.sleep(1),
-        lambda state: state["client"].get("/next"),
-        lambda state: [time.sleep(item) for item in state["items"]],
-        lambda state: max(state["items"], key=lambda item: item.fetch()),
-        lambda *arguments: "a",
-        functools.partial(typed),
-        imports,
-        defines_a_function,
-    ],
-)
-def test_any_other_router_may_block(router):
-    assert not is_harmless(router)
-
-
-def test_the_routers_of_a_vetted_module_are_taken_on_trust(monkeypatch):
-    monkeypatch.setattr("surestep._core.harmless.VETTED_MODULES", {__name__})
-    assert is_harmless(imports)

@@ -87,3 +87,14 @@ def test_key_that_was_only_read_still_yields_after_a_pause():
     graph = parallel(inner=chain(a=logs("a")).compile(), z=ask).compile(InMemorySaver())
     graph.invoke({"value": 1}, thread())
     assert graph.invoke(Command(resume=2), thread()) == {"log": ["a"], "value": 2}
+
+
+def test_router_sees_the_keys_that_only_its_subgraph_has():
+    class Review(Log):
+        verdict: str
+
+    builder = chain(review=chain(Review, a=lambda state: {"verdict": "ship"}).compile())
+    builder.add_node("ship", logs("shipped")).add_conditional_edges(
+        "review", lambda s: s["verdict"]
+    )
+    assert builder.compile().invoke({}) == {"log": ["shipped"]}

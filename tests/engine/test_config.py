@@ -10,6 +10,7 @@ import anyio
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables.config import var_child_runnable_config
 
 from surestep.callbacks import GraphCallbackHandler
 from surestep.checkpoint.memory import InMemorySaver
@@ -221,3 +222,27 @@ def test_a_thread_id_is_no_config():
     for call in (graph.get_state, lambda config: graph.invoke({}, config)):
         with pytest.raises(TypeError, match="config must be a dict"):
             call("1")
+
+
+def test_langchains_variable_holds_the_nodes_config_as_a_mapping():
+    kept = []
+    chain(a=lambda state: kept.append(var_child_runnable_config.get())).compile().invoke({})
+    (config,) = kept
+    assert isinstance(config, dict)
+    assert config["metadata"]["langgraph_node"] == "a"
+    assert config == {**config} == config | {} == {} | config == copy.copy(config)
+    assert len(config) == len(config.keys()) > 0
+
+
+def test_an_unknown_keyword_is_named_in_a_warning():
+    with pytest.warns(UserWarning, match="'thread_id'") as caught:
+        chain(a=lambda state: None).compile().invoke({}, thread_id="1")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(("during", "checkpoints"), [(True, 3), (False, 1)])
+def test_checkpoint_during_chooses_a_durability(during, checkpoints):
+    graph = chain(a=lambda state: None).compile(InMemorySaver())
+    with pytest.warns(DeprecationWarning, match="durability"):
+        graph.invoke({}, thread(), checkpoint_during=during)
+    assert len(list(graph.get_state_history(thread()))) == checkpoints

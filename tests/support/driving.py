@@ -50,8 +50,8 @@ class Fuse:
 class _Fused:
     """A built-in saver whose sessions can crash."""
 
-    def claim(self, thread_id):
-        session, fuse = super().claim(thread_id), self.fuse
+    def claim(self, thread_id, owner):
+        session, fuse = super().claim(thread_id, owner), self.fuse
         write = session.write
 
         def fused(packed):

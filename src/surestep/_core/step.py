@@ -218,9 +218,9 @@ def commit(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Non
         state.joined = _arrive(topology, state, outcomes)
         due |= state.joined
     if state.changed_joins:
-        state.changed_joins = {
-            name: seen for name, seen in state.changed_joins.items() if join_target(name) not in due
-        }
+        reached = due | {outcome.node.name for outcome in outcomes}
+        unreached = (name for name in state.changed_joins if join_target(name) not in reached)
+        state.changed_joins = {name: state.changed_joins[name] for name in unreached}
     state.start = None
     state.sends = sends
     state.nodes = sorted(_defer(topology, state, due) if topology.deferred else due)

@@ -12,6 +12,7 @@ from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
 from surestep._engine.program import breakpoints, subgraph_of
 from surestep._engine.saving.reading import call_saver
 from surestep._engine.tasks.caching import cache_namespace
+from surestep._engine.streaming.consumer import Consumer
 from surestep._extras import needs_extra
 from surestep._langchain.bases import RunnableConfig
 from surestep._scheduling import BLOCKING, Scheduler, current_scheduler, drive
@@ -220,4 +221,8 @@ class Pregel(  # type: ignore[misc]
         # LangChain would fill in its own limit of 25 steps.
         limit = (self.config or {}).get("recursion_limit", DEFAULT_RECURSION_LIMIT)
         config = {"recursion_limit": limit, **(config or {})}
-        return super().astream_events(input, config, version=version, **kwargs)
+        reader = Consumer()
+        events = super().astream_events(
+            input, config, version=version, event_reader=reader, **kwargs
+        )
+        return reader.read(events)

@@ -113,6 +113,8 @@ class Reader:
         """Stop the run if it is not over, and leave nothing of it running."""
         run = self._run
         self.ask_to_stop()
+        if run.scheduler.is_closed():  # Nothing can be awaited, so the run is left to be evicted.
+            return
         try:
             if self._step:
                 await self._step.stop()

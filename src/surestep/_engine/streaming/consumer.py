@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from contextvars import ContextVar
+from typing import Any
 from weakref import ref
 
 from surestep._scheduling import BLOCKING, Scheduler, current_scheduler
@@ -30,6 +33,13 @@ class Consumer:
 
     def comes_back(self) -> None:
         self._caller = None
+
+    async def read(self, events: Any) -> AsyncIterator[Any]:
+        """Pass on an async generator's items, and note who takes them."""
+        async with aclosing(events):
+            async for event in events:
+                self.takes_chunk()
+                yield event
 
     def is_calling(self) -> bool:
         if self._outer and self._outer.is_calling():

@@ -6,6 +6,7 @@ import threading
 import pytest
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.runnables import RunnableLambda
 
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.constants import TAG_HIDDEN, TAG_NOSTREAM
@@ -41,12 +42,13 @@ def test_shapes(options, chunk):
         ({"stream_mode": "update"}, "Unknown stream mode 'update'"),
         ({"version": "v3"}, "version must be"),
         ({"durability": "never"}, "durability must be"),
-        ({"checkpoint_during": False}, "Use durability="),
+        ({"checkpoint_during": False, "durability": "sync"}, "Cannot use both"),
         ({"output_keys": "lgo"}, "No state key is named 'lgo'"),
         ({"config": {"recursion_limit": 0}}, "recursion_limit must be"),
         ({"config": {"max_concurrency": 0}}, "max_concurrency must be"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_bad_options(options, error):
     with pytest.raises((ValueError, TypeError), match=error):
         chain(a=logs("a")).compile().invoke({}, **options)
@@ -219,3 +221,16 @@ def test_tools_mode_says_nothing_of_messages():
         return push_message(AIMessage("hi", id=id), state_key=None)
 
     assert list(chain(MessagesState, a=branches).compile().stream({}, stream_mode="tools")) == []
+
+
+@pytest.mark.parametrize("write", [{"__overwrite__": []}, {"type": "__overwrite__", "value": []}])
+def test_an_overwrite_is_streamed_in_the_form_in_which_it_was_written(write):
+    graph = chain(MessagesState, a=lambda state: {"messages": write}).compile()
+    assert list(graph.stream({"messages": "hi"})) == [{"a": {"messages": write}}]
+    assert graph.invoke({"messages": "hi"}) == {"messages": []}
+
+
+def test_a_router_may_return_a_runnable():
+    builder = chain(a=logs("a")).add_node("b", logs("b"))
+    builder.add_conditional_edges("a", lambda state: RunnableLambda(lambda state: "b"))
+    assert builder.compile().invoke({}) == {"log": ["a", "b"]}
