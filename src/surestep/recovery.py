@@ -14,8 +14,8 @@ from typing import Any
 import attrs
 
 from surestep._core.records import load_progress
-from surestep._engine.setup import RETRYING
-from surestep._engine.storage import expecting
+from surestep._engine.loop.stops import RETRYING
+from surestep._engine.saving.reading import expecting
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.errors import ThreadBusyError
 from surestep.types import Command
@@ -39,7 +39,7 @@ class Position:
     def of(cls, saved: CheckpointTuple | None) -> Position:
         if saved is None:
             return cls()
-        progress = load_progress(saved)
+        progress = load_progress(saved.pending_writes)
         return cls(
             saved.checkpoint["id"],
             saved.metadata.get("run_id"),
