@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -17,6 +17,11 @@ class Running(Protocol):
 
     @property
     def runtime(self) -> Any: ...
+
+    @property
+    def subgraph_modes(self) -> frozenset[str]: ...
+
+    def relay(self, namespace: Sequence[str], mode: str, data: Any) -> None: ...
 
     def ask(self, question: Any, schema: dict[str, Any] | None) -> Any: ...
 

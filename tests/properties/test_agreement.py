@@ -31,7 +31,9 @@ class Pair:
         assert ours == theirs, next(differences(ours, theirs))
 
     def start(self):
-        self.both(lambda side: side.run(INPUT))
+        # Only surestep keeps the results of finished tasks.
+        if all(task.result is None for task in self.ours.state().tasks):
+            self.both(lambda side: side.run(INPUT))
 
     def proceed(self):
         question = min((i.value for i in self.ours.state().interrupts), default=None)

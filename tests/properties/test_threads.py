@@ -40,7 +40,8 @@ class ModelThread(Model):
             self._place.pop()
 
     def start(self, input):
-        self.move_to(self.begin(self.root, self.head, input))
+        shown = attrs.evolve(self.head, values=self.values())
+        self.move_to(self.begin(self.root, shown, input))
         if not self._stops_before():
             self.proceed()
 

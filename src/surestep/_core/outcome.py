@@ -152,14 +152,14 @@ def prepare(topology: Topology, writes: list[Write], run_id: Any = None) -> list
     prepared = []
     for key, value in writes:
         if fix := topology.preparing.get(key):
-            seed = run_id and (run_id, key)
+            seed, fix_whole = run_id and (run_id, key), topology.channels[key].prepare_overwrite
             if not (overwrite := as_overwrite(value)):
                 value = fix(value, seed)
             elif overwrite is value:
-                value = Overwrite(fix(overwrite.value, seed))
+                value = Overwrite(fix_whole(overwrite.value, seed))
             else:  # It came through JSON, and is streamed in the form in which it was written.
                 field = "value" if "value" in value else "__overwrite__"
-                value = {**value, field: fix(overwrite.value, seed)}
+                value = {**value, field: fix_whole(overwrite.value, seed)}
         prepared.append((key, value))
     return prepared
 

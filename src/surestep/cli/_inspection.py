@@ -9,6 +9,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from surestep._core.records import Progress, load_progress
+from surestep._ids import task_id
+from surestep._keys import FRONTIER, WROTE
 from surestep._storage.deltas.codec import Codec
 from surestep._storage.deltas.outlines import BUILDERS, GROUP
 from surestep._storage.deltas.unpacking import Unpacker
@@ -16,9 +18,7 @@ from surestep._storage.savers.reading import complete, walk
 from surestep._storage.savers.rows import Backend, Query, Row
 from surestep._unreadable import Unreadable
 from surestep.checkpoint.base import CheckpointTuple
-from surestep.checkpoint.base.id import task_id
 from surestep.checkpoint.serde import FORMAT, PlainSerializer, loads_plain
-from surestep.checkpoint.serde.types import FRONTIER, WROTE
 
 
 def _plain_dict(parts: list[Any]) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def _contents(found: CheckpointTuple) -> dict[str, Any]:
             raise value.error
     values.pop(WROTE, None)
     frontier = values.pop(FRONTIER, {})
-    progress = load_progress(found)
+    progress = load_progress(found.pending_writes)
     due = _next(found.checkpoint["id"], frontier, progress)
     records = progress.records.values()
     questions = [{"id": i.id, "value": i.value} for r in records for i in progress.waiting(r)]

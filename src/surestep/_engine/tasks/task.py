@@ -372,6 +372,18 @@ class Task:
             for tap in audience.taps:
                 tap.message(audience.path, message, self.metadata, once=False)
 
+    @property
+    def subgraph_modes(self) -> frozenset[str]:
+        """The modes in which some stream wants the chunks of subgraphs."""
+        streams = self.scope.audience.streams if self.scope.audience else ()
+        return frozenset(mode for stream in streams if stream.subgraphs for mode in stream.modes)
+
+    def relay(self, namespace: Sequence[str], mode: str, data: Any) -> None:
+        """Stream a chunk of a subgraph that runs somewhere else."""
+        for stream in self.scope.audience.streams if self.scope.audience else ():
+            if stream.subgraphs and mode in stream.modes:
+                stream.put((*self.ns.split("|"), *namespace), mode, data)
+
     def write(self, writes: Sequence[Write]) -> None:
         """Add to the node's writes. They count only if it goes on to succeed."""
         if self.watched:

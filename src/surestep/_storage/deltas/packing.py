@@ -12,11 +12,11 @@ import marshal
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from surestep._core.retention import lookback_of
 from surestep._storage.deltas.codec import DEFAULT_SERDE, MARSHAL, Codec, Encoded
 from surestep._storage.deltas.outlines import Outline
 from surestep._storage.deltas.pieces import Outlines, Splitter
 from surestep._storage.deltas.sizing import SCALARS, SMALL, weigh
-from surestep._storage.savers.pruning import lookback_of
 from surestep._storage.savers.rows import Fields, pack_refs
 from surestep._storage.savers.session import Draft, Packer, spell_out
 from surestep.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTuple

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Sequence
 from hashlib import sha256
 from typing import Any
 
+from surestep._keys import WROTE
 from surestep._storage.deltas.codec import Codec
 from surestep._storage.deltas.snapshots import snapshot
 from surestep._storage.savers.session import Draft, Packer, spell_out
 from surestep.checkpoint.base import CheckpointTuple
-from surestep.checkpoint.serde.types import WROTE
 
 Call = tuple[str, Sequence[Any]]
 """The name of a saver's method, and its arguments."""
