@@ -11,13 +11,13 @@ from functools import partial
 from types import SimpleNamespace
 
 from spec.graphs import Join, digest, number_of
+from surestep import _ids as ids
 from surestep._core.records import caller_id
 from surestep._engine.settings import PROBE
+from surestep._keys import ERROR, FRONTIER, INTERRUPT, RESUME, ROUTE, WROTE
 from surestep._storage.savers.session import Session
 from surestep.checkpoint.base import BaseCheckpointSaver
-from surestep import _ids as ids
 from surestep.checkpoint.memory import InMemorySaver
-from surestep._keys import ERROR, FRONTIER, INTERRUPT, RESUME, ROUTE, WROTE
 from surestep.errors import StorageError
 
 current_call = ContextVar("current_call")

@@ -2,9 +2,9 @@
 
 from time import time_ns
 
+from surestep._ids import new_id
 from surestep._scheduling import BLOCKING, drive
 from surestep._storage.ownership import Owner
-from surestep._ids import new_id
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.errors import ThreadBusyError
