@@ -147,8 +147,8 @@ def test_one_heartbeat_renews_every_lease_and_ends_with_the_last(database):
         [heartbeat] = [t for t in set(threading.enumerate()) - before if "heartbeat" in t.name]
         beats, renew = queue.Queue(), type(saver._backend).renew
 
-        def counted(*args):
-            beats.put(len(renewed := renew(*args)))
+        def counted(*args, **options):
+            beats.put(len(renewed := renew(*args, **options)))
             return renewed
 
         with mock.patch.object(type(saver._backend), "renew", counted):

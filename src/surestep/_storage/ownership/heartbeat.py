@@ -36,8 +36,11 @@ class Lessor(Protocol):
     def address(self) -> Hashable:
         """Equal for any two that can renew each other's leases."""
 
-    def renew(self, renewals: Sequence[Renewal]) -> Mapping[int, bool]:
-        """Return the tokens that were renewed, each with whether it has been asked to stop."""
+    def renew(self, renewals: Sequence[Renewal], *, insist: bool) -> Mapping[int, bool]:
+        """Return the tokens that were renewed, each with whether it has been asked to stop.
+
+        Unless told to ``insist``, it may leave out any that it would have to wait for.
+        """
 
 
 class Lease:
@@ -63,7 +66,7 @@ class Lease:
 
     def renew(self) -> bool:
         """Renew it at once, and tell whether the thread was still ours."""
-        return self.owner.token in _renew({self: time.monotonic()})
+        return self.owner.token in _renew({self: time.monotonic()}, insist=True)
 
 
 _lock = threading.Lock()
@@ -108,13 +111,13 @@ def _evict_soon(owner: Owner) -> None:
     spawn(lambda: drive(owner.evict(BLOCKING, RunInterruptedError(owner.thread_id))))
 
 
-def _renew(signs: dict[Lease, float]) -> Mapping[int, bool]:
+def _renew(signs: dict[Lease, float], *, insist: bool = False) -> Mapping[int, bool]:
     now = time.monotonic()
     renewals = [
         Renewal(lease.owner.thread_id, lease.owner.token, now - sign, lease.owner.stopping)
         for lease, sign in signs.items()
     ]
-    asked = next(iter(signs)).lessor.renew(renewals)
+    asked = next(iter(signs)).lessor.renew(renewals, insist=insist)
     for lease, sign in signs.items():
         if lease.owner.token in asked:
             lease.recorded = sign

@@ -31,10 +31,11 @@ from surestep._storage.sql.postgres import PostgresDatabase
 from surestep.errors import StorageError
 
 _LOCK_NOT_AVAILABLE = "55P03"
-_BRIEFLY = 3.0
-"""The seconds of patience for a release. If it fails, the lease lapses by itself."""
 _TYPES = {"id": "bigint", "slot": "bigint", "metadata": "bytea", "refs": "bytea", "data": "bytea"}
 _NOW = "date_part('epoch', clock_timestamp())"
+# A renewal or a release that is lost only makes a lease lapse, so neither waits for the disk.
+_NO_FLUSH = "AND set_config('synchronous_commit', 'off', true) IS NOT NULL"
+_NO_WAITING = "AND set_config('lock_timeout', '1s', true) IS NOT NULL"
 
 _CLAIM = f"""
 WITH rival AS (
@@ -159,15 +160,13 @@ class PostgresBackend(SqlBackend):
     def __init__(self, source: Any, pool_size: int) -> None:
         super().__init__(PostgresDatabase(source, SCHEMA, pool_size))
         self._source = source
-        self._no_flush = self._setting("synchronous_commit", "off")
-        self._claim = _CLAIM.format(no_waiting=self._setting("lock_timeout", "1s"))
-        self._release = _RELEASE.format(no_flush=self._no_flush)
-
-    def _setting(self, name: str, value: str) -> str:
-        # It would last to the end of the transaction, which on a single connection may be the
-        # user's.
+        # On a single connection, a setting would outlast our part of the user's transaction,
+        # and to give up on a statement is to lose that connection for good.
         is_pool = self.database.source.is_pool
-        return f"AND set_config('{name}', '{value}', true) IS NOT NULL" if is_pool else ""
+        self._no_flush = _NO_FLUSH if is_pool else ""
+        self._claim = _CLAIM.format(no_waiting=_NO_WAITING if is_pool else "")
+        self._release = _RELEASE.format(no_flush=self._no_flush)
+        self._briefly = 5.0 if is_pool else None
 
     @property
     def address(self) -> object:
@@ -187,12 +186,12 @@ class PostgresBackend(SqlBackend):
         [(revision, finished, *rival)] = found
         return Grant(revision, finished) if rival[0] is None else Rival(*rival)
 
-    def renew(self, renewals: Sequence[Renewal]) -> dict[int, bool]:
-        # One row that is locked must not hold up the others. A write renews its own anyway.
-        skip = "SKIP LOCKED" if len(renewals) > 1 else ""
+    def renew(self, renewals: Sequence[Renewal], *, insist: bool) -> dict[int, bool]:
+        # One row that is locked must not hold up a heartbeat. A write renews its own anyway.
+        skip, patience = ("", None) if insist else ("SKIP LOCKED", self._briefly)
         sql = _RENEW.format(skip=skip, no_flush=self._no_flush)
         rows = _to_json([renewal._asdict() for renewal in renewals])
-        return dict(self.database.execute_idempotent(sql, (rows,)))
+        return dict(self.database.execute_idempotent(sql, (rows,), patience))
 
     def ask_to_stop(self, thread_id: str, token: int) -> None:
         self.database.execute_idempotent(_ASK, (thread_id, token))
@@ -200,7 +199,7 @@ class PostgresBackend(SqlBackend):
     def release(self, thread_id: str, token: int, stopped: bool) -> None:
         params = thread_id, token, None if stopped else token
         with suppress(StorageError):
-            self.database.execute_idempotent(self._release, params, _BRIEFLY)
+            self.database.execute_idempotent(self._release, params, self._briefly)
 
     def evict(self, thread_id: str, token: int | None = None) -> None:
         """Free a thread from the owner with that token, or else from any."""

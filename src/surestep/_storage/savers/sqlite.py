@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from itertools import groupby
 from typing import Any
 from weakref import WeakValueDictionary
@@ -19,6 +18,7 @@ from surestep.errors import StorageError
 _SOME_PIECES = (
     "surestep_pieces WHERE thread_id = ? AND id IN (SELECT value FROM json_each('[' || ? || ']'))"
 )
+_PATH = "SELECT file FROM pragma_database_list WHERE name = 'main'"
 _REVISION = "SELECT revision FROM surestep_threads WHERE thread_id = ?"
 # Unlike INSERT OR REPLACE, these leave the index alone: one page less to flush.
 _REVISE = (
@@ -39,44 +39,44 @@ _leases_in_memory: WeakValueDictionary[int, Leases] = WeakValueDictionary()
 class SqliteBackend(SqlBackend):
     PIECES_BY_ID = f"SELECT id, refs, format, data FROM {_SOME_PIECES}"
     database: SqliteDatabase
+    _opened_leases: Leases | None = None
 
     def __init__(self, source: Any) -> None:
         super().__init__(SqliteDatabase(source, SCHEMA))
 
-    @cached_property
-    def address(self) -> Hashable:
-        sql = "SELECT file FROM pragma_database_list WHERE name = 'main'"
-        [(path,)] = self.database.execute(sql)
-        return os.path.realpath(path) if path else id(self.database.connection)
-
-    @cached_property
+    @property
     def _leases(self) -> Leases:
-        if isinstance(self.address, int):
-            return _leases_in_memory.setdefault(self.address, Leases(""))
-        return Leases(str(self.address))
+        if self._opened_leases is None:
+            [(path,)] = self.database.execute(_PATH)
+            if path:
+                self._opened_leases = Leases(os.path.realpath(path))
+            else:
+                key = id(self.database.connection)
+                self._opened_leases = _leases_in_memory.setdefault(key, Leases(""))
+        return self._opened_leases
+
+    @property
+    def address(self) -> Hashable:
+        return self._leases.address
 
     def claim(self, thread_id: str, token: int, lease: float, stopping: bool) -> Grant | Rival:
         try:
-            return self._claim(self._leases, thread_id, token, lease, stopping)
-        except OSError as error:
-            raise StorageError(f"Cannot lock thread {thread_id!r}: {error}") from error
-
-    def _claim(
-        self, leases: Leases, thread_id: str, token: int, lease: float, stopping: bool
-    ) -> Grant | Rival:
-        try:
-            if isinstance(taken := leases.take(thread_id, token, lease, stopping), Rival):
+            taken = self._leases.take(thread_id, token, lease, stopping)
+            if isinstance(taken, Rival):
                 return taken
             displaces, finished = taken
             if displaces:  # A new revision keeps the old owner from writing any more.
                 self.database.execute(_REVISE, (unique_number(), thread_id))
             [(revision,)] = self.database.execute(_REVISION, (thread_id,)) or [(None,)]
-        except BaseException:
-            leases.release(thread_id, token, stopped=True)
+        except BaseException as error:
+            if self._opened_leases:
+                self.release(thread_id, token, stopped=True)
+            if isinstance(error, OSError):
+                raise StorageError(f"Cannot lock thread {thread_id!r}: {error}") from error
             raise
         return Grant(revision, finished)
 
-    def renew(self, renewals: Sequence[Renewal]) -> dict[int, bool]:
+    def renew(self, renewals: Sequence[Renewal], *, insist: bool) -> dict[int, bool]:
         return self._leases.renew(renewals)
 
     def ask_to_stop(self, thread_id: str, token: int) -> None:
@@ -111,8 +111,8 @@ class SqliteBackend(SqlBackend):
 
     def close(self) -> None:
         super().close()
-        if "_leases" in vars(self):
-            self._leases.close()
+        if self._opened_leases:
+            self._opened_leases.close()
 
 
 def _fence(tx: Link, thread_id: str, revision: int | None) -> int:

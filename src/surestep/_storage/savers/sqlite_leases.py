@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
+from weakref import finalize
 
 from surestep._storage.ownership import Renewal, Rival
 from surestep._storage.savers import locks
@@ -46,9 +47,11 @@ def _key(thread_id: str) -> int:
 class Leases:
     def __init__(self, path: str) -> None:
         """``path`` is that of the threads' database, or empty if it has no file."""
+        self.address = path or id(self)
         self._path = path
         beside = locks.create_beside(path, "-leases") if path else ":memory:"
         self._database = SqliteDatabase(beside, _SCHEMA, durable=False)
+        finalize(self, self._database.close).atexit = False  # Nobody need close a saver.
 
     def take(
         self, thread_id: str, token: int, lease: float, stopping: bool

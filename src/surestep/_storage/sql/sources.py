@@ -18,6 +18,7 @@ from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
 from surestep._storage.sql.bridge import Bridge
+from surestep._storage.sql.link import Link
 from surestep.errors import StorageError
 
 # Keepalives stop a firewall or a load balancer from forgetting an idle connection.
@@ -150,12 +151,12 @@ class _OwnPool(Source):
         self._users_connection: Any = None
         self._lenders: dict[Any, ConnectionPool] = {}
 
-    def _open(self) -> ConnectionPool:
+    def _open(self, patience: float) -> ConnectionPool:
         # A pool only logs why it cannot connect. This way a wrong URL is an error, at once.
         try:
             with psycopg.connect(**self._parameters) as probe:
-                served_by = probe.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
-                is_direct = served_by == (probe.info.backend_pid,)
+                served_by = Link(probe, patience).execute("SELECT pg_backend_pid()")
+                is_direct = served_by == [(probe.info.backend_pid,)]
         except psycopg.Error as error:
             raise StorageError(f"Cannot connect to Postgres: {str(error).strip()}") from error
         # A pooler makes up the process id that it announces. Behind one, the next statement
@@ -174,7 +175,7 @@ class _OwnPool(Source):
     def take(self, patience: float) -> Any:
         with self._lock:
             if (pool := self._pool) is None:
-                pool = self._pool = self._open()
+                pool = self._pool = self._open(patience)
                 self._finalizer = _close_when_dropped(self, pool)
         connection = pool.getconn(min(patience, 1))
         self._lenders[connection] = pool

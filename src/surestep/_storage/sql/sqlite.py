@@ -72,8 +72,6 @@ class Link:
         if self.path is not None and "connection" in vars(self):
             vars(self).pop("connection").close()
 
-    __del__ = close
-
 
 class _FileLink(Link):
     """A connection of our own to a file, which can be closed and opened again at no loss."""
