@@ -71,7 +71,6 @@ async def test_a_failure_at_any_write(tale, stored, fleet_of, name, monkeypatch)
 
         return call
 
-    monkeypatch.setattr(PostgresBackend, "remote", False)  # or a write is sent before `add`
     monkeypatch.setattr(PostgresBackend, "add", failing(PostgresBackend.add, 1))
     monkeypatch.setattr(Tickets, "end", failing(Tickets.end, 2))
 
@@ -144,7 +143,6 @@ async def test_a_run_that_is_always_cut_short_is_given_up(fleet_of, config, monk
     def refuse(*args):
         raise StorageError("The disk is full.")
 
-    monkeypatch.setattr(PostgresBackend, "remote", False)
     monkeypatch.setattr(PostgresBackend, "add", refuse)
     monkeypatch.setattr(_attempt, "MAX_LOST_ATTEMPTS", 2)
     fleet = fleet_of(in_sequence(a=logs("a")).compile())
@@ -172,11 +170,11 @@ async def test_a_run_that_is_cancelled_as_its_attempt_begins(fleet_of, config, m
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
-@pytest.mark.parametrize("before", ["_claim", "_input_left"])
+@pytest.mark.parametrize("before", [(Tickets, "decode"), (_attempt.Attempt, "_input_left")])
 async def test_an_attempt_that_wakes_after_later_runs_changes_nothing(
     before, cancelled, fleet_of, config, monkeypatch
 ):
-    frozen, thaw, method = threading.Event(), threading.Event(), getattr(_attempt.Attempt, before)
+    frozen, thaw, method = threading.Event(), threading.Event(), getattr(*before)
 
     def freezing(*args):
         if not frozen.is_set():
@@ -188,7 +186,7 @@ async def test_an_attempt_that_wakes_after_later_runs_changes_nothing(
         if activity.info().attempt > 1:
             beat()
 
-    monkeypatch.setattr(_attempt.Attempt, before, freezing)
+    monkeypatch.setattr(*before, freezing)
     monkeypatch.setattr(activity, "heartbeat", heartbeat)
     graph = in_sequence(a=logs("a")).compile()
     fleet = fleet_of(graph, heartbeat_timeout=30 if cancelled else 2)
@@ -198,6 +196,6 @@ async def test_an_attempt_that_wakes_after_later_runs_changes_nothing(
         await (run.cancel(patience=0) if cancelled else run.result())
         later = await fleet.ainvoke({"log": ["later"]}, config)
         thaw.set()
-        await until(lambda: not fleet._tickets.attempts_at_large(run.thread_id))
+        await until(lambda: not fleet._tickets.tokens_at_large(run.thread_id))
     assert later == {"log": ["in", "a"] * (not cancelled) + ["later", "a"]}
     assert (await fleet.aget_state(config)).values == later

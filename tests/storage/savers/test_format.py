@@ -39,6 +39,8 @@ DATA = {
     "seen": {f"page {n}" for n in range(200)},
     "text": "".join(f"line {n}\n" for n in range(1200)),
 }
+ADDED = {1: {}, 2: {"large order": Order("x" * 9000, Decimal(1))}}
+"""What the fixture of each format has besides."""
 PAGES = [str(n) * 600 for n in range(3)]
 
 
@@ -47,7 +49,7 @@ def paused_graph(saver):
     child = StateGraph(State)
     child.add_node("ask", lambda state: {"log": [interrupt("ship?")]}).add_edge(START, "ask")
     builder = StateGraph(State).add_node("child", child.compile())
-    builder.add_node("plan", lambda state: {"log": Overwrite(PAGES), "data": DATA})
+    builder.add_node("plan", lambda state: {"log": Overwrite(PAGES), "data": DATA | ADDED[2]})
     builder.add_node("pack", lambda item: {"log": [item]})
     builder.add_node("ship", lambda state: {"messages": [("ai", "shipped")]})
     builder.add_edge(START, "plan").add_edge("plan", "child").add_edge(["plan", "child"], "ship")
@@ -120,7 +122,7 @@ def test_the_fleets_runs_of_format_1_are_kept(database, restore):
         assert not tickets.exists("ended")
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_thread_opens_and_resumes(database, restore, version):
     restore(version)
     with open_saver(database) as saver:
@@ -130,7 +132,7 @@ def test_a_stored_thread_opens_and_resumes(database, restore, version):
         result = graph.invoke(Command(resume="yes"), thread())
     assert [message.content for message in result["messages"]] == ["hi", "shipped"]
     assert result["log"] == [*PAGES, "yes", "box"]
-    assert result["data"] == DATA
+    assert result["data"] == DATA | ADDED[version]
 
 
 def test_a_newer_format_is_refused_and_left_alone(database):

@@ -30,13 +30,8 @@ from surestep._storage.deltas.recent import Recent
 from surestep._storage.deltas.sizing import CONTAINERS, LARGE, SMALL, WRAPPERS, weigh
 from surestep._storage.deltas.snapshots import Snapshot, is_unchanged, snapshot
 from surestep._storage.deltas.trees import HEAD, Joined, PieceKey, Stretch, Trees, piece_key
-from surestep._storage.savers.rows import (
-    CheckpointRow,
-    Piece,
-    pack_refs,
-    unique_number,
-    unpack_refs,
-)
+from surestep._storage.numbers import unique_number
+from surestep._storage.savers.rows import CheckpointRow, Piece, pack_refs, unpack_refs
 from surestep._unreadable import Unreadable
 
 _MANY = 16  # From so many parts, comparing is cheaper than encoding.

@@ -16,6 +16,7 @@ from time import monotonic
 from typing import Any, Protocol
 
 from surestep._scheduling import BLOCKING, Bell, Scheduler, current_scheduler, drive, spawn
+from surestep._storage.numbers import unique_number
 from surestep._storage.ownership.rival import Rival
 from surestep.errors import RunInterruptedError, ThreadBusyError
 
@@ -69,7 +70,7 @@ class Owner:
 
     def __init__(self, saver: Any, thread_id: str, activity: Activity | None = None) -> None:
         self.saver, self.thread_id, self.activity = saver, thread_id, activity
-        self.token = int.from_bytes(os.urandom(8)) >> 1
+        self.token = unique_number()
         self._key = _key_of(saver, thread_id)
         self.show_life()
 

@@ -15,17 +15,9 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from surestep._storage.numbers import unique_number
 from surestep._storage.ownership import Renewal, Rival
-from surestep._storage.savers.rows import (
-    KINDS,
-    Fields,
-    Grant,
-    Removal,
-    Row,
-    WritesRow,
-    overtaken,
-    unique_number,
-)
+from surestep._storage.savers.rows import KINDS, Fields, Grant, Removal, Row, WritesRow, overtaken
 from surestep._storage.savers.tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
 from surestep._storage.sql.postgres import PostgresDatabase
 from surestep.errors import StorageError
@@ -104,7 +96,7 @@ def _insert(kind: type[Row], parameter: str) -> str:
 
 
 @cache
-def _add(*kinds: type[Row]) -> str:
+def _add(kinds: tuple[type[Row], ...]) -> str:
     return _fenced([_insert(kind, f"${place}") for place, kind in enumerate(kinds, 5)])
 
 
@@ -209,7 +201,7 @@ class PostgresBackend(SqlBackend):
     def add(self, thread_id: str, token: int, revision: int | None, rows: Sequence[Fields]) -> int:
         new, tables = unique_number(), _by_table(rows)
         texts = [_to_json([dict(zip(k._fields, row)) for row in tables[k]]) for k in tables]
-        self._change(_add(*tables), thread_id, token, revision, new, *texts)
+        self._change(_add(tuple(tables)), thread_id, token, revision, new, *texts)
         return new
 
     def remove(

@@ -5,11 +5,9 @@ A backend sees only rows of bytes. It knows nothing of serializers or of how val
 
 from __future__ import annotations
 
-import os
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
-from itertools import count
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from surestep._storage.ownership import Rival
@@ -164,21 +162,3 @@ def pack_refs(ids: Sequence[int]) -> bytes:
 
 def unpack_refs(refs: bytes) -> tuple[int, ...]:
     return struct.unpack_from(f">{len(refs) // 8}q", refs)
-
-
-_numbers: Iterator[int]
-
-
-def _reseed() -> None:
-    global _numbers
-    _numbers = count(int.from_bytes(os.urandom(8)) >> 2)
-
-
-def unique_number() -> int:
-    """Return a token or piece id. Each process counts up from a random 62-bit start."""
-    return next(_numbers)
-
-
-_reseed()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reseed)

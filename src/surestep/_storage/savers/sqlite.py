@@ -8,8 +8,9 @@ from itertools import groupby
 from typing import Any
 from weakref import WeakValueDictionary
 
+from surestep._storage.numbers import unique_number
 from surestep._storage.ownership import Renewal, Rival
-from surestep._storage.savers.rows import KINDS, Fields, Grant, Removal, overtaken, unique_number
+from surestep._storage.savers.rows import KINDS, Fields, Grant, Removal, overtaken
 from surestep._storage.savers.sqlite_leases import Leases
 from surestep._storage.savers.tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
 from surestep._storage.sql.sqlite import Link, SqliteDatabase

@@ -67,7 +67,7 @@ class Leases:
                 locks.unlock(self._path, token)
                 return Rival(rival, sign, now, bool(is_stopping))
             tx.execute(_TAKE, (key, token, process, now, lease, stopping))
-            if token % 256 == 0:  # Now and then. A released row is only for those who waited.
+            if token % 251 == 0:  # Now and then. A released row is only for those who waited.
                 tx.execute(_SWEEP, (now,))
         return is_alive, finished
 
@@ -75,7 +75,8 @@ class Leases:
         return locks.is_locked(self._path, process) if self._path else process == os.getpid()
 
     def renew(self, renewals: Sequence[Renewal]) -> dict[int, bool]:
-        now, asked = time.time(), {}
+        now = time.time()
+        asked: dict[int, bool] = {}
         with self._database.transaction() as tx:
             for thread_id, token, age, stopping in renewals:
                 asked.update(tx.execute(_RENEW, (now - age, stopping, _key(thread_id), token)))

@@ -36,7 +36,7 @@ class _Handle(psycopg.Connection[tuple[Any, ...]]):
         self._autocommit = True
         self._prepared = lender._prepared  # Prepared statements belong to the session.
 
-    def __del__(self) -> None:
+    def __del__(self, _: object = None) -> None:
         """Leave it to the lender to warn of a connection that was not closed."""
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:

@@ -188,8 +188,9 @@ class _OwnPool(Source):
     def for_user(self) -> Any:
         with self._lock:
             if self._users_connection is None or self._users_connection.closed:
-                options = self._parameters | {"prepare_threshold": None, "row_factory": dict_row}
-                self._users_connection = psycopg.connect(**options)
+                self._users_connection = psycopg.connect(
+                    **self._parameters, prepare_threshold=None, row_factory=dict_row
+                )
             return self._users_connection
 
     def close(self) -> None:
@@ -215,7 +216,7 @@ _inherited: list[object] = []
 
 def _close_when_dropped(owner: _OwnPool, pool: ConnectionPool) -> finalize[..., _OwnPool]:
     # In a new thread, since the collector may be running in one that holds the pool's lock.
-    finalizer = finalize(owner, _thread.start_new_thread, pool.close, ())
+    finalizer = finalize(owner, lambda: _thread.start_new_thread(pool.close, ()))
     finalizer.atexit = False
     return finalizer
 
