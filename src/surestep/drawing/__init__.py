@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from surestep.drawing._picture import Picture
-from surestep.drawing._shape import picture_of
-
-if TYPE_CHECKING:
-    from surestep.pregel import Pregel
+from surestep.drawing._shape import Drawn, picture_of
 
 __all__ = ["Picture", "mimebundle", "picture_of"]
 
@@ -17,7 +14,7 @@ _MAX_UNASKED_EDGES = 100
 """A larger graph takes too long to lay out for a cell that merely ends with it."""
 
 
-def mimebundle(graph: Pregel[Any, Any, Any, Any]) -> dict[str, Any]:
+def mimebundle(graph: Drawn) -> dict[str, Any]:
     """Return what a notebook shows: a PNG with the ``draw`` extra, and otherwise Mermaid text."""
     picture = picture_of(graph)
     if len(picture.edges) <= _MAX_UNASKED_EDGES and find_spec("mermaidx"):

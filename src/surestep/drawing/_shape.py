@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Protocol
 
-from surestep._core import topology
+from surestep._core.topology import Node as GraphNode
+from surestep._core.topology import Topology
 from surestep._langchain.bases import Runnable
 from surestep._langchain.runnables import RunnableCallable
 from surestep.constants import END, START
 from surestep.drawing._bases import Edge, Node
 from surestep.drawing._picture import Picture
 
-if TYPE_CHECKING:
-    from surestep.pregel import Pregel
 
-    Drawn = Pregel[Any, Any, Any, Any]
+class Drawn(Protocol):
+    """What a picture is made from: the parts of a compiled graph that show its shape."""
+
+    topology: Topology
+    interrupt_before_nodes: Collection[str]
+    interrupt_after_nodes: Collection[str]
+
+    @property
+    def nodes(self) -> Mapping[str, GraphNode]: ...
+
+    def get_subgraphs(self) -> Iterator[tuple[str, Drawn]]: ...
 
 
 def picture_of(graph: Drawn, *, xray: int | bool = False) -> Picture:
@@ -24,7 +33,7 @@ def picture_of(graph: Drawn, *, xray: int | bool = False) -> Picture:
     return _picture(graph, xray, ())
 
 
-def _picture(graph: Drawn, xray: int | bool, around: tuple[topology.Topology, ...]) -> Picture:
+def _picture(graph: Drawn, xray: int | bool, around: tuple[Topology, ...]) -> Picture:
     nodes = {name: _box(graph, node) for name, node in graph.nodes.items()}
     for name in (START, END):
         nodes.setdefault(name, Node(name, name, None, None))
@@ -37,7 +46,7 @@ def _picture(graph: Drawn, xray: int | bool, around: tuple[topology.Topology, ..
     return picture
 
 
-def _box(graph: Drawn, node: topology.Node) -> Node:
+def _box(graph: Drawn, node: GraphNode) -> Node:
     name, action = node.name, node.action
     notes = dict(node.metadata or {})
     if name in graph.topology.deferred:
