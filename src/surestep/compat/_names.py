@@ -29,6 +29,7 @@ _NAMES_BY_HOME = {
         TransformerFactory U UUID UntypedSerializerProtocol V""",
     # The rest are surestep's own, which LangGraph's modules import from one another.
     "_engine.config": "merge_configs",
+    "_keys": "RETURN",
     "cache.base": "BaseCache",
     "callbacks": "GraphInterruptEvent GraphResumeEvent",
     "channels": "BaseChannel BinaryOperatorAggregate DeltaChannel EphemeralValue LastValue Topic",
@@ -40,7 +41,7 @@ _NAMES_BY_HOME = {
         writes_sort_key""",
     "checkpoint.serde.encrypted": "EncryptedSerializer",
     "checkpoint.serde.jsonplus": "JsonPlusSerializer",
-    "checkpoint.serde.types": "ERROR INTERRUPT RESUME RETURN",
+    "checkpoint.serde.types": "ERROR INTERRUPT RESUME",
     "config": "get_config get_store get_stream_writer",
     "constants": "CONF CONFIG_KEY_CHECKPOINTER END PREVIOUS START TAG_HIDDEN TASKS",
     "errors": """
