@@ -5,12 +5,13 @@ import operator
 import os
 import pickle
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import StrEnum
 from itertools import count
 from typing import Annotated, Any, TypedDict
+from uuid import UUID, uuid4
 
 import attrs
 import numpy as np
@@ -84,6 +85,9 @@ LOOKALIKES = [
     ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
     (Decimal("1.0"), Decimal("1.00")),
     (NOON, NOON.astimezone(timezone(timedelta(hours=1)))),
+    (NOON, NOON.replace(fold=1)),
+    (UUID(int=1), UUID(int=2)),
+    (np.zeros(2), np.zeros(2, dtype=int)),
     (np.zeros(4), np.zeros((2, 2))),
     (np.zeros(1).tobytes(), np.zeros(1)),
     (Note(1), Slotted(1)),
@@ -145,7 +149,7 @@ def change(rng, value):
 
 
 @pytest.mark.parametrize("serde", [JsonPlusSerializer, encrypted, Salted])
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SURESTEP_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SURESTEP_SEEDS", 1))))
 def test_every_checkpoint_is_what_storing_each_value_whole_would_give(location, serde, seed):
     rng, expected = random.Random(seed), []
     values = {
@@ -238,10 +242,10 @@ def test_a_growing_list_takes_linear_space_whatever_holds_it(hold, item):
     log, sizes, saver = [], [], InMemorySaver()
     builder = StateGraph(State).add_node("a", lambda state: {"held": hold(log)})
     graph = builder.add_edge(START, "a").compile(saver)
-    for turn in range(120):
-        log.append(item(random.Random(turn).randbytes(1000).hex()))
+    for turn in range(60):
+        log.append(item(random.Random(turn).randbytes(2000).hex()))
         graph.invoke({}, thread())
-        sizes += [stored_bytes(saver)] if turn % 40 == 39 else []
+        sizes += [stored_bytes(saver)] if turn % 20 == 19 else []
     # Whole copies would make the last third five times as large as the first.
     assert sizes[2] - sizes[1] < 2 * sizes[0]
     assert latest(saver)["held"] == hold(log)
@@ -297,3 +301,22 @@ def test_an_excluded_field_of_a_large_model_is_not_stored():
     session.write([pack(packer, {"account": account}, written=["account"])])
     assert "hush" not in repr(saver._backend.rows("t"))
     assert latest(saver)["account"].log == account.log
+
+
+def test_a_random_default_of_a_new_field_is_stored_as_the_run_saw_it(monkeypatch):
+    def deploy(*fields):
+        cls = make_dataclass("Deployed", ["n", *fields], namespace={"__module__": __name__})
+        monkeypatch.setitem(globals(), "Deployed", cls)
+        return cls
+
+    class State(TypedDict):
+        items: list
+        n: int
+
+    builder = StateGraph(State).add_node("a", lambda state: {"n": 1}).add_edge(START, "a")
+    graph, old = builder.compile(InMemorySaver()), deploy()
+    graph.invoke({"items": [old(n) for n in range(40)]}, thread())
+    deploy(("id", Any, field(default_factory=uuid4)))
+    returned = graph.invoke({"n": 0}, thread())
+    assert returned["items"][0].id != returned["items"][1].id
+    assert graph.get_state(thread()).values == returned

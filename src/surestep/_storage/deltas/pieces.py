@@ -19,7 +19,6 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from hashlib import sha256
 from itertools import chain, pairwise, repeat
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -72,14 +71,14 @@ class Splitter:
         self._ids: dict[PieceKey, int] = {}
         self._learnt: set[int] = set()
         self._loaded: dict[str, tuple[str, Outlines]] = {}
-        self._recent: Recent[bytes, _Version] | None = None
+        self._recent: Recent[int, _Version] | None = None
         # Another serializer may write equal values differently each time. Then only a snapshot
         # can tell that a value is stored already, however short it is.
         self._many = _MANY if codec.is_builtin else 1
         self.unsaved: dict[int, Piece] = {}
 
     @property
-    def _versions(self) -> Recent[bytes, _Version]:
+    def _versions(self) -> Recent[int, _Version]:
         """The last version of each long value, by its first parts. Most runs have none."""
         if self._recent is None:
             self._recent = Recent()
@@ -120,9 +119,10 @@ class Splitter:
         levels: Levels = []
         return Outline(kind, levels, self._cut(parts, False, levels, {}, depth))
 
-    def _key_of(self, head: Sequence[Any]) -> bytes | None:
+    def _key_of(self, head: Sequence[Any]) -> int | None:
+        """Any version is safe to compare with, so two values may well share a key."""
         taken = self._snapshot(head)
-        return sha256(taken.data).digest() if taken else None
+        return hash(tuple(taken.frames)) if taken else None
 
     def _snapshot(self, parts: Sequence[Any]) -> Snapshot | None:
         # Parts that are far larger than usual are split, and have snapshots of their own.
@@ -132,7 +132,7 @@ class Splitter:
         return is_unchanged(parts, kept, self._codec.plaintext)
 
     def _split_changes(
-        self, key: bytes, parts: Sequence[Any], depth: int
+        self, key: int, parts: Sequence[Any], depth: int
     ) -> tuple[Levels, list[Any]]:
         """Encode only the parts after those that are as in the last version, and keep this one."""
         last = self._versions.get(key) or _Version([], {})
@@ -143,9 +143,9 @@ class Splitter:
         if not rest:
             return levels, []
         before = self._snapshot(rest)
-        is_plain = before is not None and before.is_builtin and len(before.data) < SMALL * len(rest)
+        is_plain = before is not None and before.is_builtin and before.size < SMALL * len(rest)
         tail = self._cut(rest, is_plain, levels, lengths, depth)
-        if len(tail) == len(rest):
+        if before is None or len(tail) == len(rest):
             return levels, tail
         known = {ref: last.stretches[ref] for ref, _ in matched}
         stretches = {
@@ -176,8 +176,8 @@ class Splitter:
                 start += length
         return levels
 
-    def _keep(self, key: bytes, version: _Version) -> None:
-        size = sum([len(kept.data) for _, kept in version.stretches.values() if kept])
+    def _keep(self, key: int, version: _Version) -> None:
+        size = sum([kept.size for _, kept in version.stretches.values() if kept])
         self._versions.put(key, version, SMALL + size)
 
     def _cut(

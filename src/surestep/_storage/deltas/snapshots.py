@@ -5,8 +5,9 @@ ever compared with another. ``==`` would not do: it takes 1, 1.0 and True for on
 the order of a dict, never finds NaN again, and has no answer for an array.
 
 pickle's walker writes the built-in types, at the speed of C. A dataclass, attrs class or pydantic
-model is written as its class and its attributes. Of any other object we cannot be sure, so the
-serializer encodes it. No object's own pickling methods are called, and nothing is unpickled.
+model is written as its class and its attributes, and so are a few common types such as times. Of
+any other object we cannot be sure, so the serializer encodes it. No pickling method of the user's
+is called, and nothing is unpickled.
 """
 
 from __future__ import annotations
@@ -19,14 +20,15 @@ from operator import attrgetter, call
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
-_LONGEST = 2**26
+_LONGEST = 2**25
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields_set__")
 
 Encode = Callable[[Any], Any]
 
 
 class Snapshot(NamedTuple):
-    data: bytes
+    frames: list[bytes]
+    size: int
     is_builtin: bool
     """Whether the values hold only the built-in types, which marshal copies faithfully."""
 
@@ -39,12 +41,12 @@ def snapshot(values: Sequence[Any], encode: Encode, limit: int = _LONGEST) -> Sn
         walker.walk(values)
     except Exception:  # If the values cannot be stored either, encoding them will say why.
         return None
-    return Snapshot(b"".join(output.frames), walker.is_builtin)
+    return Snapshot(output.frames, output.size, walker.is_builtin)
 
 
 def is_unchanged(values: Sequence[Any], kept: Snapshot | None, encode: Encode) -> bool:
     """Tell whether ``values`` are certainly the same as those that ``kept`` was taken of."""
-    return kept is not None and snapshot(values, encode, len(kept.data)) == kept
+    return kept is not None and snapshot(values, encode, kept.size) == kept
 
 
 class _Output:
@@ -52,11 +54,11 @@ class _Output:
 
     def __init__(self, limit: int) -> None:
         self.frames: list[bytes] = []
-        self._room = limit
+        self.size, self._limit = 0, limit
 
     def write(self, frame: bytes) -> None:
-        self._room -= len(frame)
-        if self._room < 0:
+        self.size += len(frame)
+        if self.size > self._limit:
             raise OverflowError
         self.frames.append(frame)
 
@@ -91,9 +93,33 @@ def _alone(value: Any) -> tuple[Any, ...]:
     return (value,)
 
 
+def _arguments(value: Any) -> tuple[Any, ...]:
+    return (value.__reduce_ex__(4)[1],)
+
+
+def _array(array: Any) -> tuple[Any, ...]:
+    if array.dtype.kind not in "biufc":
+        raise TypeError("Only an array of numbers is all in its bytes.")
+    return array.dtype.str, array.shape, array.strides, array.tobytes()
+
+
+# By name, so that no module is imported for the sake of this table.
+_COMMON: dict[str, Callable[[Any], tuple[Any, ...]]] = {
+    "datetime.date": _arguments,
+    "datetime.datetime": _arguments,
+    "datetime.timedelta": _arguments,
+    "datetime.timezone": _arguments,
+    "decimal.Decimal": _arguments,
+    "uuid.UUID": lambda uuid: (uuid.int,),
+    "numpy.ndarray": _array,
+}
+
+
 @cache  # It also keeps each class alive, so that its id is never another's.
 def _attributes_of(cls: Any) -> Callable[[Any], tuple[Any, ...]] | None:
-    """Return a getter of all of a record's state, or ``None`` if ``cls`` is no record's class."""
+    """Return a getter of all of an instance's state, or ``None`` if it is not known."""
+    if common := _COMMON.get(f"{cls.__module__}.{cls.__qualname__}"):
+        return common
     # A base with a `__new__` of its own, such as list, may keep state outside of attributes.
     if cls.__new__ is not object.__new__ or not any(hasattr(cls, m) for m in _RECORD_MARKS):
         return None

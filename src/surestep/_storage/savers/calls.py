@@ -71,7 +71,7 @@ class CallPacker(Packer):
 
     def _digest(self, value: Any) -> bytes | None:
         taken = snapshot([value], self._encode)
-        return sha256(taken.data).digest() if taken else None
+        return sha256(b"".join(taken.frames)).digest() if taken else None
 
     def _encode(self, value: Any) -> Any:
         return Codec(self._saver.serde, in_memory=False).plaintext(value)
