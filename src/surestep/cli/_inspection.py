@@ -26,11 +26,19 @@ def _plain_dict(parts: list[Any]) -> dict[str, Any]:
     return dict(zip(keys, parts[1::2]))
 
 
+class _WithoutClasses(PlainSerializer):
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        return loads_plain(data)
+
+    def join_record(self, parts: dict[str, Any]) -> Any:
+        return parts.get("fields") or parts.get("v", {})
+
+
 class _PlainUnpacker(Unpacker):
     builders = {**BUILDERS, "dict": _plain_dict, "set": list, "overwrite": list, "command": list}
 
     def __init__(self) -> None:
-        super().__init__(Codec(PlainSerializer(), in_memory=False))
+        super().__init__(Codec(_WithoutClasses(), in_memory=False))
 
     def metadata(self, row: Any) -> Any:
         return loads_plain((row.metadata_format, row.metadata))
