@@ -82,7 +82,6 @@ def test_every_public_name_imports_under_the_alias(exports):
 
 def test_every_listed_name_imports_without_the_alias(exports):
     listed = {inner: getattr(sys.modules[f"langgraph.{inner}"], "__all__", ()) for inner in exports}
-    del listed["pregel.remote"]
     with warnings.catch_warnings(action="ignore"):
         modules = {inner: import_module(f"surestep.{inner}") for inner in listed if listed[inner]}
         missing = [(m, n) for m in modules for n in listed[m] if not hasattr(modules[m], n)]

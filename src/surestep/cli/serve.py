@@ -95,6 +95,7 @@ async def _listen(arguments: argparse.Namespace) -> None:
         async def shutdown(self, sockets: Any = None) -> None:
             for listener in self.servers:
                 listener.close()
+            print("Draining. Unfinished runs will go on at the next start.", file=sys.stderr)
             await app.drain()
             await super().shutdown(sockets)
 

@@ -27,7 +27,7 @@ _SDK = ("langgraph_sdk", "langgraph_sdk.client", "langgraph_sdk.schema")
 _PRIVATE = """
     _internal _internal._config _internal._constants _internal._pydantic _internal._runnable
     _internal._scratchpad _internal._typing graph._branch graph._node pregel._algo pregel._call
-    pregel._read pregel._write pregel.remote stream._mux stream._types"""
+    pregel._read pregel._write stream._mux stream._types"""
 
 
 class Finder:

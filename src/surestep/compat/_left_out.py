@@ -51,7 +51,6 @@ _OTHERS = {
         PRUNE_REFERENCED_BLOBS_SQL PRUNE_SNAPSHOT_SQL PRUNE_STORED_SQL PRUNE_SUBGRAPH_CALLS_SQL
         PRUNE_UNKEPT_SQL PRUNE_WRITES_SQL PRUNE_WRITTEN_SQL""",
     "Subclass PostgresSaver or BaseCheckpointSaver.": "BasePostgresSaver",
-    "Call the server from a node, with langgraph_sdk.": "RemoteGraph RemoteException",
 }
 ADVICE = {name: advice for advice, names in (_CHANNELS | _OTHERS).items() for name in names.split()}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from uuid import uuid4
 
 import attrs
@@ -34,9 +35,9 @@ async def draft(
     caller: Caller,
     thread_id: str | None,
     body: RunBody,
-    headers: Json | None = None,
+    extra: Json,
 ) -> Draft:
-    """``headers`` are those of the request that the graph is to find in its ``configurable``."""
+    """``extra`` is more for the graph's ``configurable``, such as headers of the request."""
     if body.context and configurable_of(body.config):
         raise Refusal(400, "Give either context or config.configurable. The graph gets it as both.")
     if body.webhook:
@@ -54,7 +55,7 @@ async def draft(
     )
     kwargs = _kwargs(assistant, body, temporary=not thread_id and body.on_completion == "delete")
     thread_config = {"configurable": dict(kwargs["config"]["configurable"])}
-    kwargs["config"]["configurable"] |= allowed_keys(headers or {})
+    kwargs["config"]["configurable"] |= allowed_keys(extra)
     value: Json = {
         "assistant_id": run.assistant_id,
         "thread_id": thread_id,
@@ -68,17 +69,21 @@ async def draft(
         "kwargs": kwargs,
     }
     terms = await caller.authorize("threads", "create_run", value)
-    run.metadata = {**value["metadata"], "assistant_id": run.assistant_id}
+    if thread_id and not terms:
+        # A run shows the thread's state, so a filter on reading holds where it has none itself.
+        with suppress(Refusal):
+            terms = await caller.authorize("threads", "read", {"thread_id": thread_id})
+    ids = {"graph_id": run.graph_id, "assistant_id": run.assistant_id}
+    run.metadata = assistant.metadata | value["metadata"] | ids
     run.kwargs = value["kwargs"]
     new_thread = None
     if not thread_id or body.if_not_exists == "create":
-        new_thread = await _new_thread(services, caller, run)
+        new_thread = await _new_thread(services, caller, run, value["metadata"] | ids)
     return Draft(run, terms, new_thread, thread_config)
 
 
 def _kwargs(assistant: Assistant, body: RunBody, *, temporary: bool) -> Json:
     config, context = overlay((assistant.config, assistant.context), (body.config, body.context))
-    config["metadata"] = assistant.metadata | config["metadata"]
     in_config = Checkpoint.model_validate(body.config.get("configurable", {})).address()
     command = body.command and body.command.model_dump(exclude_defaults=True)
     return {
@@ -92,16 +97,18 @@ def _kwargs(assistant: Assistant, body: RunBody, *, temporary: bool) -> Json:
         "resumable": body.stream_resumable,
         "interrupt_before": body.interrupt_before,
         "interrupt_after": body.interrupt_after,
-        "durability": body.durability or (None if body.checkpoint_during else "exit"),
+        "durability": body.durability or ("sync" if body.checkpoint_during else "exit"),
         "strict_resume": body.strict_resume,
         "webhook": body.webhook,
         "temporary": temporary,
     }
 
 
-async def _new_thread(services: Services, caller: Caller, run: Run) -> Thread | None:
+async def _new_thread(
+    services: Services, caller: Caller, run: Run, metadata: Json
+) -> Thread | None:
     """A thread that outlasts its run is made only for those who may make threads."""
-    value: Json = {"thread_id": run.thread_id, "metadata": dict(run.metadata), "if_exists": "raise"}
+    value: Json = {"thread_id": run.thread_id, "metadata": metadata, "if_exists": "raise"}
     if caller.user and not run.kwargs["temporary"]:
         if await services.db.count(services.db.threads, Where(thread_id=run.thread_id)):
             return None

@@ -56,7 +56,8 @@ class Attempt:
                 await asyncio.wait([self._task])
                 outcome = None if self._task.cancelled() else self._task.result()
         if outcome is None and not run.cancel_action:
-            await services.db.update(services.db.runs, this(run).active(), status="pending")
+            ours = this(run).active().also("attempt = ?", run.attempt)
+            await services.db.update(services.db.runs, ours, status="pending")
             return True
         try:
             return await finish(services, run, outcome or await self._cancelled())
@@ -109,9 +110,15 @@ class Attempt:
             key: getattr(run, key) for key in ("thread_id", "run_id", "assistant_id", "graph_id")
         }
         metadata = allowed_keys(config["metadata"] | run.metadata) | ids
+        metadata["run_attempt"] = run.attempt
         # The thread may be in use by a program that shares the database.
         config = with_server_keys(config, self._user, **ids, if_busy="wait")
-        return config | {"metadata": metadata, "run_id": UUID(run.run_id)}
+        return {
+            "run_name": run.graph_id,
+            **config,
+            "metadata": metadata,
+            "run_id": UUID(run.run_id),
+        }
 
     async def _stream(self, graph: Graph, config: Any) -> Outcome:
         kwargs = self.run.kwargs

@@ -56,14 +56,15 @@ def overlay(*layers: tuple[Json, Json]) -> tuple[Json, Json]:
 
 def with_server_keys(config: Json, user: User | None, **keys: Any) -> Any:
     if user is not None:
+        keys["user_id"] = config.get("configurable", {}).get("user_id", user.identity)
         keys["langgraph_auth_user"] = user
         keys["langgraph_auth_user_id"] = user.identity
         keys["langgraph_auth_permissions"] = user.permissions
     return {**config, "configurable": {**config.get("configurable", {}), **keys}}
 
 
-def context_for(schema: Any, context: Json, *, build: bool = False) -> Any:
-    """Keep the keys that a context's class has. The others are meant for ``configurable``."""
+def context_for(schema: Any, context: Json) -> Any:
+    """Build a context of the keys that its class has. The others are meant for ``configurable``."""
     if not isinstance(schema, type):
         return context or None
     if issubclass(schema, BaseModel):
@@ -78,7 +79,12 @@ def context_for(schema: Any, context: Json, *, build: bool = False) -> Any:
     else:
         return context
     kept = {key: value for key, value in context.items() if key in names}
-    return schema(**kept) if build else kept
+    try:
+        return schema(**kept)
+    except (TypeError, ValueError):
+        if kept:
+            raise
+        return None  # The class has required fields, and the run was given no context at all.
 
 
 def command_of(given: Json) -> Command[Any]:

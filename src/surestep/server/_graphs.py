@@ -61,7 +61,7 @@ class Graphs:
         shared = {"access_context": purpose, "user": user, "store": self._store}
         runtime: Any = _ReadRuntime(**shared)
         if purpose == RUNNING and any(parameters.values()):
-            typed = context_for(_context_type(factory), context or {}, build=True)
+            typed = context_for(_context_type(factory), context or {})
             runtime = _ExecutionRuntime(**shared, context=typed)
         given = {name: runtime if wants else config for name, wants in parameters.items()}
         async with AsyncExitStack() as stack:

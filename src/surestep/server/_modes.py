@@ -64,7 +64,7 @@ class Translator:
             async for event in events:
                 if event["event"] == "on_chain_stream" and not event["parent_ids"]:
                     take(event["data"]["chunk"])
-                if TAG_HIDDEN not in event.get("tags", ()):
+                elif TAG_HIDDEN not in event.get("tags", ()):
                     self._publish("events", event)
 
     def _translate(self, namespace: Namespace, mode: str, data: Any) -> None:

@@ -23,11 +23,13 @@ def next_time(cron: Cron) -> str | None:
         zone = ZoneInfo(cron.timezone) if cron.timezone else UTC
     except (KeyError, ValueError, OSError):
         raise Refusal(422, f"timezone: {cron.timezone!r} is no name such as Asia/Tokyo.") from None
+    fields = cron.schedule.split()
+    seconds_first = " ".join(fields[5:] + fields[:5])  # The protocol has them last.
     try:
-        time = next(CronSim(cron.schedule, datetime.now(zone)), None)
+        time = next(CronSim(seconds_first, datetime.now(zone)), None)
     except CronSimError as error:
         raise Refusal(
-            422, f"schedule: {error}. Give five fields, or six with seconds first."
+            422, f"schedule: {error}. Give five fields, or six with seconds last."
         ) from None
     if time is None or (cron.end_time and time_text(time) > cron.end_time):
         return None
@@ -48,11 +50,12 @@ async def fire(services: Services, cron: Cron) -> None:
             raise _AlreadyFired
 
     body = RunBody.model_validate(cron.payload)
-    body.metadata = cron.metadata | {"cron_id": cron.cron_id}
+    label = {"cron_id": cron.cron_id}
+    body.metadata = cron.metadata | label
     body.on_completion = "keep" if cron.on_run_completed == "keep" else "delete"
     caller = Caller(services.auth, User(cron.caller) if cron.caller else None)
     try:
-        draft = await _accepting.draft(services, caller, cron.thread_id, body)
+        draft = await _accepting.draft(services, caller, cron.thread_id, body, label)
         await _accepting.accept(services, draft, advance)
     except _AlreadyFired:
         pass

@@ -42,8 +42,8 @@ class Change(Body):
             config = {key: value for key, value in config.items() if key != "configurable"}
             context = self.context
             config |= {"configurable": context} if context else {}
-        elif self.config is not None:
-            context = config.get("configurable", {})
+        elif self.config and "configurable" in self.config:
+            context = config["configurable"]
         return {"config": config, "context": context}
 
 
@@ -96,6 +96,8 @@ async def create(call: Call) -> Response:
 
 
 async def _matching(call: Call, search: Search) -> Where:
+    if search.graph_id:
+        call.services.graphs.check(search.graph_id)
     value = search.model_dump(include={"graph_id", "metadata", "limit", "offset"})
     terms = await call.caller.authorize("assistants", "search", value)
     where = Where.given(graph_id=search.graph_id).having(terms + search_terms(search.metadata))

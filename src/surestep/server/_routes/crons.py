@@ -60,7 +60,7 @@ async def _build(call: Call, id: str, thread_id: str | None, body: CronBody, val
 
 
 def _auth_value(id: str, body: CronBody) -> Json:
-    payload = body.model_dump(mode="json", exclude_unset=True, exclude=set(_TIMING))
+    payload = body.model_dump(mode="json", exclude_unset=True)
     timing = {"schedule": body.schedule, "end_time": body.end_time}
     return {"cron_id": id, "payload": payload, "metadata": dict(body.metadata), **timing}
 

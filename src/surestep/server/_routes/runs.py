@@ -153,6 +153,6 @@ async def cancel_many(call: Call) -> Response:
         cancelled += await _ending.cancel(
             call.services, thread_id, run_id, options.action, options.reason
         )
-    if not (cancelled or body.status):
-        raise Refusal(404, "None of these runs is pending or running.")
+    if not cancelled:
+        raise Refusal(404, "No such run is pending or running.")
     return no_content()

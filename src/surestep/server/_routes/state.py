@@ -11,7 +11,7 @@ from surestep.server import _threads, _views
 from surestep.server._bodies import AsList, AtCheckpoint, Checkpoint, Limit, Update
 from surestep.server._configs import command_of, with_server_keys
 from surestep.server._database import Sql, Where
-from surestep.server._errors import Refusal, not_found
+from surestep.server._errors import Refusal
 from surestep.server._http import Call, Routes, reply
 from surestep.server._records import Json, Thread, now
 from surestep.server._runner import STATE_UPDATE
@@ -53,8 +53,6 @@ async def get(call: Call) -> Response:
         )
         async with opening as (graph, config):
             snapshot = await graph.aget_state(config, subgraphs=options.subgraphs)
-    if "checkpoint_id" in address and not (snapshot and snapshot.created_at):
-        raise not_found("Checkpoint", address["checkpoint_id"])
     return reply(_views.selected(_views.state(snapshot), options.select))
 
 

@@ -1,0 +1,35 @@
+"""No header means the user "guest". Each user sees only their own threads."""
+
+from langgraph_sdk import Auth
+
+auth = Auth()
+USERS = {"Bearer alice": "alice", "Bearer bob": "bob", None: "guest"}
+
+
+@auth.authenticate
+async def authenticate(headers: dict):
+    given = headers.get(b"authorization")
+    name = USERS.get(given and given.decode())
+    if name is None:
+        raise Auth.exceptions.HTTPException(status_code=401, detail="unknown token")
+    permissions = [] if name == "bob" else ["assistants:create"]
+    return {"identity": name, "permissions": permissions, "token": "top-secret"}
+
+
+@auth.on.threads
+@auth.on.crons
+async def own_threads(ctx, value):
+    owner = {"owner": ctx.user.identity}
+    value.setdefault("metadata", {}).update(owner)
+    return owner
+
+
+@auth.on.assistants.create
+async def create_assistants(ctx, value):
+    return "assistants:create" in ctx.permissions
+
+
+@auth.on.store
+async def private_store(ctx, value):
+    if ctx.user.identity != "guest":
+        value["namespace"] = (ctx.user.identity, *(value.get("namespace") or ()))

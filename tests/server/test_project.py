@@ -1,0 +1,88 @@
+"""langgraph.json, .env and the command line."""
+
+from pathlib import Path
+
+import pytest
+
+from surestep.server import ConfigError
+from surestep.server._project import read_env, read_project
+from tests.support.serving import Server, human, until
+
+CONFIG = '{\n  "graphs": {"café": ".\\\\app.py:graph"},\n  "node_version": "20"\n}\n'
+APP = """
+from langgraph.graph import START, StateGraph
+graph = StateGraph(dict).add_node("n", lambda state: {"said": "first"}).add_edge(START, "n")
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_loads_as_windows_saves_it(tmp_path, encoding, caplog):
+    (tmp_path / "c.json").write_text(CONFIG, encoding, newline="\r\n")
+    assert list(read_project(tmp_path / "c.json").graphs) == ["café"]
+    assert "c.json: node_version is not supported" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CONFIG.encode("cp1252"), "is not UTF-8"),
+        (b'{"graphs": {},}', "is not valid JSON.* line 1"),
+        (b'{"graphs": {"a": 1}}', r"graphs\.a"),
+        (b"{}", "graphs: Field required"),
+    ],
+)
+def test_a_bad_config_is_explained(tmp_path, content, cause):
+    (tmp_path / "c.json").write_bytes(content)
+    with pytest.raises(ConfigError, match=rf"c\.json.*{cause}"):
+        read_project(tmp_path / "c.json")
+
+
+def test_an_env_file_loads_or_is_explained(tmp_path):
+    path, text = tmp_path / ".env", 'A=é\nexport B = "two words" # why\n'
+    path.write_text(text, "utf-8-sig", newline="\r\n")
+    assert read_env(path) == {"A": "é", "B": "two words"}
+    for encoding in "utf-16", "utf-16-le", "cp1252":
+        path.write_text(text, encoding)
+        with pytest.raises(ConfigError, match=r"\.env is not UTF-8"):
+            read_env(path)
+    path.write_text('A=1\nB="open\n')
+    with pytest.raises(ConfigError, match=r"\.env, line 2"):
+        read_env(path)
+
+
+def test_a_failing_import_names_the_graph_and_the_line(tmp_path):
+    (tmp_path / "langgraph.json").write_text(CONFIG, "utf-8")
+    (tmp_path / "app.py").write_text("\n1 / 0")
+    said = Server(tmp_path).refusal()
+    assert "graphs.café" in said and "app.py:2: ZeroDivisionError" in said
+
+
+def test_without_auth_it_will_not_listen_beyond_loopback(tmp_path):
+    """The address is reserved for documentation, so it could not be bound in any case."""
+    (tmp_path / "app.py").write_text(APP)
+    assert "--no-auth" in Server(tmp_path, "app.py:graph", "--host", "192.0.2.1").refusal()
+
+
+def test_one_graph_is_served_without_a_config_and_reloaded(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    server = Server(tmp_path, "app.py:graph", "--reload").start()
+    try:
+        assert server.client().runs.wait(None, "graph", input={}) == {"said": "first"}
+        (tmp_path / "app.py").write_text(APP.replace("first", "the second"))
+        until(lambda: server.log.count("Serving") == 2)
+        server.url = server.log.split()[-1]
+        assert server.client().runs.wait(None, "graph", input={}) == {"said": "the second"}
+    finally:
+        server.process.terminate()
+        server.process.wait()
+    assert (tmp_path / ".surestep" / "server.db").exists()
+
+
+def test_the_example_asks_before_it_orders(tmp_path):
+    config = Path(__file__).parents[2] / "examples" / "served" / "langgraph.json"
+    with Server(tmp_path, "--config", config, "--db", "db") as server, server.client() as client:
+        thread = client.threads.create()["thread_id"]
+        [asked] = client.runs.wait(thread, "agent", input=human("order 2 kettles"))["__interrupt__"]
+        assert "2 kettles" in asked["value"]
+        messages = client.runs.wait(thread, "agent", command={"resume": "yes"})["messages"]
+        assert messages[-1]["content"] == "Ordered 2 kettles."

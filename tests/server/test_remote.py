@@ -1,0 +1,80 @@
+"""surestep's RemoteGraph, and LangGraph's as another client."""
+
+import asyncio
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+from langgraph import types as their_types
+from langgraph.pregel import remote as theirs
+
+from surestep.checkpoint.memory import InMemorySaver
+from surestep.graph import START, MessagesState, StateGraph
+from surestep.pregel.remote import RemoteException, RemoteGraph
+from surestep.types import Command
+from tests.support.serving import EMPTY, human, new_id
+
+
+class Log(TypedDict):
+    log: Annotated[list, operator.add]
+
+
+def new_thread():
+    return {"configurable": {"thread_id": new_id()}}
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("subgraphs", [False, True])
+@pytest.mark.parametrize("stream_mode", [None, "values", ["values", "updates"]])
+def test_chunks_have_the_shapes_of_langgraphs(client, stream_mode, subgraphs, version):
+    options = {"stream_mode": stream_mode, "subgraphs": subgraphs, "version": version}
+    ours, expected = (
+        list(kind("echo", sync_client=client).stream({"text": "a"}, **options))
+        for kind in (RemoteGraph, theirs.RemoteGraph)
+    )
+    assert ours == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "command"), [(RemoteGraph, Command), (theirs.RemoteGraph, their_types.Command)]
+)
+def test_state_history_edit_and_answer(server, kind, command):
+    async def main():
+        graph, config = kind("review", url=server.url, api_key=""), new_thread()
+        [asked] = (await graph.ainvoke(EMPTY, config))["__interrupt__"]
+        state = await graph.aget_state(config)
+        assert (state.next, state.tasks[0].interrupts[0].id) == (("approve",), asked["id"])
+        out = await graph.ainvoke(command(resume="yes"), config)
+        assert out == {"log": ["drafted", "yes", "sent"]}
+        await graph.aupdate_state(config, {"log": ["later"]})
+        history = [one.metadata["source"] async for one in graph.aget_state_history(config)]
+        assert history == ["update"] + ["loop"] * 4 + ["input"]
+        await graph.client.aclose()
+
+    asyncio.run(main())
+
+
+def test_a_failure_and_a_drawing(client):
+    with pytest.raises(RemoteException, match="it broke"):
+        RemoteGraph("boom", sync_client=client).invoke(EMPTY)
+    picture = RemoteGraph("echo", sync_client=client).get_graph()
+    assert set(picture.nodes) == {"__start__", "shout", "__end__"}
+
+
+def test_as_a_node_its_questions_are_answered_and_its_input_is_sent_once(client):
+    builder = StateGraph(Log).add_node("remote", RemoteGraph("twin", sync_client=client))
+    graph, config = builder.add_edge(START, "remote").compile(InMemorySaver()), new_thread()
+    input = EMPTY
+    for _ in range(2):
+        [asked] = graph.invoke(input, config)["__interrupt__"]
+        input = Command(resume=asked.value["question"].upper())
+    assert graph.invoke(input, config) == {"log": ["LEFT?", "RIGHT?"]}
+    assert len(client.runs.list(config["configurable"]["thread_id"])) == 2
+
+
+def test_as_a_node_its_tokens_reach_the_callers_stream(client):
+    builder = StateGraph(MessagesState).add_node("remote", RemoteGraph("chat", sync_client=client))
+    graph = builder.add_edge(START, "remote").compile()
+    chunks = list(graph.stream(human("hi"), stream_mode="messages", subgraphs=True))
+    inner = [message["content"] for namespace, (message, _) in chunks if namespace]
+    assert "".join(inner) == "you said hi"

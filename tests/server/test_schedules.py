@@ -1,0 +1,49 @@
+"""Crons and webhooks."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.support.serving import new_id, status_of, until
+
+
+def test_a_cron_fires_once_for_each_time(client, thread):
+    cron = client.crons.create_for_thread(
+        thread, "echo", schedule="* * * * * *", input={"text": "a"}
+    )
+    until(lambda: len(client.runs.list(thread, status="success")) >= 2)
+    client.crons.delete(cron["cron_id"])
+    runs = client.runs.list(thread, limit=100)
+    assert {run["metadata"]["cron_id"] for run in runs} == {cron["cron_id"]}
+    seconds = [run["created_at"][:19] for run in runs]
+    assert len(set(seconds)) == len(seconds)
+
+
+def test_a_cron_can_be_found_and_changed(client):
+    tag = {"tag": new_id()}
+    cron = client.crons.create("echo", schedule="0 9 1 1 * 30", timezone="Asia/Tokyo", metadata=tag)
+    assert cron["next_run_date"][4:19] == "-01-01T00:00:30"
+    changed = client.crons.update(cron["cron_id"], input={"text": "b"}, enabled=False)
+    assert (changed["payload"]["input"], changed["timezone"]) == ({"text": "b"}, "Asia/Tokyo")
+    assert client.crons.search(metadata=tag, enabled=False, select=["enabled"]) == [
+        {"enabled": False}
+    ]
+    assert client.crons.update(cron["cron_id"], end_time=datetime.now(UTC))["next_run_date"] is None
+    client.crons.delete(cron["cron_id"])
+    assert client.crons.count(metadata=tag) == 0
+
+
+@pytest.mark.parametrize("bad", [{"schedule": "often"}, {"timezone": "../Mars"}])
+def test_a_bad_time_is_refused(client, bad):
+    assert status_of(client.crons.create, "echo", **{"schedule": "* * * * *", **bad}) == 422
+
+
+@pytest.mark.parametrize("relative", [True, False])
+def test_a_webhook_is_sent_until_it_is_taken(server, client, http, relative):
+    path, failures = f"/hooks/{new_id()}", 0 if relative else 1
+    url = f"{'' if relative else server.url}{path}?failures={failures}"
+    run = client.runs.create(None, "echo", input={"text": "a"}, webhook=url)
+    until(lambda: len(http.get(path).json()) > failures)
+    call = http.get(path).json()[-1]
+    assert (call["secret"], call["body"]["run_id"]) == ("hush", run["run_id"])
+    assert (call["body"]["status"], call["body"]["values"]["reply"]) == ("success", "A")
