@@ -91,6 +91,7 @@ def test_questions_are_answered_by_id(client, thread):
 def test_a_breakpoint_and_a_command(client, thread):
     client.runs.wait(thread, "review", input=EMPTY, interrupt_before=["approve"])
     assert client.threads.get(thread)["status"] == "interrupted"
+    client.runs.wait(thread, "review")
     command = {"resume": "yes", "update": [["log", ["note"]]]}
     assert client.runs.wait(thread, "review", command=command)["log"][1:] == ["note", "yes", "sent"]
     command = {"goto": {"node": "send", "input": EMPTY}}

@@ -9,7 +9,7 @@ import math
 import re
 from collections import deque
 from collections.abc import Mapping, Set
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -80,6 +80,8 @@ def _simplify(value: Any) -> Any:
         return base64.b64encode(value).decode()
     if isinstance(value, BaseException):
         return describe(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, Decimal):

@@ -8,8 +8,8 @@ USERS = {"Bearer alice": "alice", "Bearer bob": "bob", None: "guest"}
 
 @auth.authenticate
 async def authenticate(headers: dict):
-    given = headers.get(b"authorization")
-    name = USERS.get(given and given.decode())
+    given = headers.get(b"authorization", b"")
+    name = USERS.get(given.decode() or None)
     if name is None:
         raise Auth.exceptions.HTTPException(status_code=401, detail="unknown token")
     permissions = [] if name == "bob" else ["assistants:create"]
@@ -20,7 +20,7 @@ async def authenticate(headers: dict):
 @auth.on.crons
 async def own_threads(ctx, value):
     owner = {"owner": ctx.user.identity}
-    value.setdefault("metadata", {}).update(owner)
+    value["metadata"] = {**(value.get("metadata") or {}), **owner}
     return owner
 
 

@@ -66,6 +66,7 @@ echo = chain(Echo, shout=shout)
 
 
 # chat: "add A B" calls a tool; anything else is repeated, one word in each chunk.
+# After "slowly", each takes half a second.
 class ScriptedModel(BaseChatModel):
     @property
     def _llm_type(self):
@@ -91,6 +92,8 @@ class ScriptedModel(BaseChatModel):
 
     async def _astream(self, messages, stop=None, run_manager=None, **kwargs):
         for chunk in self._script(messages):
+            if messages[-1].text.startswith("slowly"):
+                await asyncio.sleep(0.5)
             yield ChatGenerationChunk(message=chunk)
 
 
