@@ -61,8 +61,10 @@ def work(location, lease, threads, journal):
             state = graph.get_state(config)
             if state.interrupts:
                 [question] = state.interrupts
-                graph.invoke(Command(resume={question.id: name}), config)
-                note(journal, "answered", question.value, name)
+                log = graph.invoke(Command(resume={question.id: name}), config)["log"]
+                # An answer that comes after another has no effect, and raises nothing.
+                was_first = f"{question.value}={name}" in log
+                note(journal, "answered" if was_first else "late", question.value, name)
             elif state.next:
                 graph.invoke(None, config)
                 note(journal, "continued")
@@ -77,7 +79,7 @@ def work(location, lease, threads, journal):
 class Workers:
     def __init__(self, count, lease, *arguments):
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([__spec__.name])
+        self._context.set_forkserver_preload(["pytest", "surestep.graph", "psycopg_pool"])
         self._lease, self._arguments = lease, arguments
         self._all = [self._start() for _ in range(count)]
 
@@ -169,6 +171,8 @@ def check(log, events):
     for event, *words in events:
         if event in ("ordered", "answered"):
             assert "=".join(words) in stored, f"An update was lost: {words}"
+        elif event == "late":
+            assert "=".join(words) not in stored, f"An answer that had no effect acted: {words}"
         elif event == "acted":
             answers[words[0]].add(words[1])
     assert all(len(given) == 1 for given in answers.values()), "Two answers were acted on."

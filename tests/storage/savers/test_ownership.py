@@ -135,9 +135,11 @@ def test_a_successor_learns_whether_the_owner_finished(database, stopped):
         write(first := Claim(saver), n=1)
         first.owner.stopping = stopped
         first.release()
-        second = Claim(saver)
-        second.release()
-        assert second.follows == (None if stopped else first.owner.token)
+        for _ in range(2):  # A successor that is refused in turn leaves the news for the next.
+            second = Claim(saver)
+            second.owner.stopping = True
+            second.release()
+            assert second.follows == (None if stopped else first.owner.token)
 
 
 def test_one_heartbeat_renews_every_lease_and_ends_with_the_last(database):

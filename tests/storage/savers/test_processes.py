@@ -138,6 +138,18 @@ def test_interrupt_stops_a_run_in_another_process_and_keeps_its_steps(database, 
     assert process.stdout.readline() == "interrupted\n"
 
 
+def test_a_fork_in_the_middle_of_calls_leaves_nothing_busy(database, spawn):
+    assert spawn("fork_in_a_node", database).communicate()[0] == "child ended with 0\n" * 3
+    with open_saver(database) as saver:
+        assert successor(saver).get_state(thread()).values == {"log": ["parent", "child"] * 3}
+
+
+def test_the_thread_of_a_closed_event_loop_is_freed_before_its_lease_lapses(database, spawn):
+    assert spawn("close_the_loop", database, lease=600).stdout.readline() == "closed\n"
+    with open_saver(database) as saver:
+        assert successor(saver).invoke(None, thread()) == {"log": ["successor"]}
+
+
 def test_a_process_ends_quietly_with_a_stream_left_open(database, spawn):
     process = spawn("leave_open", database)
     assert process.communicate(timeout=30)[0] == "left\n"

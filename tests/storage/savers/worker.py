@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import sys
+import threading
 import time
 from typing import Annotated, TypedDict
 
@@ -118,6 +119,45 @@ def think(saver):
         asyncio.run(builder.add_edge(START, "node").compile(saver).ainvoke({"log": []}, thread()))
     except RunInterruptedError:
         say("interrupted")
+
+
+def fork_in_a_node(saver):
+    """The child's run must wait for the parent's, and its exit must not harm the parent."""
+
+    def node(state):
+        if not os.fork():
+            for name in ("other", "t"):
+                config = thread(name, if_busy="wait")
+                single(saver, lambda state: None).invoke({"log": ["child"]}, config)
+            saver.close()
+            os._exit(0)
+        return {"log": ["parent"]}
+
+    def keep_writing():
+        while not done.is_set():
+            single(saver, lambda state: None).invoke({"log": []}, thread("other", if_busy="wait"))
+            time.sleep(0.02)
+
+    done = threading.Event()
+    (writer := threading.Thread(target=keep_writing)).start()
+    for _ in range(3):
+        single(saver, node).invoke({"log": []}, thread())
+        say("child ended with", os.wait()[1])
+    done.set()
+    writer.join()
+
+
+def close_the_loop(saver):
+    async def node(state):
+        loop.stop()
+        await asyncio.Event().wait()
+
+    loop = asyncio.new_event_loop()
+    sys.left_open = loop.create_task(single(saver, node).ainvoke({"log": []}, thread()))
+    loop.run_forever()
+    loop.close()
+    say("closed")
+    sys.stdin.readline()
 
 
 def leave_open(saver):

@@ -17,7 +17,9 @@ def _opener(request, tmp_path):
                 return stack.enter_context(SqliteStore(tmp_path / "store.db", **options))
             return stack.enter_context(PostgresStore(url, **options))
 
-        url = request.getfixturevalue("postgres_url") if request.param == "postgres" else None
+        url = None
+        if request.param in ("postgres", "pgbouncer"):
+            url = request.getfixturevalue(f"{request.param}_url")
         yield open_store
 
 
@@ -27,7 +29,7 @@ def open_store(request, tmp_path):
     yield from _opener(request, tmp_path)
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", "postgres", "pgbouncer"])
 def open_sql(request, tmp_path):
     """Opens a store on one database, as often as it is called."""
     yield from _opener(request, tmp_path)

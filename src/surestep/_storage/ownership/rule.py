@@ -157,7 +157,7 @@ class _Watch:
         if isinstance(rival, Owner):
             finished = rival.finished
         else:
-            finished = session is not None and session.follows == rival.token
+            finished = session is not None and session.follows in (rival.token, self._first.token)
         if finished and self._if_busy == "raise" and self._asked != rival.token:
             self._owner.stopping = True
             raise ThreadBusyError(self._owner.thread_id)

@@ -56,7 +56,7 @@ WHERE t.thread_id = ours.thread_id {{no_flush}} RETURNING t.token, t.asked"""
 _OURS = "WHERE thread_id = $1 AND token = $2::bigint"
 _RELEASE = f"""
 WITH empty AS (DELETE FROM surestep_threads {_OURS} AND revision IS NULL {{no_flush}})
-UPDATE surestep_threads SET token = NULL, finished = $3::bigint
+UPDATE surestep_threads SET token = NULL, finished = COALESCE($3::bigint, finished)
 {_OURS} AND revision IS NOT NULL {{no_flush}}"""
 
 _ASK = f"UPDATE surestep_threads SET asked = TRUE {_OURS}"

@@ -74,7 +74,7 @@ class Session(ABC):
     """
 
     follows: int | None = None
-    """The token of the owner before, if that one finished by itself."""
+    """The token of the last owner that finished by itself."""
     bypassed: bool
     """Whether the saver overrides a protocol method, so that reads and writes must use those."""
 

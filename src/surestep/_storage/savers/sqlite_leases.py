@@ -32,10 +32,12 @@ _SCHEMA = Schema(
     langgraph_table=("", ""),
 )
 _FIND = "SELECT token, process, sign, lease, stopping, finished FROM surestep_leases WHERE thread=?"
-_TAKE = "REPLACE INTO surestep_leases VALUES (?, ?, ?, ?, ?, ?, FALSE, NULL)"
+_TAKE = "REPLACE INTO surestep_leases VALUES (?, ?, ?, ?, ?, ?, FALSE, ?)"
 _OURS = "WHERE thread = ? AND token = ?"
 _RENEW = f"UPDATE surestep_leases SET sign = ?, stopping = ? {_OURS} RETURNING token, asked"
-_RELEASE = f"UPDATE surestep_leases SET token = NULL, sign = ?, finished = ? {_OURS}"
+_RELEASE = (
+    f"UPDATE surestep_leases SET token = NULL, sign = ?, finished = IFNULL(?, finished) {_OURS}"
+)
 _ASK = f"UPDATE surestep_leases SET asked = TRUE {_OURS}"
 _SWEEP = "DELETE FROM surestep_leases WHERE token IS NULL AND sign < ? - 60"
 
@@ -66,7 +68,7 @@ class Leases:
             if is_alive and now <= sign + its_lease:
                 locks.unlock(self._path, token)
                 return Rival(rival, sign, now, bool(is_stopping))
-            tx.execute(_TAKE, (key, token, process, now, lease, stopping))
+            tx.execute(_TAKE, (key, token, process, now, lease, stopping, finished))
             if token % 251 == 0:  # Now and then. A released row is only for those who waited.
                 tx.execute(_SWEEP, (now,))
         return is_alive, finished
