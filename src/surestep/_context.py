@@ -36,9 +36,7 @@ class LazyConfig(MutableMapping[str, Any]):
     """A task's config in LangChain's context variable. It is not built until somebody reads it."""
 
     __slots__ = ("task",)
-
-    def __init__(self, task: Any) -> None:
-        self.task = task
+    task: Any
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

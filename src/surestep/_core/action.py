@@ -10,8 +10,6 @@ from typing import Any, get_type_hints
 
 import attrs
 
-from surestep._core.harmless import harmless_check
-
 # Each parameter that the engine fills in, and a word that its annotation must have, if any.
 _INJECTED = {
     "config": "Config",
@@ -46,17 +44,8 @@ class Action:
     fingerprint: str = ""
     identity: Any = None
     """What its results are cached under, once it has been run with a cache."""
-    harmless: bool | None = False
-    """Whether ``func`` cannot block. None if that depends on what it is given."""
-    _check: Callable[[Any], bool] | None = None
-
-    def cannot_block(self, arg: Any) -> bool:
-        """Tell whether ``func(arg)`` is sure to run no code of the user's but its own."""
-        if self.harmless is not None:
-            return self.harmless
-        if self._check is None:
-            self._check = harmless_check(None if self.wants else self.func)
-        return self._check(arg)
+    cannot_block: Callable[[Any], bool] | None = None
+    """For a router: tells whether ``func(state)`` is sure to run no other code of the user's."""
 
 
 def action_of(function: Callable[..., Any], name: str, *, spreads: bool = False) -> Action:

@@ -86,20 +86,28 @@ class Saved:
         state.step = self.metadata.get("step", -1)
         if type(wrote := self.values.get(WROTE)) is list:
             state.wrote = list(wrote)
-        if frontier := self.frontier:
-            state.nodes = frontier.get("nodes", ())
-            state.start = load_send(frontier["start"]) if "start" in frontier else None
-            state.sends = [load_send(send) for send in frontier.get("sends", ())]
-            state.joined = frozenset(frontier.get("joined", ()))
-            state.deferred = frozenset(frontier.get("deferred", ()))
-            if "joins" in frontier:
-                _restore_joins(topology, state, frontier["joins"])
+        self.restore_frontier(state)
+        if "joins" in self.frontier:
+            _restore_joins(topology, state, self.frontier["joins"])
         for record in self.progress.commands():
             if not _unreadable_in(topology, record):
                 steer(
                     topology, state, load_outcome(topology, topology.nodes[topology.entry], record)
                 )
         return state
+
+    def restore_frontier(self, state: State) -> None:
+        """Give ``state`` what was due when the checkpoint was made."""
+        frontier = self.frontier
+        state.nodes = frontier.get("nodes", ())
+        if "start" in frontier:
+            state.start = load_send(frontier["start"])
+        if "sends" in frontier:
+            state.sends = [load_send(send) for send in frontier["sends"]]
+        if "joined" in frontier:
+            state.joined = frozenset(frontier["joined"])
+        if "deferred" in frontier:
+            state.deferred = frozenset(frontier["deferred"])
 
     def strays(self, topology: Topology) -> dict[str, Any]:
         """Return the values of keys that the schema no longer has. They are kept, but not shown."""

@@ -15,7 +15,7 @@ import dis
 from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any, Literal
 
 import attrs
@@ -42,17 +42,32 @@ _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _LOCALS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
 
 
+_UNKNOWN = object()
+
+
 @attrs.frozen
 class _Path:
-    root: Literal["state", "global", "cell"]
-    name: Any
-    steps: tuple[tuple[bool, Any], ...] = ()
+    root: str
+    """An expression for where it starts."""
+    steps: tuple[tuple[bool, str | int], ...] = ()
     """For each step, whether it is an attribute, and its name or key."""
-    ends_in: frozenset[type] | None = _ATOMS
+    ends_in: Literal["ATOMS", "SIZED", "UNSET"] | None = "ATOMS"
     """The types that its value may have. None if it is only given a name."""
 
     def then(self, is_attribute: bool, key: Any) -> _Path:
+        if type(key) not in (str, int):
+            return _Path("UNKNOWN")
         return attrs.evolve(self, steps=(*self.steps, (is_attribute, key)))
+
+    def condition(self) -> str:
+        """Return the condition under which following it runs no code of the user's."""
+        value = self.root
+        for is_attribute, key in self.steps:
+            if is_attribute:
+                value = f"field({value}, {key!r})"
+            else:
+                value = f"(v.get({key!r}) if type(v := {value}) is dict else item(v, {key!r}))"
+        return f"type({value}) in {self.ends_in}" if self.ends_in else f"{value} is not UNKNOWN"
 
 
 def harmless_check(function: Any) -> Callable[[Any], bool]:
@@ -61,49 +76,54 @@ def harmless_check(function: Any) -> Callable[[Any], bool]:
         return lambda state: False
     if function.__globals__.get("__name__") in VETTED_MODULES:
         return lambda state: type(state) is dict
-    if (paths := _paths_in(function.__code__)) is None:
-        return lambda state: False
-    names, cells = function.__globals__, function.__closure__ or ()
+    test: Callable[..., bool] | None = None
 
     def check(state: Any) -> bool:
-        for path in paths:
-            try:
-                if path.root == "state":
-                    value = state
-                elif path.root == "cell":
-                    value = cells[path.name].cell_contents
-                else:
-                    value = (
-                        names[path.name] if path.steps or path.name != "len" else names.get("len")
-                    )
-                for is_attribute, key in path.steps:
-                    kind: Any = type(value)
-                    if is_attribute and _is_field(kind, key):
-                        value = value.__dict__[key]
-                    elif is_attribute or kind not in _SIZED:
-                        return False
-                    elif kind is dict:
-                        value = value.get(key)
-                    else:
-                        value = value[key]
-            except (LookupError, TypeError, ValueError, AttributeError):
-                return False
-            if path.ends_in and type(value) not in path.ends_in:
-                return False
-        return True
+        nonlocal test
+        test = test or _test_for(function.__code__)  # Only an async run needs it.
+        return test(function.__globals__, function.__closure__, state)
 
     return check
+
+
+@lru_cache(1024)
+def _test_for(code: CodeType) -> Callable[..., bool]:
+    """Write the test of a function's paths as one expression, since it is run at every step."""
+    if (paths := _paths_in(code)) is None:
+        return lambda *_: False
+    terms = [path.condition() for path in paths]
+    names: dict[str, Any] = {"ATOMS": _ATOMS, "SIZED": _SIZED, "UNSET": {type(None)}}
+    names |= {"UNKNOWN": _UNKNOWN, "cell": _cell, "field": _field, "item": _item}
+    return eval(f"lambda names, cells, state: {' and '.join(terms) or True}", names)  # type: ignore[no-any-return]
+
+
+def _cell(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _UNKNOWN
+
+
+def _item(sequence: Any, index: Any) -> Any:
+    fits = type(sequence) in (list, tuple) and type(index) is int
+    return sequence[index] if fits and -len(sequence) <= index < len(sequence) else _UNKNOWN
+
+
+def _field(value: Any, name: str) -> Any:
+    kind: Any = type(value)
+    return value.__dict__.get(name, _UNKNOWN) if _is_field(kind, name) else _UNKNOWN
 
 
 @lru_cache(256)
 def _is_field(kind: type, name: str) -> bool:
     """Tell whether reading an attribute is just a look in the instance's ``__dict__``."""
+    if not kind.__dictoffset__:
+        return False
     overridden = any("__getattribute__" in vars(base) for base in kind.__mro__[:-1])
     found = [type(vars(base)[name]) for base in kind.__mro__ if name in vars(base)]
     return not overridden and not any(hasattr(other, "__get__") for other in found)
 
 
-@lru_cache(1024)
 def _paths_in(code: CodeType) -> list[_Path] | None:
     """List the paths in a function of one argument, or return None if it does anything else."""
     ops = [op for op in dis.get_instructions(code) if op.opname not in ("PRECALL", "PUSH_NULL")]
@@ -114,11 +134,11 @@ def _paths_in(code: CodeType) -> list[_Path] | None:
         or max(stores.values(), default=1) > 1
     ):
         return None
-    named, paths = {code.co_varnames[0]: _Path("state", None)}, []
+    named, paths = {code.co_varnames[0]: _Path("state")}, []
     while ops:
         op = ops.pop(0)
         if measured := op.opname == "LOAD_GLOBAL" and op.argval == "len":
-            paths.append(_Path("global", "len", ends_in=frozenset({type(None)})))  # Not shadowed.
+            paths.append(_Path("names.get('len')", ends_in="UNSET"))  # Not shadowed.
             op = ops.pop(0)
         if (path := _root(op, code, named)) is None:
             plain = op.opname.startswith((*_INERT, *_OPERATORS, *_TESTS, *_CONSTANTS))
@@ -129,7 +149,7 @@ def _paths_in(code: CodeType) -> list[_Path] | None:
         if measured and not _take(ops, "CALL"):
             return None
         if measured or ops[0].opname.startswith(_TESTS):
-            path = attrs.evolve(path, ends_in=_SIZED)
+            path = attrs.evolve(path, ends_in="SIZED")
         elif store := _take(ops, "STORE_FAST"):
             named[store[0].argval], path = path, attrs.evolve(path, ends_in=None)
         paths.append(path)
@@ -140,8 +160,8 @@ def _root(op: dis.Instruction, code: CodeType, named: dict[str, _Path]) -> _Path
     if op.opname in _LOCALS:
         return named.get(op.argval)
     if op.opname == "LOAD_DEREF" and op.argval in code.co_freevars:
-        return _Path("cell", code.co_freevars.index(op.argval))
-    return _Path("global", op.argval) if op.opname == "LOAD_GLOBAL" else None
+        return _Path(f"cell(cells[{code.co_freevars.index(op.argval)}])")
+    return _Path(f"names.get({op.argval!r}, UNKNOWN)") if op.opname == "LOAD_GLOBAL" else None
 
 
 def _follow(path: _Path, ops: list[dis.Instruction]) -> _Path:

@@ -141,10 +141,15 @@ def known(
             continue
         elif len(reported) < 100:  # the keys may come from outside, without end
             reported.add((name, key))
-            logger.warning(
-                "Ignoring key %r from %r: the state has only %s.", key, name, list(channels)
-            )
+            source = name in topology.nodes and topology.nodes[name].action.source
+            _warn_once(getattr(source, "__code__", None) or object(), name, key, tuple(channels))
     return writes
+
+
+@lru_cache(256)
+def _warn_once(code: object, name: str, key: str, keys: tuple[str, ...]) -> None:
+    """Once for each function, since some libraries compile a new graph at each call."""
+    logger.warning("Ignoring key %r from %r: the state has only %s.", key, name, list(keys))
 
 
 def prepare(topology: Topology, writes: list[Write], run_id: Any = None) -> list[Write]:

@@ -135,7 +135,7 @@ def _channel(key: str, typ: Any, marks: list[Any]) -> ValueChannel[Any]:
     channel: Any = None
     for mark in marks:
         if isinstance(mark, DeltaChannel) and mark.declared_type is None:
-            channel = DeltaChannel(mark.reducer, typ)
+            channel = DeltaChannel(mark.reducer, typ, snapshot_frequency=mark.snapshot_frequency)
         elif isinstance(mark, BaseChannel):
             channel = copy.copy(mark)
         elif isinstance(mark, type) and issubclass(mark, BaseChannel):

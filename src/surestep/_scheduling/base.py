@@ -18,8 +18,9 @@ from surestep._scheduling.threads import Job, Lane
 T = TypeVar("T")
 Work = Callable[..., Coroutine[Any, Any, Any]]
 
-TIME_SLICE = 0.001
-"""Seconds for which nodes that never suspend may keep the event loop."""
+TIME_SLICE = 0.005
+"""Seconds for which nodes that never suspend may keep the event loop: as long as a thread may
+keep the GIL."""
 
 
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -75,7 +75,7 @@ def build_topology(builder: Builder) -> Topology:
             "routers": routers,
         }
 
-    take = Action(START, None, lambda input: input, harmless=True)
+    take = Action(START, None, lambda input: input, cannot_block=lambda input: True)
     nodes: dict[str, Node] = {
         START: PregelNode(START, take, triggers=(START,), **edges_of(START, builder.state_schema))
     }

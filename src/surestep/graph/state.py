@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeAlias
 from typing_extensions import TypeVar
 
 from surestep._compat_names import add_compat_names
+from surestep._core.harmless import harmless_check
 from surestep._core.schema import ROOT, Schema, has_fields, read_schema
 from surestep._core.view import View
 from surestep._engine.program import breakpoints
@@ -233,7 +234,8 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
                 raise ValueError(f"Branch with name `{name}` already exists for node `{source}`")
             name = f"condition {len(branches) + 1}"
         action = make_action(path, name)
-        action.harmless = None
+        if action.func and not action.wants:
+            action.cannot_block = harmless_check(action.func)
         if not isinstance(path, Runnable):  # a Runnable sees to its own tracing
             action.span = name
         first, returns = hints_of(path)

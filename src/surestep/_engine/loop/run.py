@@ -28,7 +28,7 @@ from surestep._engine.settings import gather_audience, make_scope
 from surestep._engine.streaming.consumer import Consumer
 from surestep._engine.streaming.stream import Stream
 from surestep._engine.tasks.execute import execute, execute_all, execute_in_time
-from surestep._engine.tasks.reporting import report, show_checkpoint, show_plan
+from surestep._engine.tasks.reporting import show_checkpoint, show_ending, show_plan
 from surestep._engine.tasks.task import Step, Task, sends_first
 from surestep._engine.tasks.tracing import GraphSpans
 from surestep._engine.threads.attachment import Ownership, attachment_for
@@ -96,67 +96,64 @@ class Run:
                 await self.close(None)
 
     async def _advance(self, input: Any) -> None:
-        stream, ownership = self._stream, self.ownership
+        scope, scheduler, stream = self.scope, self.scheduler, self._stream
+        ownership, going_on = self.ownership, self.opened or stream is None
         if not self.opened:
             await self._open(input)
-        elif step := self.step:
-            if ownership and ownership.owner.idle:
-                await ownership.owner.wake(self.scheduler)
-            await self._superstep(step)
-        while self.tasks and stream is None and (step := self.step):
-            await self._superstep(step)
+        elif ownership and ownership.owner.idle:
+            await ownership.owner.wake(scheduler)
+        state, topology, journal = self.state, scope.topology, scope.journal
+
+        while going_on and (tasks := self.tasks):
+            step, going_on = tasks[0].step, stream is None
+            if monotonic() > scheduler.next_breath:
+                await scheduler.breathe()
+            if scope.cancellation.error:
+                raise Cancelled
+
+            # Execute.
+            if scope.graph.step_timeout and scheduler.is_async:
+                await execute_in_time(tasks, scheduler, scope.graph.step_timeout)
+            elif len(tasks) == 1 and tasks[0].outcome is None:
+                await scheduler.inline(scope.variables.copy(), execute(tasks[0], scheduler))
+            else:
+                await execute_all(tasks, scheduler)
+            if stream:
+                stream.held = True
+            outcomes = []
+            for task in tasks:
+                if (outcome := task.outcome) is None or outcome.handed_up:
+                    raise _reason_to_leave(tasks)
+                outcomes.append(outcome)
+
+            # Commit.
+            commit(topology, state, outcomes)
+            if state.wrote is not None:
+                note_writes(topology, state.wrote, outcomes)
+            if not self.output_view.keys.isdisjoint(state.written):
+                self.values = state.values
+
+            # Save.
+            if journal:
+                journal.writers = _writers(tasks)
+                journal.add_checkpoint(state, "loop")
+                await journal.save_step(scheduler)
+
+            # Show.
+            if scope.audience or scope.probe:
+                await self._show_step(step, committed=True)
+            step.unshown.clear()
+
+            # Plan.
+            self._plan(tasks)
+
         if ownership and stream and self.tasks and not stream.starved:
             await ownership.rest()
-
-    async def _superstep(self, step: Step) -> None:
-        scope, scheduler, state, tasks = self.scope, self.scheduler, self.state, self.tasks
-        if monotonic() > scheduler.next_breath:
-            await scheduler.breathe()
-        if scope.cancellation.error:
-            raise Cancelled
-
-        # Execute.
-        if scope.graph.step_timeout and scheduler.is_async:
-            await execute_in_time(tasks, scheduler, scope.graph.step_timeout)
-        elif len(tasks) == 1 and tasks[0].outcome is None:
-            await scheduler.inline(scope.variables.copy(), execute(tasks[0], scheduler))
-        else:
-            await execute_all(tasks, scheduler)
-        if self._stream:
-            self._stream.held = True
-        outcomes = []
-        for task in tasks:
-            if task.outcome is None or task.outcome.handed_up:
-                raise _reason_to_leave(tasks)
-            outcomes.append(task.outcome)
-
-        # Commit.
-        commit(scope.topology, state, outcomes)
-        if state.wrote is not None:
-            note_writes(scope.topology, state.wrote, outcomes)
-        if not self.output_view.keys.isdisjoint(state.written):
-            self.values = state.values
-
-        # Save.
-        if journal := scope.journal:
-            journal.writers = _writers(tasks)
-            journal.add_checkpoint(state, "loop")
-            await journal.save_step(scheduler)
-
-        # Show.
-        if scope.audience or scope.probe:
-            await self._report_ended(step)
-            if scope.audience:
-                scope.audience.show_values(state.values, step.remaining, state.written)
-            if scope.probe:
-                await scope.probe("Commit", self, scheduler)
-        step.unshown.clear()
-        self._plan(tasks)
 
     def _plan(self, ran: Sequence[Task] | None, opened: Opened | None = None) -> None:
         """Make the next step's tasks, or raise if the run stops short of them."""
         scope, state, nodes = self.scope, self.state, self.scope.topology.nodes
-        step = self.step = Step(scope, state, self.stops.last_step - state.step - 1)
+        step = self.step = Step(scope, state, self.stops.last_step)
         self.tasks = tasks = []
         for name, index, send in plan(state):
             tasks.append(Task(step, nodes[name], index, send))
@@ -173,9 +170,18 @@ class Run:
         if audience and (audience.wants_tasks or opened):
             show_plan(audience, tasks)
 
-    async def _report_ended(self, step: Step) -> None:
+    async def _show_step(self, step: Step, *, committed: bool) -> None:
+        scope, state = self.scope, self.state
         while step.unshown:
-            await report(step.unshown.pop(0), self.scheduler)
+            task = step.unshown.pop(0)
+            if scope.probe:
+                await scope.probe("Report", task, self.scheduler)
+            if scope.audience:
+                show_ending(scope.audience, task)
+        if committed and scope.audience and "values" in scope.audience.modes:
+            scope.audience.show_values(state.values, step.remaining, state.written)
+        if committed and scope.probe:
+            await scope.probe("Commit", self, self.scheduler)
 
     async def _open(self, input: Any) -> None:
         self.opened = True
@@ -224,7 +230,7 @@ class Run:
             if self._attachment:
                 await self._attachment.detach(error)
             if step and step.unshown and (scope.audience or scope.probe):
-                await self._report_ended(step)
+                await self._show_step(step, committed=False)
             if pause:
                 await self._show_pause(pause.args[0])
             if scope.probe:

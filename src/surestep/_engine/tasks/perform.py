@@ -23,6 +23,9 @@ from surestep.errors import ParentCommand
 async def perform(task: Task, scheduler: Scheduler) -> None:
     """Set ``task.outcome``, or raise. Must be called in a context of the task's own."""
     node, scope = task.node, task.scope
+    if node.passive:  # It runs no code, so needs no context, thread, span or cache.
+        task.outcome = read_result(scope.topology, node, task.input())
+        return
     if node.blocking and scheduler.is_async and not scope.tracers:
         # The outcome is set in the thread, so it is kept even if we are cancelled meanwhile.
         return await scheduler.to_thread(_perform_here, task, lane=scope.concurrency.lane)
@@ -57,7 +60,9 @@ def enter(task: Task, scheduler: Scheduler) -> None:
     """Make this the running task, for the rest of the present context."""
     task.scheduler = scheduler
     current_task.set(task)
-    var_child_runnable_config.set(LazyConfig(task))  # type: ignore[arg-type]
+    config = LazyConfig()
+    config.task = task
+    var_child_runnable_config.set(config)  # type: ignore[arg-type]
 
 
 def _perform_here(task: Task) -> None:
@@ -99,7 +104,7 @@ async def ask_routers(task: Task, outcome: Outcome) -> None:
     for router in node.routers:
         state = router.view.read(values, step.remaining)
         extra = router.untyped and type(state) is dict and outcome.returned
-        if extra and not extra.keys() <= state.keys():
+        if extra and not state.keys() >= extra.keys():
             state = extra | state
         choice = await (_call_traced if task.scope.tracers else call)(task, router.action, state)
         if type(choice) is not str and isinstance(choice, Runnable):
@@ -127,7 +132,7 @@ async def _call_sync(task: Task, action: Action, arg: Any) -> Any:
             f'No synchronous function provided to "{action.name}": it is async. '
             "Run the graph with ainvoke or astream."
         )
-    if scheduler.is_async and not action.cannot_block(arg):
+    if scheduler.is_async and not (action.cannot_block and action.cannot_block(arg)):
         bound = _bind(task, action, func, action.wants, arg)
         return await scheduler.to_thread(bound, lane=task.scope.concurrency.lane)
     if action.wants or action.spreads:

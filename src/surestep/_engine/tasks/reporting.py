@@ -67,7 +67,7 @@ def show_plan(audience: Audience, tasks: Sequence[Task]) -> None:
             show_due(audience, task)
     for task in sends_first(tasks):
         if task.outcome:
-            _show_ending(audience, task, earlier=True)
+            show_ending(audience, task, earlier=True)
 
 
 def show_due(audience: Audience, task: Task) -> None:
@@ -83,10 +83,10 @@ async def report(task: Task, scheduler: Scheduler) -> None:
     if scope.probe:
         await scope.probe("Report", task, scheduler)
     if scope.audience:
-        _show_ending(scope.audience, task)
+        show_ending(scope.audience, task)
 
 
-def _show_ending(audience: Audience, task: Task, *, earlier: bool = False) -> None:
+def show_ending(audience: Audience, task: Task, *, earlier: bool = False) -> None:
     outcome, step = task.outcome, task.step
     if task.quiet or task.node.name == START or (outcome and outcome.handed_up):
         return
@@ -95,7 +95,7 @@ def _show_ending(audience: Audience, task: Task, *, earlier: bool = False) -> No
         if detailed:
             _show_details(audience, task, (), task.handled, ())
         task.standin.error, task.standin.pause = task.error, task.pause
-        return _show_ending(audience, task.standin)
+        return show_ending(audience, task.standin)
     writes: Sequence[Write] = ()
     interrupts: Interrupts = ()
     if outcome:

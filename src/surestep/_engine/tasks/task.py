@@ -104,25 +104,35 @@ class Scope(Lazy):
         return task_id(self.call_id, "", None) if self.parent else str(uuid.uuid4())
 
 
-class Step:
+class Step(Lazy):
     """What the tasks that are due at one checkpoint share."""
 
-    checkpoint_id = ""
-    lineage: Lineage = NO_LINEAGE
+    __slots__ = (
+        "alone",
+        "checkpoint_id",
+        "lineage",
+        "number",
+        "remaining",
+        "scope",
+        "state",
+        "unshown",
+    )
+
     questions: Sequence[str] | None = None
     """Once any of its tasks has paused: the ids of what they have asked."""
 
-    def __init__(self, scope: Scope, state: State, remaining: int) -> None:
+    def __init__(self, scope: Scope, state: State, last_step: int) -> None:
         self.scope, self.state = scope, state
         self.number = state.step + 1
-        self.remaining = remaining
+        self.remaining = last_step - self.number
         """How many more steps the recursion limit allows."""
         self.alone = False
         """Whether it has one task, whose writes may be merged before it is over."""
         self.unshown: list[Task] = []
         """Tasks that have ended, but are yet to be saved and shown."""
-        if journal := scope.journal:
-            self.checkpoint_id, self.lineage = journal.id, journal.lineage
+        journal = scope.journal
+        self.checkpoint_id = journal.id if journal else ""
+        self.lineage: Lineage = journal.lineage if journal else NO_LINEAGE
 
     @lazy
     def progress(self) -> Progress:
@@ -263,7 +273,9 @@ class Task:
     # What its code is given
 
     def input(self) -> Any:
-        return self.send.arg if self.send else self.read_state()
+        if self.send or not (view := self.node.view):
+            return self.send and self.send.arg
+        return view.read(self.step.state.values, self.step.remaining)
 
     def inheritance(self) -> Config:
         """Return the config for a graph that is called here, without building our own if we can."""

@@ -74,7 +74,7 @@ class GraphSpans:
 
 async def open_task_spans(task: Task, arg: Any) -> Sequence[Span]:
     node = task.node
-    if task.quiet or node.passive:
+    if task.quiet:
         return ()
     var_child_runnable_config.set(task.config)  # type: ignore[arg-type]
     shown = _by_name(node.action.source, *arg) if node.action.spreads else arg

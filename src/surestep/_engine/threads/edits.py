@@ -198,7 +198,7 @@ class _Editor:
         check_replaceable(topology, values, outcome.writes)
         if node.routers and not outcome.handed_up:
             check_readable((values | dict(outcome.writes)).values())
-            step = Step(scope, self._state, recursion_limit_of(scope.config))
+            step = Step(scope, self._state, self._state.step + 1 + recursion_limit_of(scope.config))
             task, context = Task(step, node, None, None), scope.variables.copy()
             context.run(enter, task, self._scheduler)
             try:
