@@ -9,10 +9,10 @@ from langgraph import types as their_types
 from langgraph.pregel import remote as theirs
 
 from surestep.checkpoint.memory import InMemorySaver
-from surestep.graph import START, StateGraph
+from surestep.graph import START, MessagesState, StateGraph
 from surestep.pregel.remote import RemoteException, RemoteGraph
 from surestep.types import Command
-from tests.support.serving import EMPTY, new_id
+from tests.support.serving import EMPTY, human, new_id
 
 
 class Log(TypedDict):
@@ -70,3 +70,11 @@ def test_as_a_node_its_questions_are_answered_and_its_input_is_sent_once(client)
         input = Command(resume=asked.value["question"].upper())
     assert graph.invoke(input, config) == {"log": ["LEFT?", "RIGHT?"]}
     assert len(client.runs.list(config["configurable"]["thread_id"])) == 2
+
+
+def test_as_a_node_its_tokens_reach_the_callers_stream(client):
+    builder = StateGraph(MessagesState).add_node("remote", RemoteGraph("chat", sync_client=client))
+    graph = builder.add_edge(START, "remote").compile()
+    chunks = list(graph.stream(human("hi"), stream_mode="messages", subgraphs=True))
+    inner = [message["content"] for namespace, (message, _) in chunks if namespace]
+    assert "".join(inner) == "you said hi"

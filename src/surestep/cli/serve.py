@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from surestep._extras import needs_extra
-from surestep.cli import CommandError
+from surestep.cli import CommandError, _fleet_options
 
 
 def register(commands: Any) -> None:
@@ -31,6 +31,7 @@ def register(commands: Any) -> None:
     add("--no-auth", action="store_true", help="listen beyond loopback although there is no auth")
     add("--allow-host", action="append", default=[], metavar="NAME", help="a name to answer to")
     add("--access-log", action="store_true", help="log each request")
+    _fleet_options.add_to(parser)
     parser.set_defaults(run=_run)
 
 
@@ -107,7 +108,8 @@ async def _listen(arguments: argparse.Namespace) -> None:
 
     family, address = _resolve(arguments.host, arguments.port)
     source, hosts = arguments.graph or arguments.config, [*arguments.allow_host]
-    async with load_app(source, arguments.db, allowed_hosts=hosts, grace=arguments.grace) as app:
+    options = {"grace": arguments.grace, **_fleet_options.for_app(arguments, source)}
+    async with load_app(source, arguments.db, allowed_hosts=hosts, **options) as app:
         is_private = ipaddress.ip_address(address[0]).is_loopback
         if not (is_private or app.services.auth or arguments.no_auth):
             raise CommandError(

@@ -255,7 +255,7 @@ class _Call:
     ) -> AsyncGenerator[tuple[tuple[str, ...], str, Any], None]:
         """Yield the chunks of a run. In a node, ask its questions, and go on with the answers."""
         modes = [stream_mode] if isinstance(stream_mode, str) else [*(stream_mode or ["updates"])]
-        relayed = getattr(self._task, "subgraph_modes", ())
+        relayed = self._task.subgraph_modes if self._task else ()
         asked_for = dict.fromkeys([*modes, *relayed, "updates"])
         options["stream_mode"] = ["messages-tuple" if m == "messages" else m for m in asked_for]
         options["stream_subgraphs"] = subgraphs or bool(relayed)

@@ -14,12 +14,12 @@ from surestep.runtime import RunControl
 from surestep.server import _threads
 from surestep.server._auth import User
 from surestep.server._configs import allowed_keys, command_of, context_for, with_server_keys
-from surestep.server._database import Where
+from surestep.server._database import Database, Where
 from surestep.server._ending import Outcome, RollbackDue, finish, this
 from surestep.server._errors import describe, log
 from surestep.server._graphs import RUNNING, Graph
 from surestep.server._modes import Translator
-from surestep.server._records import Run, now
+from surestep.server._records import Run, now, seconds_until
 from surestep.server._services import Services
 from surestep.types import StateSnapshot
 
@@ -27,6 +27,18 @@ MAX_LOST_ATTEMPTS = 10
 """After so many, the run itself is taken to be the cause."""
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
+
+
+async def next_run(db: Database, thread_id: str) -> Run | None:
+    """One that has begun comes first, and one that is delayed holds up no other."""
+    delay = f"CASE WHEN due_at > '{now()}' THEN due_at ELSE '' END"
+    order = f"ORDER BY attempt DESC, {delay}, arrival LIMIT 1"
+    return next(iter(await db.select(db.runs, Where(thread_id=thread_id).active(), order)), None)
+
+
+def delay_of(run: Run) -> float:
+    """Return the seconds for which a run must still wait."""
+    return max(seconds_until(run.due_at), 0) if run.due_at and not run.cancel_action else 0
 
 
 class Attempt:

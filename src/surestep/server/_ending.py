@@ -39,22 +39,22 @@ def this(run: Run) -> Where:
 
 async def finish(services: Services, run: Run, outcome: Outcome) -> bool:
     """Store the outcome of attempt ``run.attempt``, and tell whether the thread has more runs."""
+    runner = services.runner
+    await runner.flush(run.thread_id)  # Whoever sees that the run has ended waits for no more.
     recorded, more = await services.db.transact(_record, services, run, outcome)
     if not recorded:
         return more
-    try:
-        if run.kwargs["temporary"] and not more:
-            await _threads.erase(services, run.thread_id)
-    finally:
-        result = _views.result(outcome.values, outcome.interrupts)
-        if outcome.error:
-            result = {"__error__": outcome.error}
-        publish = services.runner.publish
-        if outcome.error or outcome.thread_status:
-            publish(run.thread_id, run, RESULT, result)
-        publish(run.thread_id, run, END, {"run_id": run.run_id, "status": outcome.status})
+    result = _views.result(outcome.values, outcome.interrupts)
+    if outcome.error:
+        result = {"__error__": outcome.error}
+    if outcome.error or outcome.thread_status:
+        runner.publish(run.thread_id, run, RESULT, result)
+    runner.publish(run.thread_id, run, END, {"run_id": run.run_id, "status": outcome.status})
     if run.kwargs["webhook"]:
-        await services.runner.reschedule()
+        await runner.reschedule()
+    # If the result was lost on its way, a waiter reads the thread, so the sweeper removes it later.
+    if await runner.flush(run.thread_id) and run.kwargs["temporary"] and not more:
+        await _threads.erase(services, run.thread_id)
     return more
 
 
@@ -81,7 +81,7 @@ def _record(tx: Sql, services: Services, run: Run, outcome: Outcome) -> tuple[bo
     if not more and thread.status != "deleting":
         changes["status"] = outcome.thread_status or thread.settled_status
         if run.kwargs["temporary"]:
-            changes |= _threads.hidden()
+            changes |= _threads.hidden() | {"expires_at": now(6 * PATIENCE)}
     db.threads.update(tx, Where(thread_id=run.thread_id), **changes)
 
     if url := run.kwargs["webhook"]:

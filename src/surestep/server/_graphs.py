@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -43,6 +44,11 @@ class Graphs:
                 if getattr(source, part, None) not in (None, True, False, ours):
                     log.warning("Graph %r has its own %s. The server's replaces it.", name, part)
 
+    def with_saver(self, saver: Any) -> Graphs:
+        other = copy.copy(self)
+        other._saver = saver
+        return other
+
     def check(self, graph_id: str, status: int = 404) -> None:
         if graph_id not in self.names:
             raise Refusal(status, f"Graph {graph_id!r} not found. There are: {self.names}.")
@@ -53,7 +59,7 @@ class Graphs:
     ) -> AsyncIterator[Graph]:
         """Lend a graph. ``purpose`` is what a factory is told as its ``access_context``."""
         if graph := self._ready.get(graph_id):
-            yield graph
+            yield graph if graph.checkpointer is self._saver else self._equip(graph_id, graph)
             return
         self.check(graph_id)
         factory, parameters = self._factories[graph_id]

@@ -79,6 +79,10 @@ class Runner(ABC):
     def publish(self, thread_id: str, run: Run | None, name: str, data: Any) -> None:
         """Pass on an event without waiting for anyone, and keep it if the run is resumable."""
 
+    async def flush(self, thread_id: str) -> bool:
+        """Wait briefly until listeners can take all that was published. Tell whether they can."""
+        return True
+
     @abstractmethod
     async def forget(self, thread_id: str) -> None:
         """Drop the kept events of a deleted thread, and close its listeners."""

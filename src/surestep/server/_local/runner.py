@@ -1,30 +1,28 @@
-"""Runs each busy thread's queue in a task of this process, and keeps the time."""
+"""Runs each busy thread's queue in a task of this process."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, nullcontext
 from contextvars import copy_context
 from typing import Any
 
 import attrs
 
 from surestep.runtime import RunControl
-from surestep.server import _schedules
-from surestep.server._attempt import Attempt
+from surestep.server._attempt import Attempt, delay_of, next_run
+from surestep.server._chores import LONGEST_SLEEP, Chores, sleep
 from surestep.server._database import Where
 from surestep.server._errors import log
+from surestep.server._lease import only_server
 from surestep.server._local.events import Events
-from surestep.server._local.lease import only_server
-from surestep.server._records import Run, Webhook, now, seconds_until
+from surestep.server._records import Run
 from surestep.server._runner import Listener, Runner
 from surestep.server._services import Services
 
 _SUSPECT = 2
 """Runs that have lost more attempts go one at a time, so that only the one that crashes fails."""
-_LONGEST_SLEEP = 30.0
-_WEBHOOKS_AT_ONCE = 50
 
 
 @attrs.define
@@ -39,19 +37,15 @@ class LocalRunner(Runner):
         self._events = Events()
         self._queues: dict[str, _Queue] = {}
         self._workers: set[asyncio.Task[None]] = set()
-        self._chores: set[asyncio.Task[None]] = set()
-        self._sending: set[str] = set()
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         self._control, self._drained = RunControl(), False
-        self._rescheduled, self._suspects = asyncio.Event(), asyncio.Lock()
+        self._suspects = asyncio.Lock()
         # A run must not inherit the context of a request, which may come from inside a node.
         self._context = copy_context()
         async with only_server(self._db, lambda: self._spawn(set(), self.drain(grace=0))):
-            self._spawn(self._chores, self._repeat(self._recover, asyncio.Event()))
-            self._spawn(self._chores, self._repeat(self._sweep, asyncio.Event()))
-            self._spawn(self._chores, self._repeat(self._do_what_is_due, self._rescheduled))
+            self._chores = Chores(self._services, self._recover)
             try:
                 yield
             finally:
@@ -59,8 +53,7 @@ class LocalRunner(Runner):
 
     async def drain(self, grace: float | None = None) -> None:
         self._control.request_drain()
-        for chore in self._chores:
-            chore.cancel()
+        await self._chores.stop()
         for queue in self._queues.values():
             queue.changed.set()
         if self._workers:
@@ -69,7 +62,7 @@ class LocalRunner(Runner):
         for queue in self._queues.values():
             if queue.attempt:
                 queue.attempt.stop(None)
-        await asyncio.gather(*self._workers, *self._chores, return_exceptions=True)
+        await asyncio.gather(*self._workers, return_exceptions=True)
         self._drained = True
         self._events.close_listeners()
 
@@ -89,12 +82,12 @@ class LocalRunner(Runner):
             queue.attempt.stop(run.cancel_action)
         self._wake(run.thread_id)
 
-    def _wake(self, thread_id: str, next_run: Run | None = None) -> None:
+    def _wake(self, thread_id: str, run: Run | None = None) -> None:
         if queue := self._queues.get(thread_id):
             queue.changed.set()
         elif not self._control.drain_requested:
             queue = self._queues[thread_id] = _Queue()
-            self._spawn(self._workers, self._work(thread_id, queue, next_run))
+            self._spawn(self._workers, self._work(thread_id, queue, run))
 
     async def _work(self, thread_id: str, queue: _Queue, run: Run | None) -> None:
         more, pause = True, 0.5
@@ -106,43 +99,25 @@ class LocalRunner(Runner):
                     more = await self._take_turn(thread_id, queue, run)
                 except Exception:
                     log.exception("A run of thread %s was cut short, and will go on.", thread_id)
-                    more, pause = True, min(pause * 2, _LONGEST_SLEEP)
-                    await _sleep(pause, queue.changed)
+                    more, pause = True, min(pause * 2, LONGEST_SLEEP)
+                    await sleep(pause, queue.changed)
                 run = queue.attempt = None
         finally:
             del self._queues[thread_id]
 
     async def _take_turn(self, thread_id: str, queue: _Queue, run: Run | None) -> bool:
         """Attempt the thread's next run, or wait for it to be due. Tell whether there are more."""
+        run = run or await next_run(self._db, thread_id)
         if run is None:
-            # One that has begun comes first, and one that is delayed holds up no other.
-            where = Where(thread_id=thread_id).active()
-            delay = f"CASE WHEN due_at > '{now()}' THEN due_at ELSE '' END"
-            order = f"ORDER BY attempt DESC, {delay}, arrival LIMIT 1"
-            found = await self._db.select(self._db.runs, where, order)
-            if not found:
-                return False
-            [run] = found
-            if run.due_at and not run.cancel_action and (left := seconds_until(run.due_at)) > 0:
-                await _sleep(min(left, _LONGEST_SLEEP), queue.changed)
-                return True
+            return False
+        if left := delay_of(run):
+            await sleep(min(left, LONGEST_SLEEP), queue.changed)
+            return True
         async with self._suspects if run.lost_attempts > _SUSPECT else nullcontext():
             if self._control.drain_requested:
                 return True
             queue.attempt = Attempt(self._services, run, self._control)
             return await queue.attempt.make()
-
-    # Chores, each of which returns the seconds until it is next needed.
-
-    async def _repeat(self, chore: Callable[[], Awaitable[float]], wake: asyncio.Event) -> None:
-        while True:
-            wake.clear()
-            try:
-                pause = await chore()
-            except Exception:
-                log.exception("The server's %s failed, and will be tried again.", chore.__name__)
-                pause = 5
-            await _sleep(pause, wake)
 
     async def _recover(self) -> float:
         """Find the runs of an earlier process, and any whose request was cancelled halfway."""
@@ -151,39 +126,10 @@ class LocalRunner(Runner):
             if thread_id not in self._queues:
                 self._wake(thread_id)
         self._events.expire()
-        return _LONGEST_SLEEP
-
-    async def _sweep(self) -> float:
-        await _schedules.sweep_threads(self._services)
-        return self._services.settings.thread_ttl.sweep_interval_minutes * 60
+        return LONGEST_SLEEP
 
     async def reschedule(self) -> None:
-        self._rescheduled.set()
-
-    async def _do_what_is_due(self) -> float:
-        db = self._db
-        due = Where(enabled=True).also("next_run_date <= ?", now())
-        for cron in await db.select(db.crons, due):
-            await _schedules.fire(self._services, cron)
-        times = await db.call(db.crons.column_values, db, "MIN(next_run_date)", Where(enabled=True))
-        pauses = [seconds_until(time) for (time,) in times if time]
-
-        sending = set(self._sending)
-        first = f"ORDER BY due_at LIMIT {_WEBHOOKS_AT_ONCE}"
-        for webhook in await db.select(db.webhooks, Where(), first):
-            if (left := seconds_until(webhook.due_at)) > 0:
-                pauses.append(left)
-            elif webhook.run_id not in sending:
-                self._sending.add(webhook.run_id)
-                self._spawn(self._chores, self._send(webhook))
-        return min([_LONGEST_SLEEP, *pauses])
-
-    async def _send(self, webhook: Webhook) -> None:
-        try:
-            await self._services.webhooks.deliver(self._db, webhook)
-        finally:
-            self._sending.remove(webhook.run_id)
-            self._rescheduled.set()
+        self._chores.reschedule()
 
     # Events
 
@@ -200,9 +146,3 @@ class LocalRunner(Runner):
 
     async def forget(self, thread_id: str) -> None:
         self._events.forget(thread_id)
-
-
-async def _sleep(seconds: float, wake: asyncio.Event) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(max(seconds, 0.001)):
-            await wake.wait()

@@ -108,7 +108,7 @@ def _made_up(name: str, data: Any) -> bytes:
 
 
 def _in_modes(modes: Collection[str]) -> Callable[[str], bool]:
-    always = ("metadata", "error", END)
+    always = ("metadata", "error", GAP, END)
     return lambda name: name != RESULT and (not modes or name in always or mode_of(name) in modes)
 
 
@@ -132,7 +132,7 @@ async def _run_events(call: Call, run: Run, listener: Listener, *, joined: bool)
             if events[-1].name == END:
                 return
         elif listener.closed:
-            return
+            raise _CutOff
         elif ended:
             break
         else:
@@ -163,6 +163,10 @@ async def _run_result(call: Call, run: Run, listener: Listener, *, joined: bool)
         yield _json.dumps({"__error__": stored.error})
         return
     thread = await services.db.get(services.db.threads, Where(thread_id=run.thread_id))
+    if thread is None and stored is None and run.kwargs["temporary"] and not events:
+        lost = {"error": "NotFound", "message": "The run has ended, and its result was not kept."}
+        yield _json.dumps({"__error__": lost})
+        return
     state = thread and await _threads.latest(services, thread, call.caller.user)
     yield _json.dumps(_views.result(state.values, state.interrupts) if state else {})
 

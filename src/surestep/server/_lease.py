@@ -24,8 +24,11 @@ WHERE lease.owner = excluded.owner OR lease.expires < {_CLOCK} RETURNING 1"""
 
 
 @asynccontextmanager
-async def only_server(db: Database, on_loss: Callable[[], None]) -> AsyncIterator[None]:
-    async with _file_lock(db) if db.dialect == "sqlite" else _lease(db, on_loss):
+async def only_server(
+    db: Database, on_loss: Callable[[], None], shared_as: str | None = None
+) -> AsyncIterator[None]:
+    """Processes that give the same ``shared_as`` count as one server."""
+    async with _file_lock(db) if db.dialect == "sqlite" else _lease(db, on_loss, shared_as):
         yield
 
 
@@ -42,9 +45,11 @@ async def _file_lock(db: Database) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def _lease(db: Database, on_loss: Callable[[], None]) -> AsyncIterator[None]:
+async def _lease(
+    db: Database, on_loss: Callable[[], None], shared_as: str | None
+) -> AsyncIterator[None]:
     """A row that is renewed by the database's clock, and so works through a pooler too."""
-    owner, ended, loop = str(uuid4()), threading.Event(), asyncio.get_running_loop()
+    owner, ended, loop = shared_as or str(uuid4()), threading.Event(), asyncio.get_running_loop()
     expiries = set()
     while not await db.aexecute(_TAKE, [owner]):
         expiries.update(await db.aexecute("SELECT expires FROM surestep_server_lease"))
@@ -68,5 +73,6 @@ async def _lease(db: Database, on_loss: Callable[[], None]) -> AsyncIterator[Non
     finally:
         ended.set()
         await asyncio.to_thread(renewer.join)
-        with suppress(StorageError):
-            await db.aexecute("DELETE FROM surestep_server_lease WHERE owner = ?", [owner])
+        if not shared_as:
+            with suppress(StorageError):
+                await db.aexecute("DELETE FROM surestep_server_lease WHERE owner = ?", [owner])

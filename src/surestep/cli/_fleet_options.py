@@ -1,0 +1,65 @@
+"""The options that ``surestep serve`` and ``surestep worker`` have in common on a fleet."""
+
+from __future__ import annotations
+
+import argparse
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from surestep.cli import CommandError
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("on a fleet (see docs/scaling.md)").add_argument
+    add("--temporal", metavar="HOST:PORT", help="by default, $TEMPORAL_ADDRESS")
+    add("--redis", metavar="URL", help="carries live events from the workers")
+    add("--namespace", help="by default, $TEMPORAL_NAMESPACE or 'default'")
+    add("--task-queue", help="by default 'surestep-server', or made from a lone graph's name")
+    silence = "seconds of a worker's silence after which its runs move (default: 30)"
+    add("--heartbeat-timeout", type=float, default=30, metavar="SECONDS", help=silence)
+
+
+def for_app(
+    arguments: argparse.Namespace, source: str | Path, concurrency: int | None = None
+) -> dict[str, Any]:
+    """Return the arguments of `load_app` for a worker or, with no ``concurrency``, a front end."""
+    if concurrency is None and not (arguments.temporal or arguments.redis):
+        return {}
+    if not isinstance(source, Path):
+        raise CommandError("A fleet's front ends and workers share a langgraph.json. Name one.")
+    if not (arguments.redis and (arguments.db or "").startswith(("postgres://", "postgresql://"))):
+        raise CommandError("A fleet needs --redis URL, and --db with a postgresql:// URL.")
+    from surestep.server._fleet import FleetRunner
+
+    runner = partial(
+        FleetRunner,
+        connect=partial(connect, arguments),
+        redis=arguments.redis,
+        task_queue=arguments.task_queue or "surestep-server",
+        heartbeat_timeout=arguments.heartbeat_timeout,
+        concurrency=concurrency,
+    )
+    return {"runner": runner}
+
+
+async def connect(arguments: argparse.Namespace) -> Any:
+    from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+    from temporalio.client import Client
+    from temporalio.envconfig import ClientConfig
+    from temporalio.service import RPCError
+
+    settings = ClientConfig.load_client_connect_config()  # TLS and API keys come from here.
+    if arguments.temporal:
+        settings["target_host"] = arguments.temporal
+    if arguments.namespace:
+        settings["namespace"] = arguments.namespace
+    if not settings.get("target_host"):
+        raise CommandError("Say where Temporal is, with --temporal HOST:PORT.")
+    try:
+        client = await Client.connect(**settings)
+        request = DescribeNamespaceRequest(namespace=client.namespace)
+        await client.workflow_service.describe_namespace(request)
+    except (RuntimeError, RPCError) as error:
+        raise CommandError(f"Cannot reach Temporal at {settings['target_host']}: {error}") from None
+    return client
