@@ -3,6 +3,7 @@
 import copy
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, TypedDict
 
 import pytest
 
@@ -11,6 +12,7 @@ from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.errors import SerializationError
+from surestep.graph import START, StateGraph
 from tests.support.savers import Claim, latest, open_saver, pack, put, resume, thread
 
 
@@ -77,3 +79,21 @@ def test_it_can_be_put_in_another_thread_of_another_saver(location):
 def test_no_serializer_stores_the_stand_in(pickles):
     with pytest.raises(SerializationError):
         JsonPlusSerializer(pickle_fallback=pickles).dumps_typed(Unreadable(SerializationError()))
+
+
+def test_a_graph_names_it_and_lets_it_be_replaced(saver):
+    class State(TypedDict):
+        orders: Any
+        n: int
+
+    builder = StateGraph(State).add_node("count", lambda state: {"n": len(state["orders"])})
+    graph = builder.add_edge(START, "count").compile(saver)
+    graph.invoke({"orders": ORDERS}, thread())
+    with without_the_class(saver):
+        with pytest.raises(SerializationError, match="'orders' in thread 't'"):
+            graph.get_state(thread())
+        with pytest.raises(SerializationError, match="'orders' in thread 't'"):
+            graph.invoke({"n": 0}, thread())
+    assert graph.get_state(thread()).values["orders"] == ORDERS
+    with without_the_class(saver):
+        assert graph.invoke({"orders": [1]}, thread()) == {"orders": [1], "n": 1}
