@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Callable
-from functools import lru_cache, partial
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -92,17 +92,17 @@ def _audiences(
     LangChain would send that call to a thread.
     """
     handlers = [handler for handler in handlers if _home(getattr(handler, event, None)) != _BASES]
-    tracers = [handler for handler in handlers if _is_tracer(type(handler))] if work.policy else []
+    tracers = [handler for handler in handlers if _is_tracer(handler)] if work.policy else []
     if not tracers or (value := recorded()) is real:
         return [(handlers, real)]
     return [(tracers, value), ([handler for handler in handlers if handler not in tracers], real)]
 
 
-@lru_cache
-def _is_tracer(kind: type) -> bool:
-    if issubclass(kind, BaseTracer | AsyncBaseTracer):
-        return not issubclass(kind, LogStreamCallbackHandler)  # That one feeds astream_log.
-    return any(base.__module__.startswith(_TRACING_PACKAGES) for base in kind.__mro__)
+def _is_tracer(handler: Any) -> bool:
+    bases = type(handler).__mro__
+    if BaseTracer in bases or AsyncBaseTracer in bases:
+        return LogStreamCallbackHandler not in bases  # That one feeds astream_log.
+    return any(base.__module__.startswith(_TRACING_PACKAGES) for base in bases)
 
 
 class _ChainSpan(Span):
