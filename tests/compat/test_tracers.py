@@ -27,22 +27,16 @@ def traces(request):
         return [json.loads(process.communicate()[0]) for process in running]
 
 
-def without_agent_spans(paths):
-    """OpenLLMetry adds a span around each call of ``stream``, which ``invoke`` does not make."""
-    steps = [path.split(" > ") for path in paths]
-    return sorted(
-        [name for name in names if not name.startswith("invoke_agent")]
-        for names in steps
-        if not names[-1].startswith("invoke_agent")
-    )
-
-
 def test_span_trees_agree(traces):
     theirs, ours = (side["trees"] for side in traces)
     assert ours.keys() == theirs.keys()
     for name, paths in theirs.items():
         assert len(paths) >= 2, name
-        assert without_agent_spans(ours[name]) == without_agent_spans(paths), name
+        if name.startswith("subgraph"):
+            # OpenLLMetry makes a childless span for each call of `stream`, and a graph that is
+            # itself a node is run without one.
+            paths = [path for path in paths if not path.endswith("invoke_agent inner")]
+        assert ours[name] == paths, name
 
 
 def test_a_trace_policy_keeps_values_out_of_the_nodes_span(traces):

@@ -27,7 +27,7 @@ if sys.argv[1] == "langfuse":
     )
     callbacks.append(CallbackHandler())
 elif sys.argv[1] == "phoenix":
-    from openinference.instrumentation.langchain import LangChainInstrumentor
+    from openinference.instrumentation.langchain import LangChainInstrumentor, get_current_span
 
     LangChainInstrumentor().instrument(tracer_provider=provider)
 else:
@@ -66,6 +66,8 @@ def fan_out():
         return [Send("ask", {"log": []})] * 2
 
     def ask(state):
+        if sys.argv[1] == "phoenix":
+            assert get_current_span().name == "ask"
         with provider.get_tracer("shop").start_as_current_span("own span"):
             return {"log": [Model(messages=iter(["yes"])).invoke("Well?").text]}
 

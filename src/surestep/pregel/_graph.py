@@ -20,7 +20,7 @@ from surestep.channels import BaseChannel
 from surestep.constants import START
 from surestep.pregel import _schemas
 from surestep.pregel._node import PregelNode
-from surestep.pregel._running import Doors
+from surestep.pregel._running import RunMethods
 from surestep.pregel.protocol import PregelProtocol
 from surestep.types import ensure_valid_checkpointer
 from surestep.typing import ContextT, InputT, OutputT, StateT
@@ -36,7 +36,7 @@ _NO_VERSION_3 = (
 
 
 class Pregel(  # type: ignore[misc]
-    Doors[StateT, ContextT, InputT, OutputT],
+    RunMethods[StateT, ContextT, InputT, OutputT],
     PregelProtocol[StateT, ContextT, InputT, OutputT],
     Generic[StateT, ContextT, InputT, OutputT],
 ):

@@ -1,4 +1,4 @@
-"""The doors into the engine. Each sync and async pair leads to one body."""
+"""The methods that run a graph or read its threads. Each sync and async pair leads to one body."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from surestep._engine.program import Program
 from surestep._engine.threads import edits, snapshots
 from surestep._langchain.bases import RunnableConfig
 from surestep._scheduling import BLOCKING, current_scheduler, drive, outside_collector
+from surestep.pregel._collecting import Collector
 from surestep.runtime import RunControl
 from surestep.types import (
     All,
@@ -30,7 +31,7 @@ Nodes = All | Sequence[str] | None
 Version = Literal["v1", "v2"]
 
 
-class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
+class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
     @overload
     def invoke(
         self,
@@ -98,7 +99,12 @@ class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
             version,
             **kwargs,
         )
-        return drive(reading.invoke(self, input, config, BLOCKING, stream_mode, options))
+        if type(self).stream is RunMethods.stream:
+            return drive(reading.invoke(self, input, config, BLOCKING, stream_mode, options))
+        collector = Collector(self.topology, stream_mode, options)
+        for chunk in self.stream(input, config, **collector.arguments):
+            collector.add(chunk)
+        return collector.result()
 
     @overload
     async def ainvoke(
@@ -148,7 +154,13 @@ class Doors(Program, Generic[StateT, ContextT, InputT, OutputT]):
             version,
             **kwargs,
         )
-        return await reading.invoke(self, input, config, current_scheduler(), stream_mode, options)
+        if type(self).astream is RunMethods.astream:
+            scheduler = current_scheduler()
+            return await reading.invoke(self, input, config, scheduler, stream_mode, options)
+        collector = Collector(self.topology, stream_mode, options)
+        async for chunk in self.astream(input, config, **collector.arguments):
+            collector.add(chunk)
+        return collector.result()
 
     @overload
     def stream(
