@@ -9,7 +9,6 @@ from uuid import UUID
 
 from surestep._core.outcome import Outcome, Write, prepare, read_result, writes_in
 from surestep._core.records import Progress
-from surestep._core.schema import ROOT
 from surestep._core.step import State, glimpse, merge, preview
 from surestep._core.topology import Topology
 from surestep._keys import RETURN
@@ -46,11 +45,6 @@ def read_input(
     if not topology.preparing:
         return writes
     return prepare(topology, writes, run_id and _unused_seed(run_id, values, writes))
-
-
-def as_input(writes: list[Write]) -> Any:
-    """Return what the entry is given, and what is stored, for these writes."""
-    return writes[0][1] if writes and writes[0][0] == ROOT else dict(writes)
 
 
 def _unused_seed(run_id: Any, values: dict[str, Any], writes: Sequence[Write]) -> UUID | None:

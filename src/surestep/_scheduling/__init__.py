@@ -4,7 +4,16 @@ import sys
 import threading
 from typing import Any
 
-from surestep._scheduling.base import Bell, Cancelled, CancelScope, Group, Scheduler, drive, within
+from surestep._scheduling.base import (
+    DONE,
+    Bell,
+    Cancelled,
+    CancelScope,
+    Group,
+    Scheduler,
+    drive,
+    within,
+)
 from surestep._scheduling.blocking import BLOCKING
 from surestep._scheduling.collector import outside_collector
 from surestep._scheduling.slots import Slots
@@ -12,6 +21,7 @@ from surestep._scheduling.threads import Job, Lane, spawn
 
 __all__ = [
     "BLOCKING",
+    "DONE",
     "Bell",
     "CancelScope",
     "Cancelled",

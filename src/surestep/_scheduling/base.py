@@ -23,6 +23,14 @@ TIME_SLICE = 0.005
 keep the GIL."""
 
 
+class _Done:
+    __await__: Any = ().__iter__
+
+
+DONE: Awaitable[None] = _Done()
+"""What a function returns in place of a coroutine, when there is nothing left to wait for."""
+
+
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that never suspends."""
     try:
@@ -226,29 +234,31 @@ class Scheduler(ABC):
         if group.error is not None:
             raise group.error
 
-    @types.coroutine
-    def inline(self, context: Context, coroutine: Any) -> Generator[Any, Any, Any]:
+    def inline(self, context: Context, coroutine: Coroutine[Any, Any, None]) -> Awaitable[None]:
         """Await ``coroutine`` in ``context``, without the cost of a task.
 
         It stays in the caller's task throughout, so timeouts and cancel scopes work in it.
         """
-        resume, value = coroutine.send, None
+        signal = context.run(next, coroutine.__await__(), DONE)
+        return DONE if signal is DONE else self._follow(context, coroutine, signal)
+
+    @types.coroutine
+    def _follow(self, context: Context, coroutine: Any, signal: Any) -> Generator[Any, Any, None]:
+        """Pass signals and wake-ups between a suspended coroutine and the event loop."""
         cancellation, level = None, 0
         while True:
-            try:
-                signal = context.run(resume, value)
-            except StopIteration as stop:
-                result = stop.value
-                break
             try:
                 resume, value = coroutine.send, (yield signal)
             except BaseException as error:
                 resume, value = coroutine.throw, error
                 if not isinstance(error, Exception) and not 0 < level <= self.cancellations():
                     cancellation, level = error, self.cancellations()
+            try:
+                signal = context.run(resume, value)
+            except StopIteration:
+                break
         if cancellation and 0 < level <= self.cancellations():
-            raise cancellation  # the node swallowed it, but the run must still stop
-        return result
+            raise cancellation  # The node swallowed it, but the run must still stop.
 
 
 async def within(

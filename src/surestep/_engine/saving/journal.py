@@ -7,7 +7,7 @@ a task's result is saved before it is shown, and a checkpoint before its tasks s
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextvars import copy_context
 from time import time_ns
 from typing import Any
@@ -19,7 +19,7 @@ from surestep._core.step import State
 from surestep._core.topology import Topology
 from surestep._engine.saving.thread import Thread
 from surestep._ids import new_id
-from surestep._scheduling import Group, Scheduler, Slots
+from surestep._scheduling import DONE, Group, Scheduler, Slots
 from surestep.types import Durability
 
 
@@ -99,20 +99,25 @@ class Journal:
         """Write the queue through the session. It blocks, but never waits for an event loop."""
         thread = self.thread
         with self._writing:
-            if thread.failure:  # Another thread's write may have taken our rows with it.
+            # Another thread's write may have taken our rows with it.
+            if thread.failure and not thread.closed:
                 raise thread.failure
             if (rows := self._take_queue()) and thread.session and not thread.closed:
                 thread.write_rows(thread.session, rows)
 
-    async def save(self, scheduler: Scheduler) -> None:
+    def save(self, scheduler: Scheduler) -> Awaitable[None]:
         """Return once all that is queued is stored. A write that has begun is never cancelled."""
+        if self._turn:
+            return self._save_in_turn(scheduler, self._turn)
+        self.flush()
+        return DONE
+
+    async def _save_in_turn(self, scheduler: Scheduler, turn: Slots) -> None:
         thread = self.thread
         if thread.closed:
             return self._queue.clear()
-        if self._turn is None:
-            return self.flush()
         # Tasks that finish during a write share the next one.
-        await Slots.acquire(scheduler, self._turn)
+        await Slots.acquire(scheduler, turn)
         try:
             if thread.failure:
                 raise thread.failure
@@ -122,7 +127,7 @@ class Journal:
             elif self._queue or self._writing.locked():
                 await scheduler.io(self.flush)
         finally:
-            self._turn.release()
+            turn.release()
 
     save_step = save
     """Return once the next step may start."""
@@ -145,7 +150,10 @@ class LaggingJournal(Journal):
         await group.settle()
         if group.error:
             raise group.error
-        group.start(copy_context(), self.save, scheduler)
+        group.start(copy_context(), self._save_soon, scheduler)
+
+    async def _save_soon(self, scheduler: Scheduler) -> None:
+        await self.save(scheduler)
 
     async def save_all(self, scheduler: Scheduler) -> None:
         if self._background:

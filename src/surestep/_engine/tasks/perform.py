@@ -75,9 +75,11 @@ async def _run_node(task: Task, arg: Any) -> Outcome:
         if node.action.graph is not None:
             return await scope.run_subgraph(task, arg)
         try:
-            result = await (_call_traced if scope.tracers else call)(task, node.action, arg)
+            result, pending = _call(task, node.action, arg)
+            if pending:
+                result = await pending
             if type(result) is not dict and not node.read and isinstance(result, Runnable):
-                result = await call(task, action_of_runnable(result, node.name), arg)
+                result = await _result(task, action_of_runnable(result, node.name), arg)
         except BaseException as error:
             if task.calls:
                 await task.calls.close(error)
@@ -106,27 +108,28 @@ async def ask_routers(task: Task, outcome: Outcome) -> None:
         extra = router.untyped and type(state) is dict and outcome.returned
         if extra and not state.keys() >= extra.keys():
             state = extra | state
-        choice = await (_call_traced if task.scope.tracers else call)(task, router.action, state)
+        choice, pending = _call(task, router.action, state)
+        if pending:
+            choice = await pending
         if type(choice) is not str and isinstance(choice, Runnable):
-            choice = await call(task, action_of_runnable(choice, router.action.name), state)
+            choice = await _result(task, action_of_runnable(choice, router.action.name), state)
         outcome.goto += route(topology, node, router, choice)
 
 
-def _call_traced(task: Task, action: Action, arg: Any) -> Awaitable[Any]:
-    return traced_call(task, action, arg, call) if action.span else call(task, action, arg)
+def _call(
+    task: Task, action: Action, arg: Any, in_span: bool = False
+) -> tuple[Any, Awaitable[Any] | None]:
+    """Call a user's function in the way that suits the task's scheduler.
 
-
-def call(task: Task, action: Action, arg: Any) -> Awaitable[Any]:
-    """Call a user's function in the way that suits the task's scheduler."""
-    if not (action.afunc and task.scheduler.is_async):
-        return _call_sync(task, action, arg)
-    if action.awants or action.spreads:
-        return _bind(task, action, action.afunc, action.awants, arg)()
-    return action.afunc(arg)
-
-
-async def _call_sync(task: Task, action: Action, arg: Any) -> Any:
+    Returns its result, or else what to await for that. Most calls are over at once.
+    """
+    if action.span and task.scope.tracers and not in_span:
+        return None, traced_call(task, action, arg, partial(_result, task, action, arg))
     scheduler, func = task.scheduler, action.func
+    if action.afunc and scheduler.is_async:
+        if action.awants or action.spreads:
+            return None, _bind(task, action, action.afunc, action.awants, arg)()
+        return None, action.afunc(arg)
     if func is None:
         raise TypeError(
             f'No synchronous function provided to "{action.name}": it is async. '
@@ -134,10 +137,15 @@ async def _call_sync(task: Task, action: Action, arg: Any) -> Any:
         )
     if scheduler.is_async and not (action.cannot_block and action.cannot_block(arg)):
         bound = _bind(task, action, func, action.wants, arg)
-        return await scheduler.to_thread(bound, lane=task.scope.concurrency.lane)
+        return None, scheduler.to_thread(bound, lane=task.scope.concurrency.lane)
     if action.wants or action.spreads:
-        return _bind(task, action, func, action.wants, arg)()
-    return func(arg)
+        return _bind(task, action, func, action.wants, arg)(), None
+    return func(arg), None
+
+
+async def _result(task: Task, action: Action, arg: Any) -> Any:
+    result, pending = _call(task, action, arg, in_span=True)
+    return await pending if pending else result
 
 
 def _bind(

@@ -83,23 +83,27 @@ async def open_task_spans(task: Task, arg: Any) -> Sequence[Span]:
 
 
 async def traced_call(
-    task: Task, action: Action, state: Any, call: Callable[[Task, Action, Any], Awaitable[Any]]
+    task: Task, action: Action, state: Any, call: Callable[[], Awaitable[Any]]
 ) -> Any:
-    async def trace() -> Any:
+    """Make a call within a span of its own, inside its task's."""
+    result = None
+
+    async def trace() -> None:
+        nonlocal result
         spans = await _open_here(task, "router", str(action.span), state, [])
         try:
-            choice = await call(task, action, state)
+            result = await call()
         except BaseException as error:
             await close_spans(task.scheduler, spans, None, error)
             raise
-        await close_spans(task.scheduler, spans, choice, None)
-        return choice
+        await close_spans(task.scheduler, spans, result, None)
 
     callbacks = task.config.get("callbacks")
     try:
-        return await task.scheduler.inline(copy_context(), trace())
+        await task.scheduler.inline(copy_context(), trace())
     finally:
         task.config["callbacks"] = callbacks
+    return result
 
 
 async def _open_here(task: Task, kind: Any, name: str, input: Any, tags: list[str]) -> list[Span]:

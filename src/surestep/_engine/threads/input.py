@@ -6,10 +6,11 @@ from typing import Any
 
 from surestep._core.checkpoints import Saved, check_readable, check_replaceable
 from surestep._core.handback import hand_down, shares
-from surestep._core.inputs import as_input, close_tool_calls, keep_finished, read_input
+from surestep._core.inputs import close_tool_calls, keep_finished, read_input
 from surestep._core.outcome import Write, read_result
 from surestep._core.records import Progress
-from surestep._core.step import State, begin
+from surestep._core.schema import ROOT
+from surestep._core.step import State
 from surestep._engine.saving.journal import Journal
 from surestep._engine.saving.resumption import Resumption
 from surestep._engine.tasks.task import Scope
@@ -30,11 +31,11 @@ def read_new_input(
     if isinstance(input, Command):
         outcome = read_result(topology, topology.nodes[START], input)
         return Command(update=outcome.writes, goto=outcome.goto), outcome.writes
-    run_id = None if scope.outer else _unused_run_id(scope)
+    run_id = _unused_run_id(scope) if topology.preparing and not scope.outer else None
     writes = read_input(topology, state.values, input, run_id, quiet=scope.outer is not None)
     if scope.is_node and parent and parent.index is None:
         writes = hand_down(parent.scope.topology, topology, state, writes, memory)
-    return as_input(writes), writes
+    return writes[0][1] if writes and ROOT in topology.keys else dict(writes), writes
 
 
 def _unused_run_id(scope: Scope) -> Any:
@@ -42,11 +43,6 @@ def _unused_run_id(scope: Scope) -> Any:
     run_id = scope.config[CONF].get("run_id")
     last = run_id and scope.journal and scope.journal.metadata.get("run_id")
     return None if last and str(last) == str(run_id) else run_id
-
-
-def begin_run(scope: Scope, state: State, arg: Any) -> None:
-    begin(scope.topology, state, arg)
-    state.wrote = [] if scope.is_node else None
 
 
 def abandon_step(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
@@ -12,12 +12,12 @@ from surestep._core.checkpoints import Saved, check_readable, check_replaceable
 from surestep._core.outcome import read_result
 from surestep._core.records import Progress, caller_id, dump_outcome
 from surestep._core.start import Situation, Start, choose_start
-from surestep._core.step import State, new_state, plan, steer
+from surestep._core.step import State, begin, new_state, plan, steer
 from surestep._engine.program import subgraph_of
 from surestep._engine.saving.journal import Journal
 from surestep._engine.saving.resumption import Resumption
 from surestep._engine.tasks.task import Scope
-from surestep._engine.threads.input import abandon_step, begin_run, read_new_input, recall
+from surestep._engine.threads.input import abandon_step, read_new_input, recall
 from surestep._engine.threads.locating import Finder, Found
 from surestep._ids import new_id
 from surestep._keys import ERROR
@@ -27,7 +27,8 @@ from surestep.errors import EmptyInputError
 from surestep.types import Command
 
 
-class Opened(NamedTuple):
+@attrs.define
+class Opened:
     state: State
     progress: Progress | None = None
     """How far its step had got, if the run continues one that was already due."""
@@ -46,7 +47,8 @@ def open_afresh(scope: Scope, input: Any) -> Opened:
 
 
 def _take(scope: Scope, state: State, arg: Any) -> Opened:
-    begin_run(scope, state, arg)
+    begin(scope.topology, state, arg)
+    state.wrote = [] if scope.is_node else None
     if journal := scope.journal:
         lineage = journal.lineage.of_child()
         if scope.parent:
