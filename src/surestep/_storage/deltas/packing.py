@@ -16,7 +16,7 @@ from surestep._core.retention import lookback_of
 from surestep._storage.deltas.codec import DEFAULT_SERDE, MARSHAL, Codec, Encoded
 from surestep._storage.deltas.outlines import Outline
 from surestep._storage.deltas.pieces import Outlines, Splitter
-from surestep._storage.deltas.sizing import SCALARS, SMALL, weigh
+from surestep._storage.deltas.sizing import SCALARS, is_small
 from surestep._storage.savers.rows import Fields, pack_refs
 from surestep._storage.savers.session import Draft, Packer, spell_out
 from surestep.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTuple
@@ -75,7 +75,7 @@ class RowPacker(Packer):
         for key, value in values.items():
             if key in base and key not in changed and key not in self._volatile:
                 outlines[key], values[key] = base[key], None
-            elif type(value) not in SCALARS and weigh(value) >= SMALL:
+            elif type(value) not in SCALARS and not is_small(value):
                 outlines[key], values[key] = self._split(key, value).detached(), None
         self._base = outlines
         metadata_format, labelled = _dump_metadata(self._labels | metadata, self._plain_labels)
@@ -90,21 +90,25 @@ class RowPacker(Packer):
         body: list[Any] = []
         outlines: Outlines = {}
         for key, value in writes:
-            outline = None
-            if type(value) not in SCALARS and weigh(value) >= SMALL:
-                outline, value = self._split(key, value), None
             if key in WRITES_IDX_MAP:
-                sealed = self._seal([[key, value]], {0: outline} if outline else {}, writes)
-                slot = WRITES_IDX_MAP[key]
-                rows.append((self._ns, checkpoint_id, task_id, slot, task_path, *sealed))
-                continue
-            if outline:
-                outlines[len(body)] = outline
-            body.append([key, value])
+                rows.append(
+                    (self._ns, checkpoint_id, task_id, *self._special(key, value, task_path))
+                )
+            elif type(value) in SCALARS or is_small(value):
+                body.append([key, value])
+            else:
+                outlines[len(body)] = self._split(key, value)
+                body.append([key, None])
         if body:
             refs, form, data = self._seal(body, outlines, writes)
             rows.append((self._ns, checkpoint_id, task_id, 0, task_path, refs, form, data))
         return rows
+
+    def _special(self, key: str, value: Any, task_path: str) -> Fields:
+        """Return the end of the row of a write that has a slot to itself, such as an error."""
+        outlines = {} if is_small(value) else {0: self._split(key, value)}
+        body = [[key, None if outlines else value]]
+        return WRITES_IDX_MAP[key], task_path, *self._seal(body, outlines, [(key, value)])
 
     def _split(self, key: str, value: Any) -> Outline:
         try:

@@ -26,6 +26,17 @@ def unwrap(wrapper: Any) -> list[Any]:
     return [wrapper.graph, wrapper.update, wrapper.resume, wrapper.goto]
 
 
+def is_small(value: Any) -> bool:
+    """Tell whether a value is stored in place."""
+    # Most steps store a dict or two that hold a list of one name, and weighing those would be
+    # the dearest part of the step. The sum is the one that `weigh` would reach.
+    if type(value) is dict and len(value) == 1:
+        [(key, names)] = value.items()
+        if type(key) is str and type(names) is list and len(names) == 1 and type(names[0]) is str:
+            return 18 + len(key) + len(names[0]) < SMALL
+    return weigh(value) < SMALL
+
+
 def weigh(value: Any, limit: int = SMALL) -> int:
     """Estimate a value's size in bytes, giving up at ``limit``."""
     weight = 0
