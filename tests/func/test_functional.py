@@ -269,3 +269,25 @@ def test_mistakes():
         entrypoint()(lambda: None)
     with pytest.raises(ValueError, match="only supported for async"):
         task(timeout=1)(lambda: None)
+
+
+async def test_a_sync_entrypoint_can_call_async_tasks_in_an_async_run():
+    ended = []
+
+    @task
+    async def inner(n):
+        await anyio.sleep(0.01)
+        ended.append(n)
+        return 2 * n
+
+    @task
+    async def outer(n):
+        return await inner(n) + 1
+
+    @entrypoint()
+    def flow(n):
+        inner(0)
+        return outer(n).result()
+
+    assert await flow.ainvoke(3) == 7
+    assert sorted(ended) == [0, 3]

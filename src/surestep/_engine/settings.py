@@ -63,6 +63,7 @@ def make_scope(
     scope = Scope(
         graph,
         graph.topology,
+        scheduler,
         config,
         copy_context(),
         run_subgraph,

@@ -1,14 +1,22 @@
 """Which classes messages have: langchain-core's where it is installed, otherwise our own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from surestep._langchain.bases import INSTALLED
 from surestep._messages import standalone
 from surestep._messages.standalone import Message
 
-__all__ = ["LANGCHAIN_CLASSES", "RemoveMessage", "is_message", "is_whole", "to_message"]
+__all__ = [
+    "LANGCHAIN_CLASSES",
+    "RemoveMessage",
+    "is_message",
+    "is_whole",
+    "only_messages",
+    "to_message",
+]
 
 LANGCHAIN_CLASSES: dict[str, Any] = {}
 """langchain-core's message classes, by their ``type``."""
@@ -58,6 +66,11 @@ is_whole: Callable[[type], bool] = lru_cache(256)(
 def is_message(value: object) -> bool:
     """Tell whether ``value`` is a message object, as opposed to a dict, pair or string."""
     return _is_message_class(type(value))
+
+
+def only_messages(values: Sequence[Any]) -> Iterable[Any]:
+    """Pick out the message objects, with no call in Python for each of a long chat's."""
+    return compress(values, map(_is_message_class, map(type, values)))
 
 
 def to_message(value: object) -> Any:

@@ -170,6 +170,10 @@ class Scheduler(ABC):
     def caller(self) -> object:
         """Identify the task or thread that is calling."""
 
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        """Have the event loop call back. This may be called from any thread."""
+        callback()
+
     def is_running(self) -> bool:
         """Tell whether work that has been started can go on just now."""
         return True

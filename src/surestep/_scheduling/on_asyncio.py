@@ -108,8 +108,7 @@ class AsyncioScheduler(Scheduler):
         self.loop = loop
         self.thread = get_ident()
 
-    def call_soon(self, callback: Callable[[], None]) -> None:
-        """Call back in the loop's thread: at once, if that is the calling thread."""
+    def call_soon(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
             if get_ident() == self.thread:
                 callback()

@@ -107,6 +107,9 @@ class TrioScheduler(Scheduler):
         with trio.CancelScope(shield=True):
             await work(*args)
 
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        self.loop.run_sync_soon(callback)
+
     def cancel_scope(self) -> CancelScope:
         return _CancelScope(self.loop)
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
+from operator import attrgetter
 from typing import Any
 
 from surestep._langchain.listeners import StreamListener
-from surestep._messages import is_message
+from surestep._messages import is_message, only_messages
 from surestep.types import Command
 
 Path = tuple[str, ...]
 """A run's namespace, in parts."""
+
+_id_of = attrgetter("id")
 
 
 class Tap:
@@ -28,7 +31,7 @@ class Tap:
     def enter(self, task_ns: str, path: Path, arg: Any) -> None:
         self._running[task_ns] = path
         if self._messages:
-            self._seen.update(message.id for message in _messages_in(arg))
+            self._seen.update(map(_id_of, _messages_in(arg)))
 
     def leave(self, task_ns: str) -> None:
         self._running.pop(task_ns, None)
@@ -53,18 +56,18 @@ class Tap:
         self._put(path, "tools", event)
 
 
-def _messages_in(value: Any) -> Iterator[Any]:
-    """Yield the messages of a state or a result: those under a key, alone or in a list."""
+def _messages_in(value: Any) -> list[Any]:
+    """List the messages of a state or a result: those under a key, alone or in a list."""
     if is_message(value):
-        yield value
-    elif isinstance(value, list | tuple):
-        for part in value:
-            yield from _messages_in(part)
-    elif isinstance(value, Command):
-        yield from () if value.graph else _messages_in(value.update)
-    else:
-        for field in _fields(value):
-            yield from filter(is_message, field if isinstance(field, list | tuple) else (field,))
+        return [value]
+    if isinstance(value, list | tuple):
+        return [message for part in value for message in _messages_in(part)]
+    if isinstance(value, Command):
+        return [] if value.graph else _messages_in(value.update)
+    found = []
+    for field in _fields(value):
+        found += only_messages(field if isinstance(field, list | tuple) else (field,))
+    return found
 
 
 def _fields(value: Any) -> Iterable[Any]:

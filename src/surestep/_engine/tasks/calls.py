@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import concurrent.futures
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from time import monotonic
 from typing import Any, cast
@@ -106,6 +107,8 @@ class Calls:
         self._task = task
         self._groups: dict[Scheduler, Group] = {}
         self._made: list[Call] = []
+        self._lent: dict[Group, _ThreadFuture] = {}
+        """The async calls that a sync node has handed to its run's event loop."""
 
     @classmethod
     def of(cls, task: Task) -> Calls:
@@ -135,6 +138,11 @@ class Calls:
         if record and record.done:
             call.outcome = Outcome(call.node, list(record.writes), [])
             future.set_result(copy_data(dict(record.writes)[RETURN], {}))
+            return future
+        if not (scheduler.is_async or call.node.action.func):
+            loop, context, lent = scope.scheduler, copy_context(), scope.scheduler.group()
+            self._lent[lent] = future
+            loop.call_soon(lambda: lent.start(context, self._run, call, loop, future))
             return future
         group = self._groups.get(scheduler) or self._groups.setdefault(
             scheduler, scheduler.group(width=scope.concurrency.width)
@@ -179,6 +187,9 @@ class Calls:
                 if scheduler.is_async:
                     await (group.stop() if cancel else group.join())
         finally:
+            for future in self._lent.values():
+                with suppress(concurrent.futures.CancelledError):
+                    await self._task.scheduler.io(future.exception)
             if group_of_threads := self._groups.get(BLOCKING):
                 await self._task.scheduler.io(drive, group_of_threads.join())
 
@@ -213,10 +224,10 @@ def start_call(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     """Start a ``@task`` function from the running task, and return its future."""
     task = _running_task(f"Task {node.name!r}")
     scheduler = current_scheduler() if task.scheduler.is_async else BLOCKING
-    if not scheduler.is_async and not node.action.func:
+    if not (node.action.func or task.scope.scheduler.is_async):
         raise TypeError(
             f"In a sync context async tasks cannot be called, and {node.name!r} is async. "
-            "Call it from async code, under ainvoke or astream."
+            "Run the graph with ainvoke or astream."
         )
     call = Call(task.step, node, task.number("call"), Send(node.name, (args, kwargs)))
     return Calls.of(task).start(call, scheduler)

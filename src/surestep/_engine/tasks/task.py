@@ -56,6 +56,7 @@ class Scope(Lazy):
 
     graph: Program
     topology: Topology
+    scheduler: Scheduler
     config: Config
     variables: Context
     """The context variables that each task starts with a copy of."""
