@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from surestep._context import find_running
 from surestep._core.action import Action
 from surestep._core.topology import Node
-from surestep._engine.loop import reading
+from surestep._engine.loop import results
 from surestep._engine.tasks.calls import branch_out, read_return
 from surestep._engine.tasks.task import Task
 from surestep._langchain.runnables import RunnableCallable
@@ -39,7 +39,7 @@ async def in_parallel(
     task = find_running()
     # A task that began before its thread was migrated has numbered its items' questions as one.
     if not isinstance(task, Task) or task.finished or task.id in task.step.lineage.aliases:
-        return await reading.batch(scheduler, call, items, None, False)
+        return await results.batch(scheduler, call, items, None, False)
     action = Action(task.node.name, work, lambda item: drive(call(item)), call)
     return await branch_out(scheduler, Node(task.node.name, action, read=read_return), items, keys)
 

@@ -15,7 +15,7 @@ import attrs
 
 from surestep._core.records import load_progress
 from surestep._engine.loop.stops import RETRYING
-from surestep._engine.saving.reading import expecting
+from surestep._engine.saving.protocol import expecting
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.errors import ThreadBusyError
 from surestep.types import Command

@@ -21,7 +21,7 @@ from surestep._engine.streaming.stream import Printer, Stream
 from surestep._engine.tasks.task import Concurrency, Scope, Task
 from surestep._langchain.bases import var_child_runnable_config
 from surestep._langchain.listeners import add_listener
-from surestep._scheduling import Lane, Scheduler, Slots
+from surestep._scheduling import Scheduler, Semaphore, ThreadPool
 from surestep._spans import tracers
 from surestep.constants import CONF
 from surestep.errors import GraphRecursionError
@@ -91,7 +91,7 @@ def make_scope(
     if width is not None and width != scope.concurrency.width:
         if width < 1:
             raise ValueError("max_concurrency must be at least 1")
-        scope.concurrency = Concurrency(width, Slots(width), Lane(width))
+        scope.concurrency = Concurrency(width, Semaphore(width), ThreadPool(width))
     if node_of and not graph.config and not node_of.watched:
         scope.tracers = node_of.scope.tracers
     else:
@@ -111,8 +111,10 @@ def _nest(scope: Scope, scheduler: Scheduler, outer: Task, parent: Task | None) 
         scope.durability, scope.cache = around.durability, around.cache
         scope.concurrency = around.concurrency
     if scheduler.is_async and not outer.scheduler.is_async:
-        # The caller is waiting in a thread of the shared lane.
-        scope.concurrency = scope.concurrency._replace(lane=Lane(scope.concurrency.width or 64))
+        # The caller is waiting in a thread of the shared pool.
+        scope.concurrency = scope.concurrency._replace(
+            pool=ThreadPool(scope.concurrency.width or 64)
+        )
 
 
 def gather_audience(scope: Scope, options: Options, own: Stream | None, view: View) -> None:

@@ -6,30 +6,30 @@ from typing import Any
 
 from surestep._scheduling.base import (
     DONE,
-    Bell,
     Cancelled,
     CancelScope,
     Group,
     Scheduler,
+    Wakeup,
     drive,
     within,
 )
 from surestep._scheduling.blocking import BLOCKING
 from surestep._scheduling.collector import outside_collector
-from surestep._scheduling.slots import Slots
-from surestep._scheduling.threads import Job, Lane, spawn
+from surestep._scheduling.semaphore import Semaphore
+from surestep._scheduling.threads import Job, ThreadPool, spawn
 
 __all__ = [
     "BLOCKING",
     "DONE",
-    "Bell",
     "CancelScope",
     "Cancelled",
     "Group",
     "Job",
-    "Lane",
     "Scheduler",
-    "Slots",
+    "Semaphore",
+    "ThreadPool",
+    "Wakeup",
     "current_scheduler",
     "drive",
     "outside_collector",

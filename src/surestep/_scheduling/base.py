@@ -13,7 +13,7 @@ from contextvars import Context, copy_context
 from time import monotonic
 from typing import Any, TypeVar
 
-from surestep._scheduling.threads import Job, Lane
+from surestep._scheduling.threads import Job, ThreadPool
 
 T = TypeVar("T")
 Work = Callable[..., Coroutine[Any, Any, Any]]
@@ -41,14 +41,14 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A sync run tried to await. Use ainvoke or astream for async code.")
 
 
-class Bell(ABC):
+class Wakeup(ABC):
     """Wakes one waiter, from any thread. It may wake early, so wait in a loop."""
 
-    rung = False
+    is_set = False
 
-    def ring(self) -> None:
-        if not self.rung:
-            self.rung = True
+    def set(self) -> None:
+        if not self.is_set:
+            self.is_set = True
             self._wake()
 
     @abstractmethod
@@ -56,7 +56,7 @@ class Bell(ABC):
 
     @abstractmethod
     async def wait(self, timeout: float | None = None) -> None:
-        """Return once the bell has rung since the last wait, or after ``timeout``."""
+        """Return once it has been set since the last wait, or after ``timeout``."""
 
 
 class Cancelled(BaseException):
@@ -92,9 +92,9 @@ class Group(ABC):
     error: BaseException | None = None
     cancelled = False
 
-    def __init__(self, scheduler: Scheduler, bell: Bell) -> None:
+    def __init__(self, scheduler: Scheduler, wakeup: Wakeup) -> None:
         self.scheduler = scheduler
-        self.bell = bell
+        self.wakeup = wakeup
         self.running: set[Any] = set()
         self.dropped: set[Any] = set()
 
@@ -120,13 +120,13 @@ class Group(ABC):
         if first:
             self.cancel()
         if not self.running:
-            self.bell.ring()
+            self.wakeup.set()
 
     async def join(self) -> None:
         """Wait for all, and raise the first error. If cancelled, leave nothing running."""
         try:
             while self.running:
-                await self.bell.wait()
+                await self.wakeup.wait()
         except BaseException:
             await self.stop()
             raise
@@ -136,7 +136,7 @@ class Group(ABC):
     async def settle(self) -> None:
         """Wait for all, even if cancelled."""
         if self.running:
-            await self.scheduler.outlast(self.bell, lambda: not self.running)
+            await self.scheduler.wait_shielded(self.wakeup, lambda: not self.running)
 
     async def stop(self) -> None:
         self.cancel()
@@ -148,22 +148,22 @@ class Scheduler(ABC):
     is_asyncio = False
 
     def __init__(self) -> None:
-        self.next_breath = monotonic() + TIME_SLICE
+        self.next_yield = monotonic() + TIME_SLICE
         # Apart, so that saving never queues behind nodes or queries.
-        self._nodes, self._storage, self._queries = Lane(64), Lane(32), Lane(32)
+        self._nodes, self._storage, self._queries = ThreadPool(64), ThreadPool(32), ThreadPool(32)
 
     @abstractmethod
-    def bell(self) -> Bell: ...
+    def wakeup(self) -> Wakeup: ...
 
     @abstractmethod
-    def group(self, bell: Bell | None = None, width: int | None = None) -> Group:
+    def group(self, wakeup: Wakeup | None = None, width: int | None = None) -> Group:
         """``width`` is how many threads it may use, where it uses threads."""
 
     @abstractmethod
     async def sleep(self, seconds: float) -> None: ...
 
     @abstractmethod
-    async def outlast(self, bell: Bell, done: Callable[[], bool]) -> None:
+    async def wait_shielded(self, wakeup: Wakeup, done: Callable[[], bool]) -> None:
         """Wait until ``done()``, and only then let a cancellation through."""
 
     @abstractmethod
@@ -197,14 +197,16 @@ class Scheduler(ABC):
         """Tell whether ``error`` looks like cancellation, though nobody cancelled this task."""
         return False
 
-    async def breathe(self) -> None:
-        """Let other tasks run. Call it once `next_breath` has passed."""
+    async def yield_now(self) -> None:
+        """Let other tasks run. Call it once `next_yield` has passed."""
         await self.sleep(0)
-        self.next_breath = monotonic() + TIME_SLICE
+        self.next_yield = monotonic() + TIME_SLICE
 
-    async def to_thread(self, work: Callable[..., T], *args: Any, lane: Lane | None = None) -> T:
+    async def to_thread(
+        self, work: Callable[..., T], *args: Any, pool: ThreadPool | None = None
+    ) -> T:
         """Run blocking code. Cancelling drops it if it has not begun, and otherwise waits."""
-        return await self._hop(lane or self._nodes, work, args, droppable=True)
+        return await self._hop(pool or self._nodes, work, args, droppable=True)
 
     async def io(self, work: Callable[..., T], *args: Any) -> T:
         """Run blocking code to its end, whatever happens to the caller."""
@@ -212,19 +214,21 @@ class Scheduler(ABC):
 
     async def query(self, work: Callable[..., T], *args: Any) -> T:
         """Like `to_thread`, for a call of a store or the like, which a node may be waiting for."""
-        return await self.to_thread(work, *args, lane=self._queries)
+        return await self.to_thread(work, *args, pool=self._queries)
 
-    async def _hop(self, lane: Lane, work: Callable[..., T], args: Any, *, droppable: bool) -> T:
-        bell = self.bell()
-        job = Job(copy_context(), work, args, lambda job: bell.ring())
-        lane.submit(job)
+    async def _hop(
+        self, pool: ThreadPool, work: Callable[..., T], args: Any, *, droppable: bool
+    ) -> T:
+        wakeup = self.wakeup()
+        job = Job(copy_context(), work, args, lambda job: wakeup.set())
+        pool.submit(job)
         try:
             while not job.done:
-                await bell.wait()
+                await wakeup.wait()
         except BaseException:
             if droppable:
                 job.cancel()
-            await self.outlast(bell, lambda: job.done)
+            await self.wait_shielded(wakeup, lambda: job.done)
             raise
         if job.error is not None:
             raise job.error
@@ -277,7 +281,7 @@ async def within(
     group.start(copy_context(), run)
     try:
         while group.running and (left := time_left()) > 0:
-            await group.bell.wait(left)
+            await group.wakeup.wait(left)
         in_time = not group.running
     finally:
         await group.stop()

@@ -11,29 +11,29 @@ from contextvars import Context
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from surestep._scheduling.base import Bell, Group, Scheduler, T, Work, drive
-from surestep._scheduling.threads import Job, Lane
+from surestep._scheduling.base import Group, Scheduler, T, Wakeup, Work, drive
+from surestep._scheduling.threads import Job, ThreadPool
 
 
-class _Bell(Bell):
+class _Wakeup(Wakeup):
     def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._signals: SimpleQueue[None] = SimpleQueue()
 
     def _wake(self) -> None:
-        self._rings.put(None)
+        self._signals.put(None)
 
     async def wait(self, timeout: float | None = None) -> None:
         with suppress(Empty):
-            self._rings.get(timeout=timeout)
-        self.rung = False
+            self._signals.get(timeout=timeout)
+        self.is_set = False
 
 
 class _Group(Group):
     """Cancelling drops what has not begun. A thread cannot be stopped."""
 
-    def __init__(self, scheduler: Scheduler, bell: Bell, width: int) -> None:
-        super().__init__(scheduler, bell)
-        self._lane = Lane(width)
+    def __init__(self, scheduler: Scheduler, wakeup: Wakeup, width: int) -> None:
+        super().__init__(scheduler, wakeup)
+        self._pool = ThreadPool(width)
 
     def start(self, context: Context, work: Work, *args: Any) -> Job:
         job = Job(context, lambda: drive(work(*args)), (), self._reap)
@@ -41,14 +41,14 @@ class _Group(Group):
         if self.cancelled:
             job.cancel()
         else:
-            self._lane.submit(job)
+            self._pool.submit(job)
         return job
 
     def _reap(self, job: Job) -> None:
         self._finished(job, job.error)
 
     async def join(self) -> None:
-        self._lane.help()
+        self._pool.run_waiting()
         await super().join()
 
 
@@ -56,25 +56,27 @@ class BlockingScheduler(Scheduler):
     is_async = False
 
     def __init__(self) -> None:
-        self.next_breath = math.inf
+        self.next_yield = math.inf
 
-    def bell(self) -> Bell:
-        return _Bell()
+    def wakeup(self) -> Wakeup:
+        return _Wakeup()
 
-    def group(self, bell: Bell | None = None, width: int | None = None) -> Group:
-        return _Group(self, bell or _Bell(), width or 32)
+    def group(self, wakeup: Wakeup | None = None, width: int | None = None) -> Group:
+        return _Group(self, wakeup or _Wakeup(), width or 32)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    async def outlast(self, bell: Bell, done: Callable[[], bool]) -> None:
+    async def wait_shielded(self, wakeup: Wakeup, done: Callable[[], bool]) -> None:
         while not done():
-            await bell.wait()
+            await wakeup.wait()
 
     def caller(self) -> object:
         return threading.current_thread()
 
-    async def to_thread(self, work: Callable[..., T], *args: Any, lane: Lane | None = None) -> T:
+    async def to_thread(
+        self, work: Callable[..., T], *args: Any, pool: ThreadPool | None = None
+    ) -> T:
         return work(*args)
 
     async def io(self, work: Callable[..., T], *args: Any) -> T:

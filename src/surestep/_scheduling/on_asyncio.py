@@ -14,16 +14,16 @@ import anyio
 
 from surestep._scheduling.base import (
     TIME_SLICE,
-    Bell,
     Cancelled,
     CancelScope,
     Group,
     Scheduler,
+    Wakeup,
     Work,
 )
 
 
-class _Bell(Bell):
+class _Wakeup(Wakeup):
     _waiter: asyncio.Future[None] | None = None
 
     def __init__(self, scheduler: AsyncioScheduler) -> None:
@@ -37,7 +37,7 @@ class _Bell(Bell):
             self._waiter.set_result(None)
 
     async def wait(self, timeout: float | None = None) -> None:
-        if not self.rung:
+        if not self.is_set:
             loop = self._scheduler.loop
             self._waiter = loop.create_future()
             timer = None if timeout is None else loop.call_later(timeout, self._resume)
@@ -46,8 +46,8 @@ class _Bell(Bell):
             finally:
                 if timer:
                     timer.cancel()
-            self._scheduler.next_breath = monotonic() + TIME_SLICE  # Others have just had a turn.
-        self.rung = False
+            self._scheduler.next_yield = monotonic() + TIME_SLICE  # Others have just had a turn.
+        self.is_set = False
 
 
 class _CancelScope(CancelScope):
@@ -124,25 +124,25 @@ class AsyncioScheduler(Scheduler):
     def cancel_scope(self) -> CancelScope:
         return _CancelScope(self.loop)
 
-    def bell(self) -> Bell:
-        return _Bell(self)
+    def wakeup(self) -> Wakeup:
+        return _Wakeup(self)
 
-    def group(self, bell: Bell | None = None, width: int | None = None) -> Group:
-        return _Group(self, bell or _Bell(self))
+    def group(self, wakeup: Wakeup | None = None, width: int | None = None) -> Group:
+        return _Group(self, wakeup or _Wakeup(self))
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def outlast(self, bell: Bell, done: Callable[[], bool]) -> None:
+    async def wait_shielded(self, wakeup: Wakeup, done: Callable[[], bool]) -> None:
         cancellation = None
         while not (done() or self.loop.is_closed()):
             try:
                 if cancellation is None:
-                    await bell.wait()
+                    await wakeup.wait()
                 else:
                     # A cancelled anyio scope would otherwise wake us on every turn of the loop.
                     with anyio.CancelScope(shield=True):
-                        await bell.wait()
+                        await wakeup.wait()
             except asyncio.CancelledError as error:
                 cancellation = cancellation or error
         if cancellation:

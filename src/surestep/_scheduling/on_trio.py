@@ -10,10 +10,10 @@ from typing import Any
 
 import trio
 
-from surestep._scheduling.base import Bell, Cancelled, CancelScope, Group, Scheduler, Work
+from surestep._scheduling.base import Cancelled, CancelScope, Group, Scheduler, Wakeup, Work
 
 
-class _Bell(Bell):
+class _Wakeup(Wakeup):
     _waiter: trio.Event | None = None
 
     def __init__(self, token: trio.lowlevel.TrioToken) -> None:
@@ -26,10 +26,10 @@ class _Bell(Bell):
 
     async def wait(self, timeout: float | None = None) -> None:
         self._waiter = trio.Event()
-        if not self.rung:
+        if not self.is_set:
             with trio.move_on_after(math.inf if timeout is None else timeout):
                 await self._waiter.wait()
-        self.rung = False
+        self.is_set = False
 
 
 class _CancelScope(CancelScope):
@@ -81,22 +81,22 @@ class TrioScheduler(Scheduler):
         self.loop = loop
         self._unwinding: set[object] = set()
 
-    def bell(self) -> Bell:
-        return _Bell(self.loop)
+    def wakeup(self) -> Wakeup:
+        return _Wakeup(self.loop)
 
-    def group(self, bell: Bell | None = None, width: int | None = None) -> Group:
-        return _Group(self, bell or self.bell())
+    def group(self, wakeup: Wakeup | None = None, width: int | None = None) -> Group:
+        return _Group(self, wakeup or self.wakeup())
 
     async def sleep(self, seconds: float) -> None:
         await trio.sleep(seconds)
 
-    async def outlast(self, bell: Bell, done: Callable[[], bool]) -> None:
+    async def wait_shielded(self, wakeup: Wakeup, done: Callable[[], bool]) -> None:
         # Only a task itself can ask trio whether it has been cancelled.
         if trio.current_effective_deadline() == -math.inf:
             self._unwinding.add(self.caller())
         with trio.CancelScope(shield=True):
             while not done():
-                await bell.wait()
+                await wakeup.wait()
         self._unwinding.discard(self.caller())
 
     def is_cancelled(self, task: Any) -> bool:

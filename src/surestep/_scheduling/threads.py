@@ -1,7 +1,7 @@
 """Worker threads.
 
 The supply of threads has no bound: with one, nodes that hold every thread could all be waiting
-for subgraphs that need another. Each user of threads has its own bounded `Lane` instead.
+for subgraphs that need another. Each user of threads has its own bounded `ThreadPool` instead.
 """
 
 from __future__ import annotations
@@ -75,24 +75,24 @@ class Job:
         self.run(skip=True)
 
 
-class Lane:
+class ThreadPool:
     """Runs jobs in order on up to ``width`` threads.
 
-    Each worker hires the next before it starts a job. Jobs that block therefore soon have a
+    Each worker starts the next before it starts a job. Jobs that block therefore soon have a
     thread each, while a thousand quick ones are done before many threads have woken.
     """
 
     def __init__(self, width: int) -> None:
-        self._vacancies = width
-        self._hiring = False
+        self._spare = width
+        self._starting = False
         self._jobs: deque[Job] = deque()
         self._lock = threading.Lock()
 
     def submit(self, job: Job) -> None:
         self._jobs.append(job)
-        self._hire()
+        self._add_worker()
 
-    def help(self) -> None:
+    def run_waiting(self) -> None:
         """Run waiting jobs in the calling thread."""
         while self._jobs:
             try:
@@ -100,24 +100,24 @@ class Lane:
             except IndexError:
                 return
             if self._jobs:
-                self._hire()
+                self._add_worker()
             job.run()
 
-    def _hire(self) -> None:
-        if self._hiring:
+    def _add_worker(self) -> None:
+        if self._starting:
             return
         with self._lock:
-            if self._hiring or not self._vacancies:
+            if self._starting or not self._spare:
                 return
-            self._hiring = True
-            self._vacancies -= 1
+            self._starting = True
+            self._spare -= 1
         spawn(self._work)
 
     def _work(self) -> None:
-        self._hiring = False
+        self._starting = False
         while True:
-            self.help()
+            self.run_waiting()
             with self._lock:
                 if not self._jobs:
-                    self._vacancies += 1
+                    self._spare += 1
                     return

@@ -10,7 +10,7 @@ from warnings import warn
 from surestep._core.topology import Topology
 from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
 from surestep._engine.program import breakpoints, subgraph_of
-from surestep._engine.saving.reading import call_saver
+from surestep._engine.saving.protocol import call_saver
 from surestep._engine.streaming.consumer import Consumer
 from surestep._engine.tasks.caching import cache_namespace
 from surestep._extras import needs_extra

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from functools import partial
 from typing import Any, Generic, Literal, overload
 
-from surestep._engine.loop import reading
+from surestep._engine.loop import results
 from surestep._engine.options import read_options
 from surestep._engine.program import Program
 from surestep._engine.threads import edits, snapshots
@@ -100,7 +100,7 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
             **kwargs,
         )
         if type(self).stream is RunMethods.stream:
-            return drive(reading.invoke(self, input, config, BLOCKING, stream_mode, options))
+            return drive(results.invoke(self, input, config, BLOCKING, stream_mode, options))
         collector = Collector(self.topology, stream_mode, options)
         for chunk in self.stream(input, config, **collector.arguments):
             collector.add(chunk)
@@ -156,7 +156,7 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
         )
         if type(self).astream is RunMethods.astream:
             scheduler = current_scheduler()
-            return await reading.invoke(self, input, config, scheduler, stream_mode, options)
+            return await results.invoke(self, input, config, scheduler, stream_mode, options)
         collector = Collector(self.topology, stream_mode, options)
         async for chunk in self.astream(input, config, **collector.arguments):
             collector.add(chunk)
@@ -220,7 +220,7 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
             debug,
             **kwargs,
         )
-        reader = reading.Reader(self, input, config, BLOCKING, stream_mode, options)
+        reader = results.Reader(self, input, config, BLOCKING, stream_mode, options)
         try:
             while chunks := drive(reader.take()):
                 yield from chunks
@@ -281,7 +281,7 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
             debug,
             **kwargs,
         )
-        reader = reading.Reader(self, input, config, current_scheduler(), stream_mode, options)
+        reader = results.Reader(self, input, config, current_scheduler(), stream_mode, options)
         try:
             while chunks := await reader.take():
                 for chunk in chunks:
@@ -302,7 +302,7 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
         async def call(input: Any, config: Any) -> Any:
             return self.invoke(input, config, **kwargs)
 
-        return drive(reading.batch(BLOCKING, call, inputs, config, return_exceptions))
+        return drive(results.batch(BLOCKING, call, inputs, config, return_exceptions))
 
     async def abatch(
         self,
@@ -314,7 +314,7 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
     ) -> list[Any]:
         """Like `batch`."""
         call = partial(self.ainvoke, **kwargs)
-        return await reading.batch(current_scheduler(), call, inputs, config, return_exceptions)
+        return await results.batch(current_scheduler(), call, inputs, config, return_exceptions)
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         """Return a thread as it stands, or at the checkpoint that ``config`` names.

@@ -26,7 +26,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from surestep._engine.config import merge_configs
-from surestep._engine.saving.reading import expecting
+from surestep._engine.saving.protocol import expecting
 from surestep._scheduling import Scheduler, current_scheduler
 from surestep._storage.ownership import Owner, acquire
 from surestep._storage.savers.rows import overtaken

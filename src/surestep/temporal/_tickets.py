@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from surestep._engine.config import address
-from surestep._engine.saving.reading import expecting
+from surestep._engine.saving.protocol import expecting
 from surestep._storage.sql.database import Rows
 from surestep.checkpoint.postgres import PostgresSaver
 from surestep.pregel import Pregel

@@ -11,7 +11,7 @@ import attrs
 
 from surestep._core.checkpoints import Saved
 from surestep._engine.config import address
-from surestep._engine.saving.reading import expecting
+from surestep._engine.saving.protocol import expecting
 from surestep._engine.streaming.audience import as_update
 from surestep._keys import INTERRUPT
 from surestep.checkpoint.base import CheckpointTuple

@@ -15,7 +15,7 @@ from typing import Any
 
 import attrs
 
-from surestep._scheduling import Bell, Scheduler
+from surestep._scheduling import Scheduler, Wakeup
 
 Choose = Callable[[Sequence[str]], str]
 """Picks the next task from the labels of those that wait, which come in the usual order."""
@@ -44,7 +44,7 @@ class Conductor:
         """The tasks that have waited at the same time as another."""
         self._schedule = schedule
         self._lock = threading.RLock()
-        self._waiting: dict[str, tuple[Any, Bell]] = {}
+        self._waiting: dict[str, tuple[Any, Wakeup]] = {}
         self._moving: dict[Hashable, float] = {}
 
     def expect(self, mover: Hashable, seconds: float | None = None) -> None:
@@ -56,14 +56,14 @@ class Conductor:
         with self._lock:
             self._moving.pop(mover, None)
 
-    def enter(self, label: str, rank: Any, scheduler: Scheduler) -> Bell:
+    def enter(self, label: str, rank: Any, scheduler: Scheduler) -> Wakeup:
         """Add a task to those that wait. ``rank`` gives its place in the usual order."""
-        bell = scheduler.bell()
+        wakeup = scheduler.wakeup()
         with self._lock:
-            self._waiting[label] = rank, bell
-        return bell
+            self._waiting[label] = rank, wakeup
+        return wakeup
 
-    async def wait(self, label: str, bell: Bell) -> None:
+    async def wait(self, label: str, wakeup: Wakeup) -> None:
         """Return when it is this task's turn."""
         try:
             while True:
@@ -73,7 +73,7 @@ class Conductor:
                         return
                     first = next(iter(self._waiting)) == label
                 # The first keeps the time. The others stand in if its event loop is blocked.
-                await bell.wait(left if first else self.patience)
+                await wakeup.wait(left if first else self.patience)
         finally:
             with self._lock:
                 self._waiting.pop(label, None)
@@ -82,15 +82,15 @@ class Conductor:
     def nudge(self) -> None:
         """Have the first that waits look again at what is moving."""
         with self._lock:
-            for _, bell in self._waiting.values():
-                return bell.ring()
+            for _, wakeup in self._waiting.values():
+                return wakeup.set()
 
     def dismiss(self) -> None:
         """Let all tasks go, and forget what was moving."""
         with self._lock:
             self._moving.clear()
             while self._waiting:
-                self._waiting.popitem()[1][1].ring()
+                self._waiting.popitem()[1][1].set()
 
     def _advance(self) -> float:
         """Start what may start, and return the seconds until the next choice."""
@@ -105,5 +105,5 @@ class Conductor:
             self.chosen[label] = self.chosen.pop(label, None)
             if not self._schedule.together:
                 self.expect(label)
-            waiting.pop(label)[1].ring()
+            waiting.pop(label)[1].set()
         return 0

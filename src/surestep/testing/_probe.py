@@ -134,7 +134,7 @@ class Probe:
             turn = self._turn(task)
             conductor.expect(task)
             if held:
-                bell = conductor.enter(turn.label, turn.rank, scheduler)
+                wakeup = conductor.enter(turn.label, turn.rank, scheduler)
             else:
                 conductor.expect(turn.label)
             if task.caller:
@@ -148,7 +148,7 @@ class Probe:
             conductor.rest(task)
         conductor.nudge()
         if held:
-            await conductor.wait(turn.label, bell)
+            await conductor.wait(turn.label, wakeup)
         if self.crashed:
             raise Crash
         if held:

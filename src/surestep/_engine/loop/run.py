@@ -106,8 +106,8 @@ class Run:
 
         while going_on and (tasks := self.tasks):
             step, going_on = tasks[0].step, stream is None
-            if monotonic() > scheduler.next_breath:
-                await scheduler.breathe()
+            if monotonic() > scheduler.next_yield:
+                await scheduler.yield_now()
             if scope.cancellation.error:
                 raise Cancelled
 

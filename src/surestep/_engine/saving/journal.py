@@ -19,7 +19,7 @@ from surestep._core.step import State
 from surestep._core.topology import Topology
 from surestep._engine.saving.thread import Thread
 from surestep._ids import new_id
-from surestep._scheduling import DONE, Group, Scheduler, Slots
+from surestep._scheduling import DONE, Group, Scheduler, Semaphore
 from surestep.types import Durability
 
 
@@ -45,7 +45,7 @@ class Journal:
         self._queue: list[Any] = []
         """Tasks in any thread add to it, so it is only ever changed in place."""
         self._writing = threading.Lock()
-        self._turn = None if thread.in_memory else Slots(1)
+        self._turn = None if thread.in_memory else Semaphore(1)
 
     def continue_from(self, saved: Saved) -> State:
         """Stand at a checkpoint that has just been loaded, and return its state."""
@@ -112,12 +112,12 @@ class Journal:
         self.flush()
         return DONE
 
-    async def _save_in_turn(self, scheduler: Scheduler, turn: Slots) -> None:
+    async def _save_in_turn(self, scheduler: Scheduler, turn: Semaphore) -> None:
         thread = self.thread
         if thread.closed:
             return self._queue.clear()
         # Tasks that finish during a write share the next one.
-        await Slots.acquire(scheduler, turn)
+        await Semaphore.acquire(scheduler, turn)
         try:
             if thread.failure:
                 raise thread.failure

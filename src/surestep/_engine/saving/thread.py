@@ -9,10 +9,10 @@ from typing import Any
 from surestep._core.checkpoints import Saved
 from surestep._core.topology import Topology
 from surestep._engine.config import Config, address
-from surestep._engine.saving.reading import Pages, call_saver, expecting, read_checkpoint
+from surestep._engine.saving.protocol import Pages, call_saver, expecting, read_checkpoint
 from surestep._ids import observe
 from surestep._keys import FRONTIER, WROTE
-from surestep._scheduling import Scheduler, Slots
+from surestep._scheduling import Scheduler, Semaphore
 from surestep._storage.ownership import Owner
 from surestep._storage.savers.calls import CallPacker
 from surestep._storage.savers.session import Packer, Session
@@ -36,7 +36,7 @@ class Thread:
         session = owner.session
         self.session: Session | None = None if session is None or session.bypassed else session
         self.in_memory = self.session is not None and not self.saver.blocking
-        self.turns: dict[str, Slots] = {}
+        self.turns: dict[str, Semaphore] = {}
         """For each subgraph that remembers, the right to run it."""
 
     def config(self, ns: str, checkpoint_id: str | None) -> Any:

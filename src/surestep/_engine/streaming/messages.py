@@ -64,7 +64,7 @@ def _messages_in(value: Any) -> list[Any]:
         return [message for part in value for message in _messages_in(part)]
     if isinstance(value, Command):
         return [] if value.graph else _messages_in(value.update)
-    found = []
+    found: list[Any] = []
     for field in _fields(value):
         found += only_messages(field if isinstance(field, list | tuple) else (field,))
     return found

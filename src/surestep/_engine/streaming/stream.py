@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from surestep._engine.streaming.messages import Path, Tap
 from surestep._keys import INTERRUPT
-from surestep._scheduling import Bell
+from surestep._scheduling import Wakeup
 from surestep.types import Interrupt, StreamMode
 
 _MODES = frozenset(get_args(StreamMode))
@@ -17,7 +17,7 @@ _FROM_INSIDE_NODES = frozenset({"custom", "messages", "tools"})
 
 
 class Stream:
-    bell: Bell | None = None
+    wakeup: Wakeup | None = None
     starved = False
     """Whether the reader is waiting, with nothing left to read."""
     held = False
@@ -53,8 +53,8 @@ class Stream:
                 chunk = (mode, data) if self._labelled else data
         self.starved = False
         self.chunks.append(chunk)
-        if self.bell and not self.held:
-            self.bell.ring()
+        if self.wakeup and not self.held:
+            self.wakeup.set()
 
 
 class Printer(Stream):

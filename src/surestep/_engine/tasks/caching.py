@@ -9,7 +9,7 @@ from typing import Any
 from surestep._core.outcome import Outcome
 from surestep._core.records import Record, dump_outcome, load_outcome
 from surestep._core.topology import Node
-from surestep._engine.saving.reading import call_saver, expecting
+from surestep._engine.saving.protocol import call_saver, expecting
 from surestep._engine.tasks.task import Task
 from surestep._fingerprint import NodeIdentity
 from surestep._keys import ROUTE

@@ -244,8 +244,8 @@ async def branch_out(
         branch.position = task.number("subgraph")
         branches.append(branch)
         calls.start(branch, scheduler)
-        if monotonic() > scheduler.next_breath:
-            await scheduler.breathe()
+        if monotonic() > scheduler.next_yield:
+            await scheduler.yield_now()
     if group := calls._groups.get(scheduler):
         await group.join()
     errors = [branch.error for branch in branches if branch.error is not None]

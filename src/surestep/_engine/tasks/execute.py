@@ -17,7 +17,7 @@ from surestep._engine.tasks.reporting import report
 from surestep._engine.tasks.task import Task, sends_first
 from surestep._keys import ERROR, INTERRUPT
 from surestep._mixing import note_mixing
-from surestep._scheduling import Scheduler, Slots, within
+from surestep._scheduling import Scheduler, Semaphore, within
 from surestep.errors import GraphDrained, GraphInterrupt, NodeCancelledError, is_invalid_resume
 
 
@@ -50,7 +50,7 @@ async def execute_all(tasks: Sequence[Task], scheduler: Scheduler) -> None:
             group.start(scope.variables.copy(), execute, task, scheduler, siblings)
             # Each new task runs on the loop's next turn, so keep that turn short too.
             if started % 128 == 0 and scheduler.is_async:
-                await scheduler.breathe()
+                await scheduler.yield_now()
     except BaseException:
         await group.stop()
         raise
@@ -122,11 +122,11 @@ async def execute(task: Task, scheduler: Scheduler, siblings: _Siblings | None =
         await report(task, scheduler)
 
 
-async def _take_slot(task: Task, scheduler: Scheduler, shared: Slots) -> Slots:
+async def _take_slot(task: Task, scheduler: Scheduler, shared: Semaphore) -> Semaphore:
     lender = task.caller or task.scope.parent
-    pools = [lender.slots, shared] if lender and lender.slots else [shared]
-    slot = await Slots.acquire(scheduler, *pools)
-    task.slots = Slots(1)
+    semaphores = [lender.slots, shared] if lender and lender.slots else [shared]
+    slot = await Semaphore.acquire(scheduler, *semaphores)
+    task.slots = Semaphore(1)
     return slot
 
 

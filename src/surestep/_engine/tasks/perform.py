@@ -28,7 +28,7 @@ async def perform(task: Task, scheduler: Scheduler) -> None:
         return
     if node.blocking and scheduler.is_async and not scope.tracers:
         # The outcome is set in the thread, so it is kept even if we are cancelled meanwhile.
-        return await scheduler.to_thread(_perform_here, task, lane=scope.concurrency.lane)
+        return await scheduler.to_thread(_perform_here, task, pool=scope.concurrency.pool)
     enter(task, scheduler)
     arg = task.input()
     spans = await open_task_spans(task, arg) if scope.tracers else ()
@@ -137,7 +137,7 @@ def _call(
         )
     if scheduler.is_async and not (action.cannot_block and action.cannot_block(arg)):
         bound = _bind(task, action, func, action.wants, arg)
-        return None, scheduler.to_thread(bound, lane=task.scope.concurrency.lane)
+        return None, scheduler.to_thread(bound, pool=task.scope.concurrency.pool)
     if action.wants or action.spreads:
         return _bind(task, action, func, action.wants, arg)(), None
     return func(arg), None

@@ -30,7 +30,7 @@ from surestep._engine.saving.resumption import Resumption
 from surestep._engine.streaming.audience import Audience
 from surestep._ids import digest, task_id
 from surestep._langchain.listeners import ProgressListener, add_listener
-from surestep._scheduling import CancelScope, Lane, Scheduler, Slots
+from surestep._scheduling import CancelScope, Scheduler, Semaphore, ThreadPool
 from surestep._spans import Tracer
 from surestep.channels.base import MISSING
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, PREVIOUS
@@ -43,8 +43,8 @@ class Concurrency(NamedTuple):
     """What ``max_concurrency`` allows a run and its subgraphs."""
 
     width: int | None = None
-    slots: Slots | None = None
-    lane: Lane | None = None
+    slots: Semaphore | None = None
+    pool: ThreadPool | None = None
 
 
 _UNLIMITED = Concurrency()
@@ -175,7 +175,7 @@ class Task:
     calls: Calls | None = None
     quiet = False
     """Whether it is kept out of streams and traces."""
-    slots: Slots | None = None
+    slots: Semaphore | None = None
     """Under ``max_concurrency``: its own slot, which it lends to the tasks that it waits for."""
     scheduler: Scheduler
 

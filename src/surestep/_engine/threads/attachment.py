@@ -14,11 +14,11 @@ from surestep._core.answers import addressed_to
 from surestep._core.lineage import Place
 from surestep._engine.config import address, saver_of, thread_id_of
 from surestep._engine.saving.journal import Journal, LaggingJournal, journal_class
-from surestep._engine.saving.reading import read_checkpoint
+from surestep._engine.saving.protocol import read_checkpoint
 from surestep._engine.saving.thread import Thread
 from surestep._engine.streaming.consumer import Consumer
 from surestep._engine.tasks.task import Scope, Step, Task
-from surestep._scheduling import Cancelled, Scheduler, Slots
+from surestep._scheduling import Cancelled, Scheduler, Semaphore
 from surestep._storage.ownership import Owner, acquire, if_busy_of
 from surestep.constants import CONF
 from surestep.errors import GraphInterrupt, ThreadBusyError
@@ -76,7 +76,7 @@ class Attachment(ABC):
 class Sharing(Attachment):
     """A subgraph's tie to its parent's thread."""
 
-    _turn: Slots | None = None
+    _turn: Semaphore | None = None
 
     def __init__(self, scope: Scope, scheduler: Scheduler, parent: Task, thread: Thread) -> None:
         super().__init__(scope, scheduler)
@@ -85,8 +85,8 @@ class Sharing(Attachment):
     async def attach(self, input: Any) -> Journal:
         ns = self._scope.ns
         if self._scope.graph.checkpointer is True:  # Parallel calls would miss what the other adds.
-            turns = self._thread.turns.setdefault(ns, Slots(1))
-            self._turn = await Slots.acquire(self._scheduler, turns)
+            turns = self._thread.turns.setdefault(ns, Semaphore(1))
+            self._turn = await Semaphore.acquire(self._scheduler, turns)
             await self._catch_up()
         return self._open_journal(self._thread, ns, self._parent.step.place())
 

@@ -17,7 +17,7 @@ from surestep._engine.config import (
     thread_id_of,
 )
 from surestep._engine.program import Program, graph_at, subgraph_of, without_ids
-from surestep._engine.saving.reading import Pages, read_checkpoint
+from surestep._engine.saving.protocol import Pages, read_checkpoint
 from surestep._engine.streaming.audience import task_result
 from surestep._scheduling import Scheduler
 from surestep.constants import CONF

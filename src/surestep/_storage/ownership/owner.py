@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, Protocol
 
-from surestep._scheduling import BLOCKING, Bell, Scheduler, current_scheduler, drive, spawn
+from surestep._scheduling import BLOCKING, Scheduler, Wakeup, current_scheduler, drive, spawn
 from surestep._storage.numbers import unique_number
 from surestep._storage.ownership.rival import Rival
 from surestep.errors import RunInterruptedError, ThreadBusyError
@@ -65,7 +65,7 @@ class Owner:
     """Whether it has ended by itself, and not because it was stopped."""
     error: Exception | None = None
     """What the run must end with, since another call has stopped or evicted it."""
-    bell: Bell | None = None
+    wakeup: Wakeup | None = None
     _stopping = False
 
     def __init__(self, saver: Any, thread_id: str, activity: Activity | None = None) -> None:
@@ -145,8 +145,8 @@ class Owner:
         self.session = found  # Set here, so that it is released even if the caller is cancelled.
         return None
 
-    def join_line(self, bell: Bell, *, at_front: bool) -> None:
-        self.bell = bell
+    def join_line(self, wakeup: Wakeup, *, at_front: bool) -> None:
+        self.wakeup = wakeup
         with _lock:
             line = _lines.setdefault(self._key, deque())
             line.insert(0 if at_front else len(line), self)
@@ -162,8 +162,8 @@ class Owner:
     def _wake_next(self) -> None:
         with _lock:
             first = _first_alive(_lines.get(self._key, deque()))
-        if first and first.bell:
-            first.bell.ring()
+        if first and first.wakeup:
+            first.wakeup.set()
 
     # Losing it
 

@@ -54,14 +54,14 @@ async def acquire(
     if rival is None:
         return False
     is_own = isinstance(rival, Owner) and _is_own_stream(rival)
-    owner.join_line(bell := scheduler.bell(), at_front=is_own)
+    owner.join_line(wakeup := scheduler.wakeup(), at_front=is_own)
     try:
         displaces = await changes_thread() if changes_thread else True
         watch = _Watch(owner, scheduler, if_busy_of(owner.saver, if_busy), rival, displaces)
         delay = 0.002
         while rival is not None:
             if not await watch.consider(rival):
-                await bell.wait(delay)
+                await wakeup.wait(delay)
                 delay = min(2 * delay, _LONGEST_POLL)
             if owner.error:
                 raise owner.error

@@ -6,9 +6,9 @@ import os
 import threading
 from collections import deque
 
-from surestep._scheduling.base import Bell, Scheduler
+from surestep._scheduling.base import Scheduler, Wakeup
 
-# One lock for all, because a waiter queues at several pools at once.
+# One lock for all, because a waiter queues at several semaphores at once.
 _lock = threading.Lock()
 
 
@@ -22,14 +22,14 @@ if hasattr(os, "register_at_fork"):
 
 
 class _Waiter:
-    granted: Slots | None = None
+    granted: Semaphore | None = None
     gone = False
 
-    def __init__(self, bell: Bell) -> None:
-        self.bell = bell
+    def __init__(self, wakeup: Wakeup) -> None:
+        self.wakeup = wakeup
 
 
-class Slots:
+class Semaphore:
     def __init__(self, free: int) -> None:
         self._free = free
         self._waiters: deque[_Waiter] = deque()
@@ -44,22 +44,22 @@ class Slots:
             else:
                 self._free += 1
                 return
-        waiter.bell.ring()
+        waiter.wakeup.set()
 
     @staticmethod
-    async def acquire(scheduler: Scheduler, *pools: Slots) -> Slots:
-        """Take a slot from whichever pool has one first, and return that pool."""
+    async def acquire(scheduler: Scheduler, *semaphores: Semaphore) -> Semaphore:
+        """Take a slot from whichever has one first, and return that one."""
         with _lock:
-            for pool in pools:
-                if pool._free:
-                    pool._free -= 1
-                    return pool
-            waiter = _Waiter(scheduler.bell())
-            for pool in pools:
-                pool._waiters.append(waiter)
+            for semaphore in semaphores:
+                if semaphore._free:
+                    semaphore._free -= 1
+                    return semaphore
+            waiter = _Waiter(scheduler.wakeup())
+            for semaphore in semaphores:
+                semaphore._waiters.append(waiter)
         try:
             while waiter.granted is None:
-                await waiter.bell.wait()
+                await waiter.wakeup.wait()
         except BaseException:
             with _lock:
                 waiter.gone = True

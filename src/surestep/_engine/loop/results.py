@@ -69,7 +69,7 @@ class Reader:
                 return self._hand_out(taken, run.ownership.owner) if run.ownership else taken
             stream.starved = not chunks
             if step:
-                await step.bell.wait()
+                await step.wakeup.wait()
             elif self._error is not None:
                 error, self._error = self._error, None
                 raise error
@@ -79,8 +79,8 @@ class Reader:
                 stream.held = False
                 input, self._input = self._input, None
                 if self._may_speak_early():
-                    self._step = run.scheduler.group(stream.bell)
-                    stream.bell = self._step.bell
+                    self._step = run.scheduler.group(stream.wakeup)
+                    stream.wakeup = self._step.wakeup
                     self._step.start(copy_context(), run.proceed)
                     continue
                 try:
