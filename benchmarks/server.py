@@ -27,7 +27,7 @@ from tests.support.fake_services import child_env
 from tests.support.postgres import Cluster
 from tests.support.serving import PROJECT, human, until
 
-RUNS, CLIENTS, STREAMS, WORDS, THREADS = 400, 50, 1000, 40, 100_000
+RUNS, CLIENTS, STREAMS, WORDS, THREADS = 200, 50, 1000, 40, 100_000
 TARGETS = {("SQLite", "langgraph dev, in memory"): 2, ("Postgres", "Aegra, Postgres"): 5}
 QUIET = {
     "LANGGRAPH_CLI_NO_ANALYTICS": "1",
@@ -126,14 +126,14 @@ async def cost(url, pids, work):
             await work(http)
 
     async with session(url) as http:
-        await asyncio.gather(*(client(1) for _ in range(CLIENTS)))
+        await client(5)
         before = cpu_seconds(*pids)
         await asyncio.gather(*(client(RUNS // CLIENTS) for _ in range(CLIENTS)))
         return (cpu_seconds(*pids) - before) / RUNS * 1000
 
 
 async def many_streams(url, pid):
-    before, text = cpu_seconds(pid), "slowly" + " word" * (WORDS - 3)
+    before, text = cpu_seconds(pid), "together" + " word" * (WORDS - 3)
     async with session(url) as http:
         streams = await asyncio.gather(*(chat(http, text) for _ in range(STREAMS)))
     earliest_end = min(times[-1] for times in streams)
@@ -156,7 +156,7 @@ async def searches(url, pid, db):
             ]
             connection.execute(
                 f"WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {THREADS}) "
-                f"INSERT INTO surestep_server_threads SELECT hex(randomblob(18)), "
+                f"INSERT INTO surestep_server_threads SELECT printf('%036d', i), "
                 f"{', '.join(columns[1:])} FROM n, (SELECT * FROM surestep_server_threads LIMIT 1)"
             )
         for name, metadata in ("all", {}), ("one", {"rare": True}), ("none", {"rare": False}):
@@ -172,6 +172,7 @@ def main(options):
 
     def measure(name, url, *pids):
         costs[name] = [asyncio.run(cost(url, pids, work)) for work in (echo, chat)]
+        print(name, costs[name], file=sys.stderr)
 
     with serving([*ours, "--db", "db"]) as (url, pid, folder):
         measure("SQLite", url, pid)

@@ -120,23 +120,26 @@ async def accept(
     services: Services, draft: Draft, along: Callable[[Sql], None] | None = None
 ) -> Run:
     """Store a run and hand it to the runner. ``along`` is done in the same transaction."""
-    run = draft.run
+    run = attrs.evolve(draft.run)
 
-    def store(tx: Sql) -> tuple[bool, list[Run]]:
-        stored = _store(tx, services.db, draft)
+    def store(tx: Sql, may_begin: bool) -> tuple[bool, list[Run]]:
+        stored = _store(tx, services.db, draft, run, may_begin=may_begin)
         if along:
             along(tx)
         return stored
 
-    first, displaced = await services.db.transact(store)
-    await _ending.stop(services, displaced)
-    await services.runner.submit(attrs.evolve(run), first=first)
-    return run
+    with services.runner.reserve(run.thread_id) as at_once:
+        first, displaced = await services.db.transact(store, at_once and not run.due_at)
+        await _ending.stop(services, displaced)
+        await services.runner.submit(run, first=first)
+    return draft.run
 
 
-def _store(tx: Sql, db: Database, draft: Draft) -> tuple[bool, list[Run]]:
+def _store(
+    tx: Sql, db: Database, draft: Draft, run: Run, *, may_begin: bool
+) -> tuple[bool, list[Run]]:
     """Return whether the thread was free, and the runs that are cancelled in favour of this one."""
-    run, strategy = draft.run, draft.run.multitask_strategy
+    strategy = run.multitask_strategy
     made = draft.new_thread is not None and db.threads.insert(tx, draft.new_thread)
     thread = draft.new_thread if made else db.threads.lock(tx, Where(thread_id=run.thread_id))
     if thread is None or thread.status == "deleting":
@@ -150,6 +153,8 @@ def _store(tx: Sql, db: Database, draft: Draft) -> tuple[bool, list[Run]]:
         )
     if busy and strategy != "enqueue":
         displaced = _ending.mark_cancelled(tx, db, Where(thread_id=run.thread_id), strategy, None)
+    if may_begin and not busy:
+        run.begin_attempt()
     db.runs.insert(tx, run)
     db.threads.update(
         tx,

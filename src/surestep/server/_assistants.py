@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from uuid import UUID
 
@@ -11,6 +12,7 @@ from surestep.server._errors import not_found
 from surestep.server._graphs import default_assistant_id
 from surestep.server._records import Assistant
 from surestep.server._services import Services
+from surestep.server._terms import matches
 
 
 def add(tx: Sql, db: Database, assistant: Assistant) -> bool:
@@ -42,12 +44,22 @@ async def find(
     services: Services, caller: Caller, id_or_graph: str, *, to_run: bool = False
 ) -> Assistant:
     id = id_of(services, id_or_graph)
-    where = Where(assistant_id=id)
+    terms = []
     # A graph's own assistant belongs to nobody. Whether it may be run is for `create_run` to say.
     if not (to_run and id in services.graphs.assistant_ids):
         value = {"assistant_id": id, "metadata": {}}
-        where.having(await caller.authorize("assistants", "read", value))
-    assistant = await services.db.get(services.db.assistants, where)
-    if assistant is None:
+        terms = await caller.authorize("assistants", "read", value)
+    assistant = await _read(services, id)
+    if assistant is None or not matches(assistant.metadata, terms):
         raise not_found("Assistant", id)
     return assistant
+
+
+async def _read(services: Services, id: str) -> Assistant | None:
+    db, known = services.db, services.db.known_assistants
+    # Only the graphs' own are kept, since clients can make any number of others.
+    if not (services.runner.is_alone and id in services.graphs.assistant_ids):
+        return await db.get(db.assistants, Where(assistant_id=id))
+    if id not in known and (found := await db.get(db.assistants, Where(assistant_id=id))):
+        known[id] = found
+    return copy.deepcopy(known.get(id))  # A graph may change the config that it is given.

@@ -55,12 +55,15 @@ class Attempt:
             self._task.cancel()
         self._stopped = True
 
-    async def make(self) -> bool:
-        """Return whether the thread still has runs. After a `StorageError`, make another."""
+    async def make(self, *, begun: bool = False) -> bool:
+        """Return whether the thread still has runs. After a `StorageError`, make another.
+
+        ``begun`` says that the run's record counts this attempt already.
+        """
         services, run = self._services, self.run
         outcome = None
         if not run.cancel_action:
-            if not await self._begin():
+            if not (begun or await self._begin()):
                 return True
             if not self._stopped:
                 # In a task of its own, so that `stop` never cancels the keeping of records.
@@ -80,12 +83,7 @@ class Attempt:
     async def _begin(self) -> bool:
         run, db = self.run, self._services.db
         unchanged = this(run).active().also("cancel_action IS NULL AND attempt = ?", run.attempt)
-        run.lost_attempts += run.status == "running"
-        run.attempt += 1
-        run.status, run.updated_at = "running", now()
-        run.started_at = run.started_at or run.updated_at
-        columns = "status", "attempt", "lost_attempts", "started_at", "updated_at"
-        return bool(await db.update(db.runs, unchanged, **{c: getattr(run, c) for c in columns}))
+        return bool(await db.update(db.runs, unchanged, **run.begin_attempt()))
 
     def _publish(self, name: str, data: Any) -> None:
         self._services.runner.publish(self.run.thread_id, self.run, name, data)

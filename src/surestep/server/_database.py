@@ -149,6 +149,11 @@ class Database(Tables):
         self.runs = Table("runs", Run, self.dialect, serde)
         self.crons = Table("crons", Cron, self.dialect, serde)
         self.webhooks = Table("webhooks", Webhook, self.dialect, serde)
+        self.forget_assistants()
+
+    def forget_assistants(self) -> None:
+        """Call it after a change. A read that began earlier then fills the old dict, not this."""
+        self.known_assistants: dict[str, Assistant] = {}
 
     async def get(self, table: Table[R], where: Where) -> R | None:
         return await self.call(table.get, self, where)

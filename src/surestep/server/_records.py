@@ -87,6 +87,15 @@ class Run:
     cancel_action: str | None = None
     cancel_reason: str | None = None
 
+    def begin_attempt(self) -> Json:
+        """Count one more attempt, and return the fields that this changes."""
+        self.lost_attempts += self.status == "running"
+        self.attempt += 1
+        self.status, self.updated_at = "running", now()
+        self.started_at = self.started_at or self.updated_at
+        changed = "status", "attempt", "lost_attempts", "started_at", "updated_at"
+        return {name: getattr(self, name) for name in changed}
+
 
 @attrs.define(kw_only=True)
 class Cron:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from surestep.server._records import Run
@@ -46,6 +46,9 @@ class Listener(ABC):
 
 
 class Runner(ABC):
+    is_alone = False
+    """Whether this process is the database's only server, so that no other changes a record."""
+
     @abstractmethod
     def serving(self) -> AbstractAsyncContextManager[None]:
         """Take up what was left undone, and work until the block ends."""
@@ -53,6 +56,14 @@ class Runner(ABC):
     @abstractmethod
     async def drain(self) -> None:
         """Get ready to stop: put running runs back in the queue, and close every listener."""
+
+    def reserve(self, thread_id: str) -> AbstractContextManager[bool]:
+        """Wrap the storing and the submitting of a run.
+
+        True promises to start it at once if its thread is free. It is then stored with its
+        first attempt begun, which saves a commit.
+        """
+        return nullcontext(False)
 
     @abstractmethod
     async def submit(self, run: Run, *, first: bool) -> None:

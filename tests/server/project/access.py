@@ -20,7 +20,9 @@ async def authenticate(headers: dict):
 @auth.on.crons
 async def own_threads(ctx, value):
     owner = {"owner": ctx.user.identity}
-    value["metadata"] = {**(value.get("metadata") or {}), **owner}
+    if value.get("metadata") is None:  # Some of the servers in the benchmarks pass None.
+        value["metadata"] = {}
+    value["metadata"].update(owner)
     return owner
 
 

@@ -66,7 +66,10 @@ echo = chain(Echo, shout=shout)
 
 
 # chat: "add A B" calls a tool; anything else is repeated, one word in each chunk.
-# After "slowly", each takes half a second.
+# "together" waits until a thousand runs have said it, and then each chunk takes a moment.
+CROWD = asyncio.Barrier(1000)
+
+
 class ScriptedModel(BaseChatModel):
     @property
     def _llm_type(self):
@@ -91,9 +94,12 @@ class ScriptedModel(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=whole)])
 
     async def _astream(self, messages, stop=None, run_manager=None, **kwargs):
+        in_crowd = messages[-1].text.startswith("together")
+        if in_crowd:
+            await CROWD.wait()
         for chunk in self._script(messages):
-            if messages[-1].text.startswith("slowly"):
-                await asyncio.sleep(0.5)
+            if in_crowd:
+                await asyncio.sleep(0.05)
             yield ChatGenerationChunk(message=chunk)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import copy_context
 from typing import Any
 
@@ -14,6 +14,7 @@ from surestep.runtime import RunControl
 from surestep.server._attempt import Attempt, delay_of, next_run
 from surestep.server._chores import LONGEST_SLEEP, Chores, sleep
 from surestep.server._database import Where
+from surestep.server._ending import this
 from surestep.server._errors import log
 from surestep.server._lease import only_server
 from surestep.server._local.events import Events
@@ -46,12 +47,15 @@ class LocalRunner(Runner):
         self._context = copy_context()
         async with only_server(self._db, lambda: self._spawn(set(), self.drain(grace=0))):
             self._chores = Chores(self._services, self._recover)
+            self._db.forget_assistants()
+            self.is_alone = True
             try:
                 yield
             finally:
                 await self.drain()
 
     async def drain(self, grace: float | None = None) -> None:
+        self.is_alone = False
         self._control.request_drain()
         await self._chores.stop()
         for queue in self._queues.values():
@@ -73,8 +77,23 @@ class LocalRunner(Runner):
 
     # Runs
 
+    @contextmanager
+    def reserve(self, thread_id: str) -> Iterator[bool]:
+        if thread_id in self._queues or self._control.drain_requested:
+            yield False
+            return
+        # With no worker until the block ends, nobody can take the begun run for a lost one.
+        self._queues[thread_id] = _Queue()
+        try:
+            yield True
+        finally:
+            self._spawn(self._workers, self._work(thread_id))
+
     async def submit(self, run: Run, *, first: bool) -> None:
-        self._wake(run.thread_id, run if first and not run.due_at else None)
+        if run.attempt:
+            self._queues[run.thread_id].attempt = Attempt(self._services, run, self._control)
+        else:
+            self._wake(run.thread_id)
 
     async def interrupt(self, run: Run) -> None:
         queue = self._queues.get(run.thread_id)
@@ -82,32 +101,38 @@ class LocalRunner(Runner):
             queue.attempt.stop(run.cancel_action)
         self._wake(run.thread_id)
 
-    def _wake(self, thread_id: str, run: Run | None = None) -> None:
+    def _wake(self, thread_id: str) -> None:
         if queue := self._queues.get(thread_id):
             queue.changed.set()
         elif not self._control.drain_requested:
-            queue = self._queues[thread_id] = _Queue()
-            self._spawn(self._workers, self._work(thread_id, queue, run))
+            self._queues[thread_id] = _Queue()
+            self._spawn(self._workers, self._work(thread_id))
 
-    async def _work(self, thread_id: str, queue: _Queue, run: Run | None) -> None:
-        more, pause = True, 0.5
+    async def _work(self, thread_id: str) -> None:
+        queue, more, pause = self._queues[thread_id], True, 0.5
         try:
             while (more or queue.changed.is_set()) and not self._control.drain_requested:
-                if run is None:
-                    queue.changed.clear()
                 try:
-                    more = await self._take_turn(thread_id, queue, run)
+                    more = await self._take_turn(thread_id, queue)
                 except Exception:
                     log.exception("A run of thread %s was cut short, and will go on.", thread_id)
                     more, pause = True, min(pause * 2, LONGEST_SLEEP)
                     await sleep(pause, queue.changed)
-                run = queue.attempt = None
+                queue.attempt = None
         finally:
             del self._queues[thread_id]
 
-    async def _take_turn(self, thread_id: str, queue: _Queue, run: Run | None) -> bool:
+    async def _take_turn(self, thread_id: str, queue: _Queue) -> bool:
         """Attempt the thread's next run, or wait for it to be due. Tell whether there are more."""
-        run = run or await next_run(self._db, thread_id)
+        if begun := queue.attempt:
+            # It may have been cancelled in the moment before it was submitted.
+            if queue.changed.is_set() and (
+                stored := await self._db.get(self._db.runs, this(begun.run))
+            ):
+                begun.run.cancel_action = begun.run.cancel_action or stored.cancel_action
+            return await begun.make(begun=True)
+        queue.changed.clear()
+        run = await next_run(self._db, thread_id)
         if run is None:
             return False
         if left := delay_of(run):

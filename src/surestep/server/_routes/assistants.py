@@ -141,7 +141,10 @@ async def _replace(
         db.assistants.update(tx, Where(assistant_id=id), **attrs.asdict(new, recurse=False))
         return new
 
-    return reply(_views.assistant(await db.transact(replace)))
+    try:
+        return reply(_views.assistant(await db.transact(replace)))
+    finally:
+        db.forget_assistants()
 
 
 @routes("PATCH", "/assistants/{assistant_id}")
@@ -202,7 +205,10 @@ async def delete(call: Call) -> Response:
         for table in db.assistants, db.versions, db.crons:
             table.delete(tx, Where(assistant_id=id))
 
-    await db.transact(remove)
+    try:
+        await db.transact(remove)
+    finally:
+        db.forget_assistants()
     return no_content()
 
 
