@@ -155,6 +155,7 @@ def test_every_checkpoint_is_what_storing_each_value_whole_would_give(location, 
     values = {
         "list": [make(rng) for _ in range(40)],
         "plain": [{"n": [n], "m": 1} for n in range(300)],
+        "short": [Note(n) for n in range(4)],
         "dict": {str(n): make(rng) for n in range(20)},
         "record": Model(body=Note([make(rng) for _ in range(40)])),
     }
@@ -320,3 +321,14 @@ def test_a_random_default_of_a_new_field_is_stored_as_the_run_saw_it(monkeypatch
     returned = graph.invoke({"n": 0}, thread())
     assert returned["items"][0].id != returned["items"][1].id
     assert graph.get_state(thread()).values == returned
+
+
+def test_an_item_that_was_added_alone_can_be_changed_in_place():
+    saver, items = InMemorySaver(), []
+    packer = (session := Claim(saver)).packer("", {}, ())
+    for n in range(40):
+        items.append(Note(n))
+        for _ in range(2):
+            session.write([pack(packer, {"items": items}, written=["items"])])
+            assert latest(saver) == {"items": items}
+            items[-1].more.append(n)

@@ -33,7 +33,7 @@ from surestep._storage.numbers import unique_number
 from surestep._storage.savers.rows import CheckpointRow, Piece, pack_refs, unpack_refs
 from surestep._unreadable import Unreadable
 
-_MANY = 16  # From so many parts, comparing is cheaper than encoding.
+_MANY = 16  # The parts from which a dict or record is compared, and not encoded again.
 _BULK = 8 * SMALL  # The mean size of a batch, where many small items come at once.
 _MAX_DEPTH = 8
 _NOT_SMALL = bytes(SMALL)
@@ -72,9 +72,6 @@ class Splitter:
         self._learnt: set[int] = set()
         self._loaded: dict[str, tuple[str, Outlines]] = {}
         self._recent: Recent[int, _Version] | None = None
-        # Another serializer may write equal values differently each time. Then only a snapshot
-        # can tell that a value is stored already, however short it is.
-        self._many = _MANY if codec.is_builtin else 1
         self.unsaved: dict[int, Piece] = {}
 
     @property
@@ -99,7 +96,7 @@ class Splitter:
         detached = {key: outline.detached() for key, outline in loaded.outlines.items()}
         self._loaded[row.ns] = row.checkpoint_id, detached
         for outline, its_trees, length, head in loaded.joined:
-            if length >= self._many and (key := self._key_of(head)):
+            if self._is_long(outline.kind, length) and (key := self._key_of(head)):
                 stretches = {ref: its_trees[ref].stretch(self._codec) for ref in outline.refs()}
                 self._keep(key, _Version(outline.levels, stretches))
 
@@ -114,10 +111,19 @@ class Splitter:
             return self._store_again(value)
         kind, parts = take_apart(value)
         depth = _MAX_DEPTH if kind == "text" else depth + 1
-        if len(parts) >= self._many and (key := self._key_of(parts[:HEAD])):
+        if self._is_long(kind, len(parts)) and (key := self._key_of(parts[:HEAD])):
             return Outline(kind, *self._split_changes(key, parts, depth))
         levels: Levels = []
         return Outline(kind, levels, self._cut(parts, False, levels, {}, depth))
+
+    def _is_long(self, kind: str, length: int) -> bool:
+        """Tell whether a value is worth comparing with its last version."""
+        # Another serializer may write equal values differently each time. Then only a snapshot
+        # can tell that a value is stored already, however short it is.
+        if not self._codec.is_builtin:
+            return True
+        # A short dict or record mostly wraps a long list, which is compared in its turn.
+        return length >= (HEAD if kind == "list" else _MANY)
 
     def _key_of(self, head: Sequence[Any]) -> int | None:
         """Any version is safe to compare with, so two values may well share a key."""
@@ -148,6 +154,11 @@ class Splitter:
         if before is None or len(tail) == len(rest):
             return levels, tail
         known = {ref: last.stretches[ref] for ref, _ in matched}
+        if not tail and levels[0] and lengths[levels[0][-1]] == len(rest):
+            # All that is new, such as one message, is one batch. No group has been made.
+            known[levels[0][-1]] = Stretch(len(rest), before)
+            self._keep(key, _Version(levels, known))
+            return levels, tail
         stretches = {
             ref: known.get(ref) or Stretch(lengths[ref], self._snapshot(parts[span]))
             for ref, span in _spans(levels, lengths)

@@ -15,8 +15,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import chain
-from operator import attrgetter, call
+from operator import attrgetter
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
@@ -76,9 +75,10 @@ class _Walker(pickle.Pickler):
             return self.dump(list(values))
         # A chat is a long list of records. This spares a call of `reducer_override` for each.
         self.is_builtin = False
-        getters = {cls: _attributes_of(cls) or _alone for cls in set(classes)}
-        attributes = chain.from_iterable(map(call, map(getters.__getitem__, classes), values))
-        self.dump((list(map(id, classes)), list(attributes)))
+        attributes: list[Any] = []
+        for getter, value in zip(map(_attributes_of, classes), values):
+            attributes += getter(value) if getter else (value,)
+        self.dump((list(map(id, classes)), attributes))
 
     def reducer_override(self, obj: Any) -> Any:
         """Under protocol 4, pickle asks this about everything but the built-in types."""
@@ -87,10 +87,6 @@ class _Walker(pickle.Pickler):
             return NotImplemented
         cls: Any = type(obj)
         return tuple, (id(cls), (_attributes_of(cls) or self._encode)(obj))
-
-
-def _alone(value: Any) -> tuple[Any, ...]:
-    return (value,)
 
 
 def _arguments(value: Any) -> tuple[Any, ...]:
