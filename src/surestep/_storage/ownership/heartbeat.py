@@ -18,7 +18,9 @@ from surestep._scheduling import BLOCKING, drive, spawn
 from surestep._storage.ownership.owner import Owner
 from surestep.errors import RunInterruptedError, StorageError
 
-BEAT = 0.5
+_BEAT = 0.5
+_LEASES_A_SECOND = 5000
+"""With more to renew, the heartbeat slows down, and rivals take longer to see life."""
 
 
 class Renewal(NamedTuple):
@@ -53,7 +55,7 @@ class Lease:
         key = lessor.address, seconds
         with _lock:
             if key not in _heartbeats:
-                _start(key, min(BEAT, seconds / 4))
+                _start(key, seconds)
             self._peers = _heartbeats[key]
             self._peers.add(self)
 
@@ -73,9 +75,9 @@ _lock = threading.Lock()
 _heartbeats: dict[Hashable, set[Lease]] = {}
 
 
-def _start(key: Hashable, period: float) -> None:
+def _start(key: Hashable, seconds: float) -> None:
     threading.Thread(
-        target=_keep_beating, args=(key, period), name="surestep heartbeat", daemon=True
+        target=_keep_beating, args=(key, seconds), name="surestep heartbeat", daemon=True
     ).start()
     _heartbeats[key] = set()
     # Registered late, so that it runs before anything that closes connections at exit.
@@ -83,11 +85,13 @@ def _start(key: Hashable, period: float) -> None:
     atexit.register(_give_up_all)
 
 
-def _keep_beating(key: Hashable, period: float) -> None:
+def _keep_beating(key: Hashable, seconds: float) -> None:
+    with _lock:
+        leases = _heartbeats[key]
     while True:
-        time.sleep(period)
+        time.sleep(min(max(_BEAT, len(leases) / _LEASES_A_SECOND), seconds / 4))
         with _lock:
-            if not (leases := _heartbeats[key]):
+            if not leases:
                 del _heartbeats[key]
                 return
         # Whatever went wrong, the runs meet it in their own writes, and report it.

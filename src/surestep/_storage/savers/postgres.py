@@ -47,9 +47,10 @@ SELECT * FROM taken FULL JOIN rival ON TRUE"""
 _RENEW = f"""
 UPDATE surestep_threads t SET sign = {_NOW} - ours.age, stopping = ours.stopping
 FROM (
-    SELECT r.* FROM json_to_recordset($1::json)
-        AS r(thread_id text, token bigint, age float8, stopping boolean)
-    JOIN surestep_threads held USING (thread_id, token) FOR NO KEY UPDATE OF held {{skip}}
+    SELECT thread_id, (r->>2)::float8 AS age, (r->>3)::boolean AS stopping
+    FROM jsonb_array_elements($1::jsonb) r
+    JOIN surestep_threads held ON thread_id = r->>0 AND token = (r->>1)::bigint
+    FOR NO KEY UPDATE OF held {{skip}}
 ) ours
 WHERE t.thread_id = ours.thread_id {{no_flush}} RETURNING t.token, t.asked"""
 
@@ -182,8 +183,7 @@ class PostgresBackend(SqlBackend):
         # One row that is locked must not hold up a heartbeat. A write renews its own anyway.
         skip, patience = ("", None) if insist else ("SKIP LOCKED", self._briefly)
         sql = _RENEW.format(skip=skip, no_flush=self._no_flush)
-        rows = _to_json([renewal._asdict() for renewal in renewals])
-        return dict(self.database.execute_idempotent(sql, (rows,), patience))
+        return dict(self.database.execute_idempotent(sql, (_to_json(renewals),), patience))
 
     def ask_to_stop(self, thread_id: str, token: int) -> None:
         self.database.execute_idempotent(_ASK, (thread_id, token))
