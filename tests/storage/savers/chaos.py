@@ -72,6 +72,8 @@ def work(location, lease, threads, journal):
                 graph.invoke({"order": name, "log": [name]}, config)
                 note(journal, "ordered", name)
         except (ThreadBusyError, UnknownInterruptError, StorageError) as error:
+            # Only a saver that has never connected may give up on so short an outage.
+            assert not isinstance(error, StorageError) or "Cannot connect" in str(error)
             note(journal, type(error).__name__)
             time.sleep(0.05)
 

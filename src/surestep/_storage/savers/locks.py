@@ -7,7 +7,6 @@ process closes it anywhere, so each file is opened only here, and only once.
 
 from __future__ import annotations
 
-import errno
 import os
 import sys
 import threading
@@ -63,10 +62,8 @@ def create_beside(database: str, suffix: str) -> str:
 def _try_lock(descriptor: int, offset: int) -> bool:
     try:
         _set_lock(descriptor, offset, True)
-    except OSError as error:
-        if error.errno in (errno.EACCES, errno.EAGAIN):
-            return False
-        raise
+    except OSError:  # Systems differ in the number that they give to "somebody has it".
+        return False
     return True
 
 
@@ -79,7 +76,7 @@ def lock(database: str, token: int) -> int:
                 offsets = ((token + step) % _OFFSETS for step in range(100))
                 offset = next((each for each in offsets if _try_lock(descriptor, each)), None)
                 if offset is None:
-                    raise OSError(f"{database}-locks cannot be locked")
+                    raise OSError(f"{database}-locks cannot be locked. Is it on a local disk?")
             except BaseException:
                 os.close(descriptor)
                 raise
