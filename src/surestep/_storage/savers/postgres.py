@@ -97,8 +97,9 @@ def _insert(kind: type[Row], parameter: str) -> str:
 
 
 @cache
-def _add(kinds: tuple[type[Row], ...]) -> str:
-    return _fenced([_insert(kind, f"${place}") for place, kind in enumerate(kinds, 5)])
+def _add(*widths: int) -> str:
+    """Return the statement for rows of the kinds that have these numbers of fields."""
+    return _fenced([_insert(KINDS[width], f"${place}") for place, width in enumerate(widths, 5)])
 
 
 def _look_up(columns: str, table: str, keys: str, match: str) -> str:
@@ -201,7 +202,8 @@ class PostgresBackend(SqlBackend):
     def add(self, thread_id: str, token: int, revision: int | None, rows: Sequence[Fields]) -> int:
         new, tables = unique_number(), _by_table(rows)
         texts = [_to_json([dict(zip(k._fields, row)) for row in tables[k]]) for k in tables]
-        self._change(_add(tuple(tables)), thread_id, token, revision, new, *texts)
+        sql = _add(*(len(kind._fields) for kind in tables))
+        self._change(sql, thread_id, token, revision, new, *texts)
         return new
 
     def remove(
