@@ -124,6 +124,10 @@ def test_bodies_past_the_limits_are_refused():
         assert reply.status_code == 422 and "200 deep" in reply.text
         many = {"metadata": {str(n): n for n in range(201)}}
         assert http.post("/threads/search", json=many).status_code == 422
+    with serve() as http:
+        assert http.post("/threads", json={"metadata": {"a": [0] * 200_000}}).status_code == 422
+        deep = json.loads("[" * 190 + "]" * 190)
+        assert wait(http, input={"given": deep}).json() == {"given": deep, "log": ["list"]}
 
 
 @pytest.mark.parametrize(

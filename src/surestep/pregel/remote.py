@@ -218,7 +218,8 @@ class _Call:
             left = left - size if len(page) == size else 0
 
     async def invoke(self, input: Any, *, version: str = "v1", **options: Any) -> Any:
-        values, interrupts = None, {}
+        values = None
+        interrupts: dict[str, Any] = {}
         options["stream_mode"] = "values"
         async for namespace, _, data in self._chunks(input, **options):
             if not namespace:

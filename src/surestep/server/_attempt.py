@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import re
-from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from surestep.errors import GraphDrained, StorageError, UnknownInterruptError
+from surestep.errors import GraphDrained, StorageError, ThreadBusyError, UnknownInterruptError
 from surestep.recovery import RETRYING, Position, input_left
 from surestep.runtime import RunControl
 from surestep.server import _threads
@@ -176,7 +175,12 @@ class Attempt:
             return Outcome("interrupted")
         rolled_back = self.run.cancel_action == "rollback"
         if rolled_back:
-            await self._roll_back()
+            try:
+                await self._roll_back()
+            except (StorageError, ThreadBusyError):
+                raise
+            except Exception:  # Trying again would not help, as with a saver that cannot do it.
+                log.exception("Run %s was stopped, but could not be rolled back.", self.run.run_id)
         state = await self._state()
         if state is None:
             return Outcome("interrupted", "idle", {}, rolled_back=rolled_back)
@@ -201,10 +205,7 @@ class Attempt:
     async def _state(self) -> StateSnapshot | None:
         db = self._services.db
         thread = await db.get(db.threads, Where(thread_id=self.run.thread_id))
-        # A factory that fails must not keep the run from ending.
-        with suppress(Exception):
-            return await _threads.latest(self._services, thread, self._user) if thread else None
-        return None
+        return await _threads.latest(self._services, thread, self._user) if thread else None
 
 
 def _check_answer(thread_id: str, resume: Any, waiting: list[str]) -> None:

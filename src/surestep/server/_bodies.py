@@ -9,6 +9,7 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
+from surestep.server import _json
 from surestep.server._errors import log
 from surestep.server._records import Json
 
@@ -32,6 +33,8 @@ StreamMode = Literal[
     "lifecycle",
 ]
 AsList = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+MAX_METADATA_BYTES = 2**18
+"""Every fact in it is indexed, which takes time."""
 _YEAR = 365 * 24 * 3600
 
 
@@ -51,6 +54,8 @@ class Body(BaseModel):
         given = {key: value for key, value in given.items() if value is not None}
         for key in sorted(given.keys() - cls.__pydantic_fields__.keys())[:10]:
             warn_once(f"A request has {key[:80]!r}, which is not supported, and has no effect.")
+        if "metadata" in given and len(_json.dumps(given["metadata"])) > MAX_METADATA_BYTES:
+            raise ValueError(f"metadata may have at most {MAX_METADATA_BYTES} bytes")
         return given
 
 

@@ -94,6 +94,8 @@ def reply_to_error(error: Exception) -> Response:
         return reply({"detail": explain(error)}, status=422)
     if isinstance(error, ThreadBusyError):
         return reply({"detail": str(error)}, status=409)
+    if isinstance(error, NotImplementedError):
+        return reply({"detail": "The server's saver cannot do this."}, status=501)
     if isinstance(error, ClientDisconnect):
         return no_content(400)
     log.error("A request failed.", exc_info=error)

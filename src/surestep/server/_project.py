@@ -216,8 +216,11 @@ def _open(db: str | None, folder: Path, serde: Serde | None, store: Any) -> tupl
 
     if db is None:
         own = folder / ".surestep"
-        own.mkdir(mode=0o700, exist_ok=True)
-        (own / ".gitignore").write_text("*\n")
+        try:
+            own.mkdir(mode=0o700, exist_ok=True)
+            (own / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise ConfigError(f"Cannot make {own}: {error.strerror}. Name a database.") from None
         db = str(own / "server.db")
     elif "://" in db:
         raise ConfigError("Give the database as the path of a SQLite file, or a postgresql:// URL.")

@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
+from surestep.errors import StorageError
 from surestep.server._auth import Caller, User
 from surestep.server._bodies import Ttl
 from surestep.server._configs import with_server_keys
 from surestep.server._database import Sql, Where
-from surestep.server._errors import Refusal, not_found
+from surestep.server._errors import Refusal, log, not_found
 from surestep.server._graphs import Graph
 from surestep.server._records import Json, Thread, now
 from surestep.server._services import Services
@@ -85,11 +86,20 @@ async def open_graph(
 
 
 async def latest(services: Services, thread: Thread, user: User | None) -> StateSnapshot | None:
-    """Return the thread's state, unless it has none or its graph is no longer served."""
+    """Return the thread's state, if it has one that can be read.
+
+    One broken thread must not fail a whole search, nor keep a run from ending.
+    """
     if graph_id_of(thread) not in services.graphs.names:
         return None
-    async with open_graph(services, thread, user, "threads.read", {}) as (graph, config):
-        snapshot = await graph.aget_state(config)
+    try:
+        async with open_graph(services, thread, user, "threads.read", {}) as (graph, config):
+            snapshot = await graph.aget_state(config)
+    except Exception as error:
+        if isinstance(error, StorageError):
+            await services.db.aexecute("SELECT 1")  # This raises if the database is at fault.
+        log.exception("The state of thread %s cannot be read.", thread.thread_id)
+        return None
     return snapshot if snapshot.created_at else None
 
 
