@@ -64,6 +64,20 @@ def test_it_mounts_under_a_prefix(with_lifespan):
     assert reply.headers["location"].startswith("/threads/")  # Clients add their base URL.
 
 
+def test_a_run_shows_only_the_output_schemas_keys():
+    class Output(TypedDict):
+        log: Annotated[list, operator.add]
+
+    graph = StateGraph(State, output_schema=Output).add_node(note).add_edge(START, "note")
+    with TestClient(create_app({"g": graph}, InMemorySaver()), base_url="http://localhost") as http:
+        thread = new_thread(http)
+        reply = wait(http, thread, input={"given": "private"})
+        assert reply.json() == http.get(reply.headers["location"]).json() == {"log": ["str"]}
+        streamed = http.post(f"{thread}/runs/stream", json={"assistant_id": "g", "input": {}})
+        assert '"log"' in streamed.text and "private" not in streamed.text
+        assert http.post("/threads/count", json={"values": {"given": "private"}}).json() == 1
+
+
 def test_without_auth_only_local_pages_and_names_are_answered():
     def status(**headers):
         return http.post("/threads", content="{}", headers=headers).status_code

@@ -10,13 +10,13 @@ from uuid import UUID
 from surestep.errors import GraphDrained, StorageError, ThreadBusyError, UnknownInterruptError
 from surestep.recovery import RETRYING, Position, input_left
 from surestep.runtime import RunControl
-from surestep.server import _threads
+from surestep.server import _threads, _views
 from surestep.server._auth import User
 from surestep.server._configs import allowed_keys, command_of, context_for, with_server_keys
 from surestep.server._database import Database, Where
 from surestep.server._ending import Outcome, RollbackDue, finish, this
 from surestep.server._errors import describe, log
-from surestep.server._graphs import RUNNING, Graph
+from surestep.server._graphs import RUNNING, Graph, output_keys
 from surestep.server._modes import Translator
 from surestep.server._records import Run, now, seconds_until
 from surestep.server._services import Services
@@ -111,7 +111,7 @@ class Attempt:
         # A refused answer leaves the question open, and the thread waiting for another.
         refused = failure["error"] == UnknownInterruptError.__name__
         status = None if refused else "error"
-        return Outcome("error", status, state.values if state else None, error=failure)
+        return Outcome("error", status, state and state.values, {"__error__": failure}, failure)
 
     def _config(self) -> Any:
         run, config = self.run, self.run.kwargs["config"]
@@ -138,15 +138,17 @@ class Attempt:
             key: kwargs[key] for key in ("interrupt_before", "interrupt_after", "durability")
         }
         options["context"] = context_for(graph.context_schema, kwargs["context"])
+        # Runs show only the output schema's keys, although the engine would stream them all.
+        shown = options["output_keys"] = output_keys(graph)
         translator = Translator(kwargs["stream_mode"], kwargs["subgraphs"], self._publish)
         await translator.run(graph, input, config, control=self._control, **options)
-        values = translator.values
-        if values is None:  # A run that had nothing to do may show nothing.
-            values = (
-                await graph.aget_state(with_server_keys(config, None, checkpoint_id=None))
-            ).values
-        status = "interrupted" if translator.paused else "idle"
-        return Outcome("success", status, values, list(translator.interrupts.values()))
+        values = output = translator.values
+        if shown or output is None:  # A run that had nothing to do may have shown nothing.
+            newest = with_server_keys(config, None, checkpoint_ns="", checkpoint_id=None)
+            values = (await graph.aget_state(newest)).values
+            output = {key: values[key] for key in shown if key in values} if shown else values
+        result = _views.result(output, translator.interrupts.values())
+        return Outcome("success", "interrupted" if translator.paused else "idle", values, result)
 
     async def _input(self, graph: Graph) -> tuple[Any, dict[str, Any]]:
         """Return what no earlier attempt has given the thread, and the checkpoint to start at."""
@@ -182,11 +184,8 @@ class Attempt:
             except Exception:  # Trying again would not help, as with a saver that cannot do it.
                 log.exception("Run %s was stopped, but could not be rolled back.", self.run.run_id)
         state = await self._state()
-        if state is None:
-            return Outcome("interrupted", "idle", {}, rolled_back=rolled_back)
-        status = "interrupted" if state.next else "idle"
-        interrupts = list(state.interrupts)
-        return Outcome("interrupted", status, state.values, interrupts, rolled_back=rolled_back)
+        status = "interrupted" if state and state.next else "idle"
+        return Outcome("interrupted", status, state and state.values, rolled_back=rolled_back)
 
     async def _roll_back(self) -> None:
         services, run = self._services, self.run

@@ -24,7 +24,8 @@ class Outcome:
     thread_status: str | None = None
     """None if the run left the thread as it was."""
     values: Any = None
-    interrupts: list[Any] = attrs.Factory(list)
+    result: Any = None
+    """The reply for those who wait. With None, they read the thread."""
     error: Json | None = None
     rolled_back: bool = False
 
@@ -44,11 +45,8 @@ async def finish(services: Services, run: Run, outcome: Outcome) -> bool:
     recorded, more = await services.db.transact(_record, services, run, outcome)
     if not recorded:
         return more
-    result = _views.result(outcome.values, outcome.interrupts)
-    if outcome.error:
-        result = {"__error__": outcome.error}
-    if outcome.error or outcome.thread_status:
-        runner.publish(run.thread_id, run, RESULT, result)
+    if outcome.result is not None:
+        runner.publish(run.thread_id, run, RESULT, outcome.result)
     runner.publish(run.thread_id, run, END, {"run_id": run.run_id, "status": outcome.status})
     if run.kwargs["webhook"]:
         await runner.reschedule()

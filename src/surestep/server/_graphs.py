@@ -28,6 +28,14 @@ def default_assistant_id(graph_id: str) -> str:
     return str(uuid5(_ASSISTANTS, graph_id))
 
 
+def output_keys(graph: Graph) -> list[str] | None:
+    """Return the keys of a graph's output, if its state has others too."""
+    keys = graph.output_channels
+    return (
+        None if isinstance(keys, str) or set(keys) >= set(graph.stream_channels_list) else [*keys]
+    )
+
+
 class Graphs:
     def __init__(self, sources: Mapping[str, Any], saver: Any, store: Any) -> None:
         self._saver, self._store = saver, store

@@ -8,12 +8,13 @@ from typing import Any
 
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.errors import StorageError
+from surestep.server import _views
 from surestep.server._auth import Caller, User
 from surestep.server._bodies import Ttl
 from surestep.server._configs import with_server_keys
 from surestep.server._database import Sql, Where
 from surestep.server._errors import Refusal, log, not_found
-from surestep.server._graphs import Graph
+from surestep.server._graphs import Graph, output_keys
 from surestep.server._records import Json, Thread, now
 from surestep.server._services import Services
 from surestep.server._terms import scalars, terms_of
@@ -101,6 +102,16 @@ async def latest(services: Services, thread: Thread, user: User | None) -> State
         log.exception("The state of thread %s cannot be read.", thread.thread_id)
         return None
     return snapshot if snapshot.created_at else None
+
+
+async def output(services: Services, thread: Thread, user: User | None) -> Any:
+    """Return what a run that ended in the thread's present state would have replied."""
+    async with open_graph(services, thread, user, "threads.read", {}) as (graph, config):
+        state = await graph.aget_state(config)
+    values = state.values
+    if keys := output_keys(graph):
+        values = {key: values[key] for key in keys if key in values}
+    return _views.result(values, state.interrupts)
 
 
 def hidden() -> Json:

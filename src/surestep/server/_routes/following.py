@@ -12,7 +12,7 @@ from pydantic import BeforeValidator
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from surestep.server import _accepting, _ending, _json, _threads, _views
+from surestep.server import _accepting, _ending, _json, _threads
 from surestep.server._bodies import AsList, Body, RunBody, StreamMode
 from surestep.server._database import Where
 from surestep.server._ending import PATIENCE
@@ -167,8 +167,7 @@ async def _run_result(call: Call, run: Run, listener: Listener, *, joined: bool)
         lost = {"error": "NotFound", "message": "The run has ended, and its result was not kept."}
         yield _json.dumps({"__error__": lost})
         return
-    state = thread and await _threads.latest(services, thread, call.caller.user)
-    yield _json.dumps(_views.result(state.values, state.interrupts) if state else {})
+    yield _json.dumps(await _threads.output(services, thread, call.caller.user) if thread else {})
 
 
 def _follow(
