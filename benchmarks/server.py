@@ -172,7 +172,6 @@ def main(options):
 
     def measure(name, url, *pids):
         costs[name] = [asyncio.run(cost(url, pids, work)) for work in (echo, chat)]
-        print(name, costs[name], file=sys.stderr)
 
     with serving([*ours, "--db", "db"]) as (url, pid, folder):
         measure("SQLite", url, pid)

@@ -44,6 +44,10 @@ class Tables:
         """Run one statement as a transaction of its own. This blocks."""
         return self._database.execute(sql, params)
 
+    def execute_idempotent(self, sql: str, params: Sequence[Any] = (), /) -> list[tuple[Any, ...]]:
+        """The same for one that does no harm if it runs twice, which is cheaper on Postgres."""
+        return getattr(self._database, "execute_idempotent", self.execute)(sql, params)
+
     async def aexecute(self, sql: str, params: Sequence[Any] = (), /) -> list[tuple[Any, ...]]:
         """The async form of `execute`."""
         return await self.call(self.execute, sql, params)

@@ -117,6 +117,18 @@ def test_runs_that_meet_lose_no_update(client, thread):
     assert log[1::2] == [entry.replace("begin", "end") for entry in log[::2]]
 
 
+def test_a_refused_request_takes_none_of_those_beside_it_along(client, thread, gate):
+    def make(number):
+        if number % 2:
+            return status_of(client.runs.create, thread, "gated", multitask_strategy="reject")
+        return client.threads.create(metadata={"beside": thread}) and 200
+
+    start_gated(client, thread, gate)
+    with ThreadPoolExecutor(20) as pool:
+        assert list(pool.map(make, range(40))) == [200, 409] * 20
+    assert client.threads.count(metadata={"beside": thread}) == 20
+
+
 def test_interrupting_keeps_finished_steps(client, thread, gate):
     run = start_gated(client, thread, gate)
     out = client.runs.wait(thread, "gated", input=ungated("b"), multitask_strategy="interrupt")

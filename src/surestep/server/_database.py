@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import attrs
 
 from surestep.server import _json
+from surestep.server._batching import Batcher
 from surestep.server._errors import Refusal
 from surestep.server._records import STATEMENTS, VERSION, Assistant, Cron, Run, Thread, Webhook
 from surestep.server._terms import Terms, terms_of
@@ -149,7 +151,21 @@ class Database(Tables):
         self.runs = Table("runs", Run, self.dialect, serde)
         self.crons = Table("crons", Cron, self.dialect, serde)
         self.webhooks = Table("webhooks", Webhook, self.dialect, serde)
+        self._batcher = Batcher(self)
         self.forget_assistants()
+
+    async def transact(self, work: Callable[..., R], *args: Any) -> R:
+        if self.dialect != "sqlite":
+            return await super().transact(work, *args)
+        result: R = await self._batcher.transact(lambda tx: work(tx, *args))
+        return result
+
+    async def add_new(self, table: Table[R], record: R) -> None:
+        """Insert a record whose key was made just now, so that a repeat would do no harm."""
+        if self.dialect == "sqlite":
+            await self.transact(table.insert, record)
+        else:
+            await self.call(table.insert, SimpleNamespace(execute=self.execute_idempotent), record)
 
     def forget_assistants(self) -> None:
         """Call it after a change. A read that began earlier then fills the old dict, not this."""

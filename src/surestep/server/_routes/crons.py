@@ -72,7 +72,7 @@ async def create(call: Call) -> Response:
     value = _auth_value(id, body) | {"thread_id": thread_id, "user_id": user and user.identity}
     await call.caller.authorize("crons", "create", value)
     cron = await _build(call, id, thread_id, body, value)
-    await db.call(db.crons.insert, db, cron)
+    await db.add_new(db.crons, cron)
     await call.services.runner.reschedule()
     return reply(_views.cron(cron))
 

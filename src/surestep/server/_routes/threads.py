@@ -51,7 +51,9 @@ async def create(call: Call) -> Response:
     value: Json = {"thread_id": id, "metadata": body.metadata, "if_exists": body.if_exists}
     terms = await call.caller.authorize("threads", "create", value)
     thread = _threads.new(services, id, value["metadata"], body.ttl)
-    if not await db.call(db.threads.insert, db, thread):
+    if not body.thread_id:
+        await db.add_new(db.threads, thread)
+    elif not await db.transact(db.threads.insert, thread):
         if body.if_exists == "do_nothing":
             terms += await call.caller.authorize("threads", "read", {"thread_id": id})
             if found := await db.get(db.threads, Where(thread_id=id).visible().having(terms)):
@@ -196,5 +198,5 @@ async def copy(call: Call) -> Response:
     thread.config, thread.error = source.config, source.error
     thread.value_terms = source.value_terms
     await services.saver.acopy_thread(source.thread_id, id)
-    await services.db.call(services.db.threads.insert, services.db, thread)
+    await services.db.add_new(services.db.threads, thread)
     return reply(await _view(call, thread))

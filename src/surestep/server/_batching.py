@@ -1,0 +1,70 @@
+"""Commits the transactions that wait at one time together, and so syncs the disk once for all.
+
+It is for SQLite, where they would take turns anyway. Each still fails or succeeds by itself.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any
+
+import anyio
+
+from surestep.sql import Tables, Transaction
+
+Work = Callable[[Transaction], Any]
+_LARGEST = 64
+"""More at once would keep the connection from the graphs' own writes for too long."""
+
+
+class Batcher:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._waiting: list[tuple[Work, asyncio.Future[Any]]] = []
+        self._task: asyncio.Task[None] | None = None
+
+    async def transact(self, work: Work) -> Any:
+        done = asyncio.get_running_loop().create_future()
+        self._waiting.append((work, done))
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._commit_all(), context=Context())
+        try:
+            return await asyncio.shield(done)
+        except asyncio.CancelledError:
+            # The work goes ahead regardless, and the caller must not clean up before it.
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([done, self._task], return_when=asyncio.FIRST_COMPLETED)
+            raise
+
+    async def _commit_all(self) -> None:
+        while batch := self._waiting[:_LARGEST]:
+            del self._waiting[:_LARGEST]
+            try:
+                outcomes = await Tables.transact(self._tables, _do_each, [w for w, _ in batch])
+            except Exception as error:
+                outcomes = [(None, error)] * len(batch)
+            for (_, done), (result, failure) in zip(batch, outcomes):
+                if failure:
+                    done.set_exception(failure)
+                else:
+                    done.set_result(result)
+
+
+def _do_each(tx: Transaction, works: list[Work]) -> list[tuple[Any, Exception | None]]:
+    if len(works) == 1:
+        return [(works[0](tx), None)]
+    outcomes: list[tuple[Any, Exception | None]] = []
+    for work in works:
+        tx.execute("SAVEPOINT one")
+        try:
+            outcomes.append((work(tx), None))
+        except sqlite3.Error:
+            raise  # SQLite may have undone the whole transaction.
+        except Exception as error:
+            tx.execute("ROLLBACK TO one")
+            outcomes.append((None, error))
+        tx.execute("RELEASE one")
+    return outcomes
