@@ -1,6 +1,7 @@
 """``surestep threads``, ``history`` and ``prune``."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -61,14 +62,21 @@ def run(database, capsys):
     return run
 
 
+def table(text):
+    """Return the rows without their ids, times and padding."""
+    text = re.sub(r"[0-9a-f-]{36}|\S+ \S+Z", "", text)
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
 def test_threads(saver, run):
-    header, *rows = map(str.split, run("threads").splitlines())
-    assert header == ["THREAD", "CHECKPOINTS", "TIME", "STEP", "STATUS", "NEXT"]
-    assert [[*row[:2], *row[4:]] for row in rows] == [
-        ["failed", "2", "0", "failed", "work"],
-        ["unfinished", "2", "0", "unfinished", "work"],
-        ["waiting", "2", "0", "waiting", "work"],
-        ["done", "3", "1", "done"],
+    assert table(run("threads")) == [
+        "THREAD CHECKPOINTS TIME STEP STATUS NEXT PREVIEW",
+        'failed 2 0 failed work task: "fail"',
+        "error: ValueError('no stock')",
+        'unfinished 2 0 unfinished work task: "finish"',
+        'waiting 2 0 waiting work task: "ask"',
+        "asks: {approve: 30}",
+        'done 3 1 done task: "finish", result: {[1, 2]: Receipt {total: 30}}',
     ]
     failed, _, waiting = run("threads", "--json", "--limit", "3")
     assert failed["errors"] == ["ValueError('no stock')"]
@@ -81,7 +89,7 @@ def test_a_finished_task_is_not_next(database, run):
     builder.add_conditional_edges(START, lambda state: [Send("ask", n % 2) for n in range(5)])
     with open_saver(database) as saver:
         builder.compile(saver).invoke({"task": "fan out"}, thread())
-    assert run("threads").endswith("waiting  ask x2\n")
+    assert table(run("threads"))[1:] == ['t 2 0 waiting ask x2 task: "fan out"', "asks: ok?"]
 
 
 def test_history(saver, run):
@@ -91,6 +99,34 @@ def test_history(saver, run):
     assert history[0]["parent_id"] == history[1]["checkpoint_id"]
     assert history[1]["checkpoint_id"] in run("history", "done").splitlines()[2]
     assert "no thread 'absent'" in run("history", "absent", status=2)
+
+
+def test_history_shows_each_change_error_and_question(saver, run):
+    assert table(run("history", "done")) == [
+        "CHECKPOINT TIME STEP SOURCE RAN NEXT CHANGE",
+        "1 loop work result = {[1, 2]: Receipt {total: 30}}",
+        '0 loop __start__ work task = "finish"',
+        "-1 input __start__",
+    ]
+    assert table(run("history", "failed"))[2] == "error: ValueError('no stock')"
+    assert table(run("history", "waiting"))[2] == "asks: {approve: 30}"
+
+
+def test_threads_are_filtered_by_status_and_metadata(saver, run):
+    def ids(*filters):
+        return [facts["thread_id"] for facts in run("threads", "--json", *filters)]
+
+    for name, task in ("a", "ask"), ("b", "finish"):
+        build(saver).invoke({"task": task}, thread(name) | {"metadata": {"user": "ana", "tier": 2}})
+    assert ids("--status", "waiting", "--status", "failed") == ["a", "failed", "waiting"]
+    assert ids("--metadata", "user=ana", "--metadata", "tier=2") == ["b", "a"]
+    assert ids("--metadata", "user=ana", "--status", "done", "--limit", "1") == ["b"]
+    assert ids("--metadata", "user=an") == []
+
+
+def test_a_connection_string_is_not_repeated(capsys):
+    assert main(["threads", "host=localhost password=hunter2"]) == 2
+    assert "hunter2" not in capsys.readouterr().err
 
 
 def test_a_table_escapes_control_characters(saver, run):

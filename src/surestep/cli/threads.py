@@ -6,14 +6,13 @@ import argparse
 import json
 import os
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from surestep.cli import CommandError
+from surestep.cli._database import DATABASE_HELP, open_database
 from surestep.errors import ThreadBusyError
 
 if TYPE_CHECKING:
@@ -21,17 +20,30 @@ if TYPE_CHECKING:
 
 Facts = dict[str, Any]
 _TABLE_ROWS = 50
+_LAST_COLUMN = 80
+_STATUSES = ("done", "waiting", "failed", "unfinished", "sealed", "damaged")
 
 
 def register(commands: Any) -> None:
     def add(name: str, run: Callable[[argparse.Namespace], int | None], summary: str) -> Any:
         parser = commands.add_parser(name, help=summary, description=summary)
-        parser.add_argument("database", help="a SQLite file or a postgresql:// URL")
+        parser.add_argument("database", help=DATABASE_HELP)
         parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
         parser.set_defaults(run=run)
         return parser
 
     threads = add("threads", _threads, "list threads, the last to change first")
+    threads.add_argument(
+        "--status", action="append", choices=_STATUSES, help="only these; it may be repeated"
+    )
+    threads.add_argument(
+        "--metadata",
+        action="append",
+        default=[],
+        type=_pair,
+        metavar="KEY=VALUE",
+        help="only threads whose newest checkpoint has this; it may be repeated",
+    )
     history = add("history", _history, "list a thread's checkpoints, newest first")
     history.add_argument("thread")
     history.add_argument("--namespace", default="", help="a subgraph's checkpoint_ns")
@@ -55,59 +67,54 @@ def _count(text: str) -> int:
     return int(text)
 
 
-@contextmanager
-def _open(database: str) -> Iterator[SqlSaver]:
-    """Open a database that exists. A mistyped name must not create one."""
-    saver: SqlSaver
-    if os.path.isfile(database):
-        from surestep.checkpoint.sqlite import SqliteSaver
-
-        saver = SqliteSaver.from_conn_string(database)
-    elif database.startswith(("postgresql://", "postgres://")):
-        from surestep.checkpoint.postgres import PostgresSaver
-
-        saver = PostgresSaver.from_conn_string(database)
-    elif "://" in database:
-        raise CommandError("Give the plain path of a SQLite file, or a postgresql:// URL.")
-    else:
-        raise CommandError(f"There is no file {database!r}.")
-    with saver:
-        if not saver._database.has_tables():
-            raise CommandError(f"{saver._database} holds no threads of surestep's.")
-        yield saver
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
+    return key, value
 
 
 def _threads(arguments: argparse.Namespace) -> None:
-    from surestep.cli._inspection import describe
+    from surestep._inspection.reports import has_metadata, thread_report
+    from surestep._inspection.sources import RowSource
 
     def found(saver: SqlSaver) -> Iterator[Facts]:
         for thread_id, count, _ in saver._backend.census():
-            for facts in islice(describe(saver._backend, thread_id), 1):
-                del facts["values"]
+            facts, _ = thread_report(RowSource(saver._backend, thread_id))
+            has_status = not arguments.status or facts["status"] in arguments.status
+            if has_status and has_metadata(facts["metadata"], arguments.metadata):
                 yield {"thread_id": thread_id, "checkpoints": count, **facts}
 
-    with _open(arguments.database) as saver:
-        _show(
-            arguments, found(saver), ["thread_id", "checkpoints", "time", "step", "status", "next"]
-        )
+    columns = ["thread_id", "checkpoints", "time", "step", "status", "next", "preview"]
+    with open_database(arguments.database) as saver:
+        _show(arguments, found(saver), columns)
 
 
 def _history(arguments: argparse.Namespace) -> None:
-    from surestep._storage.savers.rows import Query
-    from surestep.cli._inspection import describe
+    from surestep._inspection.excerpts import without_classes
+    from surestep._inspection.previews import preview_changes
+    from surestep._inspection.reports import facts_of, transitions
+    from surestep._inspection.sources import RowSource
+
+    def found(source: RowSource) -> Iterator[Facts]:
+        for one in transitions(source, ns, source.steps(ns)):
+            facts = facts_of(one.step) | {"ran": one.names}
+            facts["change"] = preview_changes(one.changes())
+            yield facts | {"values": without_classes(one.step.values)} if arguments.json else facts
 
     thread_id, ns = arguments.thread, arguments.namespace
-    with _open(arguments.database) as saver:
-        if not saver._backend.find(Query(thread_id, ns), 1):
-            found = {s.checkpoint.ns for s in saver._backend.find(Query(thread_id), _TABLE_ROWS)}
-            where = f" with namespace {ns!r}. Its latest are {sorted(found)}" if found else ""
+    with open_database(arguments.database) as saver:
+        source = RowSource(saver._backend, thread_id)
+        if not source.step(ns):
+            others = {entry.ns for entry in islice(source.entries(), _TABLE_ROWS)}
+            where = f" with namespace {ns!r}. Its latest are {sorted(others)}" if others else ""
             raise CommandError(f"There is no thread {thread_id!r}{where}.")
-        columns = ["checkpoint_id", "time", "step", "source", "next", "values"]
-        _show(arguments, describe(saver._backend, thread_id, ns), columns)
+        columns = ["checkpoint_id", "time", "step", "source", "ran", "next", "change"]
+        _show(arguments, found(source), columns)
 
 
 def _prune(arguments: argparse.Namespace) -> int:
-    from surestep.cli._inspection import time_of
+    from surestep._inspection.steps import time_of
 
     if bool(arguments.threads) == arguments.all:
         raise CommandError("Name the threads to prune, or pass --all, but not both.")
@@ -119,7 +126,7 @@ def _prune(arguments: argparse.Namespace) -> int:
         return made is not None and (datetime.now(UTC) - made).days >= arguments.older_than
 
     results: list[Facts] = []
-    with _open(arguments.database) as saver:
+    with open_database(arguments.database, to_write=True) as saver:
         census = {thread_id: newest for thread_id, _, newest in saver._backend.census()}
         if unknown := [name for name in arguments.threads if name not in census]:
             raise CommandError(f"There is no thread {unknown[0]!r}. Nothing was removed.")
@@ -179,29 +186,45 @@ def _json_lines(found: Iterable[Facts]) -> Iterator[str]:
 
 
 def _table_lines(found: Iterable[Facts], columns: Sequence[str]) -> Iterator[str]:
-    rows = [[column.removesuffix("_id").upper() for column in columns]]
-    rows += ([_printable(_cell(facts, column)) for column in columns] for facts in found)
+    rows: list[list[str]] = [[column.removesuffix("_id").upper() for column in columns]]
+    notes: list[list[str]] = [[]]
+    for facts in found:
+        rows.append([_printable(_cell(facts, column)) for column in columns])
+        notes.append([*_notes(facts)])
     widths = [max(map(len, cells)) for cells in zip(*rows)]
-    for row in rows:
+    for row, below in zip(rows, notes):
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        yield from (f"    {_printable(note)}" for note in below)
 
 
 def _cell(facts: Facts, column: str) -> str:
+    from surestep._inspection.previews import preview_names
+
     match column:
         case "time":
             made = facts["created_at"]
             return f"{made[:10]} {made[11:19]}Z" if made else ""
         case "step" | "source":
             return str(facts["metadata"].get(column, ""))
-        case "next":
-            due = Counter(facts["next"] or ())
-            return ", ".join(name if n == 1 else f"{name} x{n}" for name, n in due.items())
-        case "values" if facts["values"] is None:
+        case "ran" | "next":
+            return preview_names(facts[column] or ())
+        case "change" if facts["status"] == "sealed":
             return "(sealed)"
-        case "values":
-            text = json.dumps(facts["values"], ensure_ascii=False)
-            return text if len(text) <= 60 else text[:57] + "..."
+        case "change" | "preview":
+            text: str = facts[column]
+            return text if len(text) <= _LAST_COLUMN else text[: _LAST_COLUMN - 3] + "..."
     return str(facts[column])
+
+
+def _notes(facts: Facts) -> Iterator[str]:
+    """Yield the lines that go under a row: each different error and open question."""
+    from surestep._inspection.previews import preview, preview_question
+
+    if facts.get("status") == "damaged":
+        yield f"error: {facts['trouble']}"
+    yield from dict.fromkeys(f"error: {preview(error)}" for error in facts.get("errors") or ())
+    asked = facts.get("interrupts") or ()
+    yield from dict.fromkeys(f"asks: {preview_question(question['value'])}" for question in asked)
 
 
 def _printable(text: str) -> str:

@@ -1,0 +1,46 @@
+"""Opens the database that a command is given."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from surestep.cli import CommandError
+
+if TYPE_CHECKING:
+    from surestep._storage.savers.tables import SqlSaver
+
+DATABASE_HELP = "a SQLite file or a postgresql:// URL"
+
+
+@contextmanager
+def open_database(database: str, *, to_write: bool = False) -> Iterator[SqlSaver]:
+    """Open a database that exists. A mistyped name must not create one."""
+    saver: SqlSaver
+    if os.path.isfile(database):
+        from surestep.checkpoint.sqlite import SqliteSaver
+
+        saver = SqliteSaver(database if to_write else _read_only(Path(database).resolve()))
+    elif re.match(r"postgres(ql)?(\+\w+)?://", database):
+        from surestep.checkpoint.postgres import PostgresSaver
+
+        saver = PostgresSaver(database)
+    elif "://" in database or "=" in database:  # It may hold a password, so it is not repeated.
+        raise CommandError("Give the plain path of a SQLite file, or a postgresql:// URL.")
+    else:
+        raise CommandError(f"There is no file {database!r}.")
+    with saver:
+        if not saver._database.has_tables():
+            raise CommandError(f"{saver._database} holds no threads of surestep's.")
+        yield saver
+
+
+def _read_only(file: Path) -> str:
+    # Even a reader makes a log beside the file, unless it is told that nobody is writing. Nobody
+    # is if there is no log, and we say so only where the file could not be opened otherwise.
+    is_archived = not (os.access(file.parent, os.W_OK) or os.path.exists(f"{file}-wal"))
+    return f"{file.as_uri()}?mode=ro{'&immutable=1' if is_archived else ''}"

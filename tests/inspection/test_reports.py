@@ -1,0 +1,106 @@
+"""Timelines and steps of the less usual threads."""
+
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+
+from surestep._inspection import reports
+from surestep._inspection.sources import RowSource
+from surestep.checkpoint.sqlite import SqliteSaver
+from surestep.func import entrypoint, task
+from surestep.graph import START, StateGraph
+from surestep.types import Command, Send, interrupt
+from tests.support.savers import thread
+
+
+class State(TypedDict):
+    log: Annotated[list, operator.add]
+
+
+def chain(**nodes):
+    return StateGraph(State).add_sequence([*nodes.items()]).add_edge(START, next(iter(nodes)))
+
+
+def note(text):
+    return lambda state: {"log": [text]}
+
+
+@pytest.fixture
+def saver():
+    with SqliteSaver(":memory:") as saver:
+        yield saver
+
+
+def timeline(saver, ns="", before=None, since="", limit=40):
+    return reports.timeline(RowSource(saver._backend, "t"), ns, before, since, limit)["steps"]
+
+
+def newest(saver):
+    source = RowSource(saver._backend, "t")
+    return next(reports.transitions(source, "", source.steps("")))
+
+
+def test_a_subgraph_that_remembers_shows_each_call_under_its_own_step(saver):
+    graph = chain(inner=chain(work=note("w")).compile(checkpointer=True)).compile(saver)
+    for _ in range(2):
+        graph.invoke({"log": []}, thread())
+    calls = [call for step in timeline(saver) for call in step["subgraphs"]]
+    assert [call["ns"] for call in calls] == ["inner", "inner"]
+    for call in calls:
+        steps = timeline(saver, "inner", call["newest"] + "~", call["oldest"])
+        assert [step["title"] for step in steps] == ["work", "__start__", ""]
+
+
+def test_a_question_two_subgraphs_deep_is_reached(saver):
+    deepest = chain(ask=lambda state: interrupt("Sure?")).compile()
+    chain(outer=chain(inner=deepest).compile()).compile(saver).invoke({"log": []}, thread())
+    step, names = timeline(saver)[0], []
+    while calls := step["due"]["subgraphs"]:
+        [call] = calls
+        names.append(call["name"])
+        step = timeline(saver, call["ns"], call["newest"] + "~", call["oldest"])[0]
+    assert (names, step["due"]["trouble"]) == (["outer", "inner"], "Sure?")
+
+
+def test_pages_join_up(saver):
+    graph = chain(a=note("a"), inner=chain(b=note("b")).compile()).compile(saver)
+    for _ in range(3):
+        graph.invoke({"log": []}, thread())
+    paged = timeline(saver, limit=1)
+    while page := timeline(saver, before=paged[-1]["id"], limit=2):
+        paged += page
+    assert paged == timeline(saver) and len(paged) == 12
+
+
+def test_a_wide_step_lists_its_trouble_first(saver):
+    builder = StateGraph(State).add_node("work", lambda n: interrupt("?") if n == 77 else None)
+    builder.add_conditional_edges(START, lambda state: [Send("work", n) for n in range(100)])
+    builder.compile(saver).invoke({"log": []}, thread())
+    due = reports.step_report(newest(saver))["due"]
+    assert (due["items"][0]["input"]["text"], due["all"]["size"]) == ("77", 100)
+
+
+def test_an_entrypoint_shows_its_calls_and_the_answer(saver):
+    double = task(lambda n: 2 * n, name="double")
+    flow = entrypoint(checkpointer=saver)(lambda n: [double(n).result(), interrupt("And?")])
+    flow.invoke(4, thread())
+    flow.invoke(Command(resume="that"), thread())
+    own, call = newest(saver).ran
+    assert (own.input, own.questions[0]["answer"], call.result) == (4, "that", 8)
+    assert newest(saver).seconds is None  # It would include the wait.
+
+
+def test_steps_that_were_not_saved_are_not_credited_to_the_wrong_tasks(saver):
+    graph = chain(a=note("a"), b=note("b"), c=note("c")).compile(saver)
+    graph.invoke({"log": []}, thread(), interrupt_before=["b"], durability="exit")
+    graph.invoke(None, thread(), durability="exit")
+    assert (newest(saver).ran, newest(saver).names) == ([], ["c"])
+    assert timeline(saver)[0]["changed"] == 'log += ["b", "c"]'
+
+
+def test_a_damaged_thread_is_reported_and_not_raised(saver):
+    chain(a=note("x" * 9000)).compile(saver).invoke({"log": []}, thread())
+    saver._database.execute("DELETE FROM surestep_pieces")
+    facts, _ = reports.thread_report(RowSource(saver._backend, "t"))
+    assert facts["status"] == "damaged" and "backup" in facts["trouble"]
