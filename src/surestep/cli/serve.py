@@ -30,6 +30,7 @@ def register(commands: Any) -> None:
     add("--grace", type=float, default=25, help="seconds to finish steps at exit (default: 25)")
     add("--no-auth", action="store_true", help="listen beyond loopback although there is no auth")
     add("--allow-host", action="append", default=[], metavar="NAME", help="a name to answer to")
+    add("--no-inspector", action="store_true", help="leave out the page at /inspector/")
     add("--access-log", action="store_true", help="log each request")
     _fleet_options.add_to(parser)
     parser.set_defaults(run=_run)
@@ -106,9 +107,10 @@ async def _listen(arguments: argparse.Namespace) -> None:
                 os._exit(130)
             self.should_exit = True
 
-    family, address = _resolve(arguments.host, arguments.port)
+    family, address = resolve(arguments.host, arguments.port)
     source, hosts = arguments.graph or arguments.config, [*arguments.allow_host]
     options = {"grace": arguments.grace, **_fleet_options.for_app(arguments, source)}
+    options["inspector"] = not arguments.no_inspector
     async with load_app(source, arguments.db, allowed_hosts=hosts, **options) as app:
         is_private = ipaddress.ip_address(address[0]).is_loopback
         if not (is_private or app.services.auth or arguments.no_auth):
@@ -125,16 +127,19 @@ async def _listen(arguments: argparse.Namespace) -> None:
             timeout_keep_alive=75,  # Longer than load balancers keep an idle connection.
             timeout_graceful_shutdown=3,
         )
-        with _bind(family, address) as listener:
+        with bind(family, address) as listener:
             async with app.lifespan():
                 host = f"[{address[0]}]" if family == socket.AF_INET6 else address[0]
                 url = f"http://{host}:{listener.getsockname()[1]}"
                 names = ", ".join(app.services.graphs.names)
+                if app.services.settings.has_inspector:
+                    prefix = app.services.settings.http.mount_prefix.rstrip("/")
+                    print(f"Inspector: {url}{prefix}/inspector/", file=sys.stderr, flush=True)
                 print(f"Serving {names} at {url}", file=sys.stderr, flush=True)
                 await Draining(config).serve([listener])
 
 
-def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
+def resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
     try:
         found = socket.getaddrinfo(
             host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
@@ -145,7 +150,7 @@ def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
     return family, address
 
 
-def _bind(family: socket.AddressFamily, address: Any) -> socket.socket:
+def bind(family: socket.AddressFamily, address: Any) -> socket.socket:
     try:
         listener = socket.create_server(address, family=family, backlog=2048)
     except OSError as error:

@@ -26,6 +26,8 @@ from surestep.server._errors import ConfigError, explain
 from surestep.server._graphs import Graphs
 from surestep.server._guard import Guard
 from surestep.server._http import Call, Handler, reply, reply_to_error
+from surestep.server._inspector import page
+from surestep.server._inspector.served import routes as inspector_routes
 from surestep.server._local.runner import LocalRunner
 from surestep.server._loopback import IN_PROCESS, loopback
 from surestep.server._runner import Runner
@@ -37,6 +39,7 @@ from surestep.store.base import BaseStore
 from surestep.store.memory import InMemoryStore
 
 _CALLER = "surestep.caller"
+_OPEN_PATHS = (*_routes.OPEN_PATHS, *page.PATHS)
 
 
 def create_app(
@@ -61,7 +64,8 @@ def create_app(
             crons are listed. By default it is ``checkpointer``, or memory if that is neither.
         descriptions: Those of the graphs' own assistants, by name.
         settings: ``http`` and ``webhooks`` as in langgraph.json, ``thread_ttl`` as its
-            ``checkpointer.ttl``, and ``grace``, the seconds that steps get to finish at exit.
+            ``checkpointer.ttl``, ``grace``, the seconds that steps get to finish at exit, and
+            ``inspector=True`` to serve the inspector at ``/inspector/``.
 
     Raises:
         ConfigError: A graph or a setting cannot be used.
@@ -106,9 +110,12 @@ class Server:
         self._starting = asyncio.Lock()
         self._unowned = AsyncExitStack()
         http = services.settings.http
+        enabled = _routes.enabled(http)
+        if services.settings.has_inspector:
+            enabled += inspector_routes
         self._routes = [
             Route(path, self._endpoint(path, handler), methods=[method])
-            for method, path, handler in _routes.enabled(http)
+            for method, path, handler in enabled
         ]
         app = http.app or Starlette(exception_handlers={HTTPException: _as_json})
         self._own_lifespan: Any = app.router.lifespan_context
@@ -164,7 +171,7 @@ class Server:
         if http.enable_custom_route_auth or http.middleware_order == "auth_first":
             found = ((*route.matches(scope), route.path) for route in self._routes)
             _, matched, path = next((f for f in found if f[0] is Match.FULL), (None, {}, None))
-            if path not in _routes.OPEN_PATHS and (path or http.enable_custom_route_auth):
+            if path not in _OPEN_PATHS and (path or http.enable_custom_route_auth):
                 # A websocket is authenticated by its handshake, which is a GET.
                 asked = {"method": "GET", **scope, **matched, "type": "http"}
                 try:
@@ -186,7 +193,7 @@ class Server:
         return caller
 
     def _endpoint(self, path: str, handler: Handler) -> Callable[[Request], Any]:
-        is_open = path in _routes.OPEN_PATHS
+        is_open = path in _OPEN_PATHS
 
         async def endpoint(request: Request) -> Response:
             try:

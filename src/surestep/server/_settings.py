@@ -83,3 +83,8 @@ class Settings(Section):
     webhooks: Webhooks = Webhooks()
     thread_ttl: ThreadTtl = ThreadTtl()
     grace: float = Field(default=25, ge=0)
+    inspector: bool = False
+
+    @property
+    def has_inspector(self) -> bool:
+        return self.inspector and not self.http.disable_threads

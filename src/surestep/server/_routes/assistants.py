@@ -213,7 +213,7 @@ async def delete(call: Call) -> Response:
 
 
 @asynccontextmanager
-async def _graph(call: Call) -> AsyncIterator[tuple[str, Graph]]:
+async def open_graph(call: Call) -> AsyncIterator[tuple[str, Graph]]:
     assistant = await _find(call)
     config, _ = overlay((assistant.config, assistant.context))
     ids = {"assistant_id": assistant.assistant_id, "graph_id": assistant.graph_id}
@@ -247,13 +247,13 @@ def _schemas(graph_id: str, graph: Graph) -> Json:
 
 @routes("GET", "/assistants/{assistant_id}/schemas")
 async def schemas(call: Call) -> Response:
-    async with _graph(call) as (graph_id, graph):
+    async with open_graph(call) as (graph_id, graph):
         return reply(_schemas(graph_id, graph))
 
 
 @routes("GET", "/assistants/{assistant_id}/graph")
 async def drawing(call: Call) -> Response:
-    async with _graph(call) as (_, graph):
+    async with open_graph(call) as (_, graph):
         return reply(graph.get_graph(xray=call.query(Options).xray).to_json())
 
 
@@ -261,6 +261,6 @@ async def drawing(call: Call) -> Response:
 @routes("GET", "/assistants/{assistant_id}/subgraphs/{namespace}")
 async def subgraphs(call: Call) -> Response:
     namespace, recurse = call.request.path_params.get("namespace"), call.query(Options).recurse
-    async with _graph(call) as (graph_id, graph):
+    async with open_graph(call) as (graph_id, graph):
         found = graph.get_subgraphs(namespace=namespace, recurse=recurse)
         return reply({name: _schemas(graph_id, inner) for name, inner in found})
