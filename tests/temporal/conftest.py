@@ -1,11 +1,11 @@
-import os
 import uuid
 
 import pytest
 from temporalio.client import Client
 
 from surestep.temporal import Fleet
-from tests.support.temporal import MISSING, Server, Workers, find_program
+from tests.support.fleet import Redis, require
+from tests.support.temporal import MISSING, Server, Workers
 
 
 @pytest.fixture
@@ -16,10 +16,16 @@ def anyio_backend():
 
 @pytest.fixture(scope="package")
 def temporal():
-    if find_program() is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(MISSING)
+    require("temporal", MISSING)
     with Server() as server:
         yield server
+
+
+@pytest.fixture(scope="package")
+def redis():
+    require("redis-server", Redis.MISSING)
+    with Redis() as server:
+        yield server.ready()
 
 
 @pytest.fixture
@@ -39,7 +45,7 @@ def config(name):
 
 
 @pytest.fixture
-def fleet_of(client, postgres_url, name):
+async def fleet_of(client, postgres_url, name):
     fleets = []
 
     def make(graph, **options):
@@ -48,6 +54,7 @@ def fleet_of(client, postgres_url, name):
 
     yield make
     for fleet in fleets:
+        await fleet.aclose()
         fleet.graph.checkpointer.close()
 
 

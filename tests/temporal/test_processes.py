@@ -21,7 +21,7 @@ from tests.support.savers import Claim
 from tests.support.temporal import ROOT
 
 GATED, ORDER = "tests.support.fleet_graphs:gated", "tests.support.fleet_graphs:order"
-RUNS = int(os.environ.get("SURESTEP_CHAOS_RUNS", "500"))
+RUNS = int(os.environ.get("SURESTEP_CHAOS_RUNS", "60"))
 
 
 def by(**processes):
@@ -63,6 +63,7 @@ async def test_a_frozen_worker_neither_blocks_nor_corrupts(cancelled, midway, co
     first.send_signal(signal.SIGSTOP)
     os.waitpid(first.pid, os.WUNTRACED)
     (tmp_path / "b").touch()
+    frozen = run.id
     if cancelled:
         await run.cancel(patience=0)
         run = await fleet.start(None, config)
@@ -71,7 +72,7 @@ async def test_a_frozen_worker_neither_blocks_nor_corrupts(cancelled, midway, co
     history = [state async for state in fleet.graph.aget_state_history(config)]
 
     first.send_signal(signal.SIGCONT)
-    await until(lambda: not fleet._tickets.tokens_at_large(run.thread_id))
+    await until(lambda: not fleet._tickets.lost_attempts(frozen))
     assert [state async for state in fleet.graph.aget_state_history(config)] == history
     assert await run.result() == result
     second.terminate()

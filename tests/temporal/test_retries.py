@@ -11,7 +11,7 @@ from surestep._storage.savers.postgres import PostgresBackend
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.errors import StorageError, ThreadBusyError
 from surestep.func import entrypoint
-from surestep.temporal import RunCancelledError, _attempt
+from surestep.temporal import RunCancelledError, _attempt, _holding
 from surestep.temporal._tickets import Tickets
 from surestep.types import Command, interrupt
 from tests.support.fleet_graphs import asks, in_sequence, logs, until
@@ -52,7 +52,7 @@ def plain(value):
 
 @pytest.mark.parametrize("stored", [True, False], ids=["reply lost", "write lost"])
 @pytest.mark.parametrize("tale", ["answers", "breakpoints", "entrypoint"])
-async def test_a_failure_at_any_write(tale, stored, fleet_of, name, monkeypatch):
+async def test_a_failure_at_any_write(tale, stored, fleet_of, redis, name, monkeypatch):
     graph, inputs = story(tale)
     local, config = graph.copy({"checkpointer": InMemorySaver()}), {"thread_id": name}
     expected = [plain(await local.ainvoke(input, config)) for input in inputs]
@@ -79,12 +79,14 @@ async def test_a_failure_at_any_write(tale, stored, fleet_of, name, monkeypatch)
         results, chunks = [], []
         for input in inputs:
             writes[thread_id] = 0
-            run = await fleet.start(input, {"thread_id": thread_id})
+            # A worker that streams comes by the result in another way, so both are tried.
+            mode = "updates" if stored else "values"
+            run = await fleet.start(input, {"thread_id": thread_id}, stream_mode=mode)
             chunks += [plain(chunk) async for chunk in run.stream()]
             results.append(plain(await run.result()))
         return results, chunks
 
-    fleet = fleet_of(graph)
+    fleet = fleet_of(graph, redis=redis.url)
     async with fleet.worker():
         told = await asyncio.gather(*(tell(f"{name}-{n}") for n in range(1, longest + 1)))
     assert 2 <= max(failed) < longest
@@ -152,7 +154,7 @@ async def test_a_run_that_is_always_cut_short_is_given_up(fleet_of, config, monk
 
 
 async def test_a_run_that_is_cancelled_as_its_attempt_begins(fleet_of, config, monkeypatch):
-    confirm = _attempt._confirm_current
+    confirm = _holding.confirm_current
 
     async def cancel_first():
         await run._workflow.cancel()
@@ -160,7 +162,7 @@ async def test_a_run_that_is_cancelled_as_its_attempt_begins(fleet_of, config, m
             await confirm()
             await asyncio.sleep(0.02)
 
-    monkeypatch.setattr(_attempt, "_confirm_current", cancel_first)
+    monkeypatch.setattr(_holding, "confirm_current", cancel_first)
     fleet = fleet_of(in_sequence(a=logs("a")).compile())
     run = await fleet.start(IN, config)
     async with fleet.worker():
@@ -170,7 +172,7 @@ async def test_a_run_that_is_cancelled_as_its_attempt_begins(fleet_of, config, m
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
-@pytest.mark.parametrize("before", [(Tickets, "decode"), (_attempt.Attempt, "_input_left")])
+@pytest.mark.parametrize("before", [(Tickets, "decode"), (Tickets, "fix_start")])
 async def test_an_attempt_that_wakes_after_later_runs_changes_nothing(
     before, cancelled, fleet_of, config, monkeypatch
 ):
@@ -196,6 +198,6 @@ async def test_an_attempt_that_wakes_after_later_runs_changes_nothing(
         await (run.cancel(patience=0) if cancelled else run.result())
         later = await fleet.ainvoke({"log": ["later"]}, config)
         thaw.set()
-        await until(lambda: not fleet._tickets.tokens_at_large(run.thread_id))
+        await until(lambda: not fleet._tickets.lost_attempts(run.id))
     assert later == {"log": ["in", "a"] * (not cancelled) + ["later", "a"]}
     assert (await fleet.aget_state(config)).values == later

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import signal
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,20 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--task-queue", help="by default 'surestep-server', or made from a lone graph's name")
     silence = "seconds of a worker's silence after which its runs move (default: 30)"
     add("--heartbeat-timeout", type=float, default=30, metavar="SECONDS", help=silence)
+
+
+def find_config(given: str | Path | None) -> Path:
+    config = Path(given or "langgraph.json").resolve()
+    if not config.is_file():
+        raise CommandError(f"There is no file {config}. Name one with --config.")
+    return config
+
+
+def on_stop_signal(call: Callable[[], object]) -> None:
+    """An event loop's own ``add_signal_handler`` does not exist on Windows."""
+    for name in ("SIGTERM", "SIGINT", "SIGBREAK"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: call())
 
 
 def for_app(

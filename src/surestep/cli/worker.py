@@ -1,79 +1,83 @@
-"""``surestep worker``: serve a graph's runs from Temporal."""
+"""``surestep worker``: carry out the runs of a served project, or of one graph's `Fleet`."""
 
 from __future__ import annotations
 
 import argparse
+import logging
 import os
-import signal
 import sys
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-from surestep.cli import CommandError
+from surestep.cli import CommandError, _fleet_options
 from surestep.cli._load import TARGET_HELP, load_graph
-
-if TYPE_CHECKING:
-    from surestep.pregel import Pregel
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("worker", help="serve a graph's runs from Temporal")
+    summary = "carry out a fleet's runs"
+    parser = commands.add_parser("worker", help=summary, description=summary)
     add = parser.add_argument
-    add("graph", help=TARGET_HELP)
-    add("--temporal", metavar="HOST:PORT", help="by default, $TEMPORAL_ADDRESS")
-    add("--namespace", help="by default, $TEMPORAL_NAMESPACE or 'default'")
+    add("graph", nargs="?", help=f"for a Fleet's runs, not a server's, {TARGET_HELP}")
+    add("--config", type=Path, help="the front ends' own; by default, langgraph.json")
     add("--db", metavar="POSTGRES_URL", help="unless the graph has a PostgresSaver")
-    add("--task-queue", help="by default, made from the graph's name")
     add("--concurrency", type=int, default=100, help="the most runs at once (default: 100)")
     add("--grace", type=float, default=25, help="seconds to finish steps at exit (default: 25)")
+    _fleet_options.add_to(parser)
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> None:
     import asyncio
 
-    asyncio.run(_serve(load_graph(arguments.graph), arguments))
+    if arguments.graph and arguments.config:
+        raise CommandError("Give a graph or --config, not both.")
+    if arguments.graph and not arguments.graph.endswith(".json"):
+        return asyncio.run(_serve_graph(load_graph(arguments.graph), arguments))
+    config = _fleet_options.find_config(arguments.graph or arguments.config)
+    os.chdir(config.parent)  # The project's code may open files by relative paths.
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    return asyncio.run(_serve_project(config, arguments))
 
 
-async def _serve(graph: Pregel[Any, Any, Any, Any], arguments: argparse.Namespace) -> None:
+async def _serve_project(config: Path, arguments: argparse.Namespace) -> None:
+    from surestep.server import ConfigError, load_app
+
+    options = _fleet_options.for_app(arguments, config, arguments.concurrency)
+    try:
+        async with (
+            load_app(config, arguments.db, grace=arguments.grace, **options) as app,
+            app.lifespan(),
+        ):
+            await _until_told_to_stop(", ".join(app.services.graphs.names))
+    except ConfigError as error:
+        raise CommandError(str(error)) from error
+
+
+async def _serve_graph(graph: Any, arguments: argparse.Namespace) -> None:
     import asyncio
+    from contextlib import aclosing
 
     from surestep.checkpoint.postgres import PostgresSaver
     from surestep.temporal import Fleet
 
+    client = await _fleet_options.connect(arguments)
     try:
         fleet = Fleet(
-            graph, await _connect(arguments), arguments.db, task_queue=arguments.task_queue
+            graph, client, arguments.db, redis=arguments.redis, task_queue=arguments.task_queue
         )
         worker = fleet.worker(concurrency=arguments.concurrency, grace=arguments.grace)
     except ValueError as error:
         raise CommandError(str(error)) from error
     saver: Any = fleet.graph.checkpointer
-    await asyncio.to_thread(PostgresSaver.setup, saver)  # so that a wrong URL takes no runs
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with worker:
-        print(f"Process {os.getpid()} is serving {fleet.task_queue}.", file=sys.stderr, flush=True)
-        await stop.wait()
+    await asyncio.to_thread(PostgresSaver.setup, saver)  # So that a wrong URL takes no runs.
+    async with aclosing(fleet), worker:
+        await _until_told_to_stop(fleet.task_queue)
 
 
-async def _connect(arguments: argparse.Namespace) -> Any:
-    from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-    from temporalio.client import Client
-    from temporalio.envconfig import ClientConfig
-    from temporalio.service import RPCError
+async def _until_told_to_stop(serving: str) -> None:
+    import asyncio
 
-    settings = ClientConfig.load_client_connect_config()  # TLS and API keys come from here
-    if arguments.temporal:
-        settings["target_host"] = arguments.temporal
-    if arguments.namespace:
-        settings["namespace"] = arguments.namespace
-    if not settings.get("target_host"):
-        raise CommandError("Say where Temporal is, with --temporal HOST:PORT.")
-    try:
-        client = await Client.connect(**settings)
-        request = DescribeNamespaceRequest(namespace=client.namespace)
-        await client.workflow_service.describe_namespace(request)
-    except (RuntimeError, RPCError) as error:
-        raise CommandError(f"Cannot reach Temporal at {settings['target_host']}: {error}") from None
-    return client
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    _fleet_options.on_stop_signal(lambda: loop.call_soon_threadsafe(stop.set))
+    print(f"Process {os.getpid()} is serving {serving}.", file=sys.stderr, flush=True)
+    await stop.wait()

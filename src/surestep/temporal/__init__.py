@@ -3,6 +3,7 @@
 A run is a workflow, whose id comes from the thread's, around one activity that drives the
 ordinary engine. Temporal queues it, notices when its worker is lost, and tries it again. It
 sees only ids: what the run was asked and what it answered are on a *ticket* in Postgres.
+The workflow, the worker and the live events also carry a served fleet: see `surestep.server`.
 """
 
 from surestep._extras import needs_extra

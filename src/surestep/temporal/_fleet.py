@@ -5,10 +5,8 @@ from __future__ import annotations
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
-from datetime import timedelta
 from typing import Any
 
-from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.worker import Worker
@@ -17,15 +15,19 @@ from surestep._engine.config import merge_configs, thread_id_of
 from surestep._ids import digest
 from surestep._langchain.bases import RunnableConfig
 from surestep._scheduling import current_scheduler
+from surestep._storage.ownership import LEASE
 from surestep.checkpoint.postgres import PostgresSaver
 from surestep.constants import CONF
 from surestep.errors import ThreadBusyError
 from surestep.pregel import Pregel
-from surestep.temporal._attempt import Attempt
+from surestep.temporal._attempt import Attempts
+from surestep.temporal._chunks import NO_REDIS, Modes
 from surestep.temporal._errors import RunNotFoundError
 from surestep.temporal._handle import RunHandle
+from surestep.temporal._live import Live
 from surestep.temporal._tickets import Tickets
-from surestep.temporal._workflow import ACTIVITY, RunWorkflow, unless_gone, workflow_id
+from surestep.temporal._worker import make_worker
+from surestep.temporal._workflow import RunWorkflow, check_timeout, unless_gone, workflow_id
 from surestep.types import All, StateSnapshot
 
 _UNNAMED = "LangGraph"
@@ -45,6 +47,7 @@ class Fleet:
         graph: A compiled graph or an entrypoint.
         client: A connection to Temporal. Give each database a namespace of its own.
         db: A Postgres URL, unless the graph was compiled with a `PostgresSaver`.
+        redis: A Redis URL, for every stream mode but plain updates. Give it to workers too.
         task_queue: Which workers serve it. By default this comes from the graph's name or, if
             it has none, from the names of its nodes.
         heartbeat_timeout: The seconds of a worker's silence after which a run that was started
@@ -60,22 +63,21 @@ class Fleet:
         client: Client,
         db: str | None = None,
         *,
+        redis: str | None = None,
         task_queue: str | None = None,
         heartbeat_timeout: float = 30,
     ) -> None:
         saver = graph.checkpointer
         if db is not None:
             # With the graph's own serializer, so that encrypted state stays encrypted.
-            saver = PostgresSaver(db, serde=getattr(saver, "serde", None))
+            lease = getattr(saver, "lease", LEASE)
+            saver = PostgresSaver(db, serde=getattr(saver, "serde", None), lease=lease)
         if not isinstance(saver, PostgresSaver):
             raise ValueError(
                 "A fleet keeps its threads in Postgres. Pass the database's URL, or compile the "
                 "graph with a PostgresSaver."
             )
-        if heartbeat_timeout < 1:
-            raise ValueError(
-                f"heartbeat_timeout must be at least 1 second, not {heartbeat_timeout}."
-            )
+        check_timeout(heartbeat_timeout)
         # Two graphs must never share a queue by default: each would run the other's threads.
         nodes = digest("|".join(sorted(graph.topology.nodes)))[:12]
         self.task_queue = (
@@ -84,6 +86,7 @@ class Fleet:
         self.graph = graph.copy({"checkpointer": saver})
         self._client, self._heartbeat_timeout = client, heartbeat_timeout
         self._tickets = Tickets(self.graph, saver)
+        self._live = Live(redis, f"surestep:{client.namespace}:", saver.serde) if redis else None
 
     async def start(
         self,
@@ -94,8 +97,12 @@ class Fleet:
         output_keys: str | Sequence[str] | None = None,
         interrupt_before: All | Sequence[str] | None = None,
         interrupt_after: All | Sequence[str] | None = None,
+        stream_mode: str | Sequence[str] = "updates",
+        subgraphs: bool = False,
     ) -> RunHandle:
         """Queue a run. The arguments are those of ``ainvoke``, and must be serializable.
+
+        ``stream_mode`` and ``subgraphs`` say what its worker sends, for `RunHandle.stream`.
 
         Raises:
             ThreadBusyError: The thread has a run that has not ended or paused.
@@ -104,6 +111,9 @@ class Fleet:
         for key, way_out in _REFUSED.items():
             if (sent.get(key) or sent[CONF].get(key)) not in (None, "", [], "raise"):
                 raise ValueError(f"A fleet's run cannot take {key} in its config. {way_out}")
+        modes = Modes(stream_mode, subgraphs)
+        if modes.need_redis and not self._live:
+            raise ValueError(NO_REDIS)
         options = {
             "context": context,
             "output_keys": output_keys,
@@ -112,6 +122,8 @@ class Fleet:
         }
         io, run_id, thread_id = current_scheduler().io, str(uuid.uuid4()), self._thread_id(config)
         request = {"input": input, "config": sent, "options": options}
+        if modes.need_redis:
+            request["modes"] = [modes.names, subgraphs]
         await io(self._tickets.submit, run_id, thread_id, request)
         try:
             started = await self._client.start_workflow(
@@ -152,17 +164,26 @@ class Fleet:
         workflow = None
         if execution:  # named, so that a late cancel cannot reach the thread's next run
             workflow = self._client.get_workflow_handle(workflow_id(thread_id), run_id=execution)
-        return RunHandle(run_id, thread_id, self._tickets, workflow)
+        return RunHandle(run_id, thread_id, self._tickets, self._live, workflow)
 
     async def ainvoke(self, input: Any, config: RunnableConfig, **options: Any) -> Any:
         """`start` a run and return its result. The run goes on if this call is cancelled."""
         return await (await self.start(input, config, **options)).result()
 
     async def astream(
-        self, input: Any, config: RunnableConfig, **options: Any
-    ) -> AsyncIterator[dict[str, Any]]:
-        """`start` a run and yield its updates. The run goes on if the stream is closed."""
-        async with aclosing((await self.start(input, config, **options)).stream()) as chunks:
+        self,
+        input: Any,
+        config: RunnableConfig,
+        *,
+        stream_mode: str | Sequence[str] = "updates",
+        subgraphs: bool = False,
+        **options: Any,
+    ) -> AsyncIterator[Any]:
+        """`start` a run and `~RunHandle.stream` it. The run goes on if the stream is closed."""
+        run = await self.start(
+            input, config, stream_mode=stream_mode, subgraphs=subgraphs, **options
+        )
+        async with aclosing(run.stream(stream_mode, subgraphs=subgraphs)) as chunks:
             async for chunk in chunks:
                 yield chunk
 
@@ -179,25 +200,12 @@ class Fleet:
                 that the step's unfinished nodes are cancelled, and run again on another worker.
             options: More arguments for ``temporalio.worker.Worker``.
         """
-        if concurrency < 1:
-            raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
-
-        @activity.defn(name=ACTIVITY)
-        async def attempt(run_id: str) -> None:
-            await Attempt(self._tickets, run_id).run()
-
-        defaults: dict[str, Any] = {
-            # A cached workflow waits for the worker that cached it, even if that one is dead.
-            "max_cached_workflows": 0,
-            # Attempts pace their own heartbeats, which the SDK would otherwise hold back.
-            "max_heartbeat_throttle_interval": timedelta(seconds=0.2),
-        }
-        return Worker(
-            self._client,
-            task_queue=self.task_queue,
-            workflows=[RunWorkflow],
-            activities=[attempt],
-            max_concurrent_activities=concurrency,
-            graceful_shutdown_timeout=timedelta(seconds=grace),
-            **defaults | options,
+        attempt = Attempts(self._tickets, self._live).make
+        return make_worker(
+            self._client, self.task_queue, attempt, concurrency=concurrency, grace=grace, **options
         )
+
+    async def aclose(self) -> None:
+        """Close the connections to Redis."""
+        if self._live:
+            await self._live.close()

@@ -5,7 +5,6 @@ All of it blocks, and is called from worker threads.
 
 from __future__ import annotations
 
-from hashlib import sha256
 from typing import Any
 
 import attrs
@@ -65,11 +64,6 @@ UPDATE surestep_tickets t SET format = $1, data = $2, finish = $3, ended = TRUE,
 WHERE run_id = $4 AND NOT ended AND attempt = COALESCE($5::integer, attempt) RETURNING 1"""
 
 
-def token_of(run_id: str, attempt: int) -> int:
-    """Return the token under which an attempt owns its thread."""
-    return int.from_bytes(sha256(f"{run_id} {attempt}".encode()).digest()[:8]) >> 1
-
-
 @attrs.frozen
 class Ticket:
     thread_id: str
@@ -122,6 +116,11 @@ class Tickets:
     def withdraw(self, run_id: str) -> None:
         self._execute("DELETE FROM surestep_tickets WHERE run_id = ?", run_id)
 
+    def call_off(self, run_id: str) -> None:
+        """Make every attempt find that it is not the newest."""
+        sql = "UPDATE surestep_tickets SET attempt = ? WHERE run_id = ? AND NOT ended"
+        self._execute(sql, 2**31 - 1, run_id)
+
     def extent(self, run_id: str, thread_id: str) -> Extent:
         texts = self._read("start, finish", run_id, thread_id)
         return Extent(*(text and Position.loads(text) for text in texts))
@@ -154,11 +153,13 @@ class Tickets:
     def exists(self, run_id: str) -> bool:
         return bool(self._execute("SELECT 1 FROM surestep_tickets WHERE run_id = ?", run_id))
 
-    def tokens_at_large(self, thread_id: str) -> set[int]:
-        """Return the tokens of all attempts at runs of which one never said that it had stopped."""
-        sql = "SELECT run_id, attempt FROM surestep_tickets WHERE thread_id = ? AND at_large > 0"
-        runs = self._execute(sql, thread_id)
-        return {token_of(run, number) for run, newest in runs for number in range(1, newest + 1)}
+    def lost_attempts(self, run_id: str) -> int:
+        rows = self._execute("SELECT at_large FROM surestep_tickets WHERE run_id = ?", run_id)
+        return int(rows[0][0]) if rows else 0
+
+    def newest_attempts(self, run_ids: list[str]) -> dict[str, int]:
+        sql = "SELECT run_id, attempt FROM surestep_tickets WHERE run_id = ANY(?)"
+        return dict(self._execute(sql, run_ids))
 
     def fix_start(self, run_id: str, now: Position) -> Position:
         """Return where the run began, which is ``now`` unless an earlier attempt has said."""

@@ -1,0 +1,33 @@
+import asyncio
+
+import pytest
+
+from surestep.temporal._attempt import MAX_LOST_ATTEMPTS
+from surestep.temporal._suspects import Suspects
+
+
+@pytest.mark.parametrize("neighbours", [10, 500])
+async def test_only_the_run_that_crashes_its_worker_runs_out_of_attempts(neighbours):
+    """The healthy runs take longer than the culprit, so each that is beside it is lost with it."""
+    lost, rounds = {f"run {number}": 0 for number in range(neighbours)} | {"culprit": 0}, 0
+
+    async def attempt(run_id):
+        async with suspects.turn(run_id, lost[run_id]):
+            lost[run_id] += 1
+            await ended.wait()
+            del lost[run_id]
+
+    while lost["culprit"] < MAX_LOST_ATTEMPTS:
+        suspects, ended, before = Suspects(), asyncio.Event(), lost["culprit"]
+        tasks = [asyncio.create_task(attempt(run_id)) for run_id in lost]
+        await asyncio.sleep(0)
+        while lost["culprit"] == before:
+            rounds, finishing, ended = rounds + 1, ended, asyncio.Event()
+            finishing.set()
+            for _ in range(3):
+                await asyncio.sleep(0)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        assert all(count < MAX_LOST_ATTEMPTS - 1 for id, count in lost.items() if id != "culprit")
+    assert rounds < 15  # One at a time would take a round for each neighbour.
