@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import signal
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,13 +25,6 @@ def find_config(given: str | Path | None) -> Path:
     if not config.is_file():
         raise CommandError(f"There is no file {config}. Name one with --config.")
     return config
-
-
-def on_stop_signal(call: Callable[[], object]) -> None:
-    """An event loop's own ``add_signal_handler`` does not exist on Windows."""
-    for name in ("SIGTERM", "SIGINT", "SIGBREAK"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: call())
 
 
 def for_app(

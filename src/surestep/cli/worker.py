@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import logging
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,11 @@ async def _serve_graph(graph: Any, arguments: argparse.Namespace) -> None:
 async def _until_told_to_stop(serving: str) -> None:
     import asyncio
 
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    _fleet_options.on_stop_signal(lambda: loop.call_soon_threadsafe(stop.set))
+    # An event loop's own add_signal_handler does not exist on Windows.
+    received: list[int] = []
+    for name in ("SIGTERM", "SIGINT", "SIGBREAK"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda number, _: received.append(number))
     print(f"Process {os.getpid()} is serving {serving}.", file=sys.stderr, flush=True)
-    await stop.wait()
+    while not received:
+        await asyncio.sleep(0.2)
