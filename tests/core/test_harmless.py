@@ -48,6 +48,48 @@ def renames(state):
     return value.status
 
 
+def compares_variables(state):
+    count = state["n"]
+    limit = state["plain"].n
+    return "a" if count < limit else "b"
+
+
+def by_match(state):
+    match state["n"]:
+        case 1 | 2:
+            return "a"
+        case _:
+            return END
+
+
+def compares_a_row(state):
+    count = state["n"]
+    row = state["row"]
+    return count < row
+
+
+def swaps(state):
+    count, row = state["n"], state["row"]
+    count, row = row, count
+    return count.status
+
+
+def spins(state):
+    while state["n"]:
+        pass
+
+
+def catches(state):
+    try:
+        return state["missing"]
+    except KeyError:
+        return state["row"].status
+
+
+# Its jumps are too long for one instruction, and the last statements share a line.
+LONG = "def long(state):\n if state['n']:\n" + "  if state['n'] == 2: return 'a'\n" * 40
+exec(LONG + " count = state['n']; return count > 1", long := {})
+
 STATE = {"n": 1, "log": [], "messages": [AIMessage("")], "row": Row(), "plain": Plain()}
 
 
@@ -58,6 +100,13 @@ STATE = {"n": 1, "log": [], "messages": [AIMessage("")], "row": Row(), "plain": 
         lambda state: len(state["log"]) > 3,
         lambda state: state.get("missing", "") in ("a", "b"),
         lambda state: ["a", "b"] if not state["log"] else state["plain"].n,
+        lambda state: 0 < state["n"] <= LIMIT,
+        lambda state: END if state.get("error") is None else "retry",
+        lambda state: "a" if state["log"] and state["n"] in {1, 2} else "b",
+        lambda state: ("even", "odd")[state["n"] % 2],
+        compares_variables,
+        by_match,
+        long["long"],
         last_message,
         under(3),
         tools_condition,
@@ -84,6 +133,17 @@ def test_router_that_only_compares_plain_values_is_harmless(router):
         lambda state: [item for item in state["log"]],  # noqa: C416
         lambda *arguments: "a",
         functools.partial(last_message),
+        lambda state: state["row"][state["n"]],
+        lambda state: state["row"][:1],
+        lambda state: ("a", "b")[state["row"]],
+        lambda state: state["row"] or "a",
+        lambda state: not state["row"],
+        lambda state: f"{state['row']}",
+        lambda state: [*state["row"]],
+        compares_a_row,
+        swaps,
+        spins,
+        catches,
         renames,
         under(Row()),
     ],

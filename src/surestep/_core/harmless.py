@@ -12,8 +12,9 @@ must lead through plain containers and fields to a plain value. So no property, 
 from __future__ import annotations
 
 import dis
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any, Literal
@@ -25,22 +26,11 @@ VETTED_MODULES = {"surestep.prebuilt.tool_node"}
 
 _ATOMS: frozenset[type] = frozenset({str, int, float, bool, type(None)})
 _SIZED: frozenset[type] = _ATOMS | {list, tuple, dict, set}
-_INERT = (
-    "RESUME",
-    "NOP",
-    "NOT_TAKEN",
-    "COPY",
-    "SWAP",
-    "POP_",
-    "JUMP_FORWARD",
-    "JUMP_IF",
-    "RETURN_",
-)
-_OPERATORS = ("COMPARE_OP", "IS_OP", "CONTAINS_OP", "BINARY_OP", "BUILD_LIST", "LIST_EXTEND")
-_TESTS = ("POP_JUMP", "TO_BOOL", "UNARY_NOT")
+_IGNORED = {"RESUME", "NOP", "NOT_TAKEN", "EXTENDED_ARG", "PRECALL", "PUSH_NULL"}
+_INERT = ("COPY", "SWAP", "POP_TOP", "JUMP_FORWARD", "JUMP_IF", "RETURN_VALUE", "RETURN_CONST")
+_OPERATORS = ("COMPARE_OP", "IS_OP", "CONTAINS_OP", "BINARY_", "BUILD_LIST", "LIST_EXTEND")
+_TESTS = ("POP_JUMP_IF", "POP_JUMP_FORWARD_IF", "TO_BOOL", "UNARY_NOT")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
-_LOCALS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
-
 
 _UNKNOWN = object()
 
@@ -124,9 +114,23 @@ def _is_field(kind: type, name: str) -> bool:
     return not overridden and not any(hasattr(other, "__get__") for other in found)
 
 
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Yield a function's instructions, under the same names in each version of Python."""
+    for op in dis.get_instructions(code):
+        if on_locals := re.findall("LOAD_FAST(?!_AND_CLEAR)|STORE_FAST", op.opname):
+            # Since 3.13, one instruction may load or store two local variables.
+            variables = op.argval if len(on_locals) == 2 else [op.argval]
+            for name, variable in zip(on_locals, variables):
+                yield op._replace(opname=name, argval=variable)
+        elif op.opname == "BINARY_OP" and op.argrepr == "[]":  # A subscript, since 3.14.
+            yield op._replace(opname="BINARY_SUBSCR")
+        elif op.opname not in _IGNORED:
+            yield op
+
+
 def _paths_in(code: CodeType) -> list[_Path] | None:
     """List the paths in a function of one argument, or return None if it does anything else."""
-    ops = [op for op in dis.get_instructions(code) if op.opname not in ("PRECALL", "PUSH_NULL")]
+    ops = list(_instructions(code))
     stores = Counter(op.argval for op in ops if op.opname == "STORE_FAST")
     if (
         code.co_argcount != 1
@@ -157,7 +161,7 @@ def _paths_in(code: CodeType) -> list[_Path] | None:
 
 
 def _root(op: dis.Instruction, code: CodeType, named: dict[str, _Path]) -> _Path | None:
-    if op.opname in _LOCALS:
+    if op.opname == "LOAD_FAST":
         return named.get(op.argval)
     if op.opname == "LOAD_DEREF" and op.argval in code.co_freevars:
         return _Path(f"cell(cells[{code.co_freevars.index(op.argval)}])")
@@ -183,10 +187,8 @@ def _follow(path: _Path, ops: list[dis.Instruction]) -> _Path:
 def _take(ops: list[dis.Instruction], *names: str | tuple[str, ...]) -> list[dis.Instruction]:
     """Remove and return the first instructions if they have these names, and else none."""
     taken = ops[: len(names)]
-    # Python 3.14 compiles a subscript to an operator.
-    found = ["BINARY_SUBSCR" if op.argrepr == "[]" else op.opname for op in taken]
     wanted = [(name,) if isinstance(name, str) else name for name in names]
-    if len(taken) < len(names) or not all(name in among for name, among in zip(found, wanted)):
+    if len(taken) < len(names) or not all(op.opname in among for op, among in zip(taken, wanted)):
         return []
     del ops[: len(names)]
     return taken
