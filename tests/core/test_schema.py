@@ -203,3 +203,13 @@ def test_managed_keys_count_down_and_are_not_output():
 
     output = chain(State, a=note, b=note).compile().invoke({}, {"recursion_limit": 3})
     assert output == {"log": [(2, False), (1, True)]}
+
+
+def test_a_model_of_an_old_pydantic_is_refused():
+    class Old:  # As pydantic 2.9 makes a model.
+        __pydantic_complete__ = True
+        model_fields = {"n": None}
+        n: int
+
+    with pytest.raises(TypeError, match=r"Old is a model .* 'pydantic>=2\.11'"):
+        StateGraph(Old)

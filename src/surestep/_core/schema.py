@@ -56,6 +56,12 @@ class ForeignChannel(ValueChannel[Any]):
 
 def is_model(kind: type) -> bool:
     """Tell a pydantic model without importing pydantic."""
+    if hasattr(kind, "__pydantic_complete__") and type(vars(kind).get("model_fields")) is dict:
+        # Before 2.10, pydantic keeps the fields only there, so this would pass for a plain class.
+        raise TypeError(
+            f"{kind.__name__} is a model of an older pydantic than surestep can use. "
+            "Upgrade it: pip install 'pydantic>=2.11'."
+        )
     return hasattr(kind, "__pydantic_fields__") and not dataclasses.is_dataclass(kind)
 
 
