@@ -26,7 +26,10 @@ class Scripted(BaseChatModel):
     turns: list = []
     read: list = []
     offered: list = []
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def _generate(self, messages, stop=None, run_manager=None, tools=()):
         self.read.append([message.content for message in messages])

@@ -177,6 +177,7 @@ def test_file_uris_are_honoured(path):
         assert latest(saver) == {"n": 3}
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Files there take their folder's rights.")
 def test_the_files_beside_a_database_take_its_owner_and_mode(path):
     path.touch()
     path.chmod(0o666)

@@ -3,7 +3,6 @@
 import asyncio
 import operator
 import os
-import resource
 import signal
 import sys
 import threading
@@ -192,6 +191,8 @@ def approve(saver):
 
 
 def fill_disk(saver):
+    import resource  # Windows has none, and imports this module.
+
     graph = single(saver, lambda state: {"log": [os.urandom(20_000)]})
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
