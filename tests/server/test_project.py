@@ -1,9 +1,11 @@
 """langgraph.json, .env and the command line."""
 
+import json
 from pathlib import Path
 
 import pytest
 
+from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.server import ConfigError
 from surestep.server._project import read_env, read_project
 from tests.support.serving import Server, human, until
@@ -86,3 +88,48 @@ def test_the_example_asks_before_it_orders(tmp_path):
         assert "2 kettles" in asked["value"]
         messages = client.runs.wait(thread, "agent", command={"resume": "yes"})["messages"]
         assert messages[-1]["content"] == "Ordered 2 kettles."
+
+
+OWN_PARTS = """
+from contextlib import asynccontextmanager
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph_sdk import Auth
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+
+@asynccontextmanager
+async def saver():
+    with SqliteSaver("own.db") as own:
+        yield own
+
+async def name_the_user(request, call_next):
+    response = await call_next(request)
+    response.headers["x-user"] = request.user.identity
+    return response
+
+auth = Auth()
+auth.authenticate(lambda: "ann")
+app = Starlette(middleware=[Middleware(BaseHTTPMiddleware, dispatch=name_the_user)])
+"""
+
+
+def test_a_projects_own_saver_middleware_and_lifetimes(tmp_path):
+    config = {
+        "graphs": {"g": "app:graph"},
+        "auth": {"path": "app:auth"},
+        "http": {"app": "app:app", "middleware_order": "auth_first"},
+        "checkpointer": {"path": "app:saver", "ttl": {"default_ttl": 60}},
+        "store": {"ttl": {"default_ttl": 0.001}},
+    }
+    (tmp_path / "langgraph.json").write_text(json.dumps(config))
+    (tmp_path / "app.py").write_text(APP + OWN_PARTS)
+    with Server(tmp_path) as server, server.client() as client:
+        assert client.http.client.post("/threads").headers["x-user"] == "ann"
+        thread = client.threads.create()["thread_id"]
+        assert client.runs.wait(thread, "g", input={}) == {"said": "first"}
+        assert client.threads.get(thread, include=["ttl"])["ttl"]["ttl_minutes"] == 60
+        client.store.put_item(["box"], "key", {})
+        until(lambda: client.store.get_item(["box"], "key", refresh_ttl=False) is None)
+    with SqliteSaver(tmp_path / "own.db") as saver:
+        assert saver.get_tuple({"configurable": {"thread_id": thread}})

@@ -78,3 +78,10 @@ def test_as_a_node_its_tokens_reach_the_callers_stream(client):
     chunks = list(graph.stream(human("hi"), stream_mode="messages", subgraphs=True))
     inner = [message["content"] for namespace, (message, _) in chunks if namespace]
     assert "".join(inner) == "you said hi"
+
+
+def test_as_a_node_of_a_graph_on_the_same_server(client, thread):
+    [asked] = client.runs.wait(thread, "delegate", input=EMPTY)["__interrupt__"]
+    assert asked["value"] == {"question": "send?"}
+    out = client.runs.wait(thread, "delegate", command={"resume": "yes"})
+    assert out == {"log": ["drafted", "yes", "sent"]}

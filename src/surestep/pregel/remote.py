@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Se
 from contextlib import aclosing
 from functools import cached_property
 from typing import Any, Self
+from uuid import NAMESPACE_URL, uuid5
 
 from surestep._context import find_running, get_config
 from surestep._engine.config import merge_configs
@@ -62,6 +63,7 @@ class RemoteGraph(PregelProtocol[Any, Any, Any, Any]):
         self.distributed_tracing = distributed_tracing
         self._connection = {"url": url, "headers": headers}
         self._connection |= {} if api_key is None else {"api_key": api_key}
+        self._is_own_server = not (url or client or sync_client)
         if client or (sync_client and not url):
             self.client = client
         if sync_client or not url:
@@ -171,9 +173,13 @@ class _Call:
         self._task: Any = find_running()
         around = merge_configs(get_config()) if self._task else {}
         self._config = merge_configs(around, graph.config, config)
-        self._named = self._config["configurable"]
+        self._named, inherited = self._config["configurable"], around.get("configurable", {})
+        thread_id = self._named.get("thread_id")
+        if graph._is_own_server and thread_id and thread_id == inherited.get("thread_id"):
+            # On the caller's own thread, the run would wait for the caller to end.
+            self._named["thread_id"] = uuid5(NAMESPACE_URL, f"{thread_id}/{graph.assistant_id}")
         # In a node, the config's checkpoint is the caller's own, and unknown to the server.
-        own_ns = around.get("configurable", {}).get("checkpoint_ns")
+        own_ns = inherited.get("checkpoint_ns")
         is_inherited = self._task and self._named.get("checkpoint_ns") == own_ns
         self._checkpoint = {} if is_inherited else wire.checkpoint_in(self._named)
 
@@ -270,7 +276,7 @@ class _Call:
             pauses = []
             async with aclosing(self._run(input, label, options)) as chunks:
                 async for namespace, mode, data in chunks:
-                    if mode == "updates" and not namespace and _INTERRUPT in data:
+                    if mode == "updates" and not namespace and _INTERRUPT in (data or ()):
                         pauses.append(data[_INTERRUPT])
                     if mode in relayed:
                         self._task.relay(namespace, mode, data)

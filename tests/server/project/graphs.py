@@ -20,6 +20,7 @@ from langchain_core.tools import tool
 from langgraph.config import get_store, get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.pregel.remote import RemoteGraph
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 from langgraph_sdk import get_client
@@ -302,6 +303,7 @@ async def call_server(state: Log):
 
 
 caller = chain(Log, direct=call_server, threaded=lambda state: asyncio.run(call_server(state)))
+delegate = chain(Log, remote=RemoteGraph("review"))
 
 
 async def die(state: Log):

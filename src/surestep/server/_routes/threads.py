@@ -105,11 +105,9 @@ async def search(call: Call) -> Response:
     views = []
     for thread in found:
         view = await _view(call, thread) if needs_state else _views.thread(thread, None)
-        shown = (
-            _views.selected(view | {"context": view["config"].get("configurable", {})}, body.select)
-            if body.select
-            else view
-        )
+        if "context" in body.select:
+            view["context"] = thread.config.get("configurable", {})
+        shown = _views.selected(view, body.select)
         if body.extract:
             whole = _json.plain(view)
             shown["extracted"] = {key: _at(whole, path) for key, path in body.extract.items()}
