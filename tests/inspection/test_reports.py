@@ -81,6 +81,15 @@ def test_a_wide_step_lists_its_trouble_first(saver):
     assert (due["items"][0]["input"]["text"], due["all"]["size"]) == ("77", 100)
 
 
+def test_among_many_subgraphs_the_one_that_waits_comes_first(saver):
+    inner = chain(work=lambda state: interrupt("?") if state["log"] == [7] else None).compile()
+    builder = StateGraph(State).add_node("inner", inner)
+    builder.add_conditional_edges(START, lambda _: [Send("inner", {"log": [n]}) for n in range(9)])
+    builder.compile(saver).invoke({"log": []}, thread())
+    calls = timeline(saver)[0]["due"]["subgraphs"]
+    assert [call["status"] for call in calls] == ["waiting", *["done"] * 8]
+
+
 def test_an_entrypoint_shows_its_calls_and_the_answer(saver):
     double = task(lambda n: 2 * n, name="double")
     flow = entrypoint(checkpointer=saver)(lambda n: [double(n).result(), interrupt("And?")])

@@ -55,6 +55,17 @@ def test_an_agent_is_followed_into_its_helper_and_approved(page, visit, sdk):
     assert "Refunded 64.50" in state_of(sdk, thread)["messages"][-1]["content"]
 
 
+def test_a_helper_that_a_tool_calls_is_run_again_from_one_of_its_steps(page, visit, sdk):
+    visit(complain(sdk, 1042))
+    press(page, "inside tools")
+    row(page, "search_policies").click()
+    expect(page.locator(".change .call")).to_be_visible()
+    press(page, "Edit state")
+    expect(page.get_by_role("alert")).to_contain_text("Edit the step that called it.")
+    press(page, "Run from here")
+    expect(row(page, "Allow refund")).to_have_count(2)
+
+
 def test_a_failure_is_put_right_by_editing_a_message_and_running_from_there(page, visit, sdk):
     thread = complain(sdk, 500)
     visit(thread)

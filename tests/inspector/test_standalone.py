@@ -4,11 +4,13 @@ import re
 import shutil
 import subprocess
 import sys
+import uuid
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypedDict
 
 import httpx
+import psycopg
 import pytest
 from playwright.sync_api import expect
 
@@ -83,6 +85,7 @@ def test_a_large_value_is_loaded_as_it_is_read(page, url):
     page.goto(f"{url}#/thread?id=large")
     change = page.locator(".change")
     press(change, "Show more (4,998,807 characters left)")
+    change.locator("summary", has_text="20,000 items").last.click()
     press(change, "Show more (19,950 items left)")
     expect(change).to_contain_text("{n: 99}")
     expect(change).to_contain_text("4,948,807 characters left")
@@ -127,17 +130,34 @@ def test_other_pages_are_refused(url):
     assert "default-src 'none'" in httpx.get(url).headers["content-security-policy"]
 
 
-def test_an_old_database_is_read_and_left_as_it_was(tmp_path):
-    copy = Path(shutil.copy(FORMAT_1, tmp_path))
-    with inspecting(copy) as url, httpx.Client(base_url=f"{url}api", timeout=60) as http:
+def assert_readable(url):
+    with httpx.Client(base_url=f"{url}api", timeout=60) as http:
         threads = http.get("threads").json()["threads"]
         assert threads and "damaged" not in [line["status"] for line in threads]
         for line in threads:
             place = {"thread": line["id"]}
             for step in http.get("steps", params=place).json()["steps"][:3]:
                 http.get("step", params=place | {"step": step["id"]}).raise_for_status()
+
+
+def test_an_old_database_is_read_and_left_as_it_was(tmp_path):
+    copy = Path(shutil.copy(FORMAT_1, tmp_path))
+    with inspecting(copy) as url:
+        assert_readable(url)
     assert copy.read_bytes() == FORMAT_1.read_bytes()
     assert not any(log.read_bytes() for log in tmp_path.glob("*-wal"))
+
+
+def test_an_old_postgres_is_read_with_only_the_right_to_select(postgres_url):
+    role = f"reader_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres_url) as connection:
+        connection.execute(FORMAT_1.with_suffix(".sql").read_bytes())
+        connection.execute(
+            f"CREATE ROLE {role}; GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}"
+        )
+    as_reader = f"{postgres_url}?options=-crole%3D{role}"
+    with inspecting(as_reader) as url:
+        assert_readable(url)
 
 
 def test_what_is_no_database_is_refused_at_once(tmp_path, capsys):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
@@ -90,14 +89,20 @@ def _unlike_stretches(
 
 def _narrowed(before: str, after: str) -> tuple[str, str]:
     """Leave out most of the start and the end that two texts share."""
-    sizes = range(min(len(before), len(after)))
-    start = bisect_left(sizes, True, key=lambda n: not after.startswith(before[: n + 1]))
-    end = bisect_left(
-        sizes[: len(sizes) - start], True, key=lambda n: not after.endswith(before[-n - 1 :])
-    )
+    start = _shared_length(before, after)
+    end = _shared_length(before[start:][::-1], after[start:][::-1])
     start, end = max(start - _CONTEXT, 0), max(end - _CONTEXT, 0)
 
     def middle(text: str) -> str:
         return ("…" if start else "") + text[start : len(text) - end] + ("…" if end else "")
 
     return middle(before), middle(after)
+
+
+def _shared_length(one: str, other: str) -> int:
+    """Return the length of their common start, comparing long stretches before short ones."""
+    length, limit = 0, min(len(one), len(other))
+    for size in (65536, 256, 1):
+        while length + size <= limit and other.startswith(one[length : length + size], length):
+            length += size
+    return length

@@ -28,6 +28,8 @@ _TEXT, _MORE_TEXT = 1200, 50_000
 _ITEMS, _MESSAGES = 50, 20
 _BUDGET = 1500
 """After so many parts in one reply, the rest come closed."""
+_OPEN = 16
+"""A list or dict with more items comes closed, so that it does not push all else away."""
 _ONE_LINE = 70
 """A list or dict whose preview is no longer says all in it, and comes closed."""
 
@@ -60,7 +62,7 @@ class Excerpts:
         if is_conversation(value):
             return self._conversation(value, path, len(value))
         closed = self._closed(value, path)
-        if len(closed["preview"]) <= _ONE_LINE and len(path) > 1:
+        if len(closed["preview"]) <= _ONE_LINE or len(value) > _OPEN:
             return closed
         return self._opened(value, path, 0, depth)
 

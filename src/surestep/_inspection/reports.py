@@ -169,19 +169,22 @@ class _Calls:
         for caller in (step.id, step.seed):
             for ns, ids in self._by_caller.get(caller, {}).items():
                 spans.setdefault(ns, []).extend(ids)
-        calls = [
-            {"ns": ns, "name": self._name(ns), "oldest": min(ids), "newest": max(ids)}
-            for ns, ids in spans.items()
-        ]
-        return sorted(calls, key=lambda call: call["oldest"])
-
-    def _name(self, ns: str) -> str:
-        return " ".join(level.partition(":")[0] for level in ns.split("|")[self._depth :])
+        # A subgraph that remembers has its node's name for a namespace, without the task's id.
+        statuses = {task.name: task.status for task in step.tasks}
+        statuses |= {f"{task.name}:{task.id}": task.status for task in step.tasks}
+        calls = []
+        for ns, ids in spans.items():
+            levels = ns.split("|")[self._depth :]
+            name = " ".join(level.partition(":")[0] for level in levels)
+            span = {"oldest": min(ids), "newest": max(ids)}
+            status = statuses.get(levels[0], "done")
+            calls.append({"ns": ns, "name": name, "status": status, **span})
+        return sorted(calls, key=lambda c: (_TROUBLE_FIRST.index(c["status"]), c["oldest"]))
 
 
 def _line(transition: Transition, calls: _Calls) -> Json:
     step, parent, made = transition.step, transition.parent, time_of(transition.step.id)
-    changed = preview_changes(transition.changes())
+    changed = [*islice(transition.changes(), _LISTED)]
     return {
         "id": step.id,
         "parent_id": step.parent_id,
@@ -191,18 +194,25 @@ def _line(transition: Transition, calls: _Calls) -> Json:
         "ran": [*dict.fromkeys(transition.names)],
         "title": preview_names(transition.names),
         "seconds": transition.seconds,
-        "changed": changed,
-        "tool_failed": any(map(_adds_failed_result, islice(transition.changes(), _LISTED))),
+        "changed": preview_changes(changed),
+        "tool_failed": any(map(_adds_failed_result, changed)),
         "subgraphs": calls.of(parent) if parent and transition.ran else [],
         "status": step.status,
         "due": {
             "names": [*dict.fromkeys(step.next)],
             "title": preview_names(step.next),
+            "statuses": [
+                *{task.name: task.status for task in _by_trouble(step.tasks)[::-1]}.items()
+            ],
             "is_unfinished": not step.is_settled,
             "trouble": trouble_of(step),
             "subgraphs": calls.of(step),
         },
     }
+
+
+def _by_trouble(tasks: list[Task]) -> list[Task]:
+    return sorted(tasks, key=lambda task: _TROUBLE_FIRST.index(task.status))
 
 
 def _adds_failed_result(change: Change) -> bool:
@@ -216,7 +226,7 @@ def document_of(transition: Transition) -> Json:
     step = transition.step
 
     def tasks(found: list[Task]) -> list[Json]:
-        ordered = sorted(found, key=lambda task: _TROUBLE_FIRST.index(task.status))
+        ordered = _by_trouble(found)
         return [attrs.asdict(task, recurse=False) | {"status": task.status} for task in ordered]
 
     return {

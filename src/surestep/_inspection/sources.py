@@ -65,14 +65,14 @@ class RowSource(Source):
 
     def __init__(self, backend: Backend, thread_id: str) -> None:
         self._backend, self._thread_id = backend, thread_id
-        self._unpacker = _PlainUnpacker(_PlainCodec())
+        self._unpacker = _PlainUnpacker(_codec_for(thread_id))
 
     def steps(self, ns: str, before: str | None = None, id: str | None = None) -> Iterator[Step]:
         found = walk(self._backend, Query(self._thread_id, ns, id, before))
+        is_plain = lru_cache(maxsize=256)(lambda tree: _are_plain(tree.pieces))
         for stored, trees in complete(self._backend, found):
-            row, pieces = stored.checkpoint, (p for tree in trees.values() for p in tree.pieces)
-            parts: list[Row] = [row, *stored.writes, *pieces]
-            if {part.format for part in parts} <= {FORMAT, GROUP}:
+            row = stored.checkpoint
+            if _are_plain([row, *stored.writes]) and all(map(is_plain, trees.values())):
                 yield Step.of(self._unpacker.unpack(stored, trees)[0])
             else:
                 yield Step(row.checkpoint_id, row.parent_id, self._unpacker.metadata(row))
@@ -86,6 +86,11 @@ class RowSource(Source):
         # A subgraph may have made the newest checkpoint, while its caller's still gains writes.
         newest = [self._backend.find(Query(self._thread_id, ns), 1) for ns in ("", None)]
         return digest(repr(newest))
+
+
+def _are_plain(rows: Sequence[Row]) -> bool:
+    """Tell whether they can be read without a key, or a serializer of the program's."""
+    return {row.format for row in rows} <= {FORMAT, GROUP}
 
 
 def _plain_dict(parts: list[Any]) -> dict[str, Any]:
@@ -102,6 +107,12 @@ class _PlainCodec(Codec):
 
     def loads_all(self, encoded: Sequence[Encoded]) -> Sequence[Any]:
         return list(map(self._load_once, encoded))
+
+
+@lru_cache(maxsize=1)
+def _codec_for(thread_id: str) -> Codec:
+    """Keep what was decoded of the thread that was looked at last, for the next click in it."""
+    return _PlainCodec()
 
 
 class _PlainUnpacker(Unpacker):

@@ -17,7 +17,10 @@ class Scripted(BaseChatModel):
     """Says what its script gives for the question and the number of replies so far."""
 
     script: object
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self

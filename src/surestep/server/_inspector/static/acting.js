@@ -145,6 +145,9 @@ export function newThreadView(about, { graph = about.graphs[0] }) {
 /** `path`, if given, leads to the key or the message with which the update starts out. */
 export async function editDialog(view, place, step, path) {
   const shape = await view.shapeOf(place.ns);
+  if (place.ns && !shape) {
+    throw new Error("The graph does not declare this subgraph. Edit the step that called it.");
+  }
   const reducers = shape?.reducers ?? [];
   const update = jsonControl("Update", path ? await updateFor(place, path, reducers) : "{\n  \n}");
   const names = (shape?.nodes ?? step.writers).filter((name) => name !== "__end__");

@@ -25,8 +25,8 @@ export function shapeSeenIn(entries) {
   return { nodes: [...nodes], edges: [...edges.values()], findings: [] };
 }
 
-/** `path` lists the nodes of each step so far, and the last of them are marked with `status`. */
-export function picture(shape, { path = [], status, ends } = {}) {
+/** `path` lists the nodes of each step so far, and the last of them are marked by `statusOf`. */
+export function picture(shape, { path = [], statusOf, ends } = {}) {
   if (!shape.nodes.length) return null;
   const { boxes, routes, width, height } = layOut(shape);
   const steps = ends ? [...path, ["__end__"]] : path;
@@ -54,13 +54,9 @@ export function picture(shape, { path = [], status, ends } = {}) {
 
   function box({ name, label, x, y, width }) {
     const findings = shape.findings.filter((finding) => finding.nodes.includes(name));
-    const mark = path.at(-1)?.includes(name)
-      ? `chosen.${status}`
-      : visited.has(name)
-        ? "visited"
-        : "";
+    const chosen = path.at(-1)?.includes(name) ? `chosen.${statusOf(name)}` : "";
     return svg(
-      `g.node.${mark}`,
+      `g.node.${visited.has(name) ? "visited" : ""}.${chosen}`,
       { transform: `translate(${x} ${y})`, "data-node": name },
       svg("title", {}, [name, ...findings.map((finding) => finding.message)].join("\n")),
       svg("rect", {

@@ -4,6 +4,8 @@ import { answerForm, editDialog, run } from "./acting.js";
 import { button, counted, duration, h, nodeName, notice, pill, time } from "./dom.js";
 import { Values } from "./values.js";
 
+const SHORT = 40; // A change between texts of this length takes one line.
+
 export function stepDetail(view, entry, place, step) {
   const status = view.statusOf(entry);
   const facts = [
@@ -17,7 +19,6 @@ export function stepDetail(view, entry, place, step) {
     h("h1.line", {}, entry.title),
     entry.isDue && pill(status),
     facts.filter(Boolean).map((fact) => h("span.hint", {}, fact)),
-    h("span.spacer"),
     view.canAct && actions(view, entry, place, step),
   );
   if (step.status === "sealed") {
@@ -56,11 +57,16 @@ function actions(view, entry, place, step) {
   // A question is continued by its answer. Going on from anywhere else makes a branch.
   const isPresent = entry.isNewest && !place.ns;
   const label = !isPresent ? "Run from here" : step.status === "failed" ? "Retry" : "Continue";
-  const canRun = step.next !== "" && !(isPresent && step.status === "waiting");
-  return [
+  const asked = step.due.items.flatMap((task) => task.questions);
+  const isAsking =
+    step.status === "waiting" && asked.some(({ id }) => view.thread.open_questions.includes(id));
+  const canRun = step.next !== "" && !isAsking;
+  return h(
+    "div.actions",
+    {},
     button("Edit state", () => editDialog(view, place, step), "", { "aria-keyshortcuts": "e" }),
     canRun && button(label, () => run(view, [], isPresent ? null : place)),
-  ];
+  );
 }
 
 function section(title, content, otherwise) {
@@ -138,8 +144,9 @@ function change({ kind, place, items, before, after }, values) {
       )
     );
   };
+  const isShort = (value) => !value || (value.text?.length <= SHORT && !value.text.includes("\n"));
   return h(
-    "div.change",
+    isShort(before) && isShort(after) ? "div.change.short" : "div.change",
     {},
     h(
       "div.heading",

@@ -93,10 +93,9 @@ export class ThreadView {
       if (this.isClosed || (document.hidden && this.thread)) return;
       const revision = await read("revision", { thread: this.id });
       if (revision === this.revision) return;
-      [this.thread] = await Promise.all([
-        read("thread", { thread: this.id }),
-        this.timeline.refresh(),
-      ]);
+      // In this order, a thread that is said to have stopped has all its steps listed.
+      this.thread = await read("thread", { thread: this.id });
+      await this.timeline.refresh();
       this.revision = revision;
       this.showThread();
       await this.choose();
@@ -215,11 +214,12 @@ export class ThreadView {
       .pathTo(entry)
       .map((one) => one.names)
       .filter((names) => names.length);
+    const statusOf = (name) => (status !== "running" && entry.statuses?.get(name)) || status;
     const ends = !entry.isDue && entry.isLast;
     fill(
       this.graph,
       h("h2", {}, timeline.call ? `Graph of ${timeline.call.name}` : "Graph"),
-      picture(declared ?? shapeSeenIn(timeline.entries), { path, status, ends }),
+      picture(declared ?? shapeSeenIn(timeline.entries), { path, statusOf, ends }),
       !declared &&
         h("p.hint", {}, "Drawn from the steps that are listed, without the graph's code."),
       h("span.spacer"),

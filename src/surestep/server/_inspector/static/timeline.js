@@ -9,6 +9,7 @@ import { button, duration, fill, h, nodeName, notice, pill, svg } from "./dom.js
 const LANE = 12;
 const DOT = 17; // How far below the top of its row a dot lies.
 const MAX_LANES = 6;
+const MAX_SUBGRAPHS = 5;
 const SOURCES = { input: "input", fork: "went back", update: "edit" };
 
 /** The least text that sorts after an id, for a bound that includes it. */
@@ -19,6 +20,7 @@ export class Timeline {
   constructor(view, call = null) {
     Object.assign(this, { view, call, ns: call?.ns ?? "", steps: [], entries: [] });
     this.inner = new Map();
+    this.unfolded = new Set();
     this.start = null; // Where the list begins, if not at the newest step.
     this.element = h("div.timeline");
   }
@@ -133,8 +135,21 @@ export class Timeline {
       ),
       entry.text ? h(`span.line.text.${entry.isDue ? status : ""}`, {}, entry.text) : null,
     );
-    const calls = entry.subgraphs.map((call) => this.subgraph(call));
+    const calls = this.subgraphs(entry);
     return h("li", {}, drawLanes(lane, entry.toolFailed ? "failed" : status), row, calls);
+  }
+
+  /** Of many, the first few are listed, which are those that failed or wait. */
+  subgraphs({ key, subgraphs }) {
+    const isListed = (call, index) =>
+      index < MAX_SUBGRAPHS || this.unfolded.has(key) || this.inner.has(keyOf(call));
+    const listed = subgraphs.filter(isListed).map((call) => this.subgraph(call));
+    const left = subgraphs.length - listed.length;
+    const unfold = () => {
+      this.unfolded.add(key);
+      this.render();
+    };
+    return [listed, left > 0 && h("div.subgraph", {}, button(`${left} more`, unfold, "link"))];
   }
 
   subgraph(call) {
@@ -150,6 +165,7 @@ export class Timeline {
       "div.subgraph",
       {},
       button(`inside ${call.name}`, toggle, "toggle", attributes),
+      ["failed", "waiting"].includes(call.status) && pill(call.status),
       inner?.render(),
     );
   }
@@ -201,6 +217,7 @@ function entriesOf(steps, ns, startsAtNewest) {
       title: nodeName(due.title),
       text: due.trouble,
       names: due.names,
+      statuses: new Map(due.statuses),
       seconds: null,
       subgraphs: due.subgraphs,
     };
