@@ -6,7 +6,10 @@ from typing import Annotated, TypedDict
 import pytest
 
 from surestep._inspection import reports
+from surestep._inspection.details import step_report
 from surestep._inspection.sources import RowSource
+from surestep._inspection.timeline import timeline as read_timeline
+from surestep._inspection.transitions import transitions
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.func import entrypoint, task
 from surestep.graph import START, StateGraph
@@ -33,12 +36,12 @@ def saver():
 
 
 def timeline(saver, ns="", before=None, since="", limit=40):
-    return reports.timeline(RowSource(saver._backend, "t"), ns, before, since, limit)["steps"]
+    return read_timeline(RowSource(saver._backend, "t"), ns, before, since, limit)["steps"]
 
 
 def newest(saver):
     source = RowSource(saver._backend, "t")
-    return next(reports.transitions(source, "", source.steps("")))
+    return next(transitions(source, "", source.steps("")))
 
 
 def test_a_subgraph_that_remembers_shows_each_call_under_its_own_step(saver):
@@ -77,7 +80,7 @@ def test_a_wide_step_lists_its_trouble_first(saver):
     builder = StateGraph(State).add_node("work", lambda n: interrupt("?") if n == 77 else None)
     builder.add_conditional_edges(START, lambda state: [Send("work", n) for n in range(100)])
     builder.compile(saver).invoke({"log": []}, thread())
-    due = reports.step_report(newest(saver))["due"]
+    due = step_report(newest(saver))["due"]
     assert (due["items"][0]["input"]["text"], due["all"]["size"]) == ("77", 100)
 
 

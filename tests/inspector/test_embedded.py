@@ -1,5 +1,6 @@
 """The inspector of `create_app`: under a prefix, with auth, and on any saver."""
 
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import httpx
@@ -21,6 +22,12 @@ from tests.support.savers import open_saver
 class State(TypedDict):
     topic: str
     key: Any
+
+
+@dataclass
+class Context:
+    model: str = "small"
+    user: str = "nobody"
 
 
 inner = StateGraph(State).add_node("ask", lambda state: {"topic": interrupt("Which?")})
@@ -83,6 +90,24 @@ def test_signing_in_under_two_prefixes(page):
         expect(status(page)).to_have_text("done")
         press(page, "Sign out")
         expect(page.locator("h1")).to_have_text("Sign in")
+
+
+def test_a_run_keeps_the_context_of_the_last_except_for_what_is_typed(page):
+    def greet(state, runtime):
+        return {"topic": f"{runtime.context.model} for {runtime.context.user}"}
+
+    builder = StateGraph(State, Context).add_node(greet).add_edge(START, "greet")
+    with (
+        listening(create_app({"g": builder}, InMemorySaver(), inspector=True)) as url,
+        client(url) as http,
+    ):
+        thread = start(http, context={"model": "large", "user": "ana"})
+        page.goto(f"{url}/inspector/#/thread?id={thread}")
+        press(page, "New input")
+        page.get_by_text("Context", exact=True).click()
+        page.get_by_label("user", exact=True).fill("ben")
+        press(page, "Run")
+        expect(page.locator(".row").first).to_contain_text("large for ben")
 
 
 def test_no_route_shows_a_thread_to_somebody_else():

@@ -1,5 +1,5 @@
 """Reads threads as plain data, without the program that wrote them, for people to look at.
 
-`sources` finds checkpoints, `steps` says what each holds, `changes` compares two of them, and
-`reports` and `excerpts` cut all that down to what a table or a page shows. Nothing here writes.
+`sources` finds checkpoints, `steps` says what each holds, and `transitions` how it came about.
+`reports`, `timeline` and `details` cut that down to what a table or a page shows. Nothing writes.
 """

@@ -16,6 +16,8 @@ from surestep.checkpoint.base import CheckpointTuple
 
 Json = dict[str, Any]
 
+TROUBLE_FIRST = ("failed", "waiting", "unfinished", "done")
+
 
 @attrs.frozen
 class Task:
@@ -119,6 +121,10 @@ def _task(id: str, name: str | None, input: Any, record: Record, progress: Progr
         questions=questions,
         waiting=[asked.id for asked in progress.waiting(record)],
     )
+
+
+def by_trouble(tasks: list[Task]) -> list[Task]:
+    return sorted(tasks, key=lambda task: TROUBLE_FIRST.index(task.status))
 
 
 def time_of(checkpoint_id: str) -> datetime | None:

@@ -93,8 +93,9 @@ def _threads(arguments: argparse.Namespace) -> None:
 def _history(arguments: argparse.Namespace) -> None:
     from surestep._inspection.excerpts import without_classes
     from surestep._inspection.previews import preview_changes
-    from surestep._inspection.reports import facts_of, transitions
+    from surestep._inspection.reports import facts_of
     from surestep._inspection.sources import RowSource
+    from surestep._inspection.transitions import transitions
 
     def found(source: RowSource) -> Iterator[Facts]:
         for one in transitions(source, ns, source.steps(ns)):

@@ -15,9 +15,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from surestep._inspection import reports
+from surestep._inspection.details import document_of, step_report
 from surestep._inspection.excerpts import Excerpts, without_classes
 from surestep._inspection.sources import Source
 from surestep._inspection.steps import Json
+from surestep._inspection.timeline import timeline
+from surestep._inspection.transitions import Transition, transitions
 from surestep.errors import SerializationError
 from surestep.server._bodies import Count, Text
 from surestep.server._errors import Refusal, not_found
@@ -156,32 +159,32 @@ async def steps(catalog: Catalog, query: dict[str, str]) -> Json:
     wanted = Stretch.model_validate(query)
     source = (await catalog.thread(wanted.thread)).source
     return await anyio.to_thread.run_sync(
-        reports.timeline, source, wanted.ns, wanted.before, wanted.since, _PAGE
+        timeline, source, wanted.ns, wanted.before, wanted.since, _PAGE
     )
 
 
 async def _at_step(
-    catalog: Catalog, wanted: AtStep, describe: Callable[[reports.Transition], Json]
+    catalog: Catalog, wanted: AtStep, describe: Callable[[Transition], Json]
 ) -> Json:
     source = (await catalog.thread(wanted.thread)).source
 
     def read() -> Json:
         if not (found := source.step(wanted.ns, wanted.step)):
             raise not_found("Step", wanted.step)
-        return describe(next(reports.transitions(source, wanted.ns, [found])))
+        return describe(next(transitions(source, wanted.ns, [found])))
 
     return await anyio.to_thread.run_sync(read)
 
 
 async def step(catalog: Catalog, query: dict[str, str]) -> Json:
-    return await _at_step(catalog, AtStep.model_validate(query), reports.step_report)
+    return await _at_step(catalog, AtStep.model_validate(query), step_report)
 
 
 async def value(catalog: Catalog, query: dict[str, str]) -> Json:
     wanted = AtValue.model_validate(query)
 
-    def describe(transition: reports.Transition) -> Json:
-        excerpts, path = Excerpts(reports.document_of(transition)), tuple(wanted.path)
+    def describe(transition: Transition) -> Json:
+        excerpts, path = Excerpts(document_of(transition)), tuple(wanted.path)
         try:
             found = excerpts.at(path)
         except (LookupError, TypeError):

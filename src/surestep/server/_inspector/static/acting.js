@@ -18,25 +18,25 @@ const asText = (object) =>
 const addressOf = (place) => ({ checkpoint_ns: place.ns, checkpoint_id: place.step });
 const getJson = async (path) => (await request(`../${path}`)).json();
 
-function start(thread, assistant, fields) {
-  return post(
-    `threads/${thread}/runs`,
-    objectText([...asText({ ...STREAMING, assistant_id: assistant }), ...fields]),
-  );
+/** `given` has the run's input or its command, as JSON text. */
+function start(thread, assistant, settings, given) {
+  const fields = asText({ ...STREAMING, assistant_id: assistant, ...settings });
+  return post(`threads/${thread}/runs`, objectText([...fields, ...Object.entries(given)]));
 }
 
 /** Return a thread's newest runs. */
 export const runsOf = (thread) => getJson(`threads/${thread}/runs`);
 export const isActive = (run) => ["pending", "running"].includes(run.status);
 
-/** Run with the context of the last run, from `place` or else from where the thread stands. */
-export async function run(view, fields, place = null) {
-  const [last] = await runsOf(view.id);
-  const carried = {
-    context: last?.kwargs.context,
-    checkpoint: place ? addressOf(place) : undefined,
+/** Run as the last run was set up, from `place` or else from where the thread stands. */
+export async function run(view, { context, ...given } = {}, place = null) {
+  const last = (await runsOf(view.id))[0]?.kwargs;
+  const settings = {
+    config: { recursion_limit: last?.config.recursion_limit },
+    context: { ...last?.context, ...context },
+    checkpoint: place && addressOf(place),
   };
-  await start(view.id, view.assistant, [...asText(carried), ...fields.filter(([, text]) => text)]);
+  await start(view.id, view.assistant, settings, given);
   await view.watch();
 }
 
@@ -51,7 +51,7 @@ export async function stop(thread) {
 export function answerForm(view, { id, schema, review }) {
   const send = (text) => {
     if (text === undefined) throw new Error("Give an answer.");
-    return run(view, [["command", objectText([["resume", objectText([[id, text]])]])]]);
+    return run(view, { command: objectText([["resume", objectText([[id, text]])]]) });
   };
   const asJson = ["JSON", () => jsonControl("Answer")];
   const ready = Object.entries(review?.answers ?? {}).map(([label, answer]) => [
@@ -80,20 +80,18 @@ async function inputFields(assistant) {
     ["Form", () => schemaControl("Input", schema)],
     ["JSON", () => jsonControl("Input")],
   ]);
-  const context =
-    schemas.context_schema?.properties &&
-    schemaControl("Context", optional(schemas.context_schema));
+  const settings = optional(schemas.context_schema);
+  // A default that was filled in would replace what the assistant or the last run has set.
+  for (const property of Object.values(settings?.properties ?? {})) delete property.default;
+  const context = settings?.properties && schemaControl("Context", settings);
   const elements = [
     input.element,
     context && h("details", {}, h("summary", {}, "Context"), context.element),
   ];
-  function read() {
-    const given = context?.read();
-    return [
-      ["input", input.read() ?? "{}"],
-      ["context", given === "{}" ? undefined : given],
-    ];
-  }
+  const read = () => ({
+    input: input.read() ?? "{}",
+    context: JSON.parse(context?.read() ?? "{}"),
+  });
   return { elements, read };
 }
 
@@ -109,9 +107,9 @@ export function newThreadView(about, { graph = about.graphs[0] }) {
   const options = about.graphs.map((name) => h("option", { selected: name === graph }, name));
   const onchange = (event) => location.replace(link("new", { graph: event.target.value }));
 
-  async function begin(fields) {
+  async function begin({ input, context }) {
     const id = (await post("threads", JSON.stringify({ metadata: { graph_id: graph } }))).thread_id;
-    await start(id, graph, fields);
+    await start(id, graph, { context }, { input });
     location.hash = link("thread", { id, pane: "step" });
   }
 
@@ -171,7 +169,7 @@ export async function editDialog(view, place, step, path) {
       update.element,
       h("label", {}, "As node, whose edges choose what runs next", asNode),
     ];
-    const saveAndRun = async () => run(view, [], await save()).then(close);
+    const saveAndRun = async () => run(view, {}, await save()).then(close);
     const onlySave = () =>
       save()
         .then(() => view.watch())

@@ -65,7 +65,7 @@ function actions(view, entry, place, step) {
     "div.actions",
     {},
     button("Edit state", () => editDialog(view, place, step), "", { "aria-keyshortcuts": "e" }),
-    canRun && button(label, () => run(view, [], isPresent ? null : place)),
+    canRun && button(label, () => run(view, {}, isPresent ? null : place)),
   );
 }
 
