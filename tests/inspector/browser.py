@@ -9,7 +9,7 @@ from pathlib import Path
 import uvicorn
 from playwright.sync_api import sync_playwright
 
-from tests.support.serving import Server, human
+from tests.support.serving import Server, human, until
 
 PROJECT = Path(__file__).parent / "project"
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
@@ -63,6 +63,7 @@ def listening(app):
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
+            until(lambda: server.started)
             yield url
         finally:
             server.should_exit = True
