@@ -15,7 +15,7 @@ from surestep import _ids as ids
 from surestep._core.records import caller_id
 from surestep._engine.settings import PROBE
 from surestep._keys import ERROR, FRONTIER, INTERRUPT, RESUME, ROUTE, WROTE
-from surestep._storage.savers.session import Session
+from surestep._storage.session import Session
 from surestep.checkpoint.base import BaseCheckpointSaver
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.errors import StorageError

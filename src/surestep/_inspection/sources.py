@@ -17,8 +17,8 @@ from surestep._storage.deltas.outlines import BUILDERS, GROUP, Outline
 from surestep._storage.deltas.pieces import Loaded
 from surestep._storage.deltas.trees import Trees
 from surestep._storage.deltas.unpacking import Unpacker
+from surestep._storage.rows import Backend, CheckpointRow, Query, Row
 from surestep._storage.savers.reading import complete, walk
-from surestep._storage.savers.rows import Backend, CheckpointRow, Query, Row
 from surestep._storage.savers.tables import SqlSaver
 from surestep._unreadable import Unreadable
 from surestep.checkpoint.base import CheckpointTuple

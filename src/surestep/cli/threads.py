@@ -140,7 +140,7 @@ def _prune(arguments: argparse.Namespace) -> int:
 
 
 def _prune_one(saver: SqlSaver, thread_id: str, newest: str, arguments: argparse.Namespace) -> str:
-    from surestep._storage.savers.rows import Query
+    from surestep._storage.rows import Query
 
     result = "deleted" if arguments.delete else "pruned"
     if arguments.dry_run:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from surestep._core.outcome import Write
-from surestep._storage.savers.rows import Query
+from surestep._storage.rows import Query
 from surestep._storage.savers.tables import SqlSaver
 from surestep._storage.serializer.records import Recipe
 from surestep._storage.stores.sql import SqlStore

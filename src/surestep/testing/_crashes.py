@@ -8,7 +8,7 @@ from typing import Any, cast
 import attrs
 
 from surestep._storage.ownership import Owner
-from surestep._storage.savers.session import Session
+from surestep._storage.session import Session
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.testing._probe import Probe

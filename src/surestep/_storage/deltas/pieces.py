@@ -30,7 +30,7 @@ from surestep._storage.deltas.sizing import CONTAINERS, LARGE, SMALL, WRAPPERS, 
 from surestep._storage.deltas.snapshots import Snapshot, is_unchanged, snapshot
 from surestep._storage.deltas.trees import HEAD, Joined, PieceKey, Stretch, Trees, piece_key
 from surestep._storage.numbers import unique_number
-from surestep._storage.savers.rows import CheckpointRow, Piece, pack_refs, unpack_refs
+from surestep._storage.rows import CheckpointRow, Piece, pack_refs, unpack_refs
 from surestep._unreadable import Unreadable
 
 _MANY = 16  # The parts from which a dict or record is compared, and not encoded again.

@@ -14,7 +14,7 @@ from surestep._storage.deltas.codec import Codec, Encoded
 from surestep._storage.deltas.outlines import BUILDERS, GROUP, RECORD, Builders, Outline
 from surestep._storage.deltas.recent import Recent
 from surestep._storage.deltas.snapshots import Snapshot, snapshot
-from surestep._storage.savers.rows import Piece, unpack_refs
+from surestep._storage.rows import Piece, unpack_refs
 
 _OVERHEAD = 500  # What Python spends on a piece, besides its data.
 HEAD = 4

@@ -10,7 +10,7 @@ from typing import Any
 from surestep._keys import WROTE
 from surestep._storage.deltas.codec import Codec
 from surestep._storage.deltas.snapshots import snapshot
-from surestep._storage.savers.session import Draft, Packer, spell_out
+from surestep._storage.session import Draft, Packer, spell_out
 from surestep.checkpoint.base import CheckpointTuple
 
 Call = tuple[str, Sequence[Any]]

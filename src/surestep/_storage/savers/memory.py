@@ -10,7 +10,7 @@ from itertools import islice
 from operator import itemgetter
 
 from surestep._ids import task_id
-from surestep._storage.savers.rows import (
+from surestep._storage.rows import (
     KINDS,
     Backend,
     CheckpointRow,

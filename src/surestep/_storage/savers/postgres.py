@@ -17,7 +17,7 @@ from typing import Any
 
 from surestep._storage.numbers import unique_number
 from surestep._storage.ownership import Renewal, Rival
-from surestep._storage.savers.rows import KINDS, Fields, Grant, Removal, Row, WritesRow, overtaken
+from surestep._storage.rows import KINDS, Fields, Grant, Removal, Row, WritesRow, overtaken
 from surestep._storage.savers.tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
 from surestep._storage.sql.postgres import PostgresDatabase
 from surestep.errors import StorageError

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from surestep._core.retention import Entry, needed
+from surestep._storage.rows import Address, CheckpointRow, Piece, Removal, Row
 from surestep._storage.savers.reading import gather
-from surestep._storage.savers.rows import Address, CheckpointRow, Piece, Removal, Row
 
 
 def history(rows: Sequence[Row], metadata_of: Callable[[CheckpointRow], Any]) -> set[Address]:

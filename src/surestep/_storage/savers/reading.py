@@ -7,7 +7,7 @@ from functools import partial
 from operator import attrgetter
 
 from surestep._storage.deltas.trees import RecentTrees, Tree, Trees
-from surestep._storage.savers.rows import Backend, Piece, Query, Stored, pack_refs, unpack_refs
+from surestep._storage.rows import Backend, Piece, Query, Stored, pack_refs, unpack_refs
 from surestep.errors import StorageError
 
 _REFS = attrgetter("refs")

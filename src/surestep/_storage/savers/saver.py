@@ -27,10 +27,7 @@ from surestep._storage.ownership import (
     let_lapse,
     owner_of,
 )
-from surestep._storage.savers import pruning as _pruning
-from surestep._storage.savers.reading import complete, damaged, read_one, walk
-from surestep._storage.savers.row_session import RowSession
-from surestep._storage.savers.rows import (
+from surestep._storage.rows import (
     Address,
     Backend,
     CheckpointRow,
@@ -39,7 +36,10 @@ from surestep._storage.savers.rows import (
     Row,
     Stored,
 )
-from surestep._storage.savers.session import Session
+from surestep._storage.savers import pruning as _pruning
+from surestep._storage.savers.reading import complete, damaged, read_one, walk
+from surestep._storage.savers.row_session import RowSession
+from surestep._storage.session import Session
 from surestep._storage.sql import Connected
 from surestep.checkpoint.base import (
     BaseCheckpointSaver,

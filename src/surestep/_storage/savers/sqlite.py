@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from surestep._storage.numbers import unique_number
 from surestep._storage.ownership import Renewal, Rival
-from surestep._storage.savers.rows import KINDS, Fields, Grant, Removal, overtaken
+from surestep._storage.rows import KINDS, Fields, Grant, Removal, overtaken
 from surestep._storage.savers.sqlite_leases import Leases
 from surestep._storage.savers.tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
 from surestep._storage.sql.sqlite import Link, SqliteDatabase

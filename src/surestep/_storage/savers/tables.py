@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 from surestep._storage.ownership import IfBusy
-from surestep._storage.savers.rows import (
+from surestep._storage.rows import (
     Backend,
     CheckpointRow,
     Piece,

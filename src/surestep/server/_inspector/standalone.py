@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 
 from surestep._inspection.sources import RowSource
 from surestep._inspection.steps import Json
-from surestep._storage.savers.rows import Query
+from surestep._storage.rows import Query
 from surestep._storage.savers.tables import SqlBackend
 from surestep.server._errors import not_found
 from surestep.server._guard import Guard
