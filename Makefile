@@ -4,10 +4,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test lint verify mutants conformance bench
+.PHONY: demo serve test lint verify verify-deep mutants windows conformance bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
+
+serve: .venv-serve/ready
+	.venv-serve/bin/surestep serve --config examples/served/langgraph.json $(ARGS)
 
 test: $(VENV)/ready
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
@@ -21,6 +24,12 @@ lint: $(VENV)/ready
 verify: $(VENV)/ready
 	$(BIN)/python -m spec.verify
 
+verify-deep: $(VENV)/ready
+	$(BIN)/python -m spec.verify --deep
+
+windows: $(VENV)/ready
+	.ci/windows
+
 mutants: $(VENV)/ready
 	$(BIN)/python -m spec.mutants
 
@@ -33,6 +42,11 @@ bench: $(VENV)/ready
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet --editable .
+	touch $@
+
+.venv-serve/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-serve
+	.venv-serve/bin/pip install --quiet --editable '.[server]'
 	touch $@
 
 $(VENV)/ready: pyproject.toml

@@ -4,9 +4,10 @@ import operator
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain_core.messages import HumanMessage, RemoveMessage
 
 from surestep.checkpoint.memory import InMemorySaver
-from surestep.graph import START, StateGraph
+from surestep.graph import START, MessagesState, StateGraph
 from surestep.types import Command, Overwrite, Send, interrupt
 from tests.support.graphs import Log, chain, logs, parallel, thread
 
@@ -98,3 +99,14 @@ def test_router_sees_the_keys_that_only_its_subgraph_has():
         "review", lambda s: s["verdict"]
     )
     assert builder.compile().invoke({}) == {"log": ["shipped"]}
+
+
+@pytest.mark.parametrize(
+    ("edit", "chat"),
+    [(HumanMessage("redacted", id="1"), ["redacted", "hi"]), (RemoveMessage(id="1"), ["hi"])],
+)
+def test_messages_that_were_only_read_yield_to_a_siblings_edit(edit, chat):
+    inner = chain(MessagesState, x=lambda state: {"messages": "hi"}).compile()
+    graph = parallel(MessagesState, a=lambda state: {"messages": edit}, inner=inner).compile()
+    result = graph.invoke({"messages": HumanMessage("card", id="1")})
+    assert [message.content for message in result["messages"]] == chat

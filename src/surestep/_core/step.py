@@ -20,6 +20,7 @@ import attrs
 from surestep._core.copying import copy_data
 from surestep._core.outcome import Merged, Outcome, Write
 from surestep._core.topology import Topology, join_target
+from surestep._messages import only_messages
 from surestep.channels.base import MISSING
 from surestep.constants import START
 from surestep.types import Overwrite, Send
@@ -176,21 +177,34 @@ def combine(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Me
         only = outcomes[0]
         values = _base(topology, state, only) if state.unset else state.values
         return only.merged or merge(topology, values, only.writes)
-    return merge(topology, state.values, _competing(outcomes))
+    return merge(topology, state.values, _competing(topology, state.values, outcomes))
 
 
-def _competing(outcomes: Sequence[Outcome]) -> list[Write]:
-    """List all the writes, except echoes of keys that something else writes."""
+def _competing(
+    topology: Topology, values: dict[str, Any], outcomes: Sequence[Outcome]
+) -> list[Write]:
+    """List all the writes, except what a subgraph only echoes of a key that another task writes."""
     writes = [write for outcome in outcomes for write in outcome.writes]
-    if not any(outcome.echoes for outcome in outcomes):
+    if not any(outcome.echoes or outcome.node.action.graph for outcome in outcomes):
         return writes
-    counts = Counter(key for key, _ in writes)
-    return [
-        (key, value)
-        for outcome in outcomes
-        for key, value in outcome.writes
-        if counts[key] == 1 or key not in outcome.echoes
-    ]
+    counts, writes = Counter(key for key, _ in writes), []
+    for outcome in outcomes:
+        for key, value in outcome.writes:
+            if counts[key] > 1 and key in outcome.echoes:
+                continue
+            if counts[key] > 1 and key in topology.by_id and outcome.node.action.graph:
+                value = _new_messages(values.get(key, ()), value)
+            writes.append((key, value))
+    return writes
+
+
+def _new_messages(current: Sequence[Any], handed_back: Any) -> Any:
+    """Leave out the messages that a subgraph was given, which would undo a sibling's edit."""
+    if type(handed_back) is not list:
+        return handed_back
+    given = {message.id: message for message in only_messages(current)}
+    olds = (given.get(getattr(message, "id", None)) for message in handed_back)
+    return [new for old, new in zip(olds, handed_back) if old is not new and old != new]
 
 
 def glimpse(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Merged:

@@ -101,6 +101,8 @@ class Topology:
     fading: tuple[str, ...] = attrs.field(init=False)
     repeating: frozenset[str] = attrs.field(init=False)
     """Keys for which merging a write twice may differ from merging it once."""
+    by_id: frozenset[str] = attrs.field(init=False)
+    """Keys whose messages are merged by id."""
     untracked: tuple[str, ...] = attrs.field(init=False)
     preparing: dict[str, Any] = attrs.field(init=False)
     reported: set[tuple[str, str]] = attrs.field(init=False, factory=set)
@@ -113,8 +115,7 @@ class Topology:
         self.adding = frozenset(key for key, channel in channels if channel.adds)
         self.joins = {join.name: join for node in self.nodes.values() for join in node.joins}
         self.fading = tuple(key for key, channel in channels if channel.fades)
-        self.repeating = frozenset(
-            key for key, c in channels if c.reducer is not None and not hasattr(c.reducer, "fold")
-        )
+        self.by_id = frozenset(key for key, channel in channels if hasattr(channel.reducer, "fold"))
+        self.repeating = frozenset(key for key, channel in channels if channel.reducer) - self.by_id
         self.untracked = tuple(key for key, channel in channels if not channel.tracked)
         self.preparing = {key: channel.prepare for key, channel in channels if channel.prepare}

@@ -43,10 +43,13 @@ _local = threading.local()
 def current_scheduler() -> Scheduler:
     """Return the scheduler of this thread's running event loop, or `BLOCKING` if it has none."""
     # Neither library is imported until the program has imported it.
-    asyncio, trio = sys.modules.get("asyncio"), sys.modules.get("trio")
-    on_trio = trio is not None and trio.lowlevel.in_trio_task()
-    loop: Any = trio.lowlevel.current_trio_token() if trio and on_trio else None
-    loop = loop or (asyncio and asyncio._get_running_loop())
+    # Another thread may be halfway through importing one, and then this thread is not running it.
+    asyncio: Any = sys.modules.get("asyncio")
+    trio: Any = sys.modules.get("trio.lowlevel")
+    on_trio = trio is not None and hasattr(trio, "in_trio_task") and trio.in_trio_task()
+    loop: Any = trio.current_trio_token() if on_trio else None
+    if loop is None and hasattr(asyncio, "_get_running_loop"):
+        loop = asyncio._get_running_loop()
     if loop is None:
         return BLOCKING
     scheduler: Any = getattr(_local, "scheduler", None)

@@ -217,3 +217,16 @@ def test_a_call_that_a_subgraph_remembers_is_not_made_again_under_exit():
     graph.invoke({}, thread(), durability="exit")
     graph.invoke(Command(resume="yes"), thread(), durability="exit")
     assert ran == ["a"]
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_change_in_place_beside_a_question_outlives_the_pause(durability):
+    def redact(state):
+        state["log"][0]["text"] = "redacted"
+        return {"log": ["done"]}
+
+    graph = parallel(ask=asks("ok?"), redact=redact).compile(InMemorySaver())
+    graph.invoke({"log": [{"text": "card"}]}, thread(), durability=durability)
+    assert graph.get_state(thread()).values["log"] == [{"text": "redacted"}, "done"]
+    resumed = graph.invoke(Command(resume="yes"), thread(), durability=durability)
+    assert resumed["log"] == [{"text": "redacted"}, "yes", "done"]

@@ -6,7 +6,6 @@ from contextvars import copy_context
 
 import anyio
 import pytest
-from langchain_core.runnables import RunnablePassthrough
 
 from surestep._storage.ownership import owner, rule
 from surestep.checkpoint.memory import InMemorySaver
@@ -170,11 +169,12 @@ def test_another_request_in_the_readers_thread_is_not_the_reader(saver, monkeypa
 
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_reader_in_a_pool_of_threads_can_edit_at_once(saver, monkeypatch, wrapped):
+    passthrough = pytest.importorskip("langchain_core.runnables").RunnablePassthrough
     saver.lease = 600
     graph = chain(a=logs("a"), b=logs("b")).compile(saver)
 
     def read():
-        for _ in (RunnablePassthrough() | graph if wrapped else graph).stream({}, thread()):
+        for _ in (passthrough() | graph if wrapped else graph).stream({}, thread()):
             graph.update_state(thread(), {"log": ["edit"]})
 
     with ThreadPoolExecutor(1) as pool, pytest.raises(ThreadBusyError, match="taken over"):

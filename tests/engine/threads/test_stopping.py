@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
-from langchain_core.runnables import RunnablePassthrough
 
 from surestep._storage.ownership import rule
 from surestep.checkpoint.memory import InMemorySaver
@@ -153,12 +152,11 @@ def test_the_next_turn_follows_a_break(saver, how, kept):
 
 
 def test_the_next_turn_follows_a_break_out_of_a_chain(saver):
+    passthrough = pytest.importorskip("langchain_core.runnables").RunnablePassthrough
     graph = chain(talk=Talker()).compile(saver)
 
     async def main():
-        async for _ in (RunnablePassthrough() | graph.bind(stream_mode="custom")).astream(
-            {}, thread()
-        ):
+        async for _ in (passthrough() | graph.bind(stream_mode="custom")).astream({}, thread()):
             break
         assert await graph.ainvoke(NEXT, thread()) == NEXT
 

@@ -228,7 +228,7 @@ class Run:
         pause = error if isinstance(error, GraphInterrupt) and scope.parent is None else None
         try:
             if self._attachment:
-                await self._attachment.detach(error)
+                await self._attachment.detach(error, self._uncommitted_keys())
             if step and step.unshown and (scope.audience or scope.probe):
                 await self._show_step(step, committed=False)
             if pause:
@@ -248,6 +248,11 @@ class Run:
                 if self._stream is None:  # A stream's span ends after its last chunk.
                     await self.spans.close(self.scheduler, self.output())
         return pause is not None
+
+    def _uncommitted_keys(self) -> set[str]:
+        if not (self.tasks and self.tasks[0].step.number > self.state.step):
+            return set()
+        return {key for task in self.tasks if task.outcome for key, _ in task.outcome.writes}
 
     async def _show_pause(self, interrupts: Sequence[Interrupt[Any]]) -> None:
         audience = self.scope.audience

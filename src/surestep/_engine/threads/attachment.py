@@ -6,12 +6,13 @@ The outermost run owns the thread. A subgraph shares it, and writes to a namespa
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
 from surestep._core.answers import addressed_to
 from surestep._core.lineage import Place
+from surestep._core.records import caller_id
 from surestep._engine.config import address, saver_of, thread_id_of
 from surestep._engine.saving.journal import Journal, LaggingJournal, journal_class
 from surestep._engine.saving.protocol import read_checkpoint
@@ -22,7 +23,7 @@ from surestep._scheduling import Cancelled, Scheduler, Semaphore
 from surestep._storage.ownership import Owner, acquire, if_busy_of
 from surestep.constants import CONF
 from surestep.errors import GraphInterrupt, ThreadBusyError
-from surestep.types import Command
+from surestep.types import Command, Overwrite
 
 
 class Attachment(ABC):
@@ -32,6 +33,7 @@ class Attachment(ABC):
     """For an answer that had to wait for the thread: the questions that were open before."""
     journal: Journal | None = None
     """None until the run has something to store."""
+    _written: Collection[str] = ()
 
     def __init__(self, scope: Scope, scheduler: Scheduler) -> None:
         self._scope, self._scheduler = scope, scheduler
@@ -49,9 +51,37 @@ class Attachment(ABC):
         scope.journal = kind(thread, scope.topology, scope.config, ns, parents)
         return scope.journal
 
-    async def detach(self, error: BaseException | None) -> None:
-        """Save what is left and let go, even while being cancelled."""
-        saved, journal = False, self._scope.journal
+    async def _save_the_rest(self, journal: Journal) -> None:
+        await journal.save_all(self._scheduler)
+        if self.step and self._written and not journal.thread.closed:
+            await self._save_changes_in_place(journal, self.step.state.values)
+
+    async def _save_changes_in_place(self, journal: Journal, values: dict[str, Any]) -> None:
+        """Store what the finished tasks of an unfinished step did to the keys that they wrote.
+
+        Their records have only their writes, and they will not run again.
+        """
+        topology = self._scope.topology
+        keys = [
+            key
+            for key in sorted(topology.keys.intersection(self._written))
+            if topology.channels[key].reducer and topology.channels[key].tracked and key in values
+        ]
+        if not keys:
+            return
+        saved = await journal.thread.peek(self._scheduler, topology, journal.ns, journal.id)
+        stored = saved.restore(topology).values
+        if changed := [key for key in keys if _differ(stored.get(key), values[key])]:
+            id = caller_id(len(saved.progress.commands()) + 1)
+            journal.add_command(id, [(key, Overwrite(values[key])) for key in changed])
+            await journal.save_all(self._scheduler)
+
+    async def detach(self, error: BaseException | None, written: Collection[str] = ()) -> None:
+        """Save what is left and let go, even while being cancelled.
+
+        ``written`` has the keys that tasks have written in a step that was not committed.
+        """
+        saved, journal, self._written = False, self._scope.journal, written
 
         async def finish() -> None:
             nonlocal saved
@@ -115,7 +145,7 @@ class Sharing(Attachment):
             # to run it again could repeat a call that some subgraph remembers.
             if error is None and not self._thread.turns:
                 self.journal.discard()
-            await self.journal.save_all(self._scheduler)
+            await self._save_the_rest(self.journal)
             return True
         finally:
             if self._turn:
@@ -192,7 +222,7 @@ class Ownership(Attachment):
         try:
             if not (owner.begin_release() and journal) or journal.thread.failure:
                 return False
-            await journal.save_all(self._scheduler)
+            await self._save_the_rest(journal)
             return True
         finally:
             if journal and not owner.evicted:
@@ -218,6 +248,13 @@ class Ownership(Attachment):
     async def save(self, scheduler: Scheduler) -> None:
         if self.journal and not self.journal.thread.failure:
             await self.journal.save_all(scheduler)
+
+
+def _differ(stored: Any, present: Any) -> bool:
+    try:
+        return bool(stored != present)
+    except Exception:  # An array has no plain answer.
+        return True
 
 
 def attachment_for(
