@@ -231,6 +231,10 @@ class _Builder:
         if scope.goes_up(node, mark):
             update = {scope.parent.key("log"): [mark]}
             return api.Command(graph=api.Command.PARENT, update=update, goto=node.up.target or ())
+        if "log" in node.edits:
+            state["log"][0] += "*"
+        if "chat" in node.edits and state["chat"]:
+            state["chat"][0].content += "*"
         update = scope.update(node, state, mark, api.Overwrite)
         goto = scope.gotos(node, mark, update.get("laps", state.get("laps", 0)), api.Send)
         return api.Command(update=update, goto=goto) if goto else update or None

@@ -1,6 +1,7 @@
 """What a `Program` means: one task at a time, with no storage, and nothing of the engine's."""
 
 from collections import namedtuple
+from contextlib import suppress
 
 import attrs
 from hypothesis import reject
@@ -12,6 +13,8 @@ Send = namedtuple("Send", "node arg")
 Overwrite = namedtuple("Overwrite", "value")
 Echo = namedtuple("Echo", "value")
 """A plain value that a subgraph was given and did not write."""
+EDIT = object()
+"""Stands among the writes for a change that was made in place to the first item."""
 
 
 class Conflict(Exception):
@@ -72,8 +75,14 @@ def _reduce(key, old, new):
             return list(dict(old + pairs).items())
 
 
+def _edited(items):
+    marked = [item + "*" if isinstance(item, str) else (item[0], item[1] + "*") for item in items]
+    return marked[:1] + items[1:]
+
+
 def merge(values, writes):
-    values = dict(values)
+    values = values | {key: _edited(values[key]) for key, value in writes if value is EDIT}
+    writes = [(key, value) for key, value in writes if value is not EDIT]
     for key in {key for key, _ in writes}:
         batch = [value for name, value in writes if name == key]
         if key.startswith("last"):
@@ -198,7 +207,7 @@ class Model:
             return Result(node.name, [(scope.parent.key("log"), [mark])], targets, up=True)
         update = scope.update(node, state, mark, Overwrite)
         targets = scope.gotos(node, mark, update.get("laps", laps), Send)
-        return Result(node.name, list(update.items()), targets)
+        return Result(node.name, [*((key, EDIT) for key in node.edits), *update.items()], targets)
 
     def _subgraph(self, scope, node, state, sent, memory, learnt):
         inner = scope.inner(node)
@@ -228,6 +237,10 @@ class Model:
                 wrote += [write for result in results for write in result.writes]
         except _HandedUp as handed:
             beside = handed.args
+            # The step is never committed, but the next call's input keeps its finished writes.
+            with suppress(Conflict):
+                finished = [write for result in beside if not result.up for write in result.writes]
+                point = attrs.evolve(point, values=merge(point.values, finished))
             raise
         finally:
             for known in (point, *beside):

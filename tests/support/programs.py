@@ -8,6 +8,7 @@ A program may still be at fault, by writing a plain key or an `Overwrite` twice 
 """
 
 import attrs
+from hypothesis import assume
 from hypothesis import strategies as st
 
 START = "__start__"
@@ -113,6 +114,8 @@ class Node(Record):
     calls: tuple["Program", ...] = ()
     up: Up | None = None
     graph: "Program | None" = None
+    edits: tuple[str, ...] = ()
+    """The keys whose first item it changes in place, just before it returns."""
 
     @property
     def subgraphs(self):
@@ -160,6 +163,31 @@ def _programs(draw, features, max_nodes, max_depth):
     # Each program does without some features, so that the others meet more often.
     chosen = {feature for feature in sorted(features) if draw(st.integers(0, 3))}
     return _Author(draw, chosen).graph(max_nodes, max_depth, exits=None)
+
+
+@st.composite
+def editing(draw, programs):
+    """A strategy for ``programs`` in which one node changes items of the state in place.
+
+    The tasks of a step share their input, so it must run alone: it is the only deferred node.
+    """
+    program = draw(programs)
+    sent = {link.target for link in program.links if isinstance(link, Jump) and link.sends}
+    able = [node for node in program.nodes if not node.graph and node.name not in sent]
+    assume(able)
+    chosen = draw(st.sampled_from(able))
+    edits = draw(st.sampled_from([("log", "chat"), ("log",)]))
+    editor = attrs.evolve(
+        chosen,
+        defer=True,
+        edits=edits,
+        writes=tuple(dict.fromkeys(chosen.writes + edits)),
+        overwrites=tuple(key for key in chosen.overwrites if key not in edits),
+    )
+    nodes = [
+        editor if node is chosen else attrs.evolve(node, defer=False) for node in program.nodes
+    ]
+    return attrs.evolve(program, nodes=tuple(nodes))
 
 
 @attrs.frozen
