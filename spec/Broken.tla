@@ -30,9 +30,11 @@ ReopenAll(run, t, again) == Under(t, run.asked)
 
 AcceptAll(saved, offered) == offered
 
-Seize(c) == owner' = c
+ChangeAndPutNobodyOut(c) == Holds(c) /\ UNCHANGED holders
 
-AlwaysCurrent(c) == TRUE
+DropFinished(saved) == saved.state
+
+SpareNobody(run) == {}
 
 EndingUnlessPaused(run) ==
     IF run.halt # "none" THEN run.halt

@@ -11,7 +11,6 @@ CONSTANTS
     Inputs,      \* how many inputs the thread may take
     Values,      \* what an answer may be
     Faults,      \* whether nodes raise, calls are cancelled and processes crash
-    Streams,     \* whether runs park
     Steering     \* whether a caller may once send Command(update=..., goto=...)
 
 Programs ==
@@ -20,6 +19,7 @@ Programs ==
       [] Family = "pairs"     -> Pairs
       [] Family = "picked"    -> Picked
       [] Family = "endings"   -> {Endless, Both(Asking(1), Plain), Lone(Sub(Lone(Asking(1))))}
+      [] Family = "siblings"  -> {Both(Asking(1), Plain), AskBesideAct}
       [] Family = "contested" -> {Lone(Asking(1))}
 
 \* Callers give up on a loop without end.  Every other graph has ended by then.
@@ -43,7 +43,6 @@ Call(c) ==
 Next ==
     \E c \in Clients :
         \/ Call(c) \/ Work(c)
-        \/ Streams /\ (Park(c) \/ Pull(c))
         \/ Faults /\ Fault(c)
 
 Spec == graph \in Programs /\ Init /\ [][Next]_vars

@@ -11,26 +11,19 @@
 (*                                                                         *)
 (* "\E x \in {e}" is a LET that TLC computes only once.                    *)
 (***************************************************************************)
-EXTENDS Storage
-
-CONSTANT Clients    \* positive numbers
+EXTENDS Storage, Lock
 
 VARIABLES
     graph,       \* never changes; it also has the recursion `limit`
-    store,
     runs,        \* what is in memory, by name
-    owner,       \* the client that holds the thread
-    overtaken,   \* parked clients since whose parking the thread has changed
     unshown,     \* by client: outcomes that are yet to be reported
     result,      \* by client: how a closed run ended, until the call returns
     kept,        \* history: every outcome that was ever stored
     abandoned    \* history: the steps that new input has replaced
 
-holding == <<owner, overtaken>>
 history == <<kept, abandoned>>
-vars    == <<graph, store, runs, holding, unshown, result, history>>
+vars    == <<graph, store, runs, holders, unshown, result, history>>
 
-Nobody   == 0
 NoResult == [how |-> "none", log |-> <<>>, asked |-> {}]
 
 Top(c)       == [client |-> c, ns |-> Root]
@@ -53,7 +46,7 @@ Queued(c) ==
 
 Init ==
     /\ store = <<>> /\ runs = <<>>
-    /\ owner = Nobody /\ overtaken = {}
+    /\ holders = {}
     /\ unshown = [c \in Clients |-> {}]
     /\ result = [c \in Clients |-> NoResult]
     /\ kept = {} /\ abandoned = {}
@@ -62,7 +55,7 @@ Init ==
 (* Tasks, and how a run ends.                                              *)
 
 Due            == [is |-> "due"]
-Running(input) == [is |-> "running", input |-> input]
+Running(input) == [is |-> "running", input |-> input, approved |-> FALSE]
 Done(outcome)  == [is |-> "done", outcome |-> outcome]
 Paused(asked)  == [is |-> "paused", asked |-> asked]
 Failed(asked)  == [is |-> "failed", asked |-> asked]
@@ -75,10 +68,15 @@ Restore(saved) ==
         LET earlier == {o \in saved.done : Last(o.path) = t}
         IN  IF earlier = {} THEN Due ELSE Done(CHOOSE o \in earlier : TRUE)]
 
+\* These have used an answer.  They may have acted on it, so a failure waits for them.
+Approved(run) == {t \in TasksIn(run, "running") : run.tasks[t].approved}
+
+Spared(run) == Approved(run)
+
 Ending(run) ==
     IF run.halt # "none" THEN run.halt
     ELSE IF DOMAIN run.tasks = {} THEN "finished"
-    ELSE IF TasksIn(run, "failed") # {} THEN "failed"
+    ELSE IF TasksIn(run, "failed") # {} THEN (IF Spared(run) = {} THEN "failed" ELSE "none")
     ELSE IF /\ TasksIn(run, "paused") # {}
             /\ TasksIn(run, "due") \cup TasksIn(run, "running") = {} THEN "paused"
     ELSE "none"
@@ -102,16 +100,21 @@ RunOnInput(state, input) ==
     LET begun == Begun(state, input)
     IN  NewRun(Fresh(begun), 1, <<CheckpointEntry(begun)>>)
 
-Claim(c) == owner = Nobody /\ owner' = c
-
 Open(c, run) ==
-    /\ ~InCall(c) /\ Claim(c)
+    /\ ~InCall(c) /\ Acquire(c)
     /\ runs' = (Top(c) :> run) @@ runs
-    /\ UNCHANGED <<graph, store, overtaken, unshown, result, history>>
+    /\ UNCHANGED <<graph, unshown, result, history>>
+
+\* New input abandons the step that was due, but not the writes of its finished tasks.
+Settled(saved) ==
+    LET tasks    == Restore(saved)
+        Wrote(t) == IF tasks[t].is = "done" THEN tasks[t].outcome.writes ELSE <<>>
+    IN  IF START \in saved.state.frontier.nodes THEN saved.state
+        ELSE [saved.state EXCEPT !.log = @ \o Gather(Planned(saved.state), Wrote)]
 
 \* invoke(input)
 Begin(c, value) ==
-    LET state == Load(store, Root).state
+    LET state == Settled(Load(store, Root))
         entry == [step |-> state.step + 2, node |-> START, send |-> 0]
     IN  Open(c, RunOnInput(state, <<Write(<<entry>>, value)>>))
 
@@ -132,7 +135,7 @@ Resume(c, offered, command) ==
                               \o If(command # NoCommand, CommandEntry(command))
                               \o If(saved.reopened # {}, RetryEntry)))
 
-InMemory == UNCHANGED <<graph, store, holding, result, history>>
+InMemory == UNCHANGED <<graph, store, holders, result, history>>
 
 \* A subgraph continues from its own checkpoint, if an earlier try left one.
 OpenSubgraph(r, t) ==
@@ -152,6 +155,9 @@ IsResult(entry) == entry.kind \in {"outcome", "pause", "error"}
 \* Whatever the step depends on has been saved.
 MayStart(run) == \A entry \in Range(run.queue) : IsResult(entry)
 
+\* An entry with no router runs none of the user's code, so input need not be saved first.
+IsPassive(r, t) == t.node = START /\ \A j \in Range(GraphOf(r).jumps) : j.source # START
+
 \* The step before has been shown.
 CaughtUp(r) ==
     \A o \in unshown[r.client] :
@@ -161,7 +167,8 @@ Reads(run, t) == InputOf(run.state, t)
 
 Start(r, t) ==
     /\ runs[r].tasks[t].is = "due" /\ runs[r].halt = "none"
-    /\ owner = r.client /\ MayStart(runs[r]) /\ CaughtUp(r)
+    /\ Holds(r.client) /\ CaughtUp(r)
+    /\ MayStart(runs[r]) \/ IsPassive(r, t)
     /\ runs' = [runs EXCEPT ![r].tasks[t] = Running(Reads(runs[r], t))]
     /\ InMemory /\ UNCHANGED unshown
 
@@ -169,6 +176,16 @@ IsFunction(r, t) == t.node # START /\ ~IsSubgraph(GraphOf(r), t.node)
 
 Asks(r, t)  == Questions(GraphOf(r), Path(r, t))
 Heard(r, t) == Hear(Asks(r, t), runs[Top(r.client)].answers)
+
+\* interrupt() returns an answer.  That approves the task and all those around it, unless
+\* a failure is already cancelling them.
+Use(r, t) ==
+    LET around   == {outer \in RunsOf(r.client) : IsPrefix(outer.ns, r.ns)}
+        Marked(o) == [runs[o] EXCEPT !.tasks[Path(r, t)[Len(o.ns) + 1]].approved = TRUE]
+    IN  /\ runs[r].tasks[t].is = "running" /\ IsFunction(r, t) /\ Heard(r, t) # <<>>
+        /\ runs' = IF \E o \in around : TasksIn(runs[o], "failed") # {} THEN runs
+                   ELSE [o \in around |-> Marked(o)] @@ runs
+        /\ InMemory /\ UNCHANGED unshown
 
 \* The task's subgraph has ended in this way, and has saved all that it did.
 SubgraphEnded(r, t, how) ==
@@ -234,6 +251,7 @@ Fail(r, t) ==
 
 \* The queue's entry i.  Tasks in threads may pass each other, but nothing else.
 Save(r, i) ==
+    /\ Change(r.client)
     /\ i = 1 \/ \A j \in 1..i : IsResult(runs[r].queue[j])
     /\ LET e       == runs[r].queue[i]
            isInput == e.kind = "checkpoint" /\ r.ns = Root /\ e.state.input # <<>>
@@ -241,8 +259,7 @@ Save(r, i) ==
            /\ kept' = IF e.kind = "outcome" THEN kept \cup {e.outcome} ELSE kept
            /\ abandoned' = IF isInput THEN abandoned \cup {e.state.step} ELSE abandoned
     /\ runs' = [runs EXCEPT ![r].queue = SubSeq(@, 1, i - 1) \o SubSeq(@, i + 1, Len(@))]
-    /\ overtaken' = {c \in Clients \ {r.client} : Top(c) \in DOMAIN runs}
-    /\ UNCHANGED <<graph, owner, unshown, result>>
+    /\ UNCHANGED <<graph, unshown, result>>
 
 Showable(c) == unshown[c] \ Queued(c)
 
@@ -261,7 +278,7 @@ Halt(g, run, next) ==
         ELSE "none"
 
 Commit(r) ==
-    /\ owner = r.client /\ TasksIn(runs[r], "done") = DOMAIN runs[r].tasks
+    /\ Holds(r.client) /\ TasksIn(runs[r], "done") = DOMAIN runs[r].tasks
     /\ Ending(runs[r]) = "none"
     /\ \E outcomes \in {Outcomes(runs[r])} :
        \E next \in {Committed(GraphOf(r), r.ns, runs[r].state, outcomes)} :
@@ -276,21 +293,6 @@ Commit(r) ==
 -----------------------------------------------------------------------------
 (* Letting go.                                                             *)
 
-\* A stream may free the thread between steps, while its consumer holds a chunk.
-\* The code does so once the chunk has been held for a time.
-Park(c) ==
-    /\ owner = c /\ Flushed(Top(c)) /\ unshown[c] = {}
-    /\ Ending(runs[Top(c)]) = "none"
-    /\ \A task \in Range(runs[Top(c)].tasks) : task.is \in {"due", "done"}
-    /\ owner' = Nobody
-    /\ UNCHANGED <<graph, store, runs, overtaken, unshown, result, history>>
-
-IsCurrent(c) == c \notin overtaken
-
-Unpark(c) ==
-    /\ Top(c) \in DOMAIN runs /\ IsCurrent(c) /\ Claim(c)
-    /\ UNCHANGED <<graph, store, runs, overtaken, unshown, result, history>>
-
 \* Whatever is still running is cancelled.
 Leave(c, how) ==
     /\ result' = [result EXCEPT ![c] =
@@ -298,22 +300,17 @@ Leave(c, how) ==
             log   |-> IF how = "finished" THEN runs[Top(c)].state.log ELSE <<>>,
             asked |-> IF how = "paused" THEN AskedIn(runs[Top(c)]) ELSE {}]]
     /\ runs' = Without(Top(c))
-    /\ owner' = IF owner = c THEN Nobody ELSE owner
-    /\ overtaken' = overtaken \ {c}
-    /\ UNCHANGED <<graph, store, history>>
+    /\ Lose({c}) /\ UNCHANGED <<graph, history>>
 
 Close(c) ==
     /\ Top(c) \in DOMAIN runs /\ Flushed(Top(c))
     /\ Ending(runs[Top(c)]) # "none" /\ Leave(c, Ending(runs[Top(c)]))
     /\ UNCHANGED unshown
 
-\* The call is cancelled, or its stream is closed.  What has finished is saved.
+\* The call is cancelled, or its stream is closed or taken over.  What has finished is saved.
 Cancel(c) ==
     /\ Top(c) \in DOMAIN runs /\ Flushed(Top(c))
     /\ Leave(c, "stopped") /\ UNCHANGED unshown
-
-\* A parked stream is pulled, and finds that the thread is no longer its own.
-Yield(c) == (owner \notin {c, Nobody} \/ ~IsCurrent(c)) /\ Cancel(c)
 
 \* The process dies, or a write fails.  The queue is lost.
 Crash(c) ==
@@ -325,7 +322,7 @@ Return(c) ==
     /\ result[c].how \in {"finished", "paused"} => unshown[c] = {}
     /\ result' = [result EXCEPT ![c] = NoResult]
     /\ unshown' = [unshown EXCEPT ![c] = {}]
-    /\ UNCHANGED <<graph, store, runs, holding, history>>
+    /\ UNCHANGED <<graph, store, runs, holders, history>>
 
 -----------------------------------------------------------------------------
 
@@ -335,18 +332,17 @@ Work(c) ==
           \/ Commit(r)
           \/ \E i \in DOMAIN runs[r].queue : Save(r, i)
           \/ \E t \in DOMAIN runs[r].tasks :
-                Start(r, t) \/ OpenSubgraph(r, t) \/ Finish(r, t) \/ Pause(r, t) \/ Fail(r, t)
+                \/ Start(r, t) \/ OpenSubgraph(r, t) \/ Use(r, t)
+                \/ Finish(r, t) \/ Pause(r, t) \/ Fail(r, t)
     \/ \E outcome \in unshown[c] : Report(c, outcome)
     \/ Close(c) \/ Return(c)
-
-Pull(c) == Unpark(c) \/ Yield(c)
+    \/ ~Holds(c) /\ Crash(c)
 
 Fault(c) ==
     \/ Cancel(c) \/ Crash(c)
     \/ \E r \in RunsOf(c) : \E t \in DOMAIN runs[r].tasks : Raise(r, t)
 
-\* Nodes end, and a stream's consumer comes back for more.  Strong fairness
-\* only keeps a stream from parking over and over without taking its step.
-Fairness == \A c \in Clients : SF_vars(Work(c)) /\ WF_vars(Pull(c))
+\* Nodes end, and a stream's reader comes back for more.
+Fairness == \A c \in Clients : WF_vars(Work(c))
 
 =============================================================================

@@ -53,21 +53,24 @@ OfRun(action, r, x) ==
               IN  /\ t \in DOMAIN runs[r].tasks
                   /\ CASE action = "Start"        -> Start(r, t)
                        [] action = "OpenSubgraph" -> OpenSubgraph(r, t)
+                       [] action = "Use"          -> Use(r, t)
                        [] action = "Finish"       -> Finish(r, t)
                        [] action = "Pause"        -> Pause(r, t)
                        [] action = "Fail"         -> Raise(r, t) \/ Fail(r, t)
 
+\* The rule of ownership is stricter than Lock: it lets in one call at a time.
 Happens(e) ==
     LET action == e[1]
         c      == e[2]
-    IN  CASE action = "Begin"   -> Begin(c, e[3])
-          [] action = "Resume"  -> Resume(c, AnswersFrom(e[3]), CommandFrom(e[4]))
+    IN  CASE action = "Begin"   -> holders = {} /\ Begin(c, e[3])
+          [] action = "Resume"  -> /\ holders = {}
+                                   /\ Resume(c, AnswersFrom(e[3]), CommandFrom(e[4]))
           [] action = "Report"  -> \E o \in unshown[c] : o.path = PathFrom(e[3]) /\ Report(c, o)
-          [] action = "Release" -> Park(c) \/ Close(c) \/ Cancel(c)
-          [] action = "Unpark"  -> Unpark(c)
+          [] action = "Release" -> Close(c) \/ Cancel(c)
           [] action = "Crash"   -> Crash(c)
           [] action = "Return"  -> Received(result[c], e[3], e[4], e[5]) /\ Return(c)
           [] action = "Look"    -> Waiting(Thread) = AskedFrom(e[3]) /\ UNCHANGED vars
+          [] action = "Read"    -> Digest(Settled(Thread).log) = e[3] /\ UNCHANGED vars
           [] OTHER              -> OfRun(action, [client |-> c, ns |-> PathFrom(e[3])], e[4])
 
 TraceInit == Rewind /\ graph = Setting /\ Init
@@ -75,6 +78,6 @@ TraceInit == Rewind /\ graph = Setting /\ Init
 TraceNext == Consume(Happens(Event))
 
 \* The other variables follow from the events so far, so need no fingerprint.
-TraceView == <<trace, position, runs, holding, result, unshown>>
+TraceView == <<trace, position, runs, holders, result, unshown>>
 
 =============================================================================

@@ -1,197 +1,193 @@
 ------------------------------ MODULE Ownership -----------------------------
 (***************************************************************************)
-(* How the built-in savers give one run a thread: checkpoint/_hold.py and  *)
-(* the three backends.  Each client is a process.  Here a thread is only a *)
-(* sequence of updates, and a run writes what it loaded with one more: so  *)
-(* a write from a stale view would lose some.                              *)
+(* How the SQLite and Postgres savers give one run a thread: the protocol  *)
+(* of docs/storage-format.md.  Each client is a process.  Here a thread is *)
+(* only a sequence of updates, and a run writes what it has read with one  *)
+(* more: so a write from a stale view would lose some.                     *)
 (*                                                                         *)
-(*   memory    a dict names the holder                                     *)
-(*   sqlite    a lock on a file does.  The file can be deleted, so a write *)
-(*             must also find the thread as its hold last saw it.          *)
-(*   postgres  a row does, for as long as the holder's presence connection *)
-(*             lives.  A statement may run after its sender has given up.  *)
+(* A lease says who should write, and a revision who can.  Time may pass   *)
+(* between any two actions, which is all that a frozen process means.      *)
 (***************************************************************************)
 EXTENDS Naturals, Sequences
 
-CONSTANT Clients
+CONSTANTS Clients,
+          Lease     \* in ticks of the database's clock
 
 VARIABLES
-    backend,    \* never changes
-    content,    \* the thread
-    holder,     \* the token of the hold that has it, or None
-    alive,      \* whether that hold's presence lives
-    writer,     \* a number that the last change left, or None if it is empty
-    holds,      \* by client: its Session
-    late,       \* statements that have been sent, and may yet run
-    fresh       \* a number that has never been used
+    backend,    \* "sqlite" or "postgres"; it never changes
+    store,      \* the thread
+    revision,   \* new after each change, and None while the thread is empty
+    token,      \* the owner that the lease names, or None
+    age,        \* the ticks since that owner's last sign of life
+    calls,      \* by client
+    late,       \* a write that is in the network, and may arrive any number of times
+    fresh,      \* a number that has never been used
+    torn        \* history: see OwnersCanWrite
 
-row  == <<holder, alive, writer>>
-vars == <<backend, content, row, holds, late, fresh>>
+lease == <<token, age>>
+vars  == <<backend, store, revision, lease, calls, late, fresh, torn>>
 
 None == 0
 
-NoHold == [is |-> "none", token |-> None, seen |-> None, view |-> <<>>]
+\* `lapsed` is history: whether its lease has ever lapsed or been taken by force.
+NoCall == [is |-> "none", token |-> None, seen |-> None, view |-> <<>>, lapsed |-> FALSE]
 
 Init ==
-    /\ content = <<>> /\ holder = None /\ alive = FALSE /\ writer = None
-    /\ holds = [c \in Clients |-> NoHold] /\ late = {} /\ fresh = 1
+    /\ store = <<>> /\ revision = None /\ token = None /\ age = 0
+    /\ calls = [c \in Clients |-> NoCall] /\ late = {} /\ fresh = 1 /\ torn = FALSE
 
-IsFree == holder = None \/ ~alive
+Named == {c \in Clients : calls[c].is # "none" /\ calls[c].token = token}
 
-\* "lost" is history: the hold believes itself held, but a fault has ended it.
-Believes(c) == holds[c].is \in {"held", "lost"}
-
-Lose(token) ==
-    [c \in Clients |-> IF holds[c].is = "held" /\ holds[c].token = token
-                       THEN [holds[c] EXCEPT !.is = "lost"] ELSE holds[c]]
+MarkLapsed == [c \in Clients |-> [calls[c] EXCEPT !.lapsed = @ \/ c \in Named]]
 
 -----------------------------------------------------------------------------
-(* What the store does.                                                    *)
+(* The lease.  Where an action is not enabled, the client is refused.      *)
 
-Acquire(token) == IsFree /\ holder' = token /\ alive' = TRUE /\ UNCHANGED writer
+HasLapsed == age > Lease
 
-Free(token) ==
-    /\ IF holder = token THEN holder' = None /\ alive' = FALSE ELSE UNCHANGED <<holder, alive>>
-    /\ UNCHANGED writer
+\* On SQLite, the operating system says for certain when a process is dead.
+IsFree == token = None \/ HasLapsed \/ (backend = "sqlite" /\ Named = {})
 
-Fence(hold) ==
-    CASE backend = "memory"   -> TRUE
-      [] backend = "sqlite"   -> writer = hold.seen
-      [] backend = "postgres" -> writer = hold.seen /\ holder = hold.token /\ alive
+Owning(call) == [call EXCEPT !.is = "owning", !.seen = revision, !.view = store]
 
-\* On SQLite two may believe that they hold the thread, so each write must show.
-Stamp(hold) == IF backend = "sqlite" THEN fresh ELSE hold.token
-
-Add(hold, update) ==
-    /\ Fence(hold)
-    /\ content' = Append(hold.view, update) /\ writer' = Stamp(hold)
-    /\ UNCHANGED <<holder, alive>>
-
------------------------------------------------------------------------------
-(* What a client does.  Where one of these is not enabled, it raises       *)
-(* ThreadBusyError.                                                        *)
-
+\* On SQLite the lease is in another file than the thread, so a claim has more steps.
 Claim(c) ==
-    /\ ~Believes(c) /\ Acquire(fresh) /\ fresh' = fresh + 1
-    /\ holds' = [holds EXCEPT ![c] =
-                    [is |-> "held", token |-> fresh, seen |-> writer, view |-> content]]
-    /\ UNCHANGED <<backend, content, late>>
+    LET call == [NoCall EXCEPT !.token = fresh]
+    IN  /\ calls[c].is = "none" /\ IsFree
+        /\ token' = fresh /\ age' = 0 /\ fresh' = fresh + 1
+        /\ calls' = [calls EXCEPT ![c] =
+               IF backend = "postgres" THEN Owning(call)
+               ELSE [call EXCEPT !.is = IF Named = {} THEN "reading" ELSE "displacing"]]
+        /\ UNCHANGED <<backend, store, revision, late, torn>>
 
-MayWrite(c) == Believes(c) /\ Fence(holds[c])
+Displace(c) ==
+    /\ calls[c].is = "displacing" /\ calls' = [calls EXCEPT ![c].is = "reading"]
+    /\ revision' = fresh /\ fresh' = fresh + 1
+    /\ UNCHANGED <<backend, store, lease, late, torn>>
 
-Write(c, update) ==
-    /\ Believes(c) /\ Add(holds[c], update) /\ fresh' = fresh + 1
-    /\ holds' = [holds EXCEPT ![c].seen = writer', ![c].view = content']
-    /\ UNCHANGED <<backend, late>>
+Read(c) ==
+    /\ calls[c].is = "reading" /\ calls' = [calls EXCEPT ![c] = Owning(@)]
+    /\ UNCHANGED <<backend, store, revision, lease, late, fresh, torn>>
+
+Renew(c) ==
+    /\ c \in Named /\ calls[c].is = "owning" /\ age' = 0
+    /\ UNCHANGED <<backend, store, revision, token, calls, late, fresh, torn>>
+
+Forget(c) ==
+    /\ calls[c].is # "none" /\ calls' = [calls EXCEPT ![c] = NoCall]
+    /\ torn' = (torn \/ calls[c].is = "displacing")
+    /\ UNCHANGED <<backend, store, revision>>
+
+Frees(c) == c \in Named
 
 Release(c) ==
-    /\ Believes(c) /\ Free(holds[c].token)
-    /\ holds' = [holds EXCEPT ![c].is = "released"]
-    /\ UNCHANGED <<backend, content, late, fresh>>
+    /\ Forget(c) /\ UNCHANGED <<late, fresh>>
+    /\ IF Frees(c) THEN token' = None /\ age' = 0 ELSE UNCHANGED lease
 
-IsUnchanged(hold) == writer = hold.seen
-
-\* A new one, so that a late release of the old hold cannot end this one.
-NextToken(hold) == fresh
-
-Reclaim(c) ==
-    /\ holds[c].is = "released" /\ IsUnchanged(holds[c])
-    /\ Acquire(NextToken(holds[c])) /\ fresh' = fresh + 1
-    /\ holds' = [holds EXCEPT ![c].is = "held", ![c].token = holder']
-    /\ UNCHANGED <<backend, content, late>>
-
-\* It had to take the thread to see that it has changed, and lets go again.
-GiveUp(c) ==
-    /\ holds[c].is = "released" /\ IsFree /\ ~IsUnchanged(holds[c])
-    /\ Free(holder) /\ UNCHANGED <<backend, content, holds, late, fresh>>
-
-\* On SQLite a process knows of its own holds, with or without the lock file.
-MayDelete(c) == IsFree /\ ~(backend = "sqlite" /\ Believes(c))
-
-\* delete_thread: a claim, a write and a release.
-Delete(c) ==
-    /\ MayDelete(c) /\ content' = <<>> /\ holder' = None /\ alive' = FALSE /\ writer' = None
-    /\ UNCHANGED <<backend, holds, late, fresh>>
-
-\* A thread that is empty and has no holder has no row to change.
 Evict ==
-    /\ backend = "postgres" /\ holder' = None /\ alive' = FALSE
-    /\ writer' = IF holder = None /\ writer = None THEN None ELSE fresh
-    /\ fresh' = fresh + 1 /\ holds' = Lose(holder)
-    /\ UNCHANGED <<backend, content, late>>
+    /\ backend = "postgres" /\ token' = None /\ age' = 0 /\ calls' = MarkLapsed
+    /\ UNCHANGED <<backend, store, revision, late, fresh, torn>>
+
+Tick ==
+    /\ age' = IF token = None \/ HasLapsed THEN age ELSE age + 1
+    /\ calls' = IF HasLapsed' THEN MarkLapsed ELSE calls
+    /\ torn' = (torn \/ (HasLapsed' /\ \E c \in Named : calls[c].is # "owning"))
+    /\ UNCHANGED <<backend, store, revision, token, late, fresh>>
+
+-----------------------------------------------------------------------------
+(* Writes.  None of them looks at the clock.  The update None deletes,     *)
+(* and is its owner's last.                                                *)
+
+NewRevision(call) == fresh
+
+Statement(c, update) ==
+    [client |-> c, token |-> calls[c].token, seen |-> calls[c].seen, view |-> calls[c].view,
+     update |-> update, to |-> IF update = None THEN None ELSE NewRevision(calls[c])]
+
+Result(s) == IF s.update = None THEN <<>> ELSE Append(s.view, s.update)
+
+\* A statement whose reply was lost is sent again, and finds its own revision.
+Passes(s) ==
+    IF backend = "sqlite" THEN revision = s.seen
+    ELSE token = s.token /\ revision \in {s.seen, s.to}
+
+Execute(s) ==
+    /\ Passes(s) /\ store' = Result(s) /\ revision' = s.to
+    /\ age' = IF backend = "postgres" THEN 0 ELSE age
+    /\ UNCHANGED <<backend, token>>
+
+MayWrite(c) == calls[c].is = "owning" /\ Passes(Statement(c, fresh))
+
+\* On Postgres, a copy of the statement may be left in the network.
+Write(c, update, copied) ==
+    LET s == Statement(c, update)
+    IN  /\ calls[c].is = "owning" /\ Execute(s) /\ fresh' = fresh + 1
+        /\ calls' = [calls EXCEPT ![c].seen = s.to, ![c].view = Result(s),
+                                  ![c].is = IF update = None THEN "leaving" ELSE @]
+        /\ (copied => backend = "postgres") /\ late' = IF copied THEN {s} ELSE late
+        /\ torn' = (torn \/ (update = None /\ \E d \in Clients \ {c} : calls[d].is # "none"))
 
 -----------------------------------------------------------------------------
 (* Faults.                                                                 *)
 
-Releasing(c) == {s \in late : s.does = "release" /\ s.client = c}
+Kill(c) == Forget(c) /\ UNCHANGED <<lease, late, fresh>>
 
-\* Whether the thread's holder is one of the client's, present or past.
-IsHolder(c) == holder \in {holds[c].token} \cup {s.hold.token : s \in Releasing(c)}
-
-\* kill -9.  The kernel frees its lock, and the server ends its presence.
-Kill(c) ==
-    /\ backend # "memory" /\ alive' = (alive /\ ~IsHolder(c))
-    /\ holds' = [holds EXCEPT ![c] = NoHold]
-    /\ UNCHANGED <<backend, content, holder, writer, late, fresh>>
-
-Disconnect(c) ==
-    /\ backend = "postgres" /\ alive' = (alive /\ ~IsHolder(c))
-    /\ holds' = IF IsHolder(c) THEN Lose(holder) ELSE holds
-    /\ UNCHANGED <<backend, content, holder, writer, late, fresh>>
-
-DeleteLockFile ==
-    /\ backend = "sqlite" /\ Free(holder) /\ holds' = Lose(holder)
-    /\ UNCHANGED <<backend, content, late, fresh>>
-
-Statement(does, c, update) == [does |-> does, client |-> c, hold |-> holds[c], update |-> update]
-
-\* The statement fails, and is tried again in the background.
-ReleaseLate(c) ==
-    /\ backend = "postgres" /\ Believes(c)
-    /\ late' = late \cup {Statement("release", c, None)}
-    /\ holds' = [holds EXCEPT ![c].is = "released"]
-    /\ UNCHANGED <<backend, content, row, fresh>>
-
-\* The connection drops during a write.  The run ends, not knowing its fate.
+\* The process dies, or gives up, with a write on its way.
 WriteLate(c, update) ==
-    /\ backend = "postgres" /\ Believes(c)
-    /\ late' = late \cup {Statement("write", c, update), Statement("release", c, None)}
-    /\ holds' = [holds EXCEPT ![c] = NoHold]
-    /\ UNCHANGED <<backend, content, row, fresh>>
+    /\ backend = "postgres" /\ calls[c].is = "owning" /\ Forget(c)
+    /\ late' = {Statement(c, update)} /\ fresh' = fresh + 1 /\ UNCHANGED lease
 
-Arrive(s) ==
-    /\ late' = late \ {s}
-    /\ IF s.does = "release" THEN Free(s.hold.token) /\ UNCHANGED content
-       ELSE IF Fence(s.hold) THEN Add(s.hold, s.update)
-       ELSE UNCHANGED <<content, row>>
-    /\ UNCHANGED <<backend, holds, fresh>>
+Arrive == \E s \in late : Execute(s) /\ UNCHANGED <<calls, late, fresh, torn>>
+
+\* A copy of an old claim arrives.
+ClaimLate(old) ==
+    /\ backend = "postgres" /\ (IsFree \/ token = old) /\ token' = old /\ age' = 0
+    /\ UNCHANGED <<backend, store, revision, calls, late, fresh, torn>>
 
 -----------------------------------------------------------------------------
 
+Sent == {calls[c] : c \in {c \in Clients : calls[c].is # "none"}} \cup late
+
 Next ==
     \/ \E c \in Clients :
-          \/ Claim(c) \/ Write(c, c) \/ Release(c) \/ Reclaim(c) \/ GiveUp(c) \/ Delete(c)
-          \/ Kill(c) \/ Disconnect(c) \/ ReleaseLate(c) \/ WriteLate(c, c)
-    \/ Evict \/ DeleteLockFile
-    \/ \E s \in late : Arrive(s)
+          \/ Claim(c) \/ Displace(c) \/ Read(c) \/ Renew(c) \/ Release(c) \/ Kill(c)
+          \/ \E update \in {fresh, None} :
+                WriteLate(c, update) \/ \E copied \in BOOLEAN : Write(c, update, copied)
+    \/ Tick \/ Evict \/ Arrive
+    \/ \E old \in Sent : ClaimLate(old.token)
 
-Spec == backend \in {"memory", "sqlite", "postgres"} /\ Init /\ [][Next]_vars
+Backends == {"sqlite", "postgres"}
 
-\* Each write adds to the thread as it stands.  Only Delete takes anything away.
-NoUpdateIsLost ==
-    [][\/ UNCHANGED content
-       \/ \E c \in Clients : content' = Append(content, c) \/ Delete(c)]_vars
+Spec == backend \in Backends /\ Init /\ [][Next]_vars
 
-\* Only a fault or an eviction ends a hold early.  Until then it can write.
-HoldsAreExclusive ==
-    \A c \in Clients : holds[c].is = "held" => holder = holds[c].token /\ alive
+\* Each write adds to the thread as it stands, or deletes it.
+WritesBuildOnTheThread ==
+    [][store' = <<>> \/ SubSeq(store', 1, Len(store') - 1) = store]_store
 
-\* On Postgres, a hold that has lost its connection or been evicted cannot.
-LostHoldsAreFenced ==
-    backend = "postgres" => \A c \in Clients : holds[c].is = "lost" => ~MayWrite(c)
+\* Why that is so: each revision stands for one content, wherever it is remembered.
+Remembered ==
+    {<<None, <<>>>>, <<revision, store>>} \cup {<<x.seen, x.view>> : x \in Sent}
+        \cup {<<s.to, Result(s)>> : s \in late}
 
-\* There is no lease to wait out: a thread is busy only while a live process has it.
-NeverStranded ==
-    ~IsFree => \E c \in Clients : holds[c].is = "held" \/ Releasing(c) # {}
+RevisionsNameOneContent ==
+    \A a, b \in Remembered : a[1] < fresh /\ (a[1] = b[1] => a[2] = b[2])
+
+Holders == {c \in Clients : MayWrite(c)} \cup {s.client : s \in {s \in late : Passes(s)}}
+
+Abstract == INSTANCE Lock WITH holders <- Holders
+
+\* Engine has no way to delete a thread, so nor has Lock.
+Deletion == revision # None /\ revision' = None
+
+RefinesLock == [][Deletion \/ Abstract!LockNext]_vars
+
+\* An owner that keeps showing life is never refused.  On SQLite a lapsed owner can still beat
+\* it to a write if a claim has died or lapsed between its steps, or the thread was deleted.
+OwnersCanWrite ==
+    backend = "postgres" \/ ~torn
+        => \A c \in Clients : calls[c].is = "owning" /\ ~calls[c].lapsed => MayWrite(c)
+
+\* A dead owner keeps a thread busy for a lease at most, and on SQLite not at all.
+NeverStranded == Named = {} /\ (backend = "sqlite" \/ age > Lease) => IsFree
 
 =============================================================================

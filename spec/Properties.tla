@@ -22,7 +22,8 @@ Determinism == Reference!Spec
 -----------------------------------------------------------------------------
 (* Isolation.  No task reads a write made in its own step, at any depth.   *)
 
-Underway == UNION {{<<r, t>> : t \in TasksIn(runs[r], "running")} : r \in DOMAIN runs}
+Underway == UNION {{<<r, t>> : t \in TasksIn(runs[r], "running")} :
+                      r \in UNION {RunsOf(c) : c \in holders}}
 
 \* Where the two paths part, they are in the same step.
 Concurrent(a, b) ==
@@ -47,10 +48,13 @@ MergedAtMostOnce ==
         LET log == saved.state.log
         IN  \A i, j \in DOMAIN log : i < j /\ log[i].by # <<>> => log[i].by # log[j].by
 
-\* This holds of a write made in a subgraph too.
+\* New input keeps the writes of the outermost tasks that had finished.  It drops only those
+\* inside a subgraph that had not, and earlier input that the graph had yet to take.
+MayBeDropped(o) == o.path[1].step \in abandoned /\ (Len(o.path) > 1 \/ o.node = START)
+
 MergedAtLeastOnce ==
     \A o \in kept :
-        o.path[1].step <= Thread.state.step /\ o.path[1].step \notin abandoned
+        o.path[1].step <= Thread.state.step /\ ~MayBeDropped(o)
             => Range(o.writes) \subseteq Range(Thread.state.log)
 
 -----------------------------------------------------------------------------
@@ -72,9 +76,12 @@ AnswersStand ==
           \/ a.to \in Thread.reopened
           \/ Thread'.state.step > Thread.state.step]_vars
 
+\* No call fails while a task that has used an answer is still running.
+ApprovedTasksFinish ==
+    \A r \in DOMAIN runs : Ending(runs[r]) = "failed" => Approved(runs[r]) = {}
+
 -----------------------------------------------------------------------------
 (* Ownership.  Each checkpoint builds on the one before, whoever made it.  *)
-(* Ownership.tla shows that the savers give the lock that Engine assumes.  *)
 
 NoUpdateIsLost ==
     [][/\ IsPrefix(Thread.state.log, Thread'.state.log)
@@ -87,6 +94,6 @@ NoUpdateIsLost ==
 Progress == \A c \in Clients : InCall(c) ~> ~InCall(c)
 
 \* Part of that, which is cheap enough to check on every graph.
-NeverStuck == \A c \in Clients : InCall(c) => ENABLED (Work(c) \/ Pull(c))
+NeverStuck == \A c \in Clients : InCall(c) => ENABLED Work(c)
 
 =============================================================================

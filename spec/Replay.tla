@@ -24,4 +24,7 @@ Consume(Action) ==
     /\ position' = position + 1 /\ UNCHANGED trace
     /\ (Verbose \/ position' = Len(Traces[trace].events)) => PrintT(<<"reached", trace, position'>>)
 
+\* An action that no event shows.
+Unseen(Action) == Action /\ UNCHANGED <<trace, position>>
+
 =============================================================================

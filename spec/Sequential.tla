@@ -53,7 +53,15 @@ RunGraph(g, ns, s) ==
 
 Init == state = Empty /\ answers = {}
 
-Begin == state' = Given(state, state'.input) /\ answers' = {}
+\* New input comes after any of the tasks that were due.
+Begin ==
+    LET plan == Plan(state.frontier)
+    IN  \E finished \in SUBSET Range(plan) :
+            LET Ran(due) == IF due \notin finished THEN <<>>
+                            ELSE RunTask(graph, <<TaskAt(state.step + 1, due)>>, state)
+                writes   == Gather(Gather(plan, Ran), LAMBDA o : o.writes)
+            IN  /\ state' = Given([state EXCEPT !.log = @ \o writes], state'.input)
+                /\ answers' = {}
 
 Answer == UNCHANGED state
 
@@ -62,7 +70,7 @@ Step ==
     /\ <<state'>> = RunStep(graph, <<>>, state)
     /\ answers' = {}
 
-Next == (Answer \/ Begin \/ Step) /\ UNCHANGED graph
+Next == (Answer \/ Step \/ Begin) /\ UNCHANGED graph
 
 Spec == Init /\ [][Next]_vars
 

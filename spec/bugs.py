@@ -8,117 +8,108 @@ class Bug(NamedTuple):
     old: str
     new: str
     check: str = "traces/engine"
+    """The check of verify.py, or the file of tests, that must catch it."""
 
 
 BUGS = [
     Bug(
         "writes merged in finish order",
-        "        outcomes: list[Outcome] = []\n        for task in tasks:\n",
-        "        outcomes: list[Outcome] = []\n"
-        "        for task in sorted(tasks, key=lambda task: task in self.unshown):\n",
+        "        outcomes = []\n",
+        "        outcomes, tasks = [], sorted(tasks, key=lambda task: task in step.unshown)\n",
     ),
     Bug(
         "a saved task runs again",
-        "            if record and record.done:\n                task.outcome =",
-        "            if record and record.writes:\n                task.outcome =",
+        "task.outcome = load_outcome(",
+        "task.outcome = None and load_outcome(",
     ),
-    Bug(
-        "a restored task forgets its routing",
-        'Outcome(node, writes, _load_targets(route.get("goto", ())))',
-        "Outcome(node, writes, [])",
-    ),
-    Bug(
-        "a join fires early",
-        "if len(joins[name]) == len(join.sources):",
-        "if len(joins[name]) >= len(join.sources) - 1:",
-    ),
-    Bug(
-        "a join's progress is lost on resume",
-        'if joins := frontier.get("joins"):',
-        "if joins := {}:",
-    ),
-    Bug(
-        "a deferred node does not wait for Sends",
-        "    if due or state.sends:\n",
-        "    if due:\n",
-    ),
+    Bug("a restored task forgets its routing", 'route.get("goto", ())', "()"),
+    Bug("a join fires early", "== len(join.sources):", ">= len(join.sources) - 1:"),
+    Bug("a join's progress is lost on resume", 'if "joins" in self.frontier:', "if False:"),
+    Bug("a deferred node does not wait for Sends", "if due or state.sends:", "if due:"),
     Bug(
         "a router's preview leaks into its step",
-        "        return merge(topology, *_expendable(topology, values, outcome.writes))[0]\n",
-        "        values.update(merge(topology, values, outcome.writes)[0])\n"
-        "        return values\n",
+        "return merge(topology, *_expendable(topology, values, outcome.writes))[0]",
+        "return values.update(merge(topology, values, outcome.writes)[0]) or values",
     ),
-    Bug(
-        "an in-place reducer changes what others hold",
-        "            current = current.copy()\n",
-        "            pass\n",
-    ),
-    Bug(
-        "a subgraph hands back its parent's writes",
-        "own = wrote.get(key, [])",
-        "own = [value]",
-    ),
-    Bug(
-        "a resumed subgraph forgets its earlier writes",
-        "state.wrote = list(stored[WROTE])",
-        "state.wrote = []",
-    ),
-    Bug(
-        "a resumed subgraph starts over",
-        "if not (remembers or parent.revisit):",
-        "if not remembers:",
-    ),
-    Bug(
-        "an answer is reused for a node's next question",
-        "?{self.number('question')}",
-        "?",
-    ),
-    Bug(
-        "a repeated answer replaces the first",
-        "if record.error or not self.answers:",
-        "if True:",
-    ),
-    Bug(
-        "a failure reopens a spent question",
-        "if i.id in again or i.id not in progress.answers]",
-        "if True]",
-    ),
+    Bug("an in-place reducer changes what others hold", "current = current.copy()", "pass"),
+    Bug("a subgraph hands back its parent's writes", "own = wrote.get(key, [])", "own = [value]"),
+    Bug("a resumed subgraph forgets its writes", "state.wrote = list(wrote)", "state.wrote = []"),
+    Bug("a resumed subgraph starts over", "(remembers or parent.revisit)", "remembers"),
+    Bug("an answer is reused for a node's next question", "?{self.number('question')}", "?"),
+    Bug("a repeated answer replaces the first", "if record.error or not self.answers:", "if True:"),
+    Bug("a failure reopens a spent question", "if i.id in again or", "if True or"),
     Bug(
         "a task is reported before it is saved",
-        "    if run.journal:\n        await run.journal.save(scheduler)\n    if run.watching:",
-        "    if run.watching:",
+        "await scope.journal.save(scheduler)",
+        "pass",
     ),
     Bug(
         "a failed run drops what it had not saved",
-        "if journal and not journal.storage.broken and",
-        "if journal and error is None and",
+        "owner.begin_release() and journal",
+        "owner.begin_release() and error is None and journal",
+    ),
+    Bug("the recursion limit allows a step too many", "step.remaining < 0", "step.remaining < -1"),
+    Bug("a stream that was taken over carries on", "self.session.may_have_lapsed()", "False"),
+    Bug("new input drops finished results", "keep_finished(topology, state, finished)", "pass"),
+    Bug("a failure cancels an approved task", "any(t.answered and", "any(False and"),
+    Bug(
+        "a node acts before its answer is stored",
+        "    opened.progress\n",
+        "    False\n",
+        "traces/durability",
     ),
     Bug(
-        "the recursion limit allows a step too many",
-        "if state.step >= self.stop:",
-        "if state.step > self.stop:",
+        '"async" durability falls far behind',
+        "await group.settle()\n        if group.error:\n            raise group.error\n",
+        "pass\n",
+        "traces/durability",
     ),
     Bug(
-        "a thread can be claimed twice",
-        "if self._holders.setdefault(thread_id, token) != token:",
-        "if self._holders.setdefault(thread_id, token) is None:",
+        "a probe changes when the engine saves",
+        "is_shown = scope.audience",
+        "is_shown = scope.probe or scope.audience",
+        "tests/spec/test_observing.py",
     ),
     Bug(
-        "an overtaken stream carries on",
-        "acquire(self._thread_id, token) != self._writer:",
-        "acquire(self._thread_id, token) is False:",
+        "a saved call runs again", "if call.revisit else None", "if False else None", "traces/calls"
     ),
+    Bug(
+        "a retry is remembered twice",
+        "parent.attempt > 1 and not remembers",
+        "parent.attempt > 1",
+        "traces/calls",
+    ),
+    Bug(
+        "a subgraph remembers a branch that was left",
+        "any(branch.holds(",
+        "any(False and branch.holds(",
+        "traces/past",
+    ),
+    Bug("a subgraph's echo competes", "if counts[key] == 1 or", "if True or", "traces/keys"),
     Bug(
         "SQLite writes without its fence",
-        "    if not tx.change(_FIRST_WRITER if writer is None",
-        "    if 2 < tx.change(_FIRST_WRITER if writer is None",
-        "traces/savers",
+        "if not tx.change(sql, (new,",
+        "if 2 < tx.change(sql, (new,",
+        "traces/leases",
+    ),
+    Bug("SQLite lets a displaced owner write", "if displaces:", "if False:", "traces/leases"),
+    Bug(
+        "Postgres applies a late copy of a write",
+        "AND (revision IS NOT DISTINCT FROM $3",
+        "AND (TRUE OR revision IS NOT DISTINCT FROM $3",
+        "traces/leases",
     ),
     Bug(
-        "Postgres lets a disconnected owner write",
-        'AND NOT {is_dead("owner")} RETURNING 1',
-        "RETURNING 1",
-        "traces/savers",
+        "SQLite commits without waiting for the disk",
+        'synchronous = "FULL"',
+        'synchronous = "NORMAL"',
+        "tests/spec/test_flushing.py",
+    ),
+    Bug(
+        "a renewal leaves Postgres not waiting for the disk",
+        "'synchronous_commit', 'off', true",
+        "'synchronous_commit', 'off', false",
+        "tests/spec/test_flushing.py",
     ),
 ]
 

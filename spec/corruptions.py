@@ -82,8 +82,58 @@ def lose_an_update(events):
             return _replace(events, index, (*head, stored[1:]))
 
 
+def change_the_last_state(events):
+    for index, (*head, digest) in _find(events, "Read"):
+        return _replace(events, index, (*head, digest + 1))
+
+
+def show_a_step_early(events):
+    for index, (_, durability, _, step) in _find(events, "Open"):
+        if durability == "sync" and ("Start", step) in events[index + 1 : index + 2]:
+            return [*events[: index + 2], ("Show", step + 1)]
+
+
+def use_an_unsaved_answer(events):
+    for index, _ in _find(events, "SaveAnswer"):
+        if events[index + 1][0] == "Start":
+            return _replace(events, index)
+
+
+def run_a_saved_call_again(events):
+    for index, (_, call, _) in _find(events, "Give"):
+        runs = sum(event[0] == "Run" for event in events[:index])
+        return [*events[:index], ("Attempt", False), ("Run", call, runs + 1, ())]
+
+
+def merge_results_twice(events):
+    for index, (action, log) in _find(events, "Commit"):
+        return _replace(events, index, (action, log * 2))
+
+
+def remember_another_branch(events):
+    for index, (action, node, log, notes) in _find(events, "Run"):
+        if node == 2 and ("GoBack" in {event[0] for event in events[:index]}):
+            return _replace(events, index, (action, node, log, [*notes, 3]))
+
+
+def rewrite_history(events):
+    for index, (action, place, log) in _find(events, "Look"):
+        return _replace(events, index, (action, place, [*log, 2]))
+
+
+def hide_a_conflict(events):
+    for index, (_, stored) in _find(events, "Conflict"):
+        return _replace(events, index, ("Commit", stored))
+
+
+def reorder_messages(events):
+    for index, (action, stored) in _find(events, "Commit"):
+        if len(stored["chat"]) > 1:
+            return _replace(events, index, (action, {**stored, "chat": stored["chat"][::-1]}))
+
+
 CORRUPTIONS = {
-    "EngineTrace": [
+    "engine": [
         report_before_saving,
         lose_a_save,
         run_a_task_again,
@@ -93,5 +143,10 @@ CORRUPTIONS = {
         change_an_answer,
         let_in_a_second_owner,
     ],
-    "OwnershipTrace": [claim_a_busy_thread, refuse_a_good_write, lose_an_update],
+    "faults": [report_before_saving, lose_a_save, change_the_last_state],
+    "durability": [show_a_step_early, use_an_unsaved_answer],
+    "calls": [run_a_saved_call_again, merge_results_twice],
+    "past": [remember_another_branch, rewrite_history],
+    "keys": [hide_a_conflict, reorder_messages],
+    "leases": [claim_a_busy_thread, refuse_a_good_write, lose_an_update],
 }

@@ -157,7 +157,7 @@ def _targets(jump, seen, config):
 
 
 def _router(jump, index, world):
-    def router(state, config):
+    def router(state, config, heard):
         return _targets(jump, state["log"], config)
 
     return _slowly(router, f"router{index}", world)
@@ -167,30 +167,38 @@ def _function(graph, number, world):
     node = graph.nodes[number - 1]
     jumps = [jump for jump in graph.jumps if jump.source == number and not jump.routed]
 
-    def function(state, config):
+    def ask(config):
         heard = []
         for count in range(node.asks):
             world.maybe_raise()
-            heard.append(interrupt([config["metadata"]["langgraph_checkpoint_ns"], count + 1]))
+            path = world.path(config["metadata"]["langgraph_checkpoint_ns"])
+            heard.append(interrupt([path, count + 1]))
+            world.note("Use", path[:-1], path[-1])
+        return heard
+
+    def act(state, config, heard):
         world.maybe_raise()
         writes = [mix(digest(state["log"] + heard), number)] if node.writes else []
         update = {"log": writes} if writes else None
         goto = [target for j in jumps for target in _targets(j, state["log"] + writes, config)]
         return Command(update=update, goto=goto) if goto else update
 
-    return _slowly(function, name_of(number), world)
+    return _slowly(act, name_of(number), world, ask)
 
 
-def _slowly(function, name, world):
+def _slowly(function, name, world, ask=lambda config: []):
     """Wait before reading the state, so that a change made to it meanwhile would show."""
 
     def blocking(state, config):
+        heard = ask(config)
         world.block()
-        return function(state, config)
+        return function(state, config, heard)
 
     async def suspending(state, config):
         await world.dawdle()
-        return function(state, config)
+        if heard := ask(config):
+            await world.dawdle()
+        return function(state, config, heard)
 
     chosen = blocking if world.threaded else suspending
     chosen.__name__ = name

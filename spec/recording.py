@@ -7,27 +7,31 @@ only file that knows the engine's attributes, or the form of what it stores.
 import re
 import threading
 from contextvars import ContextVar
-from functools import partial
-from types import SimpleNamespace
+from time import monotonic
 
 from spec.graphs import Join, digest, number_of
-from surestep import _ids as ids
+from spec.tapping import Tap
+from surestep import _ids
 from surestep._core.records import caller_id
 from surestep._engine.settings import PROBE
 from surestep._keys import ERROR, FRONTIER, INTERRUPT, RESUME, ROUTE, WROTE
-from surestep._storage.session import Session
+from surestep._storage.ownership import Rival
 from surestep.checkpoint.base import BaseCheckpointSaver
-from surestep.checkpoint.memory import InMemorySaver
-from surestep.errors import StorageError
+from surestep.errors import StorageError, ThreadBusyError
 
 current_call = ContextVar("current_call")
+NO_COMMAND = ((), frozenset())
+STOPPED = ("stopped", (), ())
 
 
 class Tape:
     """One thread's store, and all that has happened to it."""
 
-    def __init__(self):
-        self.saver = InMemorySaver()
+    holder = None
+    """The call that has the thread, if ownership is simulated."""
+
+    def __init__(self, saver):
+        self.saver = saver
         self.events = []
         self.lock = threading.RLock()
         """Held across each change and its event, so that events are in their true order."""
@@ -40,8 +44,8 @@ class Tape:
         return tuple(self.tasks[part.partition(":")[2]] for part in ns.split("|") if part)
 
     def question(self, id, value):
-        ns, number = value
-        self.questions[id] = self.path(ns), number
+        path, number = value
+        self.questions[id] = tuple(map(tuple, path)), number
         return self.questions[id]
 
     def is_pausing(self):
@@ -58,40 +62,33 @@ class Tape:
 class Process(BaseCheckpointSaver):
     """A process's saver. Calls through two of these meet only in the store."""
 
-    def __init__(self, tape, *, blocking):
+    def __init__(self, tape, *, blocking, lease=0.003):
         super().__init__()
-        self.blocking = blocking
+        self._tape, self.blocking, self.lease = tape, blocking, lease
         self.get_tuple, self.list = tape.saver.get_tuple, tape.saver.list
         self.aget_tuple, self.alist = tape.saver.aget_tuple, tape.saver.alist
 
     def claim(self, thread_id, owner):
-        return current_call.get().claim(thread_id)
+        return current_call.get().claim(thread_id, owner)
+
+    def ask_to_stop(self, thread_id, token):
+        if holder := self._tape.holder:
+            holder.owner.stop()
 
 
-class Call(Session):
-    """One call of the graph, and its session. It crashes once it has made ``fuse`` events."""
+class Call(Tap):
+    """One call of the graph, and its session."""
 
-    opened = crashed = held = bypassed = False
+    opened = False
 
-    def __init__(self, tape, client, opening, fuse, dawdle):
-        self._tape, self._client, self._fuse, self._dawdle = tape, client, fuse, dawdle
-        self._opening = opening
+    def __init__(self, tape, client, opening):
+        self._tape, self._client, self._opening = tape, client, opening
         self._namespaces = set()
         self.configurable = {PROBE: self._probe}
 
     def note(self, action, *details):
-        # A run whose writes fail is still heard, since it must not report what it has lost.
         with self._tape.lock:
-            if not self.crashed or action in ("Report", "Return"):
-                self._tape.events.append((action, self._client, *details))
-                self._fuse -= 1
-
-    def _maybe_crash(self):
-        with self._tape.lock:
-            if self._fuse <= 0 and self.held and self.opened and not self.crashed:
-                self.note("Crash")
-                self.crashed = True
-                self._session.release()
+            self._tape.events.append((action, self._client, *details))
 
     def _enter(self, ns):
         """Return the path of a run. The first sign of one means that it has opened."""
@@ -102,55 +99,41 @@ class Call(Session):
             self.note(*(("OpenSubgraph", path[:-1], path[-1]) if path else self._opening))
         return path
 
-    async def _probe(self, action, run, task, scheduler):
-        self._maybe_crash()
+    async def _probe(self, action, subject, scheduler):
+        tasks = self._tape.tasks
         if action == "Start":
-            send = 0 if task.index is None else task.index + 1
-            self._tape.tasks[task.id] = task.step, number_of(task.node.name), send
-            self.note("Start", self._enter(run.ns), self._tape.tasks[task.id])
+            send = 0 if subject.index is None else subject.index + 1
+            tasks[subject.id] = subject.step.number, number_of(subject.node.name), send
+            self.note("Start", self._enter(subject.scope.ns), tasks[subject.id])
         elif action == "Open":
-            self._enter(run.ns)
-        elif action == "Report" and task.outcome:
-            self.note("Report", (*self._enter(run.ns), self._tape.tasks[task.id]))
-        if scheduler.is_async and action in ("Open", "Start", "Report", "Commit"):
-            await self._dawdle()
+            self._enter(subject.scope.ns)
+        elif action == "Report" and subject.outcome:
+            self.note("Report", (*self._enter(subject.scope.ns), tasks[subject.id]))
 
-    # The session. Packing is the moment at which an entry joins the journal's queue.
-
-    def claim(self, thread_id):
-        with self._tape.lock:
-            self._session, self.held = self._tape.saver.claim(thread_id), True
+    def claim(self, thread_id, owner):
+        found = self._tape.saver.claim(thread_id, owner)
+        if isinstance(found, Rival):
+            return found
+        self.session, self.owner = found, owner
         return self
 
-    def load(self, ns, checkpoint_id):
-        return self._session.load(ns, checkpoint_id)
+    # Packing is the moment at which an entry joins the journal's queue.
 
-    def packer(self, ns, labels, volatile):
-        real = self._session.packer(ns, labels, volatile)
-        return SimpleNamespace(
-            follow=real.follow,
-            checkpoint=partial(self._pack_checkpoint, real, ns),
-            writes=partial(self._pack_writes, real, ns),
-        )
-
-    def _pack_checkpoint(self, packer, ns, parent_id, draft, metadata, kept):
-        entry = _checkpoint(metadata["step"], draft[1])
-        row = packer.checkpoint(parent_id, draft, metadata, kept)
+    def on_checkpoint(self, ns, values, metadata):
         path = self._enter(ns)
         if metadata["source"] == "loop":
             self.note("Commit", path, ())
-        return [row], path, entry
+        return path, _checkpoint(metadata["step"], values)
 
-    def _pack_writes(self, packer, ns, checkpoint_id, task_id, task_path, writes):
-        rows = packer.writes(checkpoint_id, task_id, task_path, writes)
+    def on_writes(self, ns, task_id, writes):
         path, entry = self._enter(ns), self._entry(task_id, writes)
         if action := {"outcome": "Finish", "pause": "Pause", "error": "Fail"}.get(entry[0]):
             self.note(action, path, entry[1])
         # A subgraph's own copies of questions and errors are only for display.
-        return [(rows, path, entry if entry[0] == "outcome" or not path else None)]
+        return (path, entry) if entry[0] == "outcome" or not path else None
 
     def _entry(self, task_id, writes):
-        task_id = task_id if isinstance(task_id, str) else ids.task_id(*task_id)
+        task_id = task_id if isinstance(task_id, str) else _ids.task_id(*task_id)
         tape, special = self._tape, dict(writes)
         log = _log(writes)
         goto, sends = _routing(special.get(ROUTE, {}).get("goto", ()))
@@ -165,39 +148,84 @@ class Call(Session):
             return "error" if special.get(ERROR) else "pause", tape.tasks[task_id], asked
         return "outcome", tape.tasks[task_id], digest(log), goto, sends
 
+    def on_saved(self, entries):
+        for entry in saves(entries):
+            self.note("Save", *entry)
+
+    def release(self, stopped):
+        with self._tape.lock:
+            if self.opened:
+                self.note("Release")
+            super().release(stopped)
+
+
+class SimulatedCall(Call):
+    """A call on a store in memory. It crashes once it has made ``fuse`` events."""
+
+    crashed = False
+
+    def __init__(self, tape, client, opening, fuse, world):
+        super().__init__(tape, client, opening)
+        self._fuse, self._world = fuse, world
+
+    def note(self, action, *details):
+        # A run whose writes fail is still heard, since it must not report what it has lost.
+        with self._tape.lock:
+            if not self.crashed or action in ("Report", "Return"):
+                super().note(action, *details)
+                self._fuse -= 1
+
+    def _crash(self):
+        self.note("Crash")
+        self.crashed, self._tape.holder = True, None
+
+    def _maybe_crash(self):
+        with self._tape.lock:
+            if self._fuse <= 0 and self.opened and self._tape.holder is self:
+                self._crash()
+
+    async def _probe(self, action, subject, scheduler):
+        self._maybe_crash()
+        await super()._probe(action, subject, scheduler)
+        if scheduler.is_async and action in ("Open", "Start", "Report", "Commit"):
+            await self._world.dawdle()
+
+    def claim(self, thread_id, owner):
+        with self._tape.lock:
+            if holder := self._tape.holder:
+                if not (holder.owner.idle and self._world.one_in(2)):
+                    return Rival(0, monotonic(), monotonic(), holder.owner.stopping)
+                holder._crash()  # Its lease has lapsed.
+            self._tape.holder = self
+            return super().claim(thread_id, owner)
+
     def write(self, packed):
         with self._tape.lock:
             self._maybe_crash()
             if self.crashed:
                 raise StorageError("The process has crashed.")
-            self._session.write([row for rows, _, _ in packed for row in rows])
-            previous = None
-            for _, path, entry in packed:
-                if entry and not entry == previous == ("retry",):  # one row for each task
-                    self.note("Save", path, entry)
-                previous = entry
+            super().write(packed)
             self._maybe_crash()
 
-    def release(self):
+    def release(self, stopped):
         with self._tape.lock:
-            if self.opened and current_call.get() is self:  # and not one that overtakes it
-                self.note("Release")
-            self.held = False
-            self._session.release()
+            if self._tape.holder is self:
+                super().release(stopped)
+                self._tape.holder = None
 
-    def release_later(self, seconds):
-        if self.held:
-            self.release()  # at once, which gives rivals the most chances
+    def may_have_lapsed(self):
+        return True
 
-    def keep(self):
-        return False
-
-    def reclaim(self):
+    def confirm(self):
         with self._tape.lock:
-            if not self.crashed:
-                self._session.reclaim()
-                self.held = True
-                self.note("Unpark")
+            if self.crashed:
+                raise ThreadBusyError(self.owner.thread_id)
+
+
+def saves(entries):
+    """The engine stores that it is trying again once for each task, and the specification once."""
+    pairs = zip([None, *entries], entries)
+    return [entry for previous, entry in pairs if not entry == previous == ((), ("retry",))]
 
 
 def _log(writes):

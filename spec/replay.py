@@ -1,13 +1,22 @@
 """Asks TLC how much of each recorded trace the specification allows."""
 
+import os
 import re
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 from surestep.testing._tlc import run_tlc, to_tla
 
 _CONFIG = """INIT TraceInit NEXT TraceNext VIEW TraceView
-CONSTANTS Events <- RecordedEvents Traces <- RecordedTraces Clients = {1, 2}
+CONSTANTS Events <- RecordedEvents Traces <- RecordedTraces
 """
+
+
+class Model:
+    """A module that reads traces, and its constants."""
+
+    def __init__(self, module, **constants):
+        self.module, self.constants = module, constants
 
 
 class Trace(NamedTuple):
@@ -16,21 +25,28 @@ class Trace(NamedTuple):
     events: list[tuple]
 
 
-def rejected(module, traces):
-    """Return those of ``traces`` that are no behaviour of ``module``."""
-    reached = _reached(module, traces, verbose=False)
+def check(module, config, *, brief, extra=None):
+    """Run TLC. On a ``brief`` check, Java's slower compiler would take more time than it saves."""
+    options = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"} if brief else {}
+    with patch.dict(os.environ, options):
+        return run_tlc(module, config, extra=extra)
+
+
+def rejected(model, traces):
+    """Return those of ``traces`` that are no behaviour of ``model``."""
+    reached = _reached(model, traces, verbose=False)
     return [trace for trace, count in zip(traces, reached) if count < len(trace.events)]
 
 
-def explain(module, trace):
+def explain(model, trace):
     """Return the text of a rejected trace as far as it is allowed, and of the next event."""
-    [count] = _reached(module, [trace], verbose=True)
+    [count] = _reached(model, [trace], verbose=True)
     lines = [f"{trace.name}, on {to_tla(trace.setting)}"]
     lines += [f"    {to_tla(event)}" for event in trace.events[:count]]
     return "\n".join(lines), to_tla(trace.events[count])
 
 
-def _reached(module, traces, *, verbose):
+def _reached(model, traces, *, verbose):
     # Parsing would take most of the time if each event were written out wherever it occurs.
     table, listed = {}, []
     for trace in traces:
@@ -38,7 +54,7 @@ def _reached(module, traces, *, verbose):
         listed.append(to_tla({"setting": trace.setting, "events": indexes}))
     text = "\n".join(
         [
-            f"---- MODULE Recorded ----\nEXTENDS {module}",
+            f"---- MODULE Recorded ----\nEXTENDS {model.module}",
             "AllEvents == <<{}>>".format(",\n".join(table)),
             "AllTraces == <<{}>>".format(",\n".join(listed)),
             # TLC computes a constant once, except one that the config names.
@@ -46,8 +62,9 @@ def _reached(module, traces, *, verbose):
             "====",
         ]
     )
-    config = f"{_CONFIG} Verbose = {to_tla(verbose)}"
-    verdict = run_tlc("Recorded", config, extra={"Recorded": text})
+    constants = {**model.constants, "Verbose": verbose}
+    config = _CONFIG + " ".join(f"{name} = {to_tla(value)}" for name, value in constants.items())
+    verdict = check("Recorded", config, brief=True, extra={"Recorded": text})
     reached = [0] * len(traces)
     for number, count in re.findall(r'<<"reached", (\d+), (\d+)>>', verdict.printed):
         reached[int(number) - 1] = max(reached[int(number) - 1], int(count))

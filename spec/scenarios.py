@@ -4,21 +4,27 @@ import random
 import time
 from contextlib import aclosing, closing
 from functools import partial
+from unittest.mock import patch
 
 import anyio
 
 from spec.graphs import NEVER, REDUCERS, build, digest, draw_graphs, name_of
-from spec.recording import Call, Process, Tape, current_call
+from spec.recording import NO_COMMAND, STOPPED, Process, SimulatedCall, Tape, current_call
 from spec.replay import Trace
-from surestep.errors import GraphRecursionError, ThreadBusyError, UnknownInterruptError
+from surestep._storage.ownership import rule
+from surestep.checkpoint.memory import InMemorySaver
+from surestep.errors import (
+    GraphRecursionError,
+    RunInterruptedError,
+    ThreadBusyError,
+    UnknownInterruptError,
+)
 from surestep.types import Command
 
 _ROUNDS = 8
 _LONG = 200
 """After this many events a thread gets no more calls, and a call crashes."""
 _THREAD = {"thread_id": "thread"}
-_NO_COMMAND = ((), frozenset())
-_STOPPED = ("stopped", (), ())
 
 
 class Flaky(Exception):
@@ -28,7 +34,8 @@ class Flaky(Exception):
 def record(count, seed):
     """Return ``count`` traces, each of several calls on one thread of a random graph."""
     graphs = draw_graphs(count, seed)
-    return [World(graphs[n % len(graphs)], f"{seed}/{n}").play() for n in range(count)]
+    with patch.object(rule, "GRACE", 0):  # Or each refusal would take a second.
+        return [World(graphs[n % len(graphs)], f"{seed}/{n}").play() for n in range(count)]
 
 
 class World:
@@ -38,22 +45,22 @@ class World:
         self._seed, self._random = seed, random.Random(seed)
         pick = self._random.choice
         self._backend = pick(["asyncio", "trio"])
-        self.threaded = self._one_in(6)
+        self.threaded = self.one_in(6)
         """Whether nodes are sync."""
-        self._blocking = self._one_in(6)
+        self._blocking = self.one_in(6)
         """Whether the engine treats the saver as one that does I/O."""
         self._graph = graph._replace(limit=pick([NEVER, NEVER, NEVER, 2, 3, 5]))
         self._pace = pick([1, 4, 4])
         """Nodes suspend fewer times than this."""
         self._flakiness = pick([0, 0, 0.1, 0.25])
-        self._tape = Tape()
+        self._tape = Tape(InMemorySaver())
         compiled = build(self._graph, pick(REDUCERS), self)
         self._processes = [
             compiled.copy({"checkpointer": Process(self._tape, blocking=self._blocking)})
             for _ in range(2)
         ]
 
-    def _one_in(self, odds):
+    def one_in(self, odds):
         return self._random.randrange(odds) == 0
 
     async def dawdle(self, most=None):
@@ -62,6 +69,12 @@ class World:
 
     def block(self):
         time.sleep(self._random.randrange(3) / 10_000)
+
+    def path(self, ns):
+        return self._tape.path(ns)
+
+    def note(self, *event):
+        current_call.get().note(*event)
 
     def maybe_raise(self):
         if self._random.random() < self._flakiness:
@@ -77,10 +90,10 @@ class World:
             state = self._processes[0].get_state({"configurable": _THREAD})
             self._tape.events.append(("Look", 0, self._tape.asked(state.interrupts)))
             finished = state.created_at and not state.tasks
-            if len(self._tape.events) > _LONG or (finished and not self._one_in(3)):
+            if len(self._tape.events) > _LONG or (finished and not self.one_in(3)):
                 return
             async with anyio.create_task_group() as self._rivals:
-                if self._one_in(3):
+                if self.one_in(3):
                     for client in (1, 2):
                         self._rivals.start_soon(self._race, client)
                 else:
@@ -101,7 +114,7 @@ class World:
         state = graph.get_state({"configurable": _THREAD})
         tape, value = self._tape, self._random.randrange(1000)
         waiting = tape.asked(state.interrupts)
-        if state.created_at is None or self._one_in(12 if state.tasks else 2):
+        if state.created_at is None or self.one_in(12 if state.tasks else 2):
             return {"log": [value]}, ("Begin", value)
         resume, offered = None, set()
         # An answer with no id is for the question that is open when the call is made. In a race we
@@ -110,25 +123,25 @@ class World:
         unsure = self.threaded or self._blocking or tape.is_pausing()
         certain = role == "alone" or (role == "racing" and not unsure)
         single = len(waiting) == 1 or not (waiting or _has_breakpoints(self._graph))
-        if certain and single and self._one_in(2):
+        if certain and single and self.one_in(2):
             resume, offered = value, {(question, value) for question in waiting}
-        elif not self._one_in(6):
-            chosen = [id for id, q in tape.questions.items() if (q in waiting) != self._one_in(4)]
+        elif not self.one_in(6):
+            chosen = [id for id, q in tape.questions.items() if (q in waiting) != self.one_in(4)]
             resume = {id: value + index for index, id in enumerate(chosen)} or None
             offered = {(tape.questions[id], resume[id]) for id in chosen}
-        if not self._one_in(10):
+        if not self.one_in(10):
             input = None if resume is None else Command(resume=resume)
-            return input, ("Resume", offered, _NO_COMMAND)
-        goto = {self._random.randint(1, len(self._graph.nodes))} if self._one_in(2) else set()
+            return input, ("Resume", offered, NO_COMMAND)
+        goto = {self._random.randint(1, len(self._graph.nodes))} if self.one_in(2) else set()
         input = Command(resume=resume, update={"log": [value]}, goto=[*map(name_of, goto)])
         return input, ("Resume", offered, ([value], goto))
 
     async def _call(self, client, graph, role):
         """Make a call that is "alone", "racing" another, or "inside" the loop over a stream."""
         input, opening = self._request(graph, role)
-        fuse = self._random.randrange(1, 30) if self._one_in(4) else _LONG
-        call = Call(self._tape, client, opening, fuse, self.dawdle)
-        if_busy = self._random.choice(["raise", "wait"])
+        fuse = self._random.randrange(1, 30) if self.one_in(4) else _LONG
+        call = SimulatedCall(self._tape, client, opening, fuse, self)
+        if_busy = self._random.choice(["raise", "wait", "interrupt"])
         config = {
             "configurable": {**_THREAD, **call.configurable, "if_busy": if_busy},
             "recursion_limit": self._graph.limit,
@@ -136,18 +149,18 @@ class World:
         }
         ways = [self._invoke, partial(self._stream, may_call=role == "alone")]
         way = self._random.choice(ways + [self._in_thread] * self.threaded)
-        ended = _STOPPED
+        ended = STOPPED
         token = current_call.set(call)
         try:
             async with anyio.create_task_group() as group:
-                if self._one_in(6):
+                if self.one_in(6):
                     group.start_soon(self._cancel, group.cancel_scope)
                 ended = await _ending(way(graph, input, config))
                 group.cancel_scope.cancel()
         finally:
             current_call.reset(token)
-            if call.opened or ended is not _STOPPED:
-                call.note("Return", *(_STOPPED if call.crashed else ended))
+            if call.opened or ended is not STOPPED:
+                call.note("Return", *(STOPPED if call.crashed else ended))
 
     async def _cancel(self, scope):
         await self._linger(30)
@@ -168,15 +181,15 @@ class World:
         async with aclosing(graph.astream(input, config, stream_mode="updates")) as stream:
             async for chunk in stream:
                 chunks.append(chunk)
-                if may_call and self._one_in(4):
+                if may_call and self.one_in(4):
                     may_call = False
-                    if self._one_in(3):
+                    if self.one_in(3):
                         await self._call(2, graph, "inside")
                     else:
                         self._rivals.start_soon(self._call, 2, graph, "racing")
                 await self._linger(12)
-                if self._one_in(20):
-                    return _STOPPED
+                if self.one_in(20):
+                    return STOPPED
         return self._returned(None, chunks)
 
     async def _in_thread(self, graph, input, config):
@@ -192,8 +205,8 @@ async def _ending(call):
         return await call
     except (Flaky, GraphRecursionError):
         return "raised", (), ()
-    except (ThreadBusyError, UnknownInterruptError):  # refused, or overtaken while parked
-        return _STOPPED
+    except (ThreadBusyError, RunInterruptedError, UnknownInterruptError):
+        return STOPPED
     except Exception as error:  # unless it has crashed, the specification will reject this
         return ascii(error), (), ()
 

@@ -12,17 +12,25 @@ from spec import checks
 from surestep.testing._tlc import TlcError, download_command, find_jar, find_java
 
 JOBS = min(os.cpu_count() or 1, 4)
-_BATCH = 500
+_TRACES = {"engine": 600, "past": 150, "calls": 300, "keys": 200, "durability": 60, "leases": 40}
+"""How many of each are recorded."""
+_ROUNDS = {"sqlite": 3, "postgres": 2}
+"""How many times each real fault is brought about."""
+_DEEP = 10
 
 
-def jobs(runs, seed):
+def jobs(seed, *, runs=None, deep=False):
     """Return the checks by name, in the order in which they start."""
-    # The first forks, which is safe only in a worker that has started no threads.
-    found = {"traces/savers": partial(checks.saver_traces, 60, seed)}
-    for number, done in enumerate(range(0, runs, _BATCH)):
-        count = min(_BATCH, runs - done)
-        found[f"traces/engine-{number + 1}"] = partial(checks.engine_traces, count, seed + number)
-    for folder, check in (("configs", checks.model), ("broken", checks.broken_model)):
+    found = {}
+    for backend, rounds in _ROUNDS.items():
+        rounds *= _DEEP if deep else 1
+        found[f"faults/{backend}"] = partial(checks.real_faults, backend, rounds, seed)
+    for name, count in _TRACES.items():
+        for number in range(_DEEP if deep else 1):
+            check = partial(checks.traces, name, runs or count, seed + number)
+            found[f"traces/{name}-{number + 1}" if deep else f"traces/{name}"] = check
+    for folder in ["deep"] * deep + ["configs", "broken"]:
+        check = checks.broken_model if folder == "broken" else checks.model
         for config in sorted(checks.FOLDER.glob(f"{folder}/*.cfg")):
             found[f"{folder}/{config.stem}"] = partial(check, config)
     return found
@@ -46,11 +54,12 @@ def require_tlc():
 def main():
     parser = argparse.ArgumentParser("python -m spec.verify", description=__doc__)
     parser.add_argument("only", nargs="*", help="run the checks whose names begin like this")
-    parser.add_argument("--runs", type=int, default=1000, help="how many engine traces")
+    parser.add_argument("--deep", action="store_true", help="larger bounds, and more traces")
+    parser.add_argument("--runs", type=int, help="how many traces of each kind")
     parser.add_argument("--seed", type=int, default=1, help="for graphs, schedules and faults")
     parser.add_argument("--jobs", type=int, default=JOBS)
     options = parser.parse_args()
-    known = jobs(options.runs, options.seed)
+    known = jobs(options.seed, runs=options.runs, deep=options.deep)
     for prefix in options.only:
         if not any(name.startswith(prefix) for name in known):
             parser.error(f"no check begins with {prefix!r}. There are: {', '.join(known)}")
@@ -61,10 +70,10 @@ def main():
         names = {pool.submit(known[name]): name for name in chosen}
         for future in as_completed(names):
             try:
-                print(f"ok    {names[future]:26} {future.result()}", flush=True)
+                print(f"ok    {names[future]:33} {future.result()}", flush=True)
             except (checks.Failure, TlcError) as failure:
                 details, _, summary = str(failure).rpartition("\n")
-                print(f"{details}\nFAIL  {names[future]:26} {summary}", flush=True)
+                print(f"{details}\nFAIL  {names[future]:33} {summary}", flush=True)
                 failed.append(names[future])
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")

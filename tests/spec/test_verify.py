@@ -24,7 +24,7 @@ def test_verify_fails_without_java(tmp_path):
 
 def test_a_rejected_trace_names_its_first_bad_event(tlc):
     [trace] = scenarios.record(1, seed=0)
-    _, event = explain("EngineTrace", trace._replace(events=lose_a_save(trace.events)))
+    _, event = explain(checks.ENGINE, trace._replace(events=lose_a_save(trace.events)))
     assert event.startswith(('<<"Save"', '<<"Report"'))
 
 
@@ -38,9 +38,10 @@ def test_a_variant_that_breaks_nothing_is_noticed(tlc, tmp_path):
 
 def test_each_checked_property_has_a_broken_variant():
     broken = {path.read_text().split()[-1] for path in checks.FOLDER.glob("broken/*.cfg")}
-    for path in checks.FOLDER.glob("configs/*.cfg"):
+    for path in [*checks.FOLDER.glob("configs/*.cfg"), *checks.FOLDER.glob("deep/*.cfg")]:
         listed = re.split("INVARIANTS|PROPERTIES", path.read_text())[1:]
         assert set(" ".join(listed).split()) <= broken
+    assert all(f"`{name}`" in README for name in broken)
 
 
 def test_the_readme_names_code_that_exists():
