@@ -115,9 +115,6 @@ class _Worker:
         if random.random() < 0.03:
             raise Flaky
 
-    def note(self, *event):
-        current_call.get().note(*event)
-
     def call(self, name):
         number = self._journal.path.stat().st_size // _BYTES_PER_THREAD + random.randrange(2)
         graph, config = self._graphs[number % len(self._graphs)], thread(str(number))

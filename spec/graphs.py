@@ -173,7 +173,8 @@ def _function(graph, number, world):
             world.maybe_raise()
             path = world.path(config["metadata"]["langgraph_checkpoint_ns"])
             heard.append(interrupt([path, count + 1]))
-            world.note("Use", path[:-1], path[-1])
+            if not world.threaded:  # A sync node cannot be cancelled, so needs no sparing.
+                world.note("Use", path[:-1], path[-1])
         return heard
 
     def act(state, config, heard):

@@ -163,6 +163,8 @@ class SimulatedCall(Call):
     """A call on a store in memory. It crashes once it has made ``fuse`` events."""
 
     crashed = False
+    _ending = None
+    """How it returned, if it did so while the call that evicted it was still freeing the thread."""
 
     def __init__(self, tape, client, opening, fuse, world):
         super().__init__(tape, client, opening)
@@ -171,13 +173,21 @@ class SimulatedCall(Call):
     def note(self, action, *details):
         # A run whose writes fail is still heard, since it must not report what it has lost.
         with self._tape.lock:
-            if not self.crashed or action in ("Report", "Return"):
+            if action == "Return" and self._tape.holder is self:
+                self._ending = details
+            elif not self.crashed or action in ("Report", "Return"):
                 super().note(action, *details)
                 self._fuse -= 1
 
     def _crash(self):
         self.note("Crash")
-        self.crashed, self._tape.holder = True, None
+        self.crashed = True
+        self._let_go()
+
+    def _let_go(self):
+        self._tape.holder = None
+        if self._ending:
+            self.note("Return", *self._ending)
 
     def _maybe_crash(self):
         with self._tape.lock:
@@ -211,7 +221,7 @@ class SimulatedCall(Call):
         with self._tape.lock:
             if self._tape.holder is self:
                 super().release(stopped)
-                self._tape.holder = None
+                self._let_go()
 
     def may_have_lapsed(self):
         return True

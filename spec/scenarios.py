@@ -87,8 +87,9 @@ class World:
 
     async def _play(self):
         for _ in range(_ROUNDS):
-            state = self._processes[0].get_state({"configurable": _THREAD})
-            self._tape.events.append(("Look", 0, self._tape.asked(state.interrupts)))
+            with self._tape.lock:
+                state = self._processes[0].get_state({"configurable": _THREAD})
+                self._tape.events.append(("Look", 0, self._tape.asked(state.interrupts)))
             finished = state.created_at and not state.tasks
             if len(self._tape.events) > _LONG or (finished and not self.one_in(3)):
                 return

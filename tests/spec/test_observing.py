@@ -1,12 +1,12 @@
 """Traces show the path that users run only if listening changes nothing."""
 
+import attrs
 from hypothesis import given
-from hypothesis import strategies as st
 
 from spec.tapping import Tap, TappedSaver
 from tests.support.driving import Thread, examples, ways
 from tests.support.model import Model
-from tests.support.programs import programs
+from tests.support.programs import START, Edge, Up, programs
 
 
 class Listener(Tap):
@@ -44,15 +44,41 @@ def saver_calls(program, way, watcher):
     return listener.calls
 
 
-# One task at a time, and in the order of asyncio, since the calls could otherwise differ by chance.
-@examples(30)
-@given(programs(), st.data())
-def test_a_saver_gets_the_same_calls_with_and_without_a_probe(program, data):
+def in_a_row(program):
+    """Keep the nodes, and any router on the entry, but run them one after another."""
+    nodes = [
+        attrs.evolve(
+            node,
+            graph=node.graph and in_a_row(node.graph),
+            calls=tuple(map(in_a_row, node.calls)),
+            up=node.up and Up(),
+        )
+        for node in program.nodes
+    ]
+    names = [node.name for node in nodes]
+    entry = type(program.links[0])(START, names[0])
+    return attrs.evolve(program, nodes=tuple(nodes), links=(entry, *map(Edge, names, names[1:])))
+
+
+def assert_same_calls(program, way):
     Model(program).turns(1)
-    way = data.draw(
-        ways(loop="asyncio", saver="memory", schedule=None, max_concurrency=1, async_nodes=True)
-    )
     seen = []
     probed = saver_calls(program, way, lambda action, task: seen.append(action))
     assert "Start" in seen
     assert probed == saver_calls(program, way, None)
+
+
+# Both tests leave the order of tasks nothing to chance.
+@examples(25)
+@given(programs(max_nodes=3).map(in_a_row), ways(saver="memory", schedule=None))
+def test_a_saver_gets_the_same_calls_with_and_without_a_probe(program, way):
+    assert_same_calls(program, way)
+
+
+@examples(15)
+@given(
+    programs(without={"failures", "retries"}, max_depth=0),
+    ways(loop="asyncio", async_nodes=True, saver="memory", schedule=None, max_concurrency=1),
+)
+def test_it_does_so_in_steps_of_several_tasks_too(program, way):
+    assert_same_calls(program, way)
