@@ -85,7 +85,13 @@ BUGS = [
         "any(False and branch.holds(",
         "traces/past",
     ),
-    Bug("a subgraph's echo competes", "if counts[key] == 1 or", "if True or", "traces/keys"),
+    Bug("a subgraph's echo competes", "and key in outcome.echoes:", "and False:", "traces/keys"),
+    Bug(
+        "a subgraph undoes a sibling's edit",
+        "and key in topology.by_id and",
+        "and False and",
+        "traces/keys",
+    ),
     Bug(
         "SQLite writes without its fence",
         "if not tx.change(sql, (new,",

@@ -27,7 +27,7 @@ from spec.graphs import NEVER, REDUCERS, build, digest, draw_graphs
 from spec.recording import NO_COMMAND, STOPPED, Call, Process, Tape, current_call, saves
 from spec.replay import Trace
 from surestep._storage.ownership import rule
-from surestep._storage.savers.rows import WritesRow
+from surestep._storage.rows import WritesRow
 from surestep.errors import StorageError, ThreadBusyError, UnknownInterruptError
 from surestep.types import Command
 from tests.storage.savers.chaos import faults_of

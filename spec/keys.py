@@ -19,14 +19,9 @@ _STEPS = 6
 _THREAD = {"configurable": {"thread_id": "thread"}}
 
 
-class Inner(TypedDict):
-    """A subgraph hands back all of its messages, and not only its writes, so it has none here."""
-
+class State(TypedDict):
     plain: int
     list: Annotated[list, operator.add]
-
-
-class State(Inner):
     chat: Annotated[list, add_messages]
 
 
@@ -56,7 +51,7 @@ class _World:
         for task in TASKS:
             node = partial(self._node, task)
             if task in self._subgraphs:
-                node = StateGraph(Inner).add_node("only", node).add_edge(START, "only").compile()
+                node = StateGraph(State).add_node("only", node).add_edge(START, "only").compile()
             builder.add_node(f"n{task}", node).add_edge(START, f"n{task}")
         self._graph = builder.compile(InMemorySaver())
 
@@ -71,8 +66,9 @@ class _World:
     def _choose(self, step, present):
         self._writes, choose = {}, self._random.choice
         for task in TASKS:
-            of_chat = [] if task in self._subgraphs else ["put"] * 4 + ["remove"] * len(present)
-            how = choose(["set", "overwrite", *["add"] * 4, *of_chat])
+            # A removal inside a subgraph does not reach its parent.
+            removals = [] if task in self._subgraphs else ["remove"] * len(present)
+            how = choose(["set", "overwrite", *["add", "put", "put"] * 2, *removals])
             id = present.pop() if how == "remove" else choose([*IDS])
             self._writes[task] = {"how": how, "id": id, "value": 10 * step + task}
 

@@ -3,7 +3,7 @@
 from functools import partial
 from types import SimpleNamespace
 
-from surestep._storage.savers.session import Session
+from surestep._storage.session import Session
 from surestep.checkpoint.base import BaseCheckpointSaver
 from surestep.checkpoint.memory import InMemorySaver
 

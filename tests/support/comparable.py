@@ -84,7 +84,7 @@ def _node(scope, node, crowds):
         # LangGraph hands back what a subgraph was given, unless a Send gave it.
         sent = all(getattr(link, "sends", 0) for link in links if link.target == node.name)
         alone = path not in crowds.with_siblings
-        safe = {"log": sent, "mix": sent, "last": alone, "chat": True}
+        safe = {"log": sent, "mix": sent, "last": alone, "chat": alone}
         changes["graph"] = attrs.evolve(inner[0], shares=tuple(filter(safe.get, inner[0].shares)))
     else:
         changes["calls"] = tuple(inner)

@@ -177,7 +177,7 @@ class Model:
         state, learnt = task.arg if sent else point.values, {}
         try:
             if node.graph:
-                result = self._subgraph(scope, node, state, sent, point.memory, learnt)
+                result = self._subgraph(scope, node, state, sent, point, learnt)
             else:
                 result = self._function(scope, node, state, point.memory, learnt)
         except _HandedUp as handed:
@@ -209,17 +209,19 @@ class Model:
         targets = scope.gotos(node, mark, update.get("laps", laps), Send)
         return Result(node.name, [*((key, EDIT) for key in node.edits), *update.items()], targets)
 
-    def _subgraph(self, scope, node, state, sent, memory, learnt):
+    def _subgraph(self, scope, node, state, sent, point, learnt):
         inner = scope.inner(node)
         shared = [*map(scope.key, node.graph.shares), "laps"]
         additive = [] if sent else [k for k in shared if not k.startswith(("chat", "last"))]
         input = {k: Overwrite(v) if k in additive else v for k, v in state.items() if k in shared}
-        output, wrote = self._call(inner, state if sent else input, memory, learnt)
+        output, wrote = self._call(inner, state if sent else input, point.memory, learnt)
         writes = []
         for key in filter(output.__contains__, shared):
             own = [value for name, value in wrote if name == key]
             if key.startswith("last") and all(isinstance(value, Echo) for value in own):
                 own = [Echo(output[key])]
+            elif key.startswith("chat"):  # What it was only given would undo a sibling's edit.
+                own = [[message for message in output[key] if message not in point.values[key]]]
             elif key not in additive:
                 own = [output[key]]
             elif any(isinstance(value, Overwrite) for value in own):
