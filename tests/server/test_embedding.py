@@ -17,8 +17,9 @@ from starlette.testclient import TestClient
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.sqlite import SqliteSaver
+from surestep.errors import StorageError
 from surestep.graph import START, StateGraph
-from surestep.server import ConfigError, create_app
+from surestep.server import ConfigError, _ending, create_app
 from tests.support.serving import until
 
 
@@ -119,6 +120,24 @@ def test_a_filter_on_reading_holds_for_runs_and_never_opens_the_store():
         assert http.post("/store/items/search", headers=ben).status_code == 403
 
 
+def test_who_may_not_read_a_thread_may_run_on_it_only_if_a_handler_says_so():
+    auth, ben = auth_by_header(), {"authorization": "ben"}
+
+    @auth.on.threads.read
+    async def only_ann(ctx, value):
+        return ctx.user.identity == "ann"
+
+    async def anyone(ctx, value):
+        return True
+
+    with serve(auth=auth) as http:
+        thread = new_thread(http, headers={"authorization": "ann"})
+        run = {"url": f"{thread}/runs/wait", "json": {"assistant_id": "g", "input": {}}}
+        assert http.post(**run, headers=ben).status_code == 403
+        auth.on.threads.create_run(anyone)
+        assert http.post(**run, headers=ben).status_code == 200
+
+
 @pytest.mark.parametrize("protected", [False, True])
 def test_an_applications_own_routes_need_auth_on_request(protected):
     app = FastAPI()
@@ -176,11 +195,12 @@ def test_a_webhook_to_this_machine_is_refused(url):
         assert wait(http, webhook=url).status_code == 422
 
 
-def test_a_webhook_to_a_private_address_is_refused():
+@pytest.mark.parametrize("host", ["192.0.2.1", "[fec0::1]", "[::192.0.2.1]"])
+def test_a_webhook_to_a_private_address_is_refused(host):
     """Only the check is called, so nothing is ever sent."""
     check = create_app(GRAPHS, InMemorySaver()).services.webhooks.check
     with pytest.raises(Exception, match="disable_private_ips"):
-        check("http://192.0.2.1/")
+        check(f"http://{host}/")
 
 
 def test_a_webhook_is_checked_again_once_its_host_is_resolved(caplog):
@@ -190,6 +210,15 @@ def test_a_webhook_is_checked_again_once_its_host_is_resolved(caplog):
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
+
+
+def test_a_run_that_has_been_stored_is_never_reported_as_failed(monkeypatch):
+    async def fail(services, displaced):
+        raise StorageError("The database went away.")
+
+    monkeypatch.setattr(_ending, "stop", fail)
+    with serve() as http:
+        assert wait(http).json() == {"log": ["NoneType"]}
 
 
 def test_what_is_not_supported_is_named(caplog):

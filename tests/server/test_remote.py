@@ -4,15 +4,17 @@ import asyncio
 import operator
 from typing import Annotated, TypedDict
 
+import httpx
 import pytest
 from langgraph import types as their_types
 from langgraph.pregel import remote as theirs
+from langgraph_sdk.client import SyncLangGraphClient
 
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.graph import START, MessagesState, StateGraph
 from surestep.pregel.remote import RemoteException, RemoteGraph
 from surestep.types import Command
-from tests.support.serving import EMPTY, human, new_id
+from tests.support.serving import EMPTY, human, new_id, until_at_gate
 
 
 class Log(TypedDict):
@@ -59,6 +61,37 @@ def test_a_failure_and_a_drawing(client):
         RemoteGraph("boom", sync_client=client).invoke(EMPTY)
     picture = RemoteGraph("echo", sync_client=client).get_graph()
     assert set(picture.nodes) == {"__start__", "shout", "__end__"}
+
+
+def test_a_cancelled_run_is_not_taken_for_a_result(client, thread, gate):
+    config = {"configurable": {"thread_id": thread}}
+    graph = RemoteGraph("gated", sync_client=client)
+    chunks = graph.stream({"tag": "a", "gate": str(gate)}, config)
+    next(chunks)
+    until_at_gate(client, thread)
+    client.runs.cancel_many(thread_id=thread, status="all")
+    with pytest.raises(RemoteException, match="interrupted"):
+        list(chunks)
+
+
+@pytest.mark.filterwarnings("ignore:Reconnecting without")
+def test_a_result_that_came_while_the_connection_was_down_is_fetched(server):
+    class Dropping(httpx.HTTPTransport):
+        def handle_request(self, request):
+            reply = super().handle_request(request)
+            if request.method != "POST":
+                return reply
+
+            def first_events(text):
+                yield b"".join(event + b"\n\n" for event in text.split(b"\n\n")[:2])
+                raise httpx.ReadError("The connection was lost.")
+
+            return httpx.Response(200, headers=reply.headers, content=first_events(reply.read()))
+
+    with httpx.Client(base_url=server.url, transport=Dropping(), timeout=60) as http:
+        graph = RemoteGraph("review", sync_client=SyncLangGraphClient(http))
+        out = graph.invoke(EMPTY, new_thread())
+    assert out["log"] == ["drafted"] and out["__interrupt__"][0]["value"] == {"question": "send?"}
 
 
 def test_as_a_node_its_questions_are_answered_and_its_input_is_sent_once(client):

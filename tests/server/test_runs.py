@@ -173,6 +173,39 @@ def test_a_batch(client):
     ]
 
 
+def test_a_batch_that_is_refused_starts_no_run(client, thread):
+    def body(id):
+        return {"assistant_id": "gated", "input": ungated("a"), "thread_id": id}
+
+    missing = "ffffffff" + new_id()[8:]
+    assert status_of(client.runs.create_batch, [body(thread), body(missing)]) == 404
+    assert client.runs.list(thread) == [] and client.threads.get(thread)["status"] == "idle"
+
+
+def test_a_batch_keeps_its_order_on_one_thread(client, thread):
+    def body(tag, **more):
+        return {"assistant_id": "gated", "input": ungated(tag), "thread_id": thread, **more}
+
+    bodies = [body("a"), body("b"), body("c", multitask_strategy="rollback"), body("d")]
+    last = client.runs.create_batch(bodies)[-1]["run_id"]
+    assert client.runs.join(thread, last)["log"] == ["begin c", "end c", "begin d", "end d"]
+
+
+def test_joining_an_earlier_run_gives_its_own_result(client, thread):
+    run = client.runs.create(thread, "echo", input={"text": "first"})["run_id"]
+    client.runs.wait(thread, "echo", input={"text": "second"})
+    assert client.runs.join(thread, run)["reply"] == "FIRST"
+
+
+def test_a_result_larger_than_the_buffer_arrives(client):
+    size = 9 * 2**20
+    assert len(client.runs.wait(None, "echo", input={"text": "a" * size})["reply"]) == size
+
+
+def test_a_graph_hears_its_own_servers_stream_as_it_happens(client, gate):
+    assert client.runs.wait(None, "listener", input={"gate": str(gate)})["log"] == ["success"]
+
+
 def test_a_graph_can_call_its_own_server(client):
     reply = {"text": "inside", "reply": "INSIDE"}
     assert client.runs.wait(None, "caller", input=EMPTY) == {"log": [reply, reply]}

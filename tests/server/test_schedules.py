@@ -7,7 +7,7 @@ import pytest
 from tests.support.serving import new_id, status_of, until
 
 
-def test_a_cron_fires_once_for_each_time(client, thread):
+def test_a_cron_fires_once_for_each_time(server, client, thread):
     cron = client.crons.create_for_thread(
         thread, "echo", schedule="* * * * * *", input={"text": "a"}
     )
@@ -17,6 +17,16 @@ def test_a_cron_fires_once_for_each_time(client, thread):
     assert {run["metadata"]["cron_id"] for run in runs} == {cron["cron_id"]}
     seconds = [run["created_at"][:19] for run in runs]
     assert len(set(seconds)) == len(seconds)
+    assert "'schedule', which is not supported" not in server.log
+
+
+def test_an_end_past_the_calendar_is_refused(http):
+    body = {
+        "assistant_id": "echo",
+        "schedule": "0 0 1 1 *",
+        "end_time": "9999-12-31T23:00:00-10:00",
+    }
+    assert http.post("/runs/crons", json=body).status_code == 422
 
 
 def test_a_cron_can_be_found_and_changed(client):

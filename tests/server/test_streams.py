@@ -26,7 +26,9 @@ def hang_up(http, thread, gate, **body):
     body["stream_mode"] = ["custom", "updates"]
     with http.stream("POST", f"/threads/{thread}/runs/stream", json=body) as reply:
         last = next(id for event, _, id in events_in(reply) if event == "custom")
-        assert reply.headers["location"] == reply.headers["content-location"] + "/stream"
+        assert (
+            reply.headers["location"] == reply.headers["content-location"] + "/stream?rejoin=true"
+        )
         return reply.headers["content-location"].rpartition("/")[2], last
 
 
@@ -85,6 +87,13 @@ def test_rejoining_loses_and_repeats_nothing(client, http, thread, gate):
     ]
     assert join("1-1")[0][:2] == ("gap", {"reason": "unknown_id"})
     assert join(None) == []
+
+
+def test_a_client_that_comes_back_too_late_is_told_what_it_missed(client, http, thread):
+    body = {"assistant_id": "boom", "input": EMPTY}
+    back = http.post(f"/threads/{thread}/runs/stream", json=body).headers["location"]
+    gap, error, end = events_in(http.get(back))
+    assert (gap[0], error[1]["message"], end[1]["status"]) == ("gap", "it broke", "error")
 
 
 def test_leaving_cancels_only_on_request(client, http, thread, gate):

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from uuid import uuid4
 
 import attrs
 
+from surestep.errors import StorageError
 from surestep.server import _assistants, _ending, _threads
 from surestep.server._auth import Caller
 from surestep.server._bodies import Checkpoint, RunBody
 from surestep.server._configs import allowed_keys, configurable_of, overlay
 from surestep.server._database import Database, Sql, Where
-from surestep.server._errors import Refusal, not_found
+from surestep.server._errors import Refusal, log, not_found
 from surestep.server._records import Assistant, Json, Run, Thread, now
 from surestep.server._services import Services
 from surestep.server._terms import Terms, matches
@@ -71,8 +72,11 @@ async def draft(
     terms = await caller.authorize("threads", "create_run", value)
     if thread_id and not terms:
         # A run shows the thread's state, so a filter on reading holds where it has none itself.
-        with suppress(Refusal):
+        try:
             terms = await caller.authorize("threads", "read", {"thread_id": thread_id})
+        except Refusal:
+            if not caller.handler_for("threads", "create_run"):  # Nothing has allowed the run.
+                raise
     ids = {"graph_id": run.graph_id, "assistant_id": run.assistant_id}
     run.metadata = assistant.metadata | value["metadata"] | ids
     run.kwargs = value["kwargs"]
@@ -117,28 +121,32 @@ async def _new_thread(
 
 
 async def accept(
-    services: Services, draft: Draft, along: Callable[[Sql], None] | None = None
-) -> Run:
-    """Store a run and hand it to the runner. ``along`` is done in the same transaction."""
-    run = attrs.evolve(draft.run)
+    services: Services, drafts: Sequence[Draft], along: Callable[[Sql], None] | None = None
+) -> None:
+    """Store all the runs or none, and hand them to the runner. ``along`` joins the transaction."""
+    # Two batches must lock their threads in the same order.
+    drafts = sorted(drafts, key=lambda draft: draft.run.thread_id)
 
-    def store(tx: Sql, may_begin: bool) -> tuple[bool, list[Run]]:
-        stored = _store(tx, services.db, draft, run, may_begin=may_begin)
+    def store(tx: Sql, at_once: list[bool]) -> list[tuple[Run, bool, list[Run]]]:
+        stored = [_store(tx, services.db, one, may_begin=may) for one, may in zip(drafts, at_once)]
         if along:
             along(tx)
         return stored
 
-    with services.runner.reserve(run.thread_id) as at_once:
-        first, displaced = await services.db.transact(store, at_once and not run.due_at)
-        await _ending.stop(services, displaced)
-        await services.runner.submit(run, first=first)
-    return draft.run
+    with ExitStack() as reserved:
+        at_once = [reserved.enter_context(services.runner.reserve(d.run.thread_id)) for d in drafts]
+        for run, first, displaced in await services.db.transact(store, at_once):
+            # The run is accepted now. If its client were told of a failure, it would send it again.
+            try:
+                await _ending.stop(services, displaced)
+            except StorageError:
+                log.exception("Runs of thread %s will be cancelled in their turn.", run.thread_id)
+            await services.runner.submit(run, first=first)
 
 
-def _store(
-    tx: Sql, db: Database, draft: Draft, run: Run, *, may_begin: bool
-) -> tuple[bool, list[Run]]:
-    """Return whether the thread was free, and the runs that are cancelled in favour of this one."""
+def _store(tx: Sql, db: Database, draft: Draft, *, may_begin: bool) -> tuple[Run, bool, list[Run]]:
+    """Return the run as stored, whether its thread was free, and the runs that it cancels."""
+    run = attrs.evolve(draft.run)
     strategy = run.multitask_strategy
     made = draft.new_thread is not None and db.threads.insert(tx, draft.new_thread)
     thread = draft.new_thread if made else db.threads.lock(tx, Where(thread_id=run.thread_id))
@@ -153,7 +161,7 @@ def _store(
         )
     if busy and strategy != "enqueue":
         displaced = _ending.mark_cancelled(tx, db, Where(thread_id=run.thread_id), strategy, None)
-    if may_begin and not busy:
+    if may_begin and not (busy or run.due_at):
         run.begin_attempt()
     db.runs.insert(tx, run)
     db.threads.update(
@@ -164,4 +172,4 @@ def _store(
         config=draft.thread_config,
         updated_at=run.created_at,
     )
-    return not busy, displaced
+    return run, not busy, displaced

@@ -120,14 +120,18 @@ class Caller:
     auth: Auth | None = None
     user: User | None = None
 
-    async def authorize(self, resource: Any, action: Any, value: Json) -> Terms:
-        """Raise, or return the filter on what may be touched. The handler may change ``value``."""
+    def handler_for(self, resource: str, action: str) -> Any:
+        """Return the most specific handler that there is for this caller, if any."""
         if self.auth is None or self.user is None:
-            return []
+            return None
         keys = (resource, action), (resource, "*"), ("*", action), ("*", "*")
         specific = (self.auth._handlers.get(key) for key in keys)
         handlers = next(filter(None, specific), self.auth._global_handlers)
-        if not handlers:
+        return handlers[-1] if handlers else None
+
+    async def authorize(self, resource: Any, action: Any, value: Json) -> Terms:
+        """Raise, or return the filter on what may be touched. The handler may change ``value``."""
+        if not (handler := self.handler_for(resource, action)):
             return []
         for key in _ID_KEYS:
             if value.get(key):
@@ -135,7 +139,7 @@ class Caller:
         user: Any = self.user
         context = AuthContext(user.permissions, user, resource, action)
         with _refusing():
-            result = await handlers[-1](ctx=context, value=value)
+            result = await handler(ctx=context, value=value)
         if result is False:
             raise Refusal(403, "Forbidden.")
         return [] if result is None or result is True else auth_terms(result)

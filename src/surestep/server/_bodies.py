@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 from uuid import UUID
@@ -146,10 +146,17 @@ class RunBody(AtCheckpoint):
     after_seconds: Annotated[float, Field(ge=0, le=100 * _YEAR)] = 0
 
 
+def _in_utc(time: datetime) -> datetime:
+    try:
+        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
+    except OverflowError:
+        raise ValueError("give a time in the years 1 to 9999, in UTC") from None
+
+
 class CronBody(RunBody):
     schedule: Text
     timezone: Text | None = None
-    end_time: datetime | None = None
+    end_time: Annotated[datetime, AfterValidator(_in_utc)] | None = None
     enabled: bool = True
     on_run_completed: Literal["delete", "keep"] | None = None
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
 from contextvars import Context
 from types import ModuleType
 from typing import Any
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+import anyio
+import httpx
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 IN_PROCESS = "surestep.in_process"
 """The key of a scope that `Loopback` made. Nothing that comes over a socket can set it."""
@@ -22,10 +25,18 @@ class Loopback:
         self._target: tuple[ASGIApp, asyncio.AbstractEventLoop] | None = None
 
     def install(self) -> None:
+        from langgraph_sdk._shared.utilities import get_asgi_transport
+
         # This is where `get_client` looks for the application of the server that it runs in.
-        module = ModuleType("langgraph_api.server")
-        vars(module)["app"] = self
-        sys.modules[module.__name__] = module
+        sys.modules["langgraph_api.server"] = _module(app=self)
+        # It looks for a transport only once. The package must not stay, or libraries would take
+        # this for LangGraph's server.
+        get_asgi_transport.cache_clear()
+        real = sys.modules.pop("langgraph_api", None)
+        sys.modules["langgraph_api"] = _module(asgi_transport=_module(ASGITransport=_Transport))
+        get_asgi_transport()
+        del sys.modules["langgraph_api"]
+        sys.modules.update({"langgraph_api": real} if real else {})
 
     def connect(self, app: ASGIApp) -> None:
         from langgraph_sdk.client import configure_loopback_transports
@@ -51,6 +62,75 @@ def _on(loop: asyncio.AbstractEventLoop, function: Any) -> Callable[..., Corouti
         return await asyncio.wrap_future(started)
 
     return call
+
+
+def _module(**names: Any) -> ModuleType:
+    module = ModuleType("langgraph_api")
+    vars(module).update(names)
+    return module
+
+
+class _Transport(httpx.ASGITransport):
+    """httpx's own holds a reply back until it is complete. This one passes each chunk on."""
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        scope = {
+            "type": "http",
+            "method": request.method,
+            "scheme": request.url.scheme,
+            "path": request.url.path,
+            "query_string": request.url.query,
+            "headers": [(name.lower(), value) for name, value in request.headers.raw],
+            "client": self.client,
+        }
+        exchange = _Exchange(self.app, scope, await request.aread())
+        try:
+            start = await exchange.take()
+        except BaseException:
+            exchange.task.cancel()  # It may be waiting for the caller's own run to end.
+            await exchange.aclose()
+            raise
+        return httpx.Response(start["status"], headers=start.get("headers"), stream=exchange)
+
+
+class _Exchange(httpx.AsyncByteStream):
+    """One request, and the body of its reply."""
+
+    def __init__(self, app: Any, scope: Scope, body: bytes) -> None:
+        self._unread: list[Message] = [{"type": "http.request", "body": body}]
+        self._closed = asyncio.Event()
+        self._send, self._sent = anyio.create_memory_object_stream[Message]()
+        self.task = asyncio.create_task(app(scope, self._receive, self._pass_on))
+        self.task.add_done_callback(lambda _: self._send.close())
+
+    async def _receive(self) -> Message:
+        if self._unread:
+            return self._unread.pop()
+        await self._closed.wait()
+        return {"type": "http.disconnect"}
+
+    async def _pass_on(self, message: Message) -> None:
+        with suppress(anyio.BrokenResourceError):  # The caller has left.
+            await self._send.send(message)
+
+    async def take(self) -> Message:
+        try:
+            return await self._sent.receive()
+        except anyio.EndOfStream:
+            await self.task
+            raise httpx.ReadError("The server left its reply unfinished.") from None
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        more = True
+        while more:
+            message = await self.take()
+            more = message.get("more_body", False)
+            yield message.get("body", b"")
+
+    async def aclose(self) -> None:
+        self._closed.set()
+        self._sent.close()
+        await asyncio.wait([self.task])  # The caller's loop may not outlast this call.
 
 
 loopback = Loopback()

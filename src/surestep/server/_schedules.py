@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 from surestep.errors import StorageError, ThreadBusyError
 from surestep.server import _accepting, _ending, _threads
 from surestep.server._auth import Caller, User
-from surestep.server._bodies import RunBody
+from surestep.server._bodies import CronBody
 from surestep.server._database import Sql, Where
 from surestep.server._errors import Refusal, log
 from surestep.server._records import Cron, now, time_text
@@ -49,14 +49,14 @@ async def fire(services: Services, cron: Cron) -> None:
         if not db.crons.update(tx, still_due, next_run_date=following):
             raise _AlreadyFired
 
-    body = RunBody.model_validate(cron.payload)
+    body = CronBody.model_validate(cron.payload)
     label = {"cron_id": cron.cron_id}
     body.metadata = cron.metadata | label
     body.on_completion = "keep" if cron.on_run_completed == "keep" else "delete"
     caller = Caller(services.auth, User(cron.caller) if cron.caller else None)
     try:
         draft = await _accepting.draft(services, caller, cron.thread_id, body, label)
-        await _accepting.accept(services, draft, advance)
+        await _accepting.accept(services, [draft], advance)
     except _AlreadyFired:
         pass
     except StorageError:

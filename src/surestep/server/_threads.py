@@ -104,10 +104,13 @@ async def latest(services: Services, thread: Thread, user: User | None) -> State
     return snapshot if snapshot.created_at else None
 
 
-async def output(services: Services, thread: Thread, user: User | None) -> Any:
-    """Return what a run that ended in the thread's present state would have replied."""
+async def output(services: Services, thread: Thread, user: User | None, run_id: str) -> Any:
+    """Return what a run replied. If it left no checkpoint, that is the thread's present state."""
     async with open_graph(services, thread, user, "threads.read", {}) as (graph, config):
         state = await graph.aget_state(config)
+        if (state.metadata or {}).get("run_id") != run_id:
+            async for last in graph.aget_state_history(config, filter={"run_id": run_id}, limit=1):
+                state = last
     values = state.values
     if keys := output_keys(graph):
         values = {key: values[key] for key in keys if key in values}

@@ -79,7 +79,7 @@ class WebhookSender:
         if address.is_loopback or address.is_unspecified:
             if self._rules.disable_loopback:
                 raise _refusal("it leads to this machine", "webhooks.url.disable_loopback")
-        elif self._rules.disable_private_ips and (not address.is_global or address.is_multicast):
+        elif self._rules.disable_private_ips and not _is_public(address):
             raise _refusal("it leads to a private address", "webhooks.url.disable_private_ips")
 
     async def deliver(self, db: Database, webhook: Webhook) -> None:
@@ -141,6 +141,12 @@ async def _send(transport: httpx.AsyncBaseTransport, request: httpx.Request) -> 
     """Redirects are not followed, and the reply's body is not read."""
     async with httpx.AsyncClient(transport=transport) as client:
         return (await client.send(request, stream=True)).status_code
+
+
+def _is_public(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:
+    """To `ipaddress`, these other kinds are global too."""
+    is_site_local = isinstance(address, ipaddress.IPv6Address) and address.is_site_local
+    return address.is_global and not (address.is_multicast or address.is_reserved or is_site_local)
 
 
 def _port(url: httpx.URL) -> int:

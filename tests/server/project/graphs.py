@@ -303,6 +303,18 @@ async def call_server(state: Log):
 
 
 caller = chain(Log, direct=call_server, threaded=lambda state: asyncio.run(call_server(state)))
+
+
+async def listen_to_server(state: Gated):
+    """The run that it streams ends only once this has heard from it."""
+    input = {"tag": "inner", "gate": state["gate"]}
+    async for part in get_client().runs.stream(None, "gated", input=input, stream_mode="custom"):
+        if part.data == "waiting":
+            Path(state["gate"]).touch()
+    return {"log": [part.data["status"]]}
+
+
+listener = chain(Gated, listen=listen_to_server)
 delegate = chain(Log, remote=RemoteGraph("review"))
 
 

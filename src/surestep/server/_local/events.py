@@ -19,11 +19,13 @@ KEPT_BYTES = 256 * 2**20
 """The most that is kept of all resumable runs together."""
 KEPT_SECONDS = 600
 """How long a run's events are kept after its last one."""
+_NEWEST = 8
+"""So many are kept whatever their size, since a run's result is followed at once by a few more."""
 _OVERHEAD = 250  # The bytes that an event takes besides its data.
 
 
 class _Buffer:
-    """Drops its oldest events when it is full, but never the newest."""
+    """Drops its oldest events when it is full, but never the newest few."""
 
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
@@ -32,7 +34,7 @@ class _Buffer:
         self.touched = 0.0
 
     def add(self, event: Event) -> None:
-        while self.size > BUFFER_BYTES:
+        while self.size > BUFFER_BYTES and len(self.events) >= _NEWEST:
             self.last_dropped = self.events.popleft()
             self.size -= len(self.last_dropped.data) + _OVERHEAD
         self.events.append(event)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import UTC
 from uuid import uuid4
 
 import attrs
@@ -48,7 +47,7 @@ async def _build(call: Call, id: str, thread_id: str | None, body: CronBody, val
         user_id=str(user.identity) if user else None,
         schedule=body.schedule,
         timezone=body.timezone,
-        end_time=time_text(end.replace(tzinfo=end.tzinfo or UTC)) if end else None,
+        end_time=time_text(end) if end else None,
         enabled=body.enabled,
         on_run_completed=body.on_run_completed or (None if thread_id else "delete"),
         payload=value["payload"] | {"assistant_id": draft.run.assistant_id},

@@ -7,6 +7,7 @@ import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing
 from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
 
 from pydantic import BeforeValidator
 from starlette.responses import Response
@@ -46,6 +47,8 @@ _ThreadModes = Annotated[
 class Joining(Body):
     stream_mode: Annotated[list[StreamMode], AsList, BeforeValidator(_as_modes)] = []
     cancel_on_disconnect: bool = False
+    rejoin: bool = False
+    """It is in each ``Location``, so it marks a client that lost its connection."""
 
 
 class Watching(Body):
@@ -124,10 +127,14 @@ async def _run_events(call: Call, run: Run, listener: Listener, *, joined: bool)
     resumable = run.kwargs["resumable"]
     # The run may have ended between our reading it and our listening.
     ended = joined and await _ending.has_ended(call.services, run)
-    heard = False
+    last_id = call.request.headers.get("last-event-id") if resumable else None
+    is_back = joined and call.query(Joining).rejoin
+    if is_back and last_id is None:
+        yield _made_up(GAP, {"reason": "expired"})
+    heard: set[str] = set()
     while True:
         if events := await listener.take(0 if ended else PATIENCE):
-            heard = True
+            heard.update(event.name for event in events)
             yield b"".join(_frame(event, with_id=resumable) for event in events)
             if events[-1].name == END:
                 return
@@ -138,10 +145,12 @@ async def _run_events(call: Call, run: Run, listener: Listener, *, joined: bool)
         else:
             yield _HEARTBEAT
             ended = await _ending.has_ended(call.services, run)
-    wants_replay = resumable and "last-event-id" in call.request.headers
-    if wants_replay and not heard and call.request.headers["last-event-id"] in FROM_THE_START:
+    if last_id in FROM_THE_START and not heard:
         yield _made_up(GAP, {"reason": "expired"})
-    if (wants_replay or run.status in ACTIVE) and (stored := await _reread(call, run)):
+    is_owed_end = is_back or last_id is not None or run.status in ACTIVE
+    if is_owed_end and (stored := await _reread(call, run)):
+        if stored.error and "error" not in heard:
+            yield _made_up("error", stored.error)
         yield _made_up(END, {"run_id": run.run_id, "status": stored.status})
 
 
@@ -167,16 +176,18 @@ async def _run_result(call: Call, run: Run, listener: Listener, *, joined: bool)
         lost = {"error": "NotFound", "message": "The run has ended, and its result was not kept."}
         yield _json.dumps({"__error__": lost})
         return
-    yield _json.dumps(await _threads.output(services, thread, call.caller.user) if thread else {})
+    user = call.caller.user
+    yield _json.dumps(await _threads.output(services, thread, user, run.run_id) if thread else {})
 
 
 def _follow(
     call: Call, run: Run, listener: Listener, route: str, *, joined: bool, cancel: bool
 ) -> Response:
     """``route`` is where a client that loses the connection gets the rest: stream or join."""
-    query = f"?{call.request.url.query}" if joined and call.request.url.query else ""
     path = runs.path_of(run)
-    headers = {"Content-Location": path, "Location": f"{path}/{route}{query}"}
+    query = [pair for pair in call.request.query_params.multi_items() if pair[0] != "rejoin"]
+    back = f"{path}/{route}?{urlencode([*(query if joined else ()), ('rejoin', 'true')])}"
+    headers = {"Content-Location": path, "Location": back}
     chunks = (_run_events if route == "stream" else _run_result)(call, run, listener, joined=joined)
 
     def stop() -> Awaitable[object]:
@@ -193,7 +204,7 @@ async def _start(call: Call, route: str, wants: Callable[[str], bool]) -> Respon
     run = draft.run
     listener = await call.services.runner.listen(run.thread_id, run.run_id, wants, None)
     try:
-        await _accepting.accept(call.services, draft)
+        await _accepting.accept(call.services, [draft])
     except BaseException:
         listener.close()
         raise

@@ -80,14 +80,15 @@ async def find(call: Call, action: str = "read", value: Json | None = None) -> R
 @routes("POST", "/threads/{thread_id}/runs", "/runs")
 async def create(call: Call) -> Response:
     drafted = await draft(call, thread_in_path(call), await call.body(RunBody))
-    run = await _accepting.accept(call.services, drafted)
-    return reply(_views.run(run), {"Content-Location": path_of(run)})
+    await _accepting.accept(call.services, [drafted])
+    return reply(_views.run(drafted.run), {"Content-Location": path_of(drafted.run)})
 
 
 @routes("POST", "/runs/batch")
 async def create_batch(call: Call) -> Response:
     drafts = [await draft(call, body.thread_id, body) for body in (await call.body(Batch)).root]
-    return reply([_views.run(await _accepting.accept(call.services, one)) for one in drafts])
+    await _accepting.accept(call.services, drafts)
+    return reply([_views.run(one.run) for one in drafts])
 
 
 @routes("GET", "/threads/{thread_id}/runs")
