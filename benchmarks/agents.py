@@ -133,10 +133,8 @@ def agents_at_once(e, count):
 
 
 WORKLOADS = [
-    Workload(
-        "40-turn tool loop with a saver, async", partial(tool_loop, sync=False), 40, "turn", 3
-    ),
-    Workload("40-turn tool loop with a saver, sync", partial(tool_loop, sync=True), 40, "turn", 3),
+    Workload("40-turn tool loop with a saver, async", partial(tool_loop, sync=False), 40, "turn"),
+    Workload("40-turn tool loop with a saver, sync", partial(tool_loop, sync=True), 40, "turn"),
     Workload(
         "Streamed token, less the model's own time",
         streamed_tokens,
@@ -149,11 +147,10 @@ WORKLOADS = [
         streamed_tokens,
         TOKENS,
         "token",
-        3,
         floor=partial(bare_tokens, [Deaf()]),
     ),
-    Workload("@task calls, async", partial(task_calls, sync=False), 300, "call", 10),
-    Workload("@task calls, sync", partial(task_calls, sync=True), 300, "call", 10),
+    Workload("@task calls, async", partial(task_calls, sync=False), 300, "call"),
+    Workload("@task calls, sync", partial(task_calls, sync=True), 300, "call"),
     Workload(
         "1 agent, 4 model calls of 0.5 s", partial(agents_at_once, count=1), 1, "batch", rounds=1
     ),

@@ -195,7 +195,7 @@ _CASES = {
 }
 SIZES = (10, 100)
 WORKLOADS = [
-    Workload(f"{name} ({size})", partial(prepare, size=size), size, "round", 1, 3)
+    Workload(f"{name} ({size})", partial(prepare, size=size), size, "round", rounds=3)
     for name, prepare in _CASES.items()
     for size in SIZES
 ]

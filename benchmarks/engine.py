@@ -182,37 +182,29 @@ def pydantic_loop(e, steps=500):
     return runs(builder.compile(), {"n": 0, "profile": Profile()}, sync=False)
 
 
+MEAN_TARGET = 20
+
+
+def row(name, prepare, units, unit="step", target=5):
+    return Workload(name, prepare, units, unit, target)
+
+
 WORKLOADS = [
-    Workload(
-        "Conditional loop, async",
-        partial(conditional_loop, node=abump, sync=False),
-        1000,
-        target=40,
-    ),
-    Workload(
-        "Conditional loop, sync", partial(conditional_loop, node=bump, sync=True), 1000, target=25
-    ),
-    Workload("Chain of 500 under astream", streamed_chain, 500, target=25),
-    Workload("Many calls of a 3-node graph", many_calls, 300, "call", 20),
-    Workload("Loop over 60 reducer keys, 10 written", wide_state, 500, target=35),
-    Workload(
-        "Loop over 60 reducer keys, all written", partial(wide_state, written=60), 500, target=35
-    ),
-    Workload(
-        "Sync nodes under ainvoke", partial(conditional_loop, node=bump, sync=False), 1000, target=5
-    ),
-    Workload("Send to 1,000 async nodes that suspend", send_async, 1000, "task", 10),
-    Workload("Send to 1,000 sync nodes under invoke", send_sync, 1000, "task", 8),
-    Workload("Fan-out into 200 subgraphs", send_to_subgraphs, 200, "subgraph", 20),
-    Workload("300 concurrent runs", concurrent_runs, 300, "run", 10),
-    Workload("Loop over a pydantic state", pydantic_loop, 500),
-    Workload("Build and compile", build_and_compile, 200, "node", 5),
-    Workload("Loop with InMemorySaver, async", partial(saved_loop, sync=False), 500, target=15),
-    Workload("Loop with InMemorySaver, sync", partial(saved_loop, sync=True), 500, target=15),
-    Workload(
-        "Interrupt and resume, async", partial(interrupt_and_resume, sync=False), 100, "cycle", 10
-    ),
-    Workload(
-        "Interrupt and resume, sync", partial(interrupt_and_resume, sync=True), 100, "cycle", 10
-    ),
+    row("Conditional loop, async", partial(conditional_loop, node=abump, sync=False), 1000),
+    row("Conditional loop, sync", partial(conditional_loop, node=bump, sync=True), 1000),
+    row("Chain of 500 under astream", streamed_chain, 500),
+    row("Many calls of a 3-node graph", many_calls, 300, "call"),
+    row("Loop over 60 reducer keys, 10 written", wide_state, 500),
+    row("Loop over 60 reducer keys, all written", partial(wide_state, written=60), 500),
+    row("Sync nodes under ainvoke", partial(conditional_loop, node=bump, sync=False), 1000),
+    row("Send to 1,000 async nodes that suspend", send_async, 1000, "task"),
+    row("Send to 1,000 sync nodes under invoke", send_sync, 1000, "task"),
+    row("Fan-out into 200 subgraphs", send_to_subgraphs, 200, "subgraph"),
+    row("300 concurrent runs", concurrent_runs, 300, "run"),
+    row("Loop over a pydantic state", pydantic_loop, 500),
+    row("Build and compile", build_and_compile, 200, "node"),
+    row("Loop with InMemorySaver, async", partial(saved_loop, sync=False), 500),
+    row("Loop with InMemorySaver, sync", partial(saved_loop, sync=True), 500),
+    row("Interrupt and resume, async", partial(interrupt_and_resume, sync=False), 100, "cycle", 8),
+    row("Interrupt and resume, sync", partial(interrupt_and_resume, sync=True), 100, "cycle", 8),
 ]

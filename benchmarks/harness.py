@@ -63,17 +63,17 @@ class Result:
         return self.target is not None and self.ratio < self.target
 
 
-def timed(function, runner):
+def timed(function, runner, clock=time.perf_counter):
     async def time_async():
-        began = time.perf_counter()
+        began = clock()
         result = await function()
-        return time.perf_counter() - began, result
+        return clock() - began, result
 
     if inspect.iscoroutinefunction(function):
         return runner.run(time_async())
-    began = time.perf_counter()
+    began = clock()
     result = function()
-    return time.perf_counter() - began, result
+    return clock() - began, result
 
 
 def rounds(workload):
@@ -86,7 +86,7 @@ def rounds(workload):
         yield done + 1
 
 
-def compare(workload):
+def compare(workload, clock=time.perf_counter):
     """Return the round with the median ratio: a slow moment of the machine slows both engines."""
     times = {"surestep": [], "langgraph": [], "floor": []}
     stack = AsyncExitStack()
@@ -104,7 +104,7 @@ def compare(workload):
                 results = {}
                 for name, function in functions.items():
                     gc.collect()  # neither engine pays for the other's garbage
-                    seconds, results[name] = timed(function, runner)
+                    seconds, results[name] = timed(function, runner, clock)
                     times[name].append(seconds / workload.units * 1e6)
                 if results["surestep"] != results["langgraph"] or results["surestep"] is None:
                     raise AssertionError(f"{workload.name}: the engines disagree: {results}")

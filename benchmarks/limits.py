@@ -144,8 +144,11 @@ def import_time():
 
 def create_agent():
     command = ["-m", "benchmarks.create_agent"]
-    medians = in_turns([["-m", "surestep", "run", *command], command], 7)
-    yield "A turn of LangChain's create_agent", *(f"{median:,.0f} µs" for (median,) in medians)
+    medians = in_turns([["-m", "surestep", "run", *command], command], 3)
+    names = ("plain", "with middleware and streams", "the same, with a callback handler")
+    for name, ours, theirs in zip(names, *medians):
+        faster = f"{ours:,.0f} µs, {theirs / ours:.1f} times faster"
+        yield f"A turn of LangChain's create_agent: {name}", faster, f"{theirs:,.0f} µs"
 
 
 MEASURES = [

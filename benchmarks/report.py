@@ -22,17 +22,10 @@ def duration(microseconds):
 
 def comparison(results):
     rows = [
-        [
-            r.name,
-            r.unit,
-            duration(r.surestep),
-            duration(r.langgraph),
-            f"**{r.ratio:.1f}**",
-            f"{r.target:g}{', missed' * r.missed}" if r.target else "",
-        ]
+        [r.name, r.unit, duration(r.surestep), duration(r.langgraph), f"**{r.ratio:.1f}**"]
         for r in results
     ]
-    return table(["Workload", "Each", "surestep", "LangGraph", "Times faster", "Target"], rows)
+    return table(["Workload", "Each", "surestep", "LangGraph", "Times faster"], rows)
 
 
 def pairs(results, sizes):

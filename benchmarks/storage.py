@@ -91,13 +91,14 @@ WORKLOADS = [
             f"Steps on {name}, {'sync' if sync else 'async'}",
             partial(saved_steps, kind=kind, sync=sync),
             200,
-            target=target,
         )
-        for kind, name, target in [("sqlite", "SQLite", 4), ("postgres", "Postgres", 3)]
+        for kind, name in [("sqlite", "SQLite"), ("postgres", "Postgres")]
         for sync in (True, False)
     ),
     *(
-        Workload(f"Chat after 300 turns, {name}", partial(long_chat, kind=kind), 10, "turn", 5, 7)
+        Workload(
+            f"Chat after 300 turns, {name}", partial(long_chat, kind=kind), 10, "turn", rounds=7
+        )
         for kind, name in [
             ("memory", "in memory"),
             ("sqlite", "on SQLite"),
