@@ -1,4 +1,4 @@
-"""What a database or an encoder takes with no engine at all. No row can be faster than its floor."""
+"""What a database or an encoder takes with no engine at all, which no row can beat."""
 
 import json
 import marshal
