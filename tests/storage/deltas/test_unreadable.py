@@ -51,6 +51,19 @@ def test_only_the_value_at_fault_is_unreadable(saver):
         raise values["orders"].error
 
 
+def test_a_listing_of_all_threads_goes_past_one_under_another_key(saver, caplog):
+    for name in "abc":
+        key = b"x" * 32 if name == "b" else b"k" * 32
+        saver.serde = EncryptedSerializer.from_pycryptodome_aes(key=key)
+        put(saver, put(saver, thread(name), n=0), n=1)
+    found = [each.config["configurable"]["thread_id"] for each in saver.list(None, limit=3)]
+    assert found == ["c", "c", "a"]
+    [warning] = caplog.messages
+    assert "'b'" in warning
+    with pytest.raises(SerializationError, match="the key is wrong"):
+        list(saver.list(thread("b")))
+
+
 @pytest.mark.parametrize("changed", [[], ["orders"]])
 @pytest.mark.parametrize("encrypt", [False, True])
 def test_it_is_carried_forward_for_a_later_deploy(saver, changed, encrypt):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import logging
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -51,7 +52,9 @@ from surestep.checkpoint.base import (
     get_checkpoint_metadata,
 )
 from surestep.checkpoint.serde.base import SerializerProtocol
+from surestep.errors import SerializationError
 
+_log = logging.getLogger("surestep.checkpoint")
 _STEPS = frozenset({"get_tuple", "put", "put_writes", "aget_tuple", "aput", "aput_writes"})
 _STEP_METHODS = attrgetter(*_STEPS)
 
@@ -179,15 +182,34 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             named.get("checkpoint_id") or None,
             get_checkpoint_id(before) if before else None,
         )
+        found = self._matching(query, filter or {})
+        yield from islice(found, None if limit is None else max(limit, 0))
+
+    def _matching(self, query: Query, filter: dict[str, Any]) -> Iterator[CheckpointTuple]:
         unpacker = self._unpacker
+        reported: set[str] = set()
+
+        @contextmanager
+        def reading(thread_id: str) -> Iterator[None]:
+            try:
+                yield
+            except SerializationError as error:
+                if query.thread_id is not None:
+                    raise
+                if thread_id not in reported:
+                    reported.add(thread_id)
+                    _log.warning("A listing leaves out checkpoints of %r. %s", thread_id, error)
 
         def matches(stored: Stored) -> bool:
-            metadata = unpacker.metadata(stored.checkpoint) if filter else {}
-            return all(metadata.get(key) == wanted for key, wanted in (filter or {}).items())
+            with reading(stored.thread_id):
+                metadata = unpacker.metadata(stored.checkpoint) if filter else {}
+                return all(metadata.get(key) == wanted for key, wanted in filter.items())
+            return False
 
-        found = complete(self._backend, builtins.filter(matches, walk(self._backend, query)))
-        for stored, trees in islice(found, None if limit is None else max(limit, 0)):
-            yield unpacker.unpack(stored, trees)[0]
+        rows = builtins.filter(matches, walk(self._backend, query))
+        for stored, trees in complete(self._backend, rows):
+            with reading(stored.thread_id):
+                yield unpacker.unpack(stored, trees)[0]
 
     def put(
         self,
