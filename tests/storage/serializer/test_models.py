@@ -1,5 +1,6 @@
 """Pydantic's own word counts: what it excludes, how it serializes, and how it renames."""
 
+import dataclasses
 import json
 import threading
 from datetime import UTC, datetime
@@ -23,6 +24,7 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import core_schema
+from typing_extensions import TypedDict
 
 from surestep.checkpoint.serde import FORMAT, loads_plain
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -68,6 +70,35 @@ def test_an_excluded_field_is_not_written_and_comes_back_as_its_default(cls):
     assert b"sesame" not in serde.dumps_typed({"logins": [login]})[1]
     assert "passphrase" not in serde.split_record(login)["fields"]
     assert (again(login).user, again(login).passphrase) == ("ann", "")
+
+
+@dataclasses.dataclass
+class Card:
+    owner: str
+    pin: Annotated[str, Field(exclude=True)] = ""
+
+
+class Badge(TypedDict, total=False):
+    owner: str
+    pin: Annotated[str, Field(exclude=True)]
+
+
+class Wallet(BaseModel):
+    cards: list[Card]
+    badge: Badge
+    login: PlainLogin
+
+
+def test_a_model_excludes_fields_of_the_plain_classes_inside_it():
+    wallet = Wallet(
+        cards=[Card("ann", "sesame")],
+        badge={"owner": "ann", "pin": "sesame"},
+        login=PlainLogin(user="ann", passphrase="sesame"),
+    )
+    assert b"sesame" not in serde.dumps_typed(wallet)[1]
+    assert again(wallet) == Wallet(
+        cards=[Card("ann")], badge={"owner": "ann"}, login=PlainLogin(user="ann")
+    )
 
 
 def test_an_excluded_field_that_an_earlier_release_stored_is_kept():

@@ -316,7 +316,7 @@ def _serialized_fields(cls: Any) -> set[str]:
 
 
 def _serializers(schema: Any, definitions: dict[str, Any]) -> Iterator[Any]:
-    """Yield the functions in a schema that are not pydantic's. Inner models see to their own."""
+    """Yield what a user has added to a schema's dump. Inner models see to their own."""
     if isinstance(schema, list | tuple):
         for item in schema:
             yield from _serializers(item, definitions)
@@ -326,6 +326,9 @@ def _serializers(schema: Any, definitions: dict[str, Any]) -> Iterator[Any]:
             is_inner = schema.get("type") == "model" and _is_method(rule["function"], schema["cls"])
             if package != "pydantic" and "json" not in rule.get("when_used", "") and not is_inner:
                 yield rule["function"]
+        # A plain dataclass or a TypedDict has fields to exclude only as a part of a model.
+        if schema.get("serialization_exclude") and schema.get("type") != "model-field":
+            yield schema
         if schema.get("type") == "definition-ref":
             yield from _serializers(definitions.pop(schema["schema_ref"], None), definitions)
         elif schema.get("type") != "model":
