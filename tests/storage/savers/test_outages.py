@@ -19,6 +19,8 @@ from psycopg_pool import ConnectionPool  # noqa: E402
 
 from surestep._storage.sql import postgres as sql  # noqa: E402
 from surestep.checkpoint.postgres import PostgresSaver  # noqa: E402
+from surestep.store.base import PutOp  # noqa: E402
+from surestep.store.postgres import PostgresStore  # noqa: E402
 
 OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 
@@ -72,6 +74,19 @@ def test_any_statement_is_applied_once(saver, proxy, admin, message, delivered):
     assert saver._database.execute("INSERT INTO orders VALUES (?) RETURNING id", (7,)) == [(7,)]
     assert not proxy.cuts
     assert admin.execute("SELECT * FROM orders").fetchall() == [(7,)]
+
+
+@pytest.mark.parametrize(
+    ("message", "delivered"),
+    [(b"DELETE", False), (b"INSERT", False), (b"COMMIT\0", False), (b"COMMIT\0", True)],
+)
+def test_a_stores_batch_outlives_its_connection(proxy, message, delivered):
+    with PostgresStore.from_conn_string(proxy.url) as store:
+        store.put(("a",), "gone", {"n": 1})
+        proxy.cut_at(message, delivered=delivered)
+        store.batch([PutOp(("a",), "gone", None), PutOp(("a",), "new", {"n": 2})])
+        assert not proxy.cuts
+        assert [item.key for item in store.search(("a",))] == ["new"]
 
 
 def test_a_write_that_arrives_very_late_changes_nothing(saver):

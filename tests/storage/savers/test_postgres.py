@@ -234,6 +234,7 @@ def test_a_failure_to_connect_is_explained_without_the_password(postgres):
     "url",
     [
         "postgresql://me:a@hush@127.0.0.1/db",
+        "postgresql://me:a?b@hush@127.0.0.1/db",
         "postgresql://me:hush/a@127.0.0.1/db",
         "postgresql://me:hush%zz@127.0.0.1/db",
         "mysql://me:hush@127.0.0.1/db",

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from typing import NamedTuple, Protocol
 
 from surestep._scheduling import BLOCKING, drive, spawn
@@ -52,6 +53,8 @@ class Lease:
         self.lessor, self.owner, self.seconds = lessor, owner, seconds
         self.recorded = since
         """The database knows of a sign of life no earlier than this, by `time.monotonic`."""
+        self.context = copy_context()
+        """The user's pool may choose a tenant's tables by it."""
         key = lessor.address, seconds
         with _lock:
             if key not in _heartbeats:
@@ -68,7 +71,7 @@ class Lease:
 
     def renew(self) -> bool:
         """Renew it at once, and tell whether the thread was still ours."""
-        return self.owner.token in _renew({self: time.monotonic()}, insist=True)
+        return self not in _renew_together({self: time.monotonic()}, insist=True)
 
 
 _lock = threading.Lock()
@@ -107,27 +110,35 @@ def _beat(leases: set[Lease]) -> None:
             _evict_soon(owner)
         elif time.monotonic() - (sign := owner.last_sign()) < lease.seconds:
             signs[lease] = sign
-    if signs:
-        _renew(signs)
+    _renew(signs)
 
 
 def _evict_soon(owner: Owner) -> None:
     spawn(lambda: drive(owner.evict(BLOCKING, RunInterruptedError(owner.thread_id))))
 
 
-def _renew(signs: dict[Lease, float], *, insist: bool = False) -> Mapping[int, bool]:
-    now = time.monotonic()
+def _renew(signs: dict[Lease, float]) -> None:
+    """One statement renews all that are in the same tables as the first. Usually none is left."""
+    while signs:
+        first = next(iter(signs))
+        signs = _renew_together(signs, insist=False)
+        signs.pop(first, None)
+
+
+def _renew_together(signs: dict[Lease, float], *, insist: bool) -> dict[Lease, float]:
+    """Return those that were not renewed."""
+    now, first = time.monotonic(), next(iter(signs))
     renewals = [
         Renewal(lease.owner.thread_id, lease.owner.token, now - sign, lease.owner.stopping)
         for lease, sign in signs.items()
     ]
-    asked = next(iter(signs)).lessor.renew(renewals, insist=insist)
+    asked = first.context.copy().run(first.lessor.renew, renewals, insist=insist)
     for lease, sign in signs.items():
         if lease.owner.token in asked:
             lease.recorded = sign
             if asked[lease.owner.token]:
                 lease.owner.stop()
-    return asked
+    return {lease: sign for lease, sign in signs.items() if lease.owner.token not in asked}
 
 
 def let_lapse(chosen: Callable[[Lease], bool]) -> None:

@@ -54,6 +54,8 @@ class Transaction(Protocol):
 class Database(ABC):
     dialect: ClassVar[str]
     _COLUMN_EXISTS: ClassVar[str]
+    follows_context = False
+    """Whether the caller's context variables may decide which tables a statement reaches."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
@@ -78,6 +80,11 @@ class Database(ABC):
         """Commit the statements of a block together. Do nothing slow inside it."""
         self._require(self._schema.version)
         return self._transaction()
+
+    def transact(self, work: Callable[[Transaction], T]) -> T:
+        """Call ``work`` in a transaction, and again if a lost connection has undone that."""
+        self._require(self._schema.version)
+        return self._transact(work)
 
     def setup(self, *, migrating: bool = False) -> None:
         """Create or upgrade the tables if need be, and refuse a database that would be misread.
@@ -118,7 +125,8 @@ class Database(ABC):
                 f"{self} keeps its {schema.part} in format {found}, and this release of surestep "
                 f"knows only up to {schema.version}. Upgrade surestep."
             )
-        return found
+        # Tables that were made in the user's transaction may be gone by the next call.
+        return 0 if self._in_users_transaction() else found
 
     def beside(self, schema: Schema) -> Self:
         """Return the same database, on the same connections, for another part's tables."""
@@ -163,6 +171,13 @@ class Database(ABC):
 
     def _read(self, sql: str, params: Sequence[Any], patience: float | None) -> Rows:
         return self._execute(sql, params)
+
+    def _transact(self, work: Callable[[Transaction], T]) -> T:
+        with self._transaction() as tx:
+            return work(tx)
+
+    @abstractmethod
+    def _in_users_transaction(self) -> bool: ...
 
     @abstractmethod
     def _execute(self, sql: str, params: Sequence[Any]) -> Rows: ...

@@ -25,16 +25,20 @@ class _Handle(psycopg.Connection[tuple[Any, ...]]):
     a statement of the user's that met it would be committed early.
     """
 
-    patience = 0.0
-    """The seconds for which the server may stay silent."""
-
-    def __init__(self, lender: Any) -> None:
+    def __init__(self, lender: Any, patience: float) -> None:
         pgconn = lender.pgconn
         handlers = pgconn.notice_handler, pgconn.notify_handler
         super().__init__(pgconn)
         pgconn.notice_handler, pgconn.notify_handler = handlers
         self._autocommit = True
-        self._prepared = lender._prepared  # Prepared statements belong to the session.
+        self.patience = patience
+        """The seconds for which the server may stay silent."""
+        # A pooler makes up the process id that it announces. Behind one, the next statement
+        # may reach another session, so none can be prepared.
+        self.prepare_threshold = None
+        served_by = self.execute("SELECT pg_backend_pid()").fetchone()
+        if served_by == (pgconn.backend_pid,):
+            self._prepared = lender._prepared  # Prepared statements belong to the session.
 
     def __del__(self, _: object = None) -> None:
         """Leave it to the lender to warn of a connection that was not closed."""
@@ -81,7 +85,7 @@ class Link:
                 "each step is a single statement as it is."
             )
         if (handle := _handles.get(connection)) is None:
-            handle = _handles[connection] = _Handle(connection)
+            handle = _handles[connection] = _Handle(connection, patience)
         handle.patience = patience
         self._pgconn, self._cursor = pgconn, psycopg.RawCursor(handle)
 

@@ -17,7 +17,7 @@ from surestep.errors import StorageError
 
 with needs_extra("postgres", "Postgres storage"):
     import psycopg
-    from psycopg_pool import PoolTimeout
+    from psycopg_pool import PoolClosed
 
 from surestep._storage.sql.link import Link
 from surestep._storage.sql.sources import source_of
@@ -63,6 +63,7 @@ class PostgresDatabase(Database):
     def __init__(self, source: Any, schema: Schema, pool_size: int = POOL_SIZE) -> None:
         super().__init__(schema)
         self.source = source_of(source, pool_size)
+        self.follows_context = self.source.follows_context
 
     def __str__(self) -> str:
         return "The Postgres database"
@@ -81,9 +82,14 @@ class PostgresDatabase(Database):
         return self._read(sql, params, patience)
 
     def _place(self) -> object:
-        # Between any two calls, the user may point their connection at another tenant, or roll
-        # back the transaction in which the tables were made.
+        # Between any two calls, the user may point their connection at another tenant.
         return None if self.source.is_pool else self._read(_PLACE)[0][0]
+
+    def _in_users_transaction(self) -> bool:
+        if self.source.is_pool:
+            return False
+        with self._translating(), self._borrow() as link:
+            return link.in_transaction()
 
     def _read(self, sql: str, params: Sequence[Any] = (), patience: float | None = None) -> Rows:
         def attempt() -> Rows:
@@ -101,10 +107,12 @@ class PostgresDatabase(Database):
     def _execute(self, sql: str, params: Sequence[Any]) -> Rows:
         if sql.lstrip().startswith("SELECT"):
             return self._read(sql, params)
+        return self._transact(lambda tx: tx.execute(sql, params))
 
-        def attempt() -> Rows:
+    def _transact(self, work: Callable[[Transaction], T]) -> T:
+        def attempt() -> T:
             with self._once() as link:
-                return link.execute(sql, params)
+                return work(link)
 
         with self._translating():
             return _retry(attempt)
@@ -146,22 +154,23 @@ class PostgresDatabase(Database):
     @contextmanager
     def _borrow(self, patience: float | None = None) -> Iterator[Link]:
         patience = patience or PATIENCE
-        try:
-            connection = self.source.take(patience)
-        except PoolTimeout as error:
-            raise _TryAgain("No connection could be had.") from error
-        try:
-            yield Link(connection, patience)
-        except psycopg.Error as error:
-            if self.source.is_pool:
-                # A failover can leave a connection with a server that is now a standby.
-                if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
-                    connection.pgconn.finish()
-                if connection.closed:
-                    raise _TryAgain(str(error)) from error
-            raise
-        finally:
-            self.source.give_back(connection)
+        with ExitStack() as stack:
+            try:
+                connection = stack.enter_context(self.source.lend(patience))
+            except psycopg.OperationalError as error:
+                if self.source.is_pool and not isinstance(error, PoolClosed):
+                    raise _TryAgain(f"No connection could be had: {error}") from error
+                raise
+            try:
+                yield Link(connection, patience)
+            except psycopg.Error as error:
+                if self.source.is_pool:
+                    # A failover can leave a connection with a server that is now a standby.
+                    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                        connection.pgconn.finish()
+                    if connection.closed:
+                        raise _TryAgain(str(error)) from error
+                raise
 
     @contextmanager
     def _translating(self) -> Iterator[None]:

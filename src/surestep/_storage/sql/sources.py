@@ -9,6 +9,9 @@ import os
 import re
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from weakref import WeakSet, finalize
 
@@ -18,7 +21,6 @@ from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
 from surestep._storage.sql.bridge import Bridge
-from surestep._storage.sql.link import Link
 from surestep.errors import StorageError
 
 # Keepalives stop a firewall or a load balancer from forgetting an idle connection.
@@ -27,14 +29,13 @@ _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval"
 
 class Source(ABC):
     is_pool = True
-    """Whether a lost connection can be replaced, and none comes with a transaction open."""
+    """Whether a lost connection can be replaced, and no transaction outlasts a loan."""
+    follows_context = False
+    """Whether the caller's context variables may decide which tables a connection reaches."""
 
     @abstractmethod
-    def take(self, patience: float) -> Any:
-        """Return a connection that nobody else will use until it is given back."""
-
-    @abstractmethod
-    def give_back(self, connection: Any) -> None: ...
+    def lend(self, patience: float) -> AbstractContextManager[Any]:
+        """Give a connection that nobody else will use during the block."""
 
     @abstractmethod
     def for_user(self) -> Any:
@@ -63,7 +64,7 @@ def parse_url(url: str) -> dict[str, Any]:
     """Return the parameters in a connection string, which may name a driver as SQLAlchemy's do."""
     url = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", url)
     # libpq would take the rest of such a password for the host, and show it in its errors.
-    if not re.match(r"\w+://[^?]*[/@][^?]*@", url):
+    if not re.match(r"\w+://([^/@]*@|[^?]*/)[^?]*@", url):
         try:
             return conninfo_to_dict(url)
         except psycopg.Error:
@@ -76,18 +77,24 @@ def parse_url(url: str) -> dict[str, Any]:
 
 
 class _GivenPool(Source):
+    """Borrows through ``connection()``, which is where a subclass chooses the caller's tenant."""
+
+    follows_context = True
+
     def __init__(self, pool: Any) -> None:
         self._pool = pool
         self._bridge = Bridge("An async pool") if hasattr(pool, "__aenter__") else None
 
-    def _call(self, function: Any, *args: Any) -> Any:
-        return self._bridge.call(function, *args) if self._bridge else function(*args)
-
-    def take(self, patience: float) -> Any:
-        return self._call(self._pool.getconn, patience)
-
-    def give_back(self, connection: Any) -> None:
-        self._call(self._pool.putconn, connection)
+    @contextmanager
+    def lend(self, patience: float) -> Iterator[Any]:
+        loan = self._pool.connection(timeout=patience)
+        with ExitStack() as stack:
+            if self._bridge:
+                connection = self._bridge.call(loan.__aenter__)
+                stack.push(partial(self._bridge.call, loan.__aexit__))
+            else:
+                connection = stack.enter_context(loan)
+            yield connection
 
     def for_user(self) -> Any:
         return self._pool
@@ -102,7 +109,8 @@ class _GivenConnection(Source):
         self._connection, self._process = connection, os.getpid()
         self._bridge = Bridge("An async connection") if hasattr(connection, "__aenter__") else None
 
-    def take(self, patience: float) -> Any:
+    @contextmanager
+    def lend(self, patience: float) -> Iterator[Any]:
         if os.getpid() != self._process:
             raise StorageError(
                 "A Postgres connection cannot be shared with a forked process. Connect after the "
@@ -114,7 +122,13 @@ class _GivenConnection(Source):
             taken = self._connection.lock.acquire(timeout=patience)
         if not taken:
             raise psycopg.OperationalError(f"The connection was in use for {patience:g} seconds.")
-        return self._connection
+        try:
+            yield self._connection
+        finally:
+            if self._bridge:
+                self._bridge.call(self._release)
+            else:
+                self._connection.lock.release()
 
     async def _acquire(self, patience: float) -> bool:
         try:
@@ -125,12 +139,6 @@ class _GivenConnection(Source):
 
     async def _release(self) -> None:
         self._connection.lock.release()
-
-    def give_back(self, connection: Any) -> None:
-        if self._bridge:
-            self._bridge.call(self._release)
-        else:
-            connection.lock.release()
 
     def for_user(self) -> Any:
         return self._connection
@@ -149,22 +157,16 @@ class _OwnPool(Source):
         self._lock = threading.Lock()
         self._pool: ConnectionPool | None = None
         self._users_connection: Any = None
-        self._lenders: dict[Any, ConnectionPool] = {}
 
-    def _open(self, patience: float) -> ConnectionPool:
+    def _open(self) -> ConnectionPool:
         # A pool only logs why it cannot connect. This way a wrong URL is an error, at once.
         try:
-            with psycopg.connect(**self._parameters) as probe:
-                served_by = Link(probe, patience).execute("SELECT pg_backend_pid()")
-                is_direct = served_by == [(probe.info.backend_pid,)]
+            psycopg.connect(**self._parameters).close()
         except psycopg.Error as error:
             raise StorageError(f"Cannot connect to Postgres: {str(error).strip()}") from error
-        # A pooler makes up the process id that it announces. Behind one, the next statement
-        # may reach another session, so none can be prepared.
-        options = self._parameters | {"prepare_threshold": 2 if is_direct else None}
         # With no reconnect_timeout, callers set the pace of attempts, and not a growing delay.
         return ConnectionPool(
-            kwargs=options,
+            kwargs=self._parameters | {"prepare_threshold": 2},
             min_size=0,
             max_size=self._size,
             open=True,
@@ -172,18 +174,12 @@ class _OwnPool(Source):
             num_workers=1,
         )
 
-    def take(self, patience: float) -> Any:
+    def lend(self, patience: float) -> AbstractContextManager[Any]:
         with self._lock:
             if (pool := self._pool) is None:
-                pool = self._pool = self._open(patience)
+                pool = self._pool = self._open()
                 self._finalizer = _close_when_dropped(self, pool)
-        connection = pool.getconn(min(patience, 1))
-        self._lenders[connection] = pool
-        return connection
-
-    def give_back(self, connection: Any) -> None:
-        if pool := self._lenders.pop(connection, None):
-            pool.putconn(connection)
+        return pool.connection(min(patience, 1))
 
     def for_user(self) -> Any:
         with self._lock:

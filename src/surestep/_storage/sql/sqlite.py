@@ -202,9 +202,10 @@ class SqliteDatabase(Database):
     def _prepare(self, needed: int) -> int:
         with self._using() as link:
             link.execute(_FULL_SYNC)
-            found = super()._prepare(needed)
-            # Tables that were made in the user's transaction may be gone by the next call.
-            return 0 if link.in_transaction() else found
+            return super()._prepare(needed)
+
+    def _in_users_transaction(self) -> bool:
+        return self._link.in_transaction()
 
     @contextmanager
     def _using(self) -> Iterator[Link]:

@@ -9,6 +9,7 @@ from itertools import chain, groupby, islice
 from typing import Any, NamedTuple, TypeVar
 
 from surestep._storage.sql import Database
+from surestep._storage.sql.database import Transaction
 from surestep._storage.stores.table import Row, past
 
 T = TypeVar("T")
@@ -211,12 +212,14 @@ class Items:
         return sum(iter(lambda: len(self._database.execute(delete, (moment,))), 0))
 
     def _run(self, statements: list[Statement]) -> None:
-        if len(statements) == 1:
-            self._database.execute(*statements[0])
-            return
-        with self._database.transaction() as transaction:
+        def run_all(transaction: Transaction) -> None:
             for sql, run in groupby(statements, lambda statement: statement[0]):
                 transaction.execute_many(sql, [params for _, params in run])
+
+        if len(statements) == 1:
+            self._database.execute(*statements[0])
+        else:
+            self._database.transact(run_all)
 
     def _under(self, path: str, narrowed: Clause, start: str = "") -> Statement:
         end, bounds = (" AND namespace < ?", (past(path),)) if path else ("", ())

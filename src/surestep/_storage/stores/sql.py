@@ -1,8 +1,9 @@
 """The store over a SQL database, which is the same on SQLite and Postgres."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from concurrent.futures import Future
+from contextvars import copy_context
 from itertools import chain, islice
 from typing import Any
 
@@ -110,6 +111,11 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
                 expires_at=None if row.expires_at is None else from_time(row.expires_at),
                 vectors=unpack(row.vectors or b""),
             )
+
+    def _batch_key(self) -> Hashable:
+        if not self.database.follows_context:
+            return None
+        return frozenset((variable, id(value)) for variable, value in copy_context().items())
 
     async def _aapply(self, ops: Iterable[Op], vectors: Vectors) -> list[Result]:
         return await self._call(self._apply, list(ops), vectors)

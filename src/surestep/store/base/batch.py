@@ -1,7 +1,7 @@
 """Gathering the calls that asyncio tasks make at the same time into one batch."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Hashable, Iterable, Sequence
 
 from surestep.store.base import BaseStore, Op, PutOp, Result
 
@@ -14,22 +14,27 @@ class GatheringStore(BaseStore):
     """A store whose every batch is a round trip, so that it pays to send fewer."""
 
     def __init__(self) -> None:
-        self._gathered: dict[asyncio.AbstractEventLoop, list[_Call]] = {}
+        self._gathered: dict[Hashable, list[_Call]] = {}
         self._serving: dict[asyncio.Task[None], list[_Call]] = {}
 
     def _submit(self, op: Op) -> Awaitable[list[Result]]:
         loop = asyncio._get_running_loop()
         if loop is None:
             return self.abatch([op])
-        if loop not in self._gathered:
-            self._gathered[loop] = []
-            loop.call_soon(self._send, loop)
+        key = loop, self._batch_key()
+        if key not in self._gathered:
+            self._gathered[key] = []
+            loop.call_soon(self._send, loop, key)
         answer = loop.create_future()
-        self._gathered[loop].append((op, answer))
+        self._gathered[key].append((op, answer))
         return answer
 
-    def _send(self, loop: asyncio.AbstractEventLoop) -> None:
-        if calls := [call for call in self._gathered.pop(loop) if not call[1].cancelled()]:
+    def _batch_key(self) -> Hashable:
+        """Return what calls must share to be in one batch, which runs in the first's context."""
+        return None
+
+    def _send(self, loop: asyncio.AbstractEventLoop, key: Hashable) -> None:
+        if calls := [call for call in self._gathered.pop(key) if not call[1].cancelled()]:
             # A write whose caller gave up may still land, and must not undo that caller's next.
             abandoned = [
                 task
