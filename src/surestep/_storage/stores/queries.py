@@ -19,6 +19,8 @@ Statement = tuple[str, Sequence[Any]]
 
 CHUNK = 256
 _LARGEST_PAGE = 8192
+_TICK = 16_000  # The microseconds for which the clock of Windows stands still.
+_last_moment = 0
 _AT = "WHERE namespace = ? AND key = ?"
 _LIVE = " AND (expires_at IS NULL OR expires_at > ?)"
 _NEWEST_FIRST = "ORDER BY updated_at DESC, namespace DESC, key DESC"
@@ -84,7 +86,11 @@ _DIALECTS = {
 
 
 def now() -> int:
-    return time.time_ns() // 1000
+    """Return the time in microseconds. It orders writes, so it moves between clock ticks too."""
+    global _last_moment
+    clock = time.time_ns() // 1000
+    _last_moment = moment = _last_moment + 1 if 0 <= _last_moment - clock < _TICK else clock
+    return moment
 
 
 class Items:
