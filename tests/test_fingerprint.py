@@ -364,3 +364,20 @@ def test_an_indescribable_value_is_shared_only_by_its_global_name():
     connection.close()
     source = "helper = (n for n in ())"
     assert fingerprint(with_global(source)) == fingerprint(with_global(source))
+
+
+def test_an_attribute_that_a_call_changes_does_not_hide_the_others():
+    class Node:
+        def __init__(self):
+            self.calls, self.prompt = 0, "old"
+
+        def __call__(self, state):
+            self.calls += 1
+
+    identity = NodeIdentity(node := Node())
+    first = identity.digest()
+    with identity.calling():
+        node({})
+    assert identity.digest() == first
+    node.prompt = "new"
+    assert identity.digest() != first

@@ -57,6 +57,10 @@ class NodeIdentity:
     def __init__(self, node: object) -> None:
         self._node = node
         self.name = _name(node if isinstance(node, FunctionType | MethodType) else type(node))
+        owner = node.__self__ if isinstance(node, MethodType) else node
+        has_state = not isinstance(owner, FunctionType | type | ModuleType)
+        self._attributes: dict[str, Any] = getattr(owner, "__dict__", {}) if has_state else {}
+        self._first_names = list(self._attributes)
         self._digests: dict[str, str] = {}
         self._fixed: dict[str, str] = {}
         self._tokens: dict[int, tuple[Any, str]] = {}
@@ -85,6 +89,8 @@ class NodeIdentity:
     def _read(self) -> dict[str, str]:
         node, tokens = self._node, _Tokens(self._tokens)
         variables = _variables(node) if isinstance(node, FunctionType) else {"self": node}
+        # Each attribute counts by itself too, so that one which changes does not hide the others.
+        variables |= {f"self.{name}": self._attributes.get(name) for name in self._first_names}
         digests = dict(self._fixed)
         for name, value in variables.items():
             if name not in digests and id(value) not in tokens.earlier:

@@ -158,3 +158,4 @@ def test_the_same_router_is_judged_by_what_it_is_given():
     assert not check({"n": Row()})
     assert not check(collections.defaultdict(Row))
     assert not harmless_check(tools_condition)(Row())
+    assert not harmless_check(tools_condition)({"messages": [Row()]})

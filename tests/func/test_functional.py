@@ -291,3 +291,35 @@ async def test_a_sync_entrypoint_can_call_async_tasks_in_an_async_run():
 
     assert await flow.ainvoke(3) == 7
     assert sorted(ended) == [0, 3]
+
+
+@pytest.mark.parametrize("delays", [(0, 0), (0.05, 0), (0, 0.05)])
+def test_concurrent_chains_of_tasks_get_their_own_results_again(delays):
+    @task
+    async def shout(text, delay):
+        await asyncio.sleep(delay)
+        return text + "!"
+
+    async def thrice(text, delay):
+        for _ in range(3):
+            text = await shout(text, delay)
+        return text
+
+    @entrypoint(InMemorySaver())
+    async def flow(input):
+        results = await asyncio.gather(*map(thrice, "ab", delays))
+        interrupt("go on?")
+        return results
+
+    config = {"configurable": {"thread_id": "1"}}
+    asyncio.run(flow.ainvoke({}, config))
+    assert asyncio.run(flow.ainvoke(Command(resume=1), config)) == ["a!!!", "b!!!"]
+
+
+async def test_a_sync_task_does_not_wait_for_the_thread_of_its_caller():
+    @task
+    async def outer(n):
+        return await task(lambda n: n + 1)(n)
+
+    flow = entrypoint()(lambda n: outer(n).result())
+    assert await flow.ainvoke(1, {"max_concurrency": 1}) == 2

@@ -158,16 +158,20 @@ def check_replaceable(topology: Topology, values: dict[str, Any], writes: Iterab
 
 def _restore_joins(topology: Topology, state: State, stored: Mapping[str, list[str]]) -> None:
     """Give each join its arrivals, also where a deploy has changed or reordered its sources."""
-    joins = {name: frozenset(seen) for name, seen in stored.items() if name in topology.joins}
+    joins = {
+        name: frozenset(seen) for name, seen in stored.items() if seen and name in topology.joins
+    }
     changed = {}
     for name in sorted(stored.keys() - topology.joins.keys()):
         target, seen = join_target(name), frozenset(stored[name])
         settled = target not in topology.nodes or target in state.deferred
         for join in topology.joins.values():
-            if join.target != target or not (arrived := seen & join.sources):
+            if join.target != target:
+                continue
+            settled |= _sources_in(join.name) == _sources_in(name)
+            if not (arrived := seen & join.sources):
                 continue
             joins[join.name] = joins.get(join.name, frozenset()) | arrived
-            settled |= _sources_in(join.name) == _sources_in(name)
             if joins[join.name] == join.sources:
                 settled = True
                 steer(topology, state, Outcome(topology.nodes[target], [], [target]))
@@ -198,8 +202,10 @@ def dump_state(
         frontier["start"] = dump_send(topology, state.start)
     if state.sends:
         frontier["sends"] = [dump_send(topology, send) for send in state.sends]
-    if state.joins or state.changed_joins:
-        joins = state.joins | state.changed_joins
+    if state.joins or state.changed_joins or (topology.joins and frontier):
+        # Those that have heard from nobody are named too, so that a change to them is noticed.
+        joins = dict.fromkeys(topology.joins if frontier else (), frozenset[str]())
+        joins |= state.joins | state.changed_joins
         frontier["joins"] = {name: sorted(sources) for name, sources in joins.items()}
     if state.joined:
         frontier["joined"] = sorted(state.joined)

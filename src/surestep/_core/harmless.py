@@ -16,10 +16,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, Literal
 
 import attrs
+
+from surestep._messages import is_message
 
 VETTED_MODULES = {"surestep.prebuilt.tool_node"}
 """Modules whose routers are known only to look at a dict's messages."""
@@ -65,7 +67,7 @@ def harmless_check(function: Any) -> Callable[[Any], bool]:
     if type(function) is not FunctionType:
         return lambda state: False
     if function.__globals__.get("__name__") in VETTED_MODULES:
-        return lambda state: type(state) is dict
+        return _has_plain_messages
     test: Callable[..., bool] | None = None
 
     def check(state: Any) -> bool:
@@ -74,6 +76,14 @@ def harmless_check(function: Any) -> Callable[[Any], bool]:
         return test(function.__globals__, function.__closure__, state)
 
     return check
+
+
+def _has_plain_messages(state: Any) -> bool:
+    messages = state.get("messages") if type(state) is dict else None
+    if type(messages) is not list or not messages:
+        return False
+    kind: Any = type(messages[-1])
+    return is_message(messages[-1]) and _is_field(kind, "tool_calls")
 
 
 @lru_cache(1024)
@@ -111,6 +121,8 @@ def _is_field(kind: type, name: str) -> bool:
         return False
     overridden = any("__getattribute__" in vars(base) for base in kind.__mro__[:-1])
     found = [type(vars(base)[name]) for base in kind.__mro__ if name in vars(base)]
+    stores = [type(vars(base)["__dict__"]) for base in kind.__mro__ if "__dict__" in vars(base)]
+    overridden |= not {GetSetDescriptorType, MemberDescriptorType}.issuperset(stores)
     return not overridden and not any(hasattr(other, "__get__") for other in found)
 
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from surestep._core.outcome import Outcome, Write, prepare, read_result, writes_in
+from surestep._core.outcome import Merged, Outcome, Write, prepare, read_result, writes_in
 from surestep._core.records import Progress
-from surestep._core.step import State, glimpse, merge, preview
+from surestep._core.step import State, combine, merge, preview
 from surestep._core.topology import Topology
 from surestep._keys import RETURN
 from surestep._messages import input_message_id, is_message
@@ -64,14 +64,22 @@ def _unused_seed(run_id: Any, values: dict[str, Any], writes: Sequence[Write]) -
 
 def keep_finished(topology: Topology, state: State, finished: Sequence[Outcome]) -> None:
     """Merge the writes of an abandoned step's finished tasks, which have been shown."""
-    state.values, _, written = glimpse(topology, state, finished)
-    state.written = state.written | written
+    try:
+        _apply(state, combine(topology, state, finished))
+    except Exception:  # They conflict, or a reducer refuses one. Keep all that can be kept.
+        for write in (write for outcome in finished for write in outcome.writes):
+            with suppress(Exception):
+                _apply(state, merge(topology, state.values, [write], fade=False))
+
+
+def _apply(state: State, merged: Merged) -> None:
+    state.values, state.written = merged[0], state.written | merged[2]
 
 
 def close_tool_calls(
-    topology: Topology, state: State, progress: Progress, input: list[Write]
+    topology: Topology, state: State, progress: Progress, coming: list[Write]
 ) -> None:
-    """Give a result to each tool call that an abandoned step leaves open, and ``input`` too.
+    """Give a result to each tool call that an abandoned step leaves open, and ``coming`` too.
 
     Providers refuse a chat with a call that has none. A call that did finish gets its own.
     """
@@ -80,15 +88,17 @@ def close_tool_calls(
             continue
         # Input that cannot be merged fails later, in the usual way.
         with suppress(Exception):
-            own = Outcome(topology.nodes[START], [w for w in input if w[0] == key], [])
+            own = Outcome(topology.nodes[START], [w for w in coming if w[0] == key], [])
             calls = unanswered(calls, preview(topology, state, own, alone=False)[key])
         results = _saved_results(topology, key, progress)
-        for call in calls:
+        # Nothing may stand between a call and its results, so those with more to say go last.
+        for call in sorted(calls, key=lambda call: _says_more(results.get(call["id"], ()), key)):
             writes = results.get(call["id"]) or [(key, [unfinished_result(call)])]
-            state.values, _, written = merge(
-                topology, state.values, prepare(topology, writes), fade=False
-            )
-            state.written = state.written | written
+            _apply(state, merge(topology, state.values, prepare(topology, writes), fade=False))
+
+
+def _says_more(writes: Iterable[Write], key: str) -> bool:
+    return not all(answered_call(m) for name, write in writes if name == key for m in _each(write))
 
 
 def _saved_results(topology: Topology, key: str, progress: Progress) -> dict[str, list[Write]]:

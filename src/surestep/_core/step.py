@@ -87,6 +87,13 @@ def begin(topology: Topology, state: State, arg: Any) -> None:
     state.step += 1
 
 
+def forget_missing_nodes(topology: Topology, state: State) -> None:
+    """Drop whatever is due of the nodes that a deploy has removed."""
+    state.nodes = [name for name in state.nodes if name in topology.nodes]
+    state.sends = [send for send in state.sends if send.node in topology.nodes]
+    state.deferred = state.deferred.intersection(topology.nodes)
+
+
 def plan(state: State) -> list[Due]:
     """List the next step's tasks in merge order: nodes by name, then Sends as they were sent."""
     due: list[Due] = []
@@ -237,7 +244,9 @@ def commit(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Non
         state.changed_joins = {name: state.changed_joins[name] for name in unreached}
     state.start = None
     state.sends = sends
-    state.nodes = sorted(_defer(topology, state, due) if topology.deferred else due)
+    state.nodes = sorted(
+        _defer(topology, state, due) if topology.deferred or state.deferred else due
+    )
     state.step += 1
     if state.unset:
         state.written = dict.fromkeys(state.unset) | state.written

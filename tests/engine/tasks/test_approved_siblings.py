@@ -1,5 +1,7 @@
 """A task that has been approved, and may have acted, is not cancelled by a sibling's failure."""
 
+import asyncio
+
 import anyio
 import pytest
 from pydantic import ValidationError
@@ -46,3 +48,58 @@ async def test_an_approved_task_acts_once(shape, failure):
     await graph.ainvoke(Command(resume={ids["notify?"]: 1}), thread())
     assert acts == [1]
     assert not (await graph.aget_state(thread())).next
+
+
+async def test_an_approved_task_is_not_cancelled_during_its_retry():
+    attempts, retrying = [], anyio.Event()
+
+    async def pay(state):
+        interrupt("pay?")
+        attempts.append(1)
+        if len(attempts) == 1:
+            raise ConnectionError
+        retrying.set()
+        await anyio.sleep(0.05)
+        return {"log": ["paid"]}
+
+    async def fails(state):
+        interrupt("go?")
+        await retrying.wait()
+        raise OSError
+
+    builder = parallel(fails=fails).add_edge("__start__", "pay")
+    builder.add_node(pay, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    graph = builder.compile(InMemorySaver())
+    asked = (await graph.ainvoke({}, thread()))["__interrupt__"]
+    with pytest.raises(OSError):
+        await graph.ainvoke(Command(resume={question.id: 1 for question in asked}), thread())
+    assert (await graph.aget_state(thread())).values["log"] == ["paid"]
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("together", [False, True])
+def test_subgraphs_that_a_node_calls_each_act_once(together, durability):
+    acts = []
+
+    async def act(state):
+        interrupt(state["value"])
+        acts.append(state["value"])
+        await asyncio.sleep(0.02)
+
+    inner = chain(act=act).compile()
+
+    async def call(state):
+        if together:
+            await asyncio.gather(*(inner.ainvoke({"value": name}) for name in "ab"))
+        else:
+            for name in "ab":
+                await inner.ainvoke({"value": name})
+
+    async def main():
+        graph = chain(call=call).compile(InMemorySaver())
+        for input in ({}, Command(resume=1), Command(resume=1)):
+            result = await graph.ainvoke(input, thread(), durability=durability)
+        assert "__interrupt__" not in result
+
+    asyncio.run(main())
+    assert sorted(acts) == ["a", "b"]

@@ -130,3 +130,41 @@ def test_new_input_gets_past_a_send_that_cannot_be_loaded(saver, shop):
     with pytest.raises(SerializationError, match="Order"):
         graph.invoke(Command(resume="yes"), thread())
     assert graph.invoke({"log": ["new"]}, thread()) == {"log": ["new"]}
+
+
+def test_a_join_that_had_heard_from_nobody_and_gains_a_source_that_has_run():
+    saver = InMemorySaver()
+    joining(["ask", "late"], saver).invoke({}, thread())
+    with pytest.raises(InvalidUpdateError, match="not reached node 'ship'"):
+        joining(["ask", "late", "fetch"], saver).invoke(Command(resume="yes"), thread())
+
+
+def reporting(saver, name="report", defer=True):
+    builder = chain(a=logs("a"), ask=asks("ok?")).add_node(name, logs(name), defer=defer)
+    return builder.add_edge("a", name).compile(saver)
+
+
+def test_a_waiting_node_that_is_no_longer_deferred_still_runs():
+    reporting(saver := InMemorySaver()).invoke({}, thread())
+    resumed = reporting(saver, defer=False).invoke(Command(resume="yes"), thread())
+    assert resumed["log"] == ["a", "yes", "report"]
+
+
+def test_an_edit_moves_on_from_a_deferred_node_that_is_gone():
+    reporting(saver := InMemorySaver()).invoke({}, thread())
+    graph = reporting(saver, "summary")
+    with pytest.raises(ValueError, match=r"'report'.*update_state"):
+        graph.invoke(Command(resume="yes"), thread())
+    graph.update_state(thread(), None, as_node="ask")
+    assert graph.invoke(None, thread())["log"] == ["a"]
+
+
+def test_a_finished_task_that_leads_to_a_node_that_is_gone_is_named():
+    def build(name):
+        builder = parallel(ask=asks("ok?"), go=lambda state: Command(goto=name))
+        return builder.add_node(name, logs(name)).compile(saver)
+
+    saver = InMemorySaver()
+    build("old").invoke({}, thread())
+    with pytest.raises(ValueError, match=r"'old'.*update_state"):
+        build("new").invoke(Command(resume="yes"), thread())

@@ -183,3 +183,24 @@ def test_it_doubles_nothing_when_the_key_comes_from_further_out():
     for turn in "ab":
         result = graph.invoke({"log": [turn]}, thread())
     assert (seen, result["log"]) == ([["a"], ["a", 1, "b"]], ["a", 1, "b", 2])
+
+
+def test_results_come_before_another_message_that_a_finished_task_wrote():
+    calls = [{"name": name, "args": {}, "id": name} for name in "ab"]
+    done = {"messages": [ToolMessage("", tool_call_id="a"), HumanMessage("see the picture")]}
+    graph = parallel(
+        MessagesState, a=lambda s: None if len(s["messages"]) > 1 else done, b=asks("?")
+    )
+    graph = graph.compile(InMemorySaver())
+    graph.invoke({"messages": AIMessage("", tool_calls=calls)}, thread())
+    chat = graph.invoke({"messages": "stop"}, thread())["messages"]
+    assert [message.type for message in chat] == ["ai", "tool", "tool", "human", "human"]
+
+
+def test_finished_tasks_that_conflict_keep_their_other_writes():
+    def writes(name):
+        return lambda state: None if state["log"] else {"log": [name], "value": name}
+
+    graph = parallel(a=writes("a"), b=writes("b"), c=asks("?")).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    assert graph.invoke({"log": ["new"]}, thread())["log"] == ["a", "b", "new"]

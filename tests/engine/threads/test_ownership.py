@@ -292,3 +292,10 @@ def test_edit_keeps_a_node_that_was_waiting_for_others(how):
     for edit in (1, 2):
         graph.update_state(thread(), {"log": [edit]}, as_node="b")
     assert graph.invoke(None, thread()) == {"log": ["a", "b", 1, 2, "z"]}
+
+
+def test_an_answer_with_an_update_passes_a_breakpoint_that_was_set_for_one_call():
+    graph = chain(a=logs("a"), b=logs("b")).compile(InMemorySaver())
+    graph.invoke({}, thread(), interrupt_before=["b"])
+    resumed = graph.invoke(Command(resume=True, update={"log": ["edit"]}), thread())
+    assert resumed == {"log": ["a", "edit", "b"]}

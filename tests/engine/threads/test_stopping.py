@@ -235,3 +235,23 @@ def test_a_stream_that_its_own_node_collects_does_not_deadlock(saver):
     del cycle
     dropped.set()
     assert graph.invoke(NEXT, thread(if_busy="wait")) == NEXT
+
+
+async def test_a_cancelled_sync_node_with_an_async_router_keeps_its_result(saver):
+    began, acts = threading.Event(), []
+
+    def act(state):
+        began.set()
+        time.sleep(0.1)
+        acts.append(1)
+
+    async def route(state):
+        return "after"
+
+    builder = chain(act=act).add_node("after", logs("after")).add_conditional_edges("act", route)
+    graph = builder.compile(saver)
+    async with anyio.create_task_group() as group:
+        group.start_soon(graph.ainvoke, {}, thread())
+        await anyio.to_thread.run_sync(began.wait)
+        group.cancel_scope.cancel()
+    assert (await graph.ainvoke(None, thread()), acts) == ({"log": ["after"]}, [1])

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
+from surestep._core.records import caller_id
 from surestep._core.step import State, plan
 from surestep._core.topology import join_target
 from surestep._engine.config import recursion_limit_of
 from surestep._engine.options import Options
 from surestep._engine.program import breakpoints
 from surestep._engine.tasks.task import Scope, Step, Task
+from surestep._keys import INTERRUPT
 from surestep.constants import CONF
 from surestep.errors import GraphDrained, GraphInterrupt, GraphRecursionError, InvalidUpdateError
 
@@ -28,6 +30,7 @@ class Stops:
         self.limit = recursion_limit_of(scope.config)
         self._before: Collection[str] = graph.interrupt_before_nodes
         self._after: Collection[str] = graph.interrupt_after_nodes
+        self._are_the_calls = bool(options.interrupt_before or options.interrupt_after)
         if options.interrupt_before:
             self._before = breakpoints(graph.topology, options.interrupt_before)
         if options.interrupt_after:
@@ -46,22 +49,27 @@ class Stops:
         breaks = (self._before or self._after) and (ran is not None or _is_retry(scope))
         if breaks and self._after:
             names = scope.journal.writers if ran is None and scope.journal else _names(ran or ())
-            self._stop_at(self._after, names, "interrupt_after")
+            self._stop_at(scope, self._after, names, "interrupt_after")
         if step.remaining < 0:
             raise GraphRecursionError(
                 f"Recursion limit of {self.limit} reached without hitting a stop condition. "
                 "Check that each cycle has a way out, or raise `recursion_limit` in the config."
             )
         if breaks:
-            self._stop_at(self._before, _names(tasks), "interrupt_before")
+            self._stop_at(scope, self._before, _names(tasks), "interrupt_before")
         if not tasks and step.state.changed_joins:
-            raise _unreached_join(scope, min(step.state.changed_joins))
+            _check_changed_joins(scope, step.state)
         if tasks and scope.control._reason is not None and _can_be_continued(scope):
             raise GraphDrained(scope.control._reason)
 
-    def _stop_at(self, breakpoints: Collection[str], names: Iterable[str], status: str) -> None:
+    def _stop_at(
+        self, scope: Scope, breakpoints: Collection[str], names: Iterable[str], status: str
+    ) -> None:
         if _any_in(names, breakpoints):
             self.status = status
+            # The next call may not name this call's breakpoints, but must know that it is at one.
+            if self._are_the_calls and scope.journal and scope.parent is None:
+                scope.journal.add_writes(caller_id(0), [(INTERRUPT, [])])
             raise GraphInterrupt
 
 
@@ -85,10 +93,15 @@ def _is_retry(scope: Scope) -> bool:
     return is_ours and bool(scope.config[CONF].get(RETRYING))
 
 
-def _unreached_join(scope: Scope, name: str) -> InvalidUpdateError:
-    target = join_target(name)
-    return InvalidUpdateError(
-        f"Thread {scope.thread_id!r} has nothing left to run, but has not reached node {target!r}. "
-        "The nodes that it waits for were changed while the thread was waiting. Run it with "
-        f"Command(goto={target!r}), or give the thread new input."
-    )
+def _check_changed_joins(scope: Scope, state: State) -> None:
+    """Raise if a join that a deploy has changed is left waiting as the run ends."""
+    waiting = {
+        join_target(name) for name, seen in (state.joins | state.changed_joins).items() if seen
+    }
+    if unreached := waiting.intersection(map(join_target, state.changed_joins)):
+        target = min(unreached)
+        raise InvalidUpdateError(
+            f"Thread {scope.thread_id!r} has nothing left to run, but has not reached node "
+            f"{target!r}. The nodes that it waits for were changed while the thread was waiting. "
+            f"Run it with Command(goto={target!r}), or give the thread new input."
+        )

@@ -10,16 +10,18 @@ import concurrent.futures
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from contextvars import copy_context
+from heapq import heappop, heappush
 from time import monotonic
 from typing import Any, cast
 
 from surestep._context import find_running
 from surestep._core.answers import merge_pauses
 from surestep._core.copying import copy_data
-from surestep._core.outcome import Outcome
+from surestep._core.outcome import Outcome, Write
 from surestep._core.records import PUSH, Record
 from surestep._core.topology import Node, Topology
 from surestep._engine.lazy import lazy
+from surestep._engine.saving.journal import Journal
 from surestep._engine.tasks.execute import execute, must_finish
 from surestep._engine.tasks.reporting import report, show_due
 from surestep._engine.tasks.task import Task
@@ -30,6 +32,8 @@ from surestep.errors import GraphDrained, GraphInterrupt, GraphRecursionError, P
 from surestep.types import Send
 
 MAX_DEPTH = 300
+_TURNS_TO_GO_ON = 4
+"""The turns of the event loop that a waiter may need to wake, through a `gather` or a timeout."""
 
 
 def read_return(topology: Topology, node: Node, result: Any) -> Outcome:
@@ -51,6 +55,18 @@ class Call(Task):
     @property
     def path(self) -> tuple[Any, ...]:
         return (PUSH, self.caller.path, self.index, True)
+
+    @lazy
+    def rank(self) -> int:
+        """How many of its caller's calls ended before it."""
+        return self.caller.number("ending")
+
+    def route(self) -> dict[str, Any] | None:
+        """Return what must be stored for a rerun to see the calls end in the same order."""
+        return None if self.quiet or self.rank == self.index else {"rank": self.rank}
+
+    def record(self, journal: Journal, writes: Sequence[Write]) -> None:
+        super().record(journal, Record([*writes], self.route() if self.outcome else None).dump())
 
 
 class Branch(Call):
@@ -107,6 +123,8 @@ class Calls:
         self._task = task
         self._groups: dict[Scheduler, Group] = {}
         self._made: list[Call] = []
+        self._repeats: list[tuple[int, int, Any, Any]] = []
+        self._repeating = False
         self._lent: dict[Group, _ThreadFuture] = {}
         """The async calls that a sync node has handed to its run's event loop."""
 
@@ -137,22 +155,50 @@ class Calls:
         record = task.step.progress.records.get(call.id) if call.revisit else None
         if record and record.done:
             call.outcome = Outcome(call.node, list(record.writes), [])
-            future.set_result(copy_data(dict(record.writes)[RETURN], {}))
+            result = copy_data(dict(record.writes)[RETURN], {})
+            if scheduler.is_async and not call.quiet:
+                rank = (record.route or {}).get("rank", call.index)
+                heappush(self._repeats, (rank, call.index, future, result))
+                if not self._repeating:
+                    self._repeating = True
+                    self._group(scheduler).start(copy_context(), self._repeat, scheduler)
+            else:
+                future.set_result(result)
             return future
         if not (scheduler.is_async or call.node.action.func):
             loop, context, lent = scope.scheduler, copy_context(), scope.scheduler.group()
             self._lent[lent] = future
             loop.call_soon(lambda: lent.start(context, self._run, call, loop, future))
             return future
-        group = self._groups.get(scheduler) or self._groups.setdefault(
-            scheduler, scheduler.group(width=scope.concurrency.width)
-        )
+        group = self._group(scheduler)
         job = group.start(copy_context(), self._run, call, scheduler, future)
         if not scheduler.is_async:
             future.job = None if task.caller else job  # deeper ones would overflow one stack
         elif job:
             future.add_done_callback(lambda done: group.drop(job) if done.cancelled() else None)
         return future
+
+    def _group(self, scheduler: Scheduler) -> Group:
+        width = self._task.scope.concurrency.width
+        return self._groups.get(scheduler) or self._groups.setdefault(
+            scheduler, scheduler.group(width=width)
+        )
+
+    async def _repeat(self, scheduler: Scheduler) -> None:
+        """Give out stored results one by one, in the order in which their calls first ended.
+
+        Calls are known by position. So concurrent code must make its next ones in the same order
+        as before, or each would get another's result.
+        """
+        await scheduler.sleep(0)
+        while self._repeats:
+            *_, future, result = heappop(self._repeats)
+            self._task.number("ending")
+            if not future.done():
+                future.set_result(result)
+            for _ in range(_TURNS_TO_GO_ON):
+                await scheduler.sleep(0)
+        self._repeating = False
 
     async def _run(self, call: Call, scheduler: Scheduler, future: Any) -> None:
         try:
@@ -170,7 +216,7 @@ class Calls:
             writes = call.outcome.writes
             if _may_retry(self._task):  # the retry must not see what this attempt does to it
                 writes = [(key, copy_data(value, {})) for key, value in writes]
-            call.step.progress.records[call.id] = Record(writes)
+            call.step.progress.records[call.id] = Record(writes, call.route())
         if future.done():  # its waiter was cancelled
             return
         if failure is not None:

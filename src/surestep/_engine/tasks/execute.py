@@ -37,7 +37,9 @@ def must_finish(error: BaseException, siblings: Sequence[Task]) -> bool:
 
     One that has been approved may have acted, and would act again when the thread is continued.
     """
-    return is_invalid_resume(error) or any(t.answered and not t.finished for t in siblings)
+    return is_invalid_resume(error) or any(
+        task.answered and not (task.outcome or task.pause or task.error) for task in siblings
+    )
 
 
 async def execute_all(tasks: Sequence[Task], scheduler: Scheduler) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from surestep._engine.tasks.task import Task
 from surestep._engine.tasks.tracing import close_spans, open_task_spans, traced_call
 from surestep._langchain.bases import Runnable, var_child_runnable_config
 from surestep._langchain.runnables import action_of_runnable
-from surestep._scheduling import BLOCKING, Scheduler, drive
+from surestep._scheduling import BLOCKING, Scheduler, Semaphore, drive
 from surestep.errors import ParentCommand
 
 
@@ -28,7 +29,7 @@ async def perform(task: Task, scheduler: Scheduler) -> None:
         return
     if node.blocking and scheduler.is_async and not scope.tracers:
         # The outcome is set in the thread, so it is kept even if we are cancelled meanwhile.
-        return await scheduler.to_thread(_perform_here, task, pool=scope.concurrency.pool)
+        return await scheduler.to_thread(_perform_here, task, pool=task.pool)
     enter(task, scheduler)
     arg = task.input()
     spans = await open_task_spans(task, arg) if scope.tracers else ()
@@ -44,6 +45,9 @@ async def perform(task: Task, scheduler: Scheduler) -> None:
         if node.routers and not outcome.handed_up:
             await ask_routers(task, outcome)
     except BaseException as error:
+        if task.returned and scope.journal and not isinstance(error, Exception | GeneratorExit):
+            with suppress(Exception):  # The node then runs again, and the error comes out there.
+                await scheduler.shield(_conclude, task, task.returned[0])
         if spans:
             await close_spans(scheduler, spans, None, error)
         raise
@@ -81,6 +85,8 @@ async def _run_node(task: Task, arg: Any) -> Outcome:
             if type(result) is not dict and not node.read and isinstance(result, Runnable):
                 result = await _result(task, action_of_runnable(result, node.name), arg)
         except BaseException as error:
+            if task.subgraphs and isinstance(error, Exception):
+                await _let_approved_subgraphs_finish(task)
             if task.calls:
                 await task.calls.close(error)
             raise
@@ -93,10 +99,29 @@ async def _run_node(task: Task, arg: Any) -> Outcome:
     else:
         if scope.tracers or scope.audience:
             task.result = result
-    outcome: Outcome = (node.read or read_result)(scope.topology, node, result)
+    return _read(task, result)
+
+
+async def _let_approved_subgraphs_finish(task: Task) -> None:
+    """A node that gathers subgraphs ends with the first that pauses, while others may be acting."""
+    if task.step.resumption.progress.answers:
+        for closed in task.subgraphs:
+            await Semaphore.acquire(task.scheduler, closed)
+
+
+def _read(task: Task, result: Any) -> Outcome:
+    outcome: Outcome = (task.node.read or read_result)(task.scope.topology, task.node, result)
     if task.sent:
         outcome.writes[:0] = task.sent
     return outcome
+
+
+async def _conclude(task: Task, result: Any) -> None:
+    """Keep the result of a sync node that was cancelled, and so waited for, in its thread."""
+    outcome = _read(task, result)
+    if task.node.routers and not outcome.handed_up:
+        await ask_routers(task, outcome)
+    task.outcome = outcome
 
 
 async def ask_routers(task: Task, outcome: Outcome) -> None:
@@ -137,10 +162,19 @@ def _call(
         )
     if scheduler.is_async and not (action.cannot_block and action.cannot_block(arg)):
         bound = _bind(task, action, func, action.wants, arg)
-        return None, scheduler.to_thread(bound, pool=task.scope.concurrency.pool)
+        if action is task.node.action:
+            bound = partial(_keeping_result, task, bound)
+        return None, scheduler.to_thread(bound, pool=task.pool)
     if action.wants or action.spreads:
         return _bind(task, action, func, action.wants, arg)(), None
     return func(arg), None
+
+
+def _keeping_result(task: Task, call: Callable[[], Any]) -> Any:
+    result = call()
+    if not task.calls:  # A cancellation also ends its calls, which it may not have waited for.
+        task.returned = (result,)
+    return result
 
 
 async def _result(task: Task, action: Action, arg: Any) -> Any:

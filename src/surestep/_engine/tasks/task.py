@@ -166,6 +166,8 @@ class Task:
     result: Any = None
     """What it returned, kept only for tracers and streams of messages."""
     cached = False
+    returned: tuple[Any] | None = None
+    """What its sync node returned in a worker thread, which a cancellation must not lose."""
 
     # Where it stands among other tasks.
     caller: Task | None = None
@@ -173,6 +175,8 @@ class Task:
     depth = 0
     """How many callers it has."""
     calls: Calls | None = None
+    subgraphs: Sequence[Semaphore] = ()
+    """One for each graph that its code has invoked, which is released when that run has closed."""
     quiet = False
     """Whether it is kept out of streams and traces."""
     slots: Semaphore | None = None
@@ -250,15 +254,23 @@ class Task:
 
     @lazy
     def _counters(self) -> dict[str, Iterator[int]]:
-        return {"question": count(), "subgraph": count(), "call": count()}
+        return {"question": count(), "subgraph": count(), "call": count(), "ending": count()}
 
     def number(self, what: str) -> int:
-        """Count questions, subgraphs or calls. A rerun recognises each by its number."""
+        """Count questions, subgraphs, calls or endings. A rerun knows each by its number."""
         return next(self._counters[what])
 
     def subgraph_suffix(self) -> str:
         number = self.number("subgraph")
         return f"|{number}" if number else ""
+
+    @property
+    def pool(self) -> ThreadPool | None:
+        """Where its sync code runs: never behind a caller that holds a thread and waits for it."""
+        caller = self.caller
+        while caller and caller.scheduler.is_async:
+            caller = caller.caller
+        return ThreadPool(1) if caller else self.scope.concurrency.pool
 
     def record(self, journal: Journal, writes: Sequence[Write]) -> None:
         """Add to what is stored about it."""

@@ -107,13 +107,20 @@ class Sharing(Attachment):
     """A subgraph's tie to its parent's thread."""
 
     _turn: Semaphore | None = None
+    _closed: Semaphore | None = None
 
-    def __init__(self, scope: Scope, scheduler: Scheduler, parent: Task, thread: Thread) -> None:
+    def __init__(
+        self, scope: Scope, scheduler: Scheduler, parent: Task, thread: Thread, *, streamed: bool
+    ) -> None:
         super().__init__(scope, scheduler)
         self._parent, self._thread = parent, thread
+        self._is_invoked = not streamed and parent.node.action.graph is None
 
     async def attach(self, input: Any) -> Journal:
         ns = self._scope.ns
+        if self._is_invoked:
+            self._closed = Semaphore(0)
+            vars(self._parent).setdefault("subgraphs", []).append(self._closed)
         if self._scope.graph.checkpointer is True:  # Parallel calls would miss what the other adds.
             turns = self._thread.turns.setdefault(ns, Semaphore(1))
             self._turn = await Semaphore.acquire(self._scheduler, turns)
@@ -142,14 +149,16 @@ class Sharing(Attachment):
             if not self.journal or self._thread.failure:
                 return False
             # Under "exit", a subgraph that has finished lives on in its parent's result. But
-            # to run it again could repeat a call that some subgraph remembers.
-            if error is None and not self._thread.turns:
+            # to run it again could repeat what was approved, or a call that a subgraph remembers.
+            if error is None and not (self._thread.turns or self._parent.answered):
                 self.journal.discard()
             await self._save_the_rest(self.journal)
             return True
         finally:
             if self._turn:
                 self._turn.release()
+            if self._closed:
+                self._closed.release()
 
 
 class Ownership(Attachment):
@@ -265,6 +274,10 @@ def attachment_for(
         return None
     if parent := scope.parent:
         journal = parent.scope.journal
-        return Sharing(scope, scheduler, parent, journal.thread) if journal else None
+        return (
+            Sharing(scope, scheduler, parent, journal.thread, streamed=consumer is not None)
+            if journal
+            else None
+        )
     saver = saver_of(scope.graph, scope.config)
     return None if saver is None else Ownership(scope, scheduler, saver, consumer)

@@ -9,7 +9,7 @@ from surestep._core.checkpoints import DueTask, Saved, check_readable, check_rep
 from surestep._core.handback import note_writes
 from surestep._core.outcome import Outcome, read_result
 from surestep._core.records import Record, dump_outcome
-from surestep._core.step import begin, commit, new_state, plan
+from surestep._core.step import begin, commit, forget_missing_nodes, new_state, plan
 from surestep._core.topology import Node
 from surestep._engine.config import address, recursion_limit_of
 from surestep._engine.program import Program, without_ids
@@ -183,6 +183,7 @@ class _Editor:
             outcomes = [*outcomes, Outcome(nobody, [], [*kept])]
         state.step = max(state.step, -1)
         commit(topology, state, outcomes)
+        forget_missing_nodes(topology, state)
         state.joined |= joined
         if state.wrote is not None:
             note_writes(topology, state.wrote, outcomes)

@@ -60,6 +60,9 @@ def abandon_step(
     if progress.records:
         finished = [task.outcome for task in saved.due(topology, state) if task.outcome]
         if finished:
+            # Their writes may have other messages, which must come after every call's result.
+            coming = [write for outcome in finished for write in outcome.writes]
+            close_tool_calls(topology, state, progress, coming + input)
             keep_finished(topology, state, finished)
     close_tool_calls(topology, state, progress, input)
     journal.note_changes(state)

@@ -12,7 +12,7 @@ from surestep._core.checkpoints import Saved, check_readable, check_replaceable
 from surestep._core.outcome import read_result
 from surestep._core.records import Progress, caller_id, dump_outcome
 from surestep._core.start import Situation, Start, choose_start
-from surestep._core.step import State, begin, new_state, plan, steer
+from surestep._core.step import State, begin, forget_missing_nodes, new_state, plan, steer
 from surestep._engine.program import subgraph_of
 from surestep._engine.saving.journal import Journal
 from surestep._engine.saving.resumption import Resumption
@@ -101,10 +101,11 @@ class Opening:
             memory = await recall(scope, self._finder, saved, resumption) if scope.parent else {}
             arg, writes = read_new_input(scope, state, input, memory)
             abandon_step(scope, journal, saved, state, writes, is_head=is_head)
+            forget_missing_nodes(self._topology, state)
             return _take(scope, state, arg)
 
         saved.check_step(self._topology)
-        self._check_nodes(state)
+        self._check_nodes(saved, state)
         progress, answers = saved.progress, {}
         if command and command.resume is not None:
             answers = await self._match_answers(found, state, command)
@@ -142,8 +143,12 @@ class Opening:
             seed = (self._innermost or saved).lineage.seed
             self._journal.lineage = self._journal.lineage.going_back(place, new_id(), seed)
 
-    def _check_nodes(self, state: State) -> None:
-        for name in (*(due[0] for due in plan(state)), *state.deferred):
+    def _check_nodes(self, saved: Saved, state: State) -> None:
+        routes = (record.route for record in saved.progress.records.values() if record.route)
+        targets = (
+            t if isinstance(t, str) else t[0] for route in routes for t in route.get("goto", ())
+        )
+        for name in (*(due[0] for due in plan(state)), *state.deferred, *targets):
             if name not in self._topology.nodes:
                 raise ValueError(
                     f"Thread {self._scope.thread_id!r} is waiting to run node {name!r}, which this "
