@@ -127,8 +127,8 @@ async def keep_killing(fleet, kind, chance, seen, over):
         seen[f"kills of {kind}"] += 1
         await asyncio.sleep(chance.uniform(0, 1))
         await asyncio.to_thread(victim.launch().ready)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(over.wait(), chance.uniform(1, 8))
+        with suppress(TimeoutError):  # Redis is back at once, and the others take seconds.
+            await asyncio.wait_for(over.wait(), chance.uniform(1, 25 if kind == "Redis" else 4))
 
 
 async def run(fleet, folder, threads, seed):

@@ -28,6 +28,10 @@ def asks(question):
     return lambda state: {"log": [interrupt(question)]}
 
 
+async def collect(chunks):
+    return [chunk async for chunk in chunks]
+
+
 async def until(condition):
     async with asyncio.timeout(60):
         while not condition():

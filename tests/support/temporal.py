@@ -29,22 +29,22 @@ class Server:
         self._log = tempfile.TemporaryFile("w+")
         options = f"--headless --ip 127.0.0.1 --port {port} --log-level error"
         settings = "--dynamic-config-value frontend.enableServerVersionCheck=false"
-        self._process = subprocess.Popen(
+        self.process = subprocess.Popen(
             [find_program(), "server", "start-dev", *options.split(), *settings.split()],
             env=os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"},
             stdout=self._log,
             stderr=self._log,
         )
         try:
-            wait_for_line(self._process, self._log, f":{port}\n")
+            wait_for_line(self.process, self._log, f":{port}\n")
         except BaseException:
             self.__exit__()
             raise
         return self
 
     def __exit__(self, *exc_info):
-        self._process.kill()
-        self._process.wait()
+        self.process.kill()
+        self.process.wait()
         self._log.close()
 
 

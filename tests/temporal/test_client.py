@@ -21,13 +21,9 @@ from surestep.func import entrypoint, task
 from surestep.graph import START, StateGraph
 from surestep.temporal import Fleet, RemoteError, RunCancelledError, RunNotFoundError
 from surestep.types import Command, interrupt
-from tests.support.fleet_graphs import Log, asks, in_sequence, logs, until
+from tests.support.fleet_graphs import Log, asks, collect, in_sequence, logs, until
 
 IN = {"log": ["in"]}
-
-
-async def collect(chunks):
-    return [chunk async for chunk in chunks]
 
 
 def sql(fleet, statement):
@@ -317,7 +313,7 @@ async def test_what_cannot_work_is_refused_before_it_is_queued(fleet_of, client,
     fleet = fleet_of(graph)
     with pytest.raises(ValueError, match="thread_id"):
         await fleet.start(IN, {})
-    for key, value in {"callbacks": [object()], "checkpoint_id": "1", "if_busy": "wait"}.items():
+    for key, value in {"callbacks": [object()], "checkpoint_ns": "1", "if_busy": "wait"}.items():
         with pytest.raises(ValueError, match=key):
             await fleet.start(IN, config | {key: value})
     with pytest.raises(SerializationError):
@@ -326,7 +322,7 @@ async def test_what_cannot_work_is_refused_before_it_is_queued(fleet_of, client,
         await fleet.attach(config)
 
 
-async def test_going_back_as_the_refusal_says(fleet_of, config):
+async def test_going_back_by_an_edit(fleet_of, config):
     fleet = fleet_of(in_sequence(a=logs("a"), b=logs("b")).compile())
     async with fleet.worker():
         await fleet.ainvoke(IN, config)

@@ -14,7 +14,7 @@ from surestep.func import entrypoint
 from surestep.temporal import RunCancelledError, _attempt, _holding
 from surestep.temporal._tickets import Tickets
 from surestep.types import Command, interrupt
-from tests.support.fleet_graphs import asks, in_sequence, logs, until
+from tests.support.fleet_graphs import asks, collect, in_sequence, logs, until
 
 IN = {"log": ["in"]}
 
@@ -91,6 +91,38 @@ async def test_a_failure_at_any_write(tale, stored, fleet_of, redis, name, monke
         told = await asyncio.gather(*(tell(f"{name}-{n}") for n in range(1, longest + 1)))
     assert 2 <= max(failed) < longest
     assert told == [(expected, told[-1][1])] * longest
+
+
+@pytest.mark.parametrize("input", [None, IN, Command(resume="again")], ids=str)
+async def test_a_run_from_a_past_checkpoint_goes_back_once(input, fleet_of, config):
+    entries = []
+
+    async def slow(state):
+        entries.append(state)
+        if len(entries) == 2:
+            await asyncio.Event().wait()
+        return {"log": ["slow"]}
+
+    async def past_of(graph):
+        await graph.ainvoke(IN, config)
+        await graph.ainvoke(Command(resume="yes"), config)
+        return await anext(
+            s.config async for s in graph.aget_state_history(config) if "ask" in s.next
+        )
+
+    stops = {"ask": asks("?") if isinstance(input, Command) else logs("ask")}
+    fleet = fleet_of(in_sequence(a=logs("a"), **stops, slow=slow).compile())
+    past = await past_of(fleet.graph)
+    async with fleet.worker(grace=0):
+        run = await fleet.start(input, past)
+        await until(lambda: len(entries) == 2)
+    async with fleet.worker():
+        chunks, result = await collect(run.stream()), await run.result()
+    local = fleet.graph.copy({"checkpointer": InMemorySaver()})
+    assert chunks == await collect(local.astream(input, await past_of(local)))
+    assert result == (await local.aget_state(config)).values
+    sources = [s.metadata["source"] async for s in fleet.graph.aget_state_history(config)]
+    assert sources == [s.metadata["source"] async for s in local.aget_state_history(config)]
 
 
 async def test_a_run_outlasts_a_crash_of_postgres(fleet_of, config, postgres):

@@ -13,13 +13,9 @@ from surestep.config import get_stream_writer
 from surestep.func import entrypoint
 from surestep.temporal import _live
 from surestep.types import Command, interrupt
-from tests.support.fleet_graphs import asks, in_sequence, logs, until
+from tests.support.fleet_graphs import asks, collect, in_sequence, logs, until
 
 IN = {"log": ["in"]}
-
-
-async def collect(chunks):
-    return [chunk async for chunk in chunks]
 
 
 def writes(*chunks):

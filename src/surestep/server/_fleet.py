@@ -86,7 +86,7 @@ class FleetRunner(Runner):
             # A process must be able to start while Redis is away, since runs do not need it.
             if problem := await self._live.check():
                 log.error("%s. Until it can be used, streams have no live events.", problem)
-            await stack.enter_async_context(only_server(self._db, lambda: None, "fleet"))
+            await stack.enter_async_context(only_server(self._db, self._give_way, "fleet"))
             self._chores = Chores(self._services, self._recover)
             if self._worker:
                 await stack.enter_async_context(self._worker)
@@ -96,6 +96,9 @@ class FleetRunner(Runner):
     def _make_worker(self) -> Any:
         limits: Any = {"concurrency": self._concurrency, "grace": self._services.settings.grace}
         return make_worker(self._client, self._task_queue, self._take_turn, **limits)
+
+    def _give_way(self) -> None:
+        self._draining = asyncio.create_task(self.drain())
 
     async def drain(self) -> None:
         await self._chores.stop()

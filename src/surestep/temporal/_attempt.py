@@ -107,9 +107,9 @@ class Attempt:
                 )
             request = await io(self.tickets.decode, ticket.request)
             async with holding(self.tickets.saver, thread_id, "raise") as loan:
-                input = await self._input_left(request["input"], thread_id)
+                await self._drop_what_is_applied(request, thread_id)
                 self._loan = loan
-                return await self._invoke(input, request, loan), None
+                return await self._invoke(request, loan), None
         except (Exception, SystemExit) as error:
             if isinstance(error, GraphDrained) and activity.is_worker_shutdown():
                 raise _hand_over("The worker is shutting down.") from None
@@ -121,13 +121,16 @@ class Attempt:
                 raise
             return None, error
 
-    async def _input_left(self, input: Any, thread_id: str) -> Any:
+    async def _drop_what_is_applied(self, request: dict[str, Any], thread_id: str) -> None:
+        """An earlier attempt may have given the thread its input, or gone back in its history."""
         now = await Position.read(self.tickets.graph, thread_id)
         start = await current_scheduler().io(self.tickets.fix_start, self.run_id, now)
-        return input_left(input, thread_id, self.run_id, start, now)
+        request["input"] = input_left(request["input"], thread_id, self.run_id, start, now)
+        if now != start:
+            request["config"][CONF].pop("checkpoint_id", None)
 
-    async def _invoke(self, input: Any, request: dict[str, Any], loan: Loan) -> Any:
-        label = {"run_id": self.run_id}
+    async def _invoke(self, request: dict[str, Any], loan: Loan) -> Any:
+        input, label = request["input"], {"run_id": self.run_id}
         own = {CONF: {**label, RETRYING: True}, "metadata": label}
         config: Any = merge_configs(request["config"], own)
         graph = self.tickets.graph.copy({"checkpointer": loan.saver})

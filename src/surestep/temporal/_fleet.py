@@ -31,11 +31,9 @@ from surestep.temporal._workflow import RunWorkflow, check_timeout, unless_gone,
 from surestep.types import All, StateSnapshot
 
 _UNNAMED = "LangGraph"
-_PAST = "To go back, call fleet.graph.aupdate_state(past_config, None), then continue with None."
 _REFUSED = {
     "callbacks": "Give them to the workers' graph, with graph.with_config(callbacks=...).",
-    "checkpoint_id": _PAST,
-    "checkpoint_ns": _PAST,
+    "checkpoint_ns": "Edit the subgraph with fleet.graph.aupdate_state, then continue with None.",
     "if_busy": "Wait for the current run with (await fleet.attach(config)).result().",
 }
 

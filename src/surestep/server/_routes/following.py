@@ -132,11 +132,13 @@ async def _run_events(call: Call, run: Run, listener: Listener, *, joined: bool)
     if is_back and last_id is None:
         yield _made_up(GAP, {"reason": "expired"})
     heard: set[str] = set()
+    was_live, last = not ended, None
     while True:
         if events := await listener.take(0 if ended else PATIENCE):
             heard.update(event.name for event in events)
+            last = events[-1].name
             yield b"".join(_frame(event, with_id=resumable) for event in events)
-            if events[-1].name == END:
+            if last == END:
                 return
         elif listener.closed:
             raise _CutOff
@@ -147,6 +149,8 @@ async def _run_events(call: Call, run: Run, listener: Listener, *, joined: bool)
             ended = await _ending.has_ended(call.services, run)
     if last_id in FROM_THE_START and not heard:
         yield _made_up(GAP, {"reason": "expired"})
+    elif was_live and last != GAP:  # Its last event never came, so others may be missing too.
+        yield _made_up(GAP, {"reason": "unavailable"})
     is_owed_end = is_back or last_id is not None or run.status in ACTIVE
     if is_owed_end and (stored := await _reread(call, run)):
         if stored.error and "error" not in heard:
