@@ -206,7 +206,7 @@ def test_one_command_starts_and_stops_it_all(temporal, postgres_url, tmp_path):
     command += ["--db", postgres_url] if os.geteuid() == 0 else []
     with Program(command, "Serving", cwd=tmp_path) as program:
         try:
-            url = re.search(r"http://\S+", program.ready().log)[0]
+            url = re.search(r"Serving .* at (\S+)", program.ready().log)[1]
             with get_sync_client(url=url, api_key=None, timeout=PATIENCE) as client:
                 options = {"input": {"gate": str(tmp_path)}, "stream_mode": "custom"}
                 worker, last = data(client.runs.stream(None, "gated", **options), "custom")

@@ -152,9 +152,10 @@ def test_mistakes_on_the_command_line_get_one_line(temporal, postgres, capsys):
             assert message in capsys.readouterr().err
 
 
-def test_the_manuals_programs_run(temporal, postgres_url, tmp_path):
+def test_the_manuals_programs_run(temporal, redis, postgres_url, tmp_path):
     page = (ROOT / "docs/scaling.md").read_text(encoding="utf-8")
     for code, file in re.findall(r"```python\n(# (\S+)\n.*?)```", page, re.S):
         (tmp_path / file).write_text(code, encoding="utf-8")
     env = os.environ | {"TEMPORAL_ADDRESS": temporal.address, "POSTGRES_URL": postgres_url}
+    env["REDIS_URL"] = redis.url
     subprocess.run([sys.executable, "caller.py"], cwd=tmp_path, env=env, check=True)

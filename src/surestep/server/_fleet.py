@@ -10,7 +10,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from datetime import timedelta
 from typing import Any
 
 import attrs
@@ -41,7 +40,7 @@ from surestep.temporal._worker import make_worker
 from surestep.temporal._workflow import WAKE, RunWorkflow, check_timeout, workflow_id
 
 _PREFIX = "surestep-server"
-_PATIENCE = timedelta(seconds=5)
+_PATIENCE = 5.0
 """How long a request waits for Temporal. Its run is stored, and is recovered if need be."""
 _LONGEST_PAUSE = 300.0
 """A workflow that waits for a delayed run looks this often for one that it was not told of."""
@@ -112,9 +111,10 @@ class FleetRunner(Runner):
 
     async def submit(self, run: Run, *, first: bool) -> None:
         try:
-            await self._start(run.thread_id, start_signal=WAKE)
-        except RPCError as error:
-            log.warning("Run %s will begin once Temporal can be reached: %s", run.run_id, error)
+            async with asyncio.timeout(_PATIENCE):
+                await self._start(run.thread_id, start_signal=WAKE)
+        except (RPCError, TimeoutError) as error:
+            log.warning("Run %s will begin once Temporal can be reached: %r", run.run_id, error)
 
     async def _start(self, thread_id: str, **options: Any) -> None:
         await self._client.start_workflow(
@@ -122,13 +122,12 @@ class FleetRunner(Runner):
             args=(thread_id, self._heartbeat_timeout),
             id=workflow_id(thread_id, _PREFIX),
             task_queue=self._task_queue,
-            rpc_timeout=_PATIENCE,
             **options,
         )
 
     async def _recover(self) -> float:
         """Give a workflow to any busy thread that has none. Each call looks at the next few."""
-        db, due = self._db, now(-_PATIENCE.total_seconds())
+        db, due = self._db, now(-_PATIENCE)
         where = Where().active().also("thread_id > ?", self._recovered_up_to)
         where.also("GREATEST(due_at, updated_at) < ?", due)
         first = f"ORDER BY thread_id LIMIT {_RECOVERED_AT_ONCE}"
