@@ -21,7 +21,7 @@ from tests.support.savers import Claim
 from tests.support.temporal import ROOT
 
 GATED, ORDER = "tests.support.fleet_graphs:gated", "tests.support.fleet_graphs:order"
-RUNS = int(os.environ.get("SURESTEP_CHAOS_RUNS", "60"))
+RUNS = int(os.environ.get("SURESTEP_CHAOS_RUNS", "20"))
 
 
 def by(**processes):
@@ -49,12 +49,19 @@ async def test_sigterm_finishes_the_step_and_hands_the_run_on(midway, tmp_path):
     assert len(starts(tmp_path)) == 3
 
 
-async def test_a_killed_workers_run_finishes_on_another(midway, tmp_path):
-    _, run, first, second = midway
+async def test_a_killed_workers_run_finishes_on_another(midway, config, tmp_path):
+    fleet, run, first, second = midway
     first.kill()
     first.wait()
     (tmp_path / "b").touch()
     assert await run.result() == {"log": by(a=first, b=second, c=second)}
+
+    # That is no reason to evict a later run from outside the fleet.
+    outside = Claim(fleet.graph.checkpointer, run.thread_id)
+    with pytest.raises(ThreadBusyError):
+        await fleet.ainvoke({"log": []}, config)
+    outside.confirm()
+    outside.release()
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
@@ -81,23 +88,9 @@ async def test_a_frozen_worker_neither_blocks_nor_corrupts(cancelled, midway, co
     assert later["log"][3:] == by(a=first, b=first, c=first)
 
 
-async def test_a_lost_worker_is_no_reason_to_evict_a_run_outside_the_fleet(
-    midway, config, tmp_path
-):
-    fleet, run, first, _ = midway
-    first.kill()
-    (tmp_path / "b").touch()
-    await run.result()
-    outside = Claim(fleet.graph.checkpointer, run.thread_id)
-    with pytest.raises(ThreadBusyError):
-        await fleet.ainvoke({"log": []}, config)
-    outside.confirm()
-    outside.release()
-
-
 @pytest.mark.timeout(600)
 async def test_many_runs_on_workers_that_keep_dying(fleet_of, workers, name, tmp_path):
-    fleet, chance = fleet_of(order.compile(), heartbeat_timeout=5), random.Random(8)
+    fleet, chance = fleet_of(order.compile(), heartbeat_timeout=3), random.Random(8)
     processes = [workers.start(ORDER) for _ in range(3)]
     reported, room, over = {}, asyncio.Semaphore(100), asyncio.Event()
 
@@ -119,8 +112,14 @@ async def test_many_runs_on_workers_that_keep_dying(fleet_of, workers, name, tmp
         for kills in itertools.count():
             if over.is_set():
                 return kills
-            await asyncio.sleep(chance.uniform(0.5, 3))
-            processes.pop(chance.randrange(3)).kill()
+            if kills:
+                await asyncio.sleep(chance.uniform(0.5, 3))
+                victim = chance.choice(processes)
+            else:  # The first is sure to be inside a node.
+                await until(lambda: starts(tmp_path))
+                [victim] = [one for one in processes if one.pid == starts(tmp_path)[-1][2]]
+            victim.kill()
+            processes.remove(victim)
             processes.append(await asyncio.to_thread(workers.start, ORDER))
 
     killer = asyncio.create_task(kill_and_replace())

@@ -7,6 +7,7 @@ import re
 from typing import Any
 from uuid import UUID
 
+from surestep._suspects import MAX_LOST_ATTEMPTS
 from surestep.errors import GraphDrained, StorageError, ThreadBusyError, UnknownInterruptError
 from surestep.recovery import RETRYING, Position, input_left
 from surestep.runtime import RunControl
@@ -22,9 +23,6 @@ from surestep.server._records import Run, now, seconds_until
 from surestep.server._services import Services
 from surestep.types import StateSnapshot
 
-MAX_LOST_ATTEMPTS = 10
-"""After so many, the run itself is taken to be the cause."""
-
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 
 
@@ -38,6 +36,11 @@ async def next_run(db: Database, thread_id: str) -> Run | None:
 def delay_of(run: Run) -> float:
     """Return the seconds for which a run must still wait."""
     return max(seconds_until(run.due_at), 0) if run.due_at and not run.cancel_action else 0
+
+
+def losses_of(run: Run) -> int:
+    """Return the lost attempts that count against a run's next. A cancelled run does no work."""
+    return 0 if run.cancel_action else run.lost_attempts + (run.status == "running")
 
 
 class Attempt:

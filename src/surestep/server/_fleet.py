@@ -18,7 +18,7 @@ from surestep._extras import needs_extra
 from surestep.checkpoint.postgres import PostgresSaver
 from surestep.runtime import RunControl
 from surestep.server import _json
-from surestep.server._attempt import Attempt, delay_of, next_run
+from surestep.server._attempt import Attempt, delay_of, losses_of, next_run
 from surestep.server._chores import Chores
 from surestep.server._database import Where
 from surestep.server._errors import ConfigError, log
@@ -32,12 +32,12 @@ with needs_extra("fleet", "A fleet"):
     from temporalio.exceptions import WorkflowAlreadyStartedError
     from temporalio.service import RPCError
 
+from surestep._suspects import Suspects
 from surestep.temporal import _live
 from surestep.temporal._holding import holding
-from surestep.temporal._suspects import Suspects
 from surestep.temporal._watch import Watch
 from surestep.temporal._worker import make_worker
-from surestep.temporal._workflow import WAKE, RunWorkflow, check_timeout, workflow_id
+from surestep.temporal._workflow import WAKE, check_timeout, start_workflow, workflow_id
 
 _PREFIX = "surestep-server"
 _PATIENCE = 5.0
@@ -117,13 +117,8 @@ class FleetRunner(Runner):
             log.warning("Run %s will begin once Temporal can be reached: %r", run.run_id, error)
 
     async def _start(self, thread_id: str, **options: Any) -> None:
-        await self._client.start_workflow(
-            RunWorkflow.run,
-            args=(thread_id, self._heartbeat_timeout),
-            id=workflow_id(thread_id, _PREFIX),
-            task_queue=self._task_queue,
-            **options,
-        )
+        options |= {"id": workflow_id(thread_id, _PREFIX), "task_queue": self._task_queue}
+        await start_workflow(self._client, thread_id, self._heartbeat_timeout, **options)
 
     async def _recover(self) -> float:
         """Give a workflow to any busy thread that has none. Each call looks at the next few."""
@@ -203,9 +198,8 @@ class _Turn:
 
     async def _take(self, services: Services, control: RunControl, suspects: Suspects) -> bool:
         run = self._run
-        lost = 0 if run.cancel_action else run.lost_attempts + (run.status == "running")
         async with (
-            suspects.turn(run.run_id, lost),
+            suspects.turn(run.run_id, losses_of(run)),
             holding(services.saver, run.thread_id, "wait") as loan,
         ):
             graphs = services.graphs.with_saver(loan.saver)

@@ -15,6 +15,7 @@ from temporalio.service import RPCError
 
 from surestep._engine.config import merge_configs
 from surestep._scheduling import current_scheduler
+from surestep._suspects import MAX_LOST_ATTEMPTS, Suspects
 from surestep.constants import CONF
 from surestep.errors import GraphDrained, StorageError
 from surestep.recovery import RETRYING, Position, input_left
@@ -22,12 +23,8 @@ from surestep.runtime import RunControl
 from surestep.temporal._chunks import Modes, Sender
 from surestep.temporal._holding import Loan, Superseded, holding
 from surestep.temporal._live import Live
-from surestep.temporal._suspects import Suspects
 from surestep.temporal._tickets import Ticket, Tickets
 from surestep.temporal._watch import Watch
-
-MAX_LOST_ATTEMPTS = 10
-"""After so many, the run itself is taken to be the cause."""
 
 
 def _hand_over(why: str) -> ApplicationError:

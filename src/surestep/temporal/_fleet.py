@@ -27,7 +27,7 @@ from surestep.temporal._handle import RunHandle
 from surestep.temporal._live import Live
 from surestep.temporal._tickets import Tickets
 from surestep.temporal._worker import make_worker
-from surestep.temporal._workflow import RunWorkflow, check_timeout, unless_gone, workflow_id
+from surestep.temporal._workflow import check_timeout, start_workflow, unless_gone, workflow_id
 from surestep.types import All, StateSnapshot
 
 _UNNAMED = "LangGraph"
@@ -124,9 +124,10 @@ class Fleet:
             request["modes"] = [modes.names, subgraphs]
         await io(self._tickets.submit, run_id, thread_id, request)
         try:
-            started = await self._client.start_workflow(
-                RunWorkflow.run,
-                args=(run_id, self._heartbeat_timeout),
+            started = await start_workflow(
+                self._client,
+                run_id,
+                self._heartbeat_timeout,
                 id=workflow_id(thread_id),
                 task_queue=self.task_queue,
                 memo={"run_id": run_id},

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import Any
 
 from temporalio import workflow
+from temporalio.client import Client, WorkflowHandle
 from temporalio.common import RetryPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -78,3 +80,13 @@ class RunWorkflow:
                 with suppress(TimeoutError):
                     await workflow.wait_condition(lambda: self._woken, timeout=pause)
         workflow.continue_as_new(args=(subject, heartbeat_timeout))
+
+
+async def start_workflow(
+    client: Client, subject: str, heartbeat_timeout: float, **options: Any
+) -> WorkflowHandle[Any, None]:
+    # A lost worker may also have taken one of the workflow's own tasks. Temporal's default is 10.
+    options["task_timeout"] = timedelta(seconds=min(heartbeat_timeout, 10))
+    return await client.start_workflow(
+        RunWorkflow.run, args=(subject, heartbeat_timeout), **options
+    )

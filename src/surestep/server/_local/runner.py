@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import copy_context
 from typing import Any
 
 import attrs
 
+from surestep._suspects import Suspects
 from surestep.runtime import RunControl
-from surestep.server._attempt import Attempt, delay_of, next_run
+from surestep.server._attempt import Attempt, delay_of, losses_of, next_run
 from surestep.server._chores import LONGEST_SLEEP, Chores, sleep
 from surestep.server._database import Where
 from surestep.server._ending import this
@@ -21,9 +22,6 @@ from surestep.server._local.events import Events
 from surestep.server._records import Run
 from surestep.server._runner import Listener, Runner
 from surestep.server._services import Services
-
-_SUSPECT = 2
-"""Runs that have lost more attempts go one at a time, so that only the one that crashes fails."""
 
 
 @attrs.define
@@ -42,7 +40,7 @@ class LocalRunner(Runner):
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         self._control, self._drained = RunControl(), False
-        self._suspects = asyncio.Lock()
+        self._suspects = Suspects()
         # A run must not inherit the context of a request, which may come from inside a node.
         self._context = copy_context()
         async with only_server(self._db, lambda: self._spawn(set(), self.drain(grace=0))):
@@ -138,7 +136,7 @@ class LocalRunner(Runner):
         if left := delay_of(run):
             await sleep(min(left, LONGEST_SLEEP), queue.changed)
             return True
-        async with self._suspects if run.lost_attempts > _SUSPECT else nullcontext():
+        async with self._suspects.turn(run.run_id, losses_of(run)):
             if self._control.drain_requested:
                 return True
             queue.attempt = Attempt(self._services, run, self._control)

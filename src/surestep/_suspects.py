@@ -1,7 +1,7 @@
-"""Tells the run that crashes its worker from those that were only beside it.
+"""Tells the run that crashes its process from those that were only beside it.
 
 A crash costs every run in the process an attempt. So runs that have lost several are split into
-groups, of which a worker runs one at a time. Each further loss halves a run's group, and it makes
+groups, of which a process runs one at a time. Each further loss halves a run's group, and it makes
 its last attempts with no other suspect beside it.
 """
 
@@ -14,6 +14,8 @@ from contextlib import asynccontextmanager
 from hashlib import sha256
 
 SUSPECT_AFTER, ALONE_AFTER = 2, 8
+MAX_LOST_ATTEMPTS = 10
+"""After so many, the run itself is taken to be the cause."""
 
 
 def _group_of(run_id: str, lost_attempts: int) -> Hashable:
@@ -23,7 +25,7 @@ def _group_of(run_id: str, lost_attempts: int) -> Hashable:
 
 
 class Suspects:
-    """Those of one worker."""
+    """Those of one process."""
 
     def __init__(self) -> None:
         self._groups: Counter[Hashable] = Counter()  # The oldest has the turn.

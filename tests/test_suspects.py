@@ -2,12 +2,12 @@ import asyncio
 
 import pytest
 
-from surestep.temporal._attempt import MAX_LOST_ATTEMPTS
-from surestep.temporal._suspects import Suspects
+from surestep._suspects import MAX_LOST_ATTEMPTS, Suspects
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("neighbours", [10, 500])
-async def test_only_the_run_that_crashes_its_worker_runs_out_of_attempts(neighbours):
+async def test_only_the_run_that_crashes_its_worker_runs_out_of_attempts(neighbours, anyio_backend):
     """The healthy runs take longer than the culprit, so each that is beside it is lost with it."""
     lost, rounds = {f"run {number}": 0 for number in range(neighbours)} | {"culprit": 0}, 0
 
