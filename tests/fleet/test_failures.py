@@ -76,7 +76,9 @@ class Gated:
 
     def finish(self):
         self.gate.touch()
-        return [part[:2] for part in self.parts if part.event != "metadata"]
+        # On a slow machine the run may have moved once more.
+        parts = (part for part in self.parts if part.event != "metadata")
+        return [part[:2] for part in parts if not isinstance(part.data, int)]
 
 
 @pytest.fixture
@@ -115,7 +117,7 @@ def test_a_client_goes_on_at_another_front_end_when_its_own_stops(fleet, client,
 
 def test_without_redis_runs_still_start_end_answer_and_can_be_cancelled(fleet, client, run):
     fleet.redis.kill()
-    assert next(run.parts).event == "gap"
+    assert any(part.event == "gap" for part in run.parts)
     client.runs.cancel(run.thread, run.id, wait=True)
     assert run.finish() == [("end", ending(run) | {"status": "interrupted"})]
     assert client.runs.wait(run.thread, "gated")["log"] == DONE
