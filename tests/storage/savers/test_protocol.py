@@ -128,6 +128,15 @@ def test_a_copy_outlives_its_source_and_never_overwrites(saver):
     assert latest(saver, "b") == {"value": "x" * 20_000}
 
 
+def test_a_copy_outlives_the_runs_of_its_source(saver):
+    put(saver, {**thread("a"), "metadata": {"run_id": "run"}}, value="x" * 20_000)
+    saver.copy_thread("a", "b")
+    saver.delete_for_runs(["run"])
+    assert latest(saver, "a") is None
+    assert latest(saver, "b") == {"value": "x" * 20_000}
+    assert saver.get_tuple(thread("b")).metadata["run_id"] == "run"
+
+
 def test_prune_refuses_arguments_that_would_remove_the_wrong_things():
     saver = InMemorySaver()
     put(saver, thread("a"), n=1)

@@ -294,7 +294,10 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             if self._backend.find(Query(target), 1):
                 raise ValueError(f"Thread {target!r} already exists. Delete it, or choose another.")
             if rows := self._backend.rows(source):
-                session.write(rows)
+                # No run made the copy, so to undo a run of the source must leave it whole.
+                session.write(
+                    [r._replace(run_id=None) if isinstance(r, CheckpointRow) else r for r in rows]
+                )
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await self._call(self.get_tuple, config)
