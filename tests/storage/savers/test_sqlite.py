@@ -178,6 +178,13 @@ def test_file_uris_are_honoured(path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Files there take their folder's rights.")
+def test_a_named_database_in_memory_makes_no_files(tmp_path):
+    with SqliteSaver.from_conn_string(f"{(tmp_path / 'name').as_uri()}?vfs=memdb") as saver:
+        put(saver, thread(), n=1)
+        assert latest(saver) == {"n": 1}
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_the_files_beside_a_database_take_its_owner_and_mode(path):
     path.touch()
     path.chmod(0o666)

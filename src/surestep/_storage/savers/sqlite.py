@@ -49,7 +49,7 @@ class SqliteBackend(SqlBackend):
     def _leases(self) -> Leases:
         if self._opened_leases is None:
             [(path,)] = self.database.execute(_PATH)
-            if path:
+            if os.path.isfile(path):  # A database in memory may have a name too.
                 self._opened_leases = Leases(os.path.realpath(path))
             else:
                 key = id(self.database.connection)

@@ -146,7 +146,7 @@ if hasattr(os, "register_at_fork"):
 def _link_to(source: Any) -> Link:
     if isinstance(source, (str, os.PathLike)):
         path = os.fspath(source)
-        if re.fullmatch(r"|:memory:|file:(:memory:.*|.*[?&]mode=memory.*)", path):
+        if re.fullmatch(r"|:memory:|file:(:memory:.*|.*[?&](mode=memory|vfs=memdb).*)", path):
             return Link(path=path)
         if not path.startswith("file:"):
             if "://" in path:  # The rest of the URL may hold a password.
