@@ -145,11 +145,13 @@ def test_a_rollback_forgets_only_the_cancelled_run(client, thread, gate):
 
 
 def test_a_rollback_takes_back_an_answer(client, thread, gate):
-    client.runs.wait(thread, "gated", input={"tag": "a", "gate": str(gate), "ask": True})
-    run = client.runs.create(thread, "gated", command={"resume": "wrong"})["run_id"]
+    out = client.runs.wait(thread, "gated", input={"tag": "a", "gate": str(gate), "ask": True})
+    wrong = {"resume": "wrong", "update": {"log": ["also wrong"]}}
+    run = client.runs.create(thread, "gated", command=wrong)["run_id"]
     until_at_gate(client, thread)
     client.runs.cancel(thread, run, wait=True, action="rollback")
     assert log_of(client, thread) == ["begin a"]
+    assert client.threads.get_state(thread)["interrupts"] == out["__interrupt__"]
     gate.touch()
     out = client.runs.wait(thread, "gated", command={"resume": "right"})
     assert out["log"] == ["begin a", "right", "end a"]

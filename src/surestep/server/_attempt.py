@@ -9,7 +9,7 @@ from uuid import UUID
 
 from surestep._suspects import MAX_LOST_ATTEMPTS
 from surestep.errors import GraphDrained, StorageError, ThreadBusyError, UnknownInterruptError
-from surestep.recovery import RETRYING, Position, input_left
+from surestep.recovery import RETRYING, Position, input_left, take_back
 from surestep.runtime import RunControl
 from surestep.server import _threads, _views
 from surestep.server._auth import User
@@ -195,14 +195,9 @@ class Attempt:
         await services.saver.adelete_for_runs([run.run_id])
         if not run.start_position:
             return
-        # The run's answer, and what its first tasks wrote, lie on a checkpoint that is not its
-        # own. A copy of that checkpoint has neither.
-        start = Position.loads(run.start_position)
         config = with_server_keys(run.kwargs["config"], self._user, thread_id=run.thread_id)
         async with services.graphs.open(run.graph_id, config, "threads.update") as graph:
-            position = await Position.read(graph, run.thread_id)
-            if position != start and position.checkpoint_id == start.checkpoint_id:
-                await graph.aupdate_state(config, None, "__copy__")
+            await take_back(graph, run.thread_id, Position.loads(run.start_position))
 
     async def _state(self) -> StateSnapshot | None:
         db = self._services.db
