@@ -238,6 +238,14 @@ def test_an_encrypting_saver_covers_requests_too(tmp_path):
     assert b"hidden" not in b"".join(path.read_bytes() for path in tmp_path.iterdir())
 
 
+def test_the_user_is_kept_only_until_the_run_ends(tmp_path):
+    with SqliteSaver(tmp_path / "db") as saver, serve(saver, auth=auth_by_header()) as http:
+        http.headers["authorization"] = "ann"
+        wait(http, new_thread(http))
+    with closing(sqlite3.connect(tmp_path / "db")) as connection:
+        assert connection.execute("SELECT caller FROM surestep_server_runs").fetchall() == [(None,)]
+
+
 def test_storage_grows_with_what_is_added(tmp_path):
     def size():
         with closing(sqlite3.connect(tmp_path / "db")) as connection:

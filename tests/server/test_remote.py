@@ -75,7 +75,7 @@ def test_a_cancelled_run_is_not_taken_for_a_result(client, thread, gate):
 
 
 @pytest.mark.filterwarnings("ignore:Reconnecting without")
-def test_a_result_that_came_while_the_connection_was_down_is_fetched(server):
+def test_a_result_that_came_while_the_connection_was_down_still_arrives(server):
     class Dropping(httpx.HTTPTransport):
         def handle_request(self, request):
             reply = super().handle_request(request)

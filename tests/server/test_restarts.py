@@ -37,6 +37,9 @@ def test_after_a_kill_runs_go_on_in_order_with_their_input_applied_once(tmp_path
         command = {"resume": "yes", "update": {"log": ["note"]}}
         answer = client.runs.create(answered, "gated", command=command)
         until_at_gate(client, answered)
+        body = {"assistant_id": "gated", "input": {"tag": "s", "gate": str(gate)}}
+        with client.http.client.stream("POST", "/runs/wait", json=body) as reply:
+            back = reply.headers["location"]
 
         server.kill()
         gate.touch()
@@ -48,6 +51,11 @@ def test_after_a_kill_runs_go_on_in_order_with_their_input_applied_once(tmp_path
         assert log == ["begin q", "note", "yes", "end q"]
         parts = list(client.runs.join_stream(queued, first, last_event_id="-1"))
         assert data(parts, "metadata") == [{"run_id": first, "attempt": 2}]
+        # A run without a thread has its result for a client that comes back after it has ended.
+        until(lambda: client.http.client.get(back.partition("/runs")[0]).status_code == 404)
+        assert client.http.get(back)["log"] == ["begin s", "end s"]
+        bob = {"Authorization": "Bearer bob"}
+        assert client.http.client.get(back, headers=bob).status_code == 404
 
 
 def test_at_sigterm_a_step_may_finish_and_the_rest_goes_on_later(tmp_path, gate):

@@ -326,7 +326,6 @@ class _Call:
         parts = self._client.runs.stream(
             thread_id, self._graph.assistant_id, config=config, **given, **options
         )
-        is_behind = False  # Events were lost, and may have included the last state or a pause.
         try:
             while part := next(parts, None) if self._sync else await anext(parts, None):
                 mode, *namespace = part.event.split("|")
@@ -335,15 +334,6 @@ class _Call:
                 if mode == "end" and (part.data or {}).get("status", "success") != "success":
                     ending = f"The run did not finish. Its status is {part.data['status']!r}."
                     raise RemoteException({"error": "RunUnfinished", "message": ending})
-                if mode == "end" and is_behind and thread_id:
-                    joining = self._client.runs.join(
-                        thread_id, part.data["run_id"], headers=options.get("headers")
-                    )
-                    yield (), "values", (result := await self._reply(joining))
-                    if asked := wire.split_interrupts(result)[1]:
-                        yield (), "updates", {_INTERRUPT: asked}
-                is_pause = part.event == "updates" and _INTERRUPT in (part.data or ())
-                is_behind = mode == "gap" or (is_behind and not is_pause)
                 if mode == "command" and part.data.get("graph") == Command.PARENT:
                     raise ParentCommand(Command(**part.data))
                 yield tuple(namespace), mode, tuple(part.data) if mode == "messages" else part.data

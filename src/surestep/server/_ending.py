@@ -51,7 +51,9 @@ async def finish(services: Services, run: Run, outcome: Outcome) -> bool:
     if run.kwargs["webhook"]:
         await runner.reschedule()
     # If the result was lost on its way, a waiter reads the thread, so the sweeper removes it later.
-    if await runner.flush(run.thread_id) and run.kwargs["temporary"] and not more:
+    # After a first attempt the waiter has probably lost its connection, and will come back.
+    is_delivered = await runner.flush(run.thread_id) and run.attempt <= 1
+    if is_delivered and run.kwargs["temporary"] and not more:
         await _threads.erase(services, run.thread_id)
     return more
 
@@ -65,7 +67,8 @@ def _record(tx: Sql, services: Services, run: Run, outcome: Outcome) -> tuple[bo
     if thread is None or not actions:  # Somebody else has ended it, or begun another attempt.
         return False, bool(rows)
     if actions != ["rollback"]:
-        db.runs.update(tx, this(run), status=outcome.status, error=outcome.error, updated_at=time)
+        ending = {"status": outcome.status, "error": outcome.error, "updated_at": time}
+        db.runs.update(tx, this(run), caller=None, **ending)  # The user may hold a token.
     elif outcome.rolled_back or not run.attempt:
         db.runs.delete(tx, this(run))
     else:

@@ -73,7 +73,7 @@ class Run:
     kwargs: Json = attrs.Factory(dict)
     """The request's settings, laid over the assistant's."""
     caller: Json | None = None
-    """The authenticated user."""
+    """The authenticated user, until the run has ended."""
     error: Json | None = None
     created_at: str = attrs.Factory(now)
     updated_at: str = attrs.Factory(now)

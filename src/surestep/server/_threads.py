@@ -50,15 +50,20 @@ def indexes_values(services: Services) -> bool:
 
 
 async def find(
-    services: Services, caller: Caller, thread_id: str, action: str = "read", value: Any = None
+    services: Services,
+    caller: Caller,
+    thread_id: str,
+    action: str = "read",
+    value: Any = None,
+    *,
+    even_hidden: bool = False,
 ) -> Thread:
     """Return a thread on which the caller may do ``action``. ``value`` is for the auth handler."""
     value = {} if value is None else value
     value["thread_id"] = thread_id
     terms = await caller.authorize("threads", action, value)
-    where = Where(thread_id=thread_id).visible().having(terms)
-    thread = await services.db.get(services.db.threads, where)
-    if thread is None:
+    thread = await services.db.get(services.db.threads, Where(thread_id=thread_id).having(terms))
+    if thread is None or (thread.status == "deleting" and not even_hidden):
         raise not_found("Thread", thread_id)
     return thread
 

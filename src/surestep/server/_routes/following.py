@@ -129,15 +129,21 @@ async def _run_events(call: Call, run: Run, listener: Listener, *, joined: bool)
     ended = joined and await _ending.has_ended(call.services, run)
     last_id = call.request.headers.get("last-event-id") if resumable else None
     is_back = joined and call.query(Joining).rejoin
+    heard: set[str] = set()  # The names of the events since the last gap.
     if is_back and last_id is None:
+        heard.add(GAP)
         yield _made_up(GAP, {"reason": "expired"})
-    heard: set[str] = set()
     was_live, last = not ended, None
     while True:
         if events := await listener.take(0 if ended else PATIENCE):
-            heard.update(event.name for event in events)
+            for event in events:
+                heard = {GAP} if event.name == GAP else heard
+                heard.add(event.name)
             last = events[-1].name
+            end = events.pop() if last == END and GAP in heard else None
             yield b"".join(_frame(event, with_id=resumable) for event in events)
+            if end:
+                yield await _missed_outcome(call, run, heard) + _frame(end, with_id=resumable)
             if last == END:
                 return
         elif listener.closed:
@@ -148,14 +154,32 @@ async def _run_events(call: Call, run: Run, listener: Listener, *, joined: bool)
             yield _HEARTBEAT
             ended = await _ending.has_ended(call.services, run)
     if last_id in FROM_THE_START and not heard:
+        heard.add(GAP)
         yield _made_up(GAP, {"reason": "expired"})
     elif was_live and last != GAP:  # Its last event never came, so others may be missing too.
+        heard = {GAP} | (heard & {"error"})
         yield _made_up(GAP, {"reason": "unavailable"})
     is_owed_end = is_back or last_id is not None or run.status in ACTIVE
     if is_owed_end and (stored := await _reread(call, run)):
-        if stored.error and "error" not in heard:
-            yield _made_up("error", stored.error)
-        yield _made_up(END, {"run_id": run.run_id, "status": stored.status})
+        missed = await _missed_outcome(call, run, heard) if GAP in heard else b""
+        yield missed + _made_up(END, {"run_id": run.run_id, "status": stored.status})
+
+
+async def _missed_outcome(call: Call, run: Run, heard: set[str]) -> bytes:
+    """After a gap, tell how the run ended, or its client would take an early state for the last."""
+    services, stored = call.services, await _reread(call, run)
+    if stored and stored.error:
+        return b"" if "error" in heard else _made_up("error", stored.error)
+    asked = call.query(Joining).stream_mode or run.kwargs["stream_mode"]
+    modes = {"values", "updates"}.intersection(asked, run.kwargs["stream_mode"]) - heard
+    thread = await services.db.get(services.db.threads, Where(thread_id=run.thread_id))
+    if not (modes and thread and stored and stored.status == "success"):
+        return b""
+    result = await _threads.output(services, thread, call.caller.user, run.run_id)
+    missed = _made_up("values", result) if "values" in modes else b""
+    if "updates" in modes and isinstance(result, dict) and "__interrupt__" in result:
+        missed += _made_up("updates", {"__interrupt__": result["__interrupt__"]})
+    return missed
 
 
 async def _run_result(call: Call, run: Run, listener: Listener, *, joined: bool) -> Chunks:
@@ -216,8 +240,9 @@ async def _start(call: Call, route: str, wants: Callable[[str], bool]) -> Respon
 
 
 async def _join(call: Call, route: str, wants: Callable[[str], bool]) -> Response:
-    cancel = call.query(Joining).cancel_on_disconnect
-    run = await runs.find(call)
+    options = call.query(Joining)
+    run = await runs.find(call, even_temporary=options.rejoin)
+    cancel = options.cancel_on_disconnect and run.status in ACTIVE
     if cancel:
         await runs.find(call, "update", {"action": "interrupt", "metadata": {}})
     replays = route == "stream" and run.kwargs["resumable"]

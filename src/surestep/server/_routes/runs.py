@@ -67,12 +67,17 @@ async def draft(call: Call, thread_id: str | None, body: RunBody) -> _accepting.
     return await _accepting.draft(call.services, call.caller, thread_id, body, headers)
 
 
-async def find(call: Call, action: str = "read", value: Json | None = None) -> Run:
-    db, run_id = call.services.db, call.id("run_id")
+async def find(
+    call: Call, action: str = "read", value: Json | None = None, *, even_temporary: bool = False
+) -> Run:
+    """``even_temporary`` also finds an ended run whose own thread has yet to be removed."""
+    db, run_id, thread_id = call.services.db, call.id("run_id"), call.id("thread_id")
     value = {"run_id": run_id, **(value or {})}
-    thread = await _threads.find(call.services, call.caller, call.id("thread_id"), action, value)
+    thread = await _threads.find(
+        call.services, call.caller, thread_id, action, value, even_hidden=even_temporary
+    )
     run = await db.get(db.runs, Where(thread_id=thread.thread_id, run_id=run_id))
-    if run is None:
+    if run is None or (thread.status == "deleting" and not run.kwargs["temporary"]):
         raise not_found("Run", run_id)
     return run
 
