@@ -44,9 +44,24 @@ async def in_parallel(
     return await branch_out(scheduler, Node(task.node.name, action, read=read_return), items, keys)
 
 
-async def in_thread(work: Callable[..., T], *args: Any) -> T:
-    """Run blocking code off the event loop. If cancelled, wait for it as for a sync node."""
-    return await current_scheduler().to_thread(work, *args)
+async def in_thread(work: Callable[..., T], *args: Any, node: object = None) -> T:
+    """Run blocking code off the event loop. If cancelled, wait for it as for a sync node.
+
+    Give your ``node`` if the work is the last thing of note that it does. Where that is a node of
+    the running graph, a cancelled run then lets it finish, so that the work is not done again.
+    """
+    scheduler, task = current_scheduler(), find_running()
+    done: list[T] = []
+    try:
+        await scheduler.to_thread(lambda: done.append(work(*args)))
+    except BaseException:
+        if isinstance(task, Task) and task.quiet:
+            task = task.caller
+        is_node = isinstance(task, Task) and task.node.action.source is node
+        # On asyncio the engine sees to it that the run stops after the node all the same.
+        if not (done and is_node and scheduler.cancellations()):
+            raise
+    return done[0]
 
 
 def emit(mode: str, data: Any) -> None:

@@ -78,7 +78,11 @@ async def converse(way, name):
     answers, shown = list(answers), []
     HEARD.clear()
     for text in ("Write to ann@example.com.", "Again."):
-        input = {"messages": [("user", text)], **options.get("input", {})}
+        # After a failure only surestep would close the open tool calls, so the input does.
+        last = agent.get_state(config).values.get("messages", [])[-1:]
+        calls = [call for message in last for call in getattr(message, "tool_calls", ())]
+        closing = [{"role": "tool", "content": "-", "tool_call_id": call["id"]} for call in calls]
+        input = {"messages": [*closing, ("user", text)], **options.get("input", {})}
         while True:
             try:
                 chunks = plain(await way(agent, input, given))

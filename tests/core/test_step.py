@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 import pytest
 
 from surestep._core.outcome import read_result
-from surestep._core.step import begin, commit, glimpse, new_state, plan, preview, steer
+from surestep._core.step import begin, commit, new_state, plan, preview, steer, values_so_far
 from surestep.errors import InvalidUpdateError
 from surestep.graph import START
 from surestep.types import Command, Send
@@ -58,7 +58,7 @@ def test_refused_step_changes_nothing():
         machine.step(**clash)
     assert (machine.state.values, machine.due) == ({"log": [0]}, ["a", "b"])
     outcomes = [machine.outcome(*pair) for pair in clash.items()]
-    assert glimpse(machine.topology, machine.state, outcomes)[0] == {"log": [0]}
+    assert values_so_far(machine.topology, machine.state, outcomes)[0] == {"log": [0]}
 
 
 def test_failing_reducer_is_noted_with_its_key():

@@ -53,7 +53,6 @@ class Saved:
         frontier = self.values.get(FRONTIER)
         self.frontier: dict[str, Any] = frontier if type(frontier) is dict else {}
         self.lineage = Lineage.load(self.frontier)
-        self.progress: Progress = load_progress(found.pending_writes)
         versions = checkpoint.get("channel_versions") or ()
         if "__input__" in self.writers or any(key.startswith("branch:to:") for key in versions):
             raise StorageError(
@@ -61,6 +60,7 @@ class Saved:
                 "threads with `surestep migrate`. On any other database, finish it under "
                 "LangGraph and use a new thread_id."
             )
+        self.progress: Progress = load_progress(found.pending_writes)
 
     @property
     def parent_id(self) -> str | None:

@@ -5,6 +5,7 @@ the parent's own values a second time. So the subgraph logs its nodes' writes, a
 
 * for a key that shares the parent's reducer, the parent merges just those writes;
 * a plain key that it never wrote is an echo, which competes with no other write;
+* nor is such a key written where the parent has a reducer, which would merge it in twice;
 * any other key is an ordinary write of the subgraph's final value.
 """
 

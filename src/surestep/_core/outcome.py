@@ -107,7 +107,8 @@ def writes_in(topology: Topology, name: str, update: Any, *, quiet: bool = False
     if isinstance(update, Mapping):
         return known(topology, name, update.items(), quiet=quiet)
     if not (keys := _field_names(kind)):
-        hint = " It is a coroutine: await it in an `async def` node." * hasattr(update, "__await__")
+        is_coroutine = hasattr(update, "__await__")
+        hint = " It is a coroutine: await it in an `async def` node." if is_coroutine else ""
         raise InvalidUpdateError(
             f"Expected dict, got {reprlib.repr(update)}. {_source(name)} must be a dict of state "
             f"keys, a state object, a Command or None.{hint}"

@@ -79,7 +79,7 @@ def new_state(topology: Topology, stored: dict[str, Any] | None = None) -> State
 
 
 def begin(topology: Topology, state: State, arg: Any) -> None:
-    """Take new input. Whatever was due is abandoned."""
+    """Take new input in place of what was due. Joins and deferred nodes go on waiting."""
     state.start = Send(topology.entry, arg)
     state.nodes = state.sends = state.writes = ()
     state.written = {}
@@ -110,7 +110,7 @@ def plan(state: State) -> list[Due]:
 def merge(
     topology: Topology, values: dict[str, Any], writes: Sequence[Write], *, fade: bool = True
 ) -> Merged:
-    """Return new values with ``writes`` applied. If a reducer raises, nothing has changed."""
+    """Return new values with ``writes`` applied. ``values`` itself is not changed."""
     written, merged, channels = dict(writes), values.copy(), topology.channels
     try:
         if len(written) == len(writes):
@@ -214,7 +214,7 @@ def _new_messages(current: Sequence[Any], handed_back: Any) -> Any:
     return [new for old, new in zip(olds, handed_back) if old is not new and old != new]
 
 
-def glimpse(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Merged:
+def values_so_far(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Merged:
     """Return the values with the writes of a step's finished tasks, for showing a stopped step."""
     try:
         return combine(topology, state, outcomes)

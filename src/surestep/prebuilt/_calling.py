@@ -25,7 +25,12 @@ _STOCK = {
 
 
 async def invoke(
-    runnable: Runnable[Any, Any], input: Any, config: RunnableConfig, *, blocking: bool
+    runnable: Runnable[Any, Any],
+    input: Any,
+    config: RunnableConfig,
+    *,
+    blocking: bool,
+    node: object = None,
 ) -> Any:
     if blocking:
         return runnable.invoke(input, config)
@@ -37,7 +42,7 @@ async def invoke(
         return await runnable.ainvoke(input, config)
     if isinstance(runnable, StructuredTool | Tool) and runnable.coroutine:
         return await _invoke_on_trio(runnable, input, config)
-    return await in_thread(runnable.invoke, input, config)
+    return await in_thread(runnable.invoke, input, config, node=node)
 
 
 def _on_asyncio() -> bool:

@@ -154,7 +154,9 @@ class ToolNode(RunnableCallable):
                 return await awrap(request, aexecute)
             if wrap:
                 return (
-                    wrap(request, execute) if blocking else await in_thread(wrap, request, execute)
+                    wrap(request, execute)
+                    if blocking
+                    else await in_thread(wrap, request, execute, node=self)
                 )
         except Exception as error:
             return self._errors.answer(request.tool_call, error)
@@ -181,7 +183,7 @@ class ToolNode(RunnableCallable):
         filled = {**call, "args": arguments, "type": "tool_call"}
         try:
             try:
-                result = await invoke(tool, filled, config, blocking=blocking)
+                result = await invoke(tool, filled, config, blocking=blocking, node=self)
             except ValidationError as error:
                 if is_invalid_resume(error):
                     raise

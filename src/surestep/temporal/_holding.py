@@ -102,7 +102,7 @@ async def holding(saver: Any, thread_id: str, if_busy: IfBusy) -> AsyncIterator[
             if rival.token >> _OWN_BITS == family:
                 await confirm_current()
                 if isinstance(rival, Owner):
-                    await rival.evict(scheduler, Superseded(thread_id))
+                    await rival.evict(scheduler, Superseded(thread_id), force=True)
                 else:
                     await scheduler.io(saver._backend.evict, thread_id, rival.token)
             await acquire(owner, scheduler, if_busy)

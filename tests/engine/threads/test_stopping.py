@@ -255,3 +255,33 @@ async def test_a_cancelled_sync_node_with_an_async_router_keeps_its_result(saver
         await anyio.to_thread.run_sync(began.wait)
         group.cancel_scope.cancel()
     assert (await graph.ainvoke(None, thread()), acts) == ({"log": ["after"]}, [1])
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+def test_a_sync_tool_that_a_stop_has_waited_for_keeps_its_result(saver, calls):
+    messages = pytest.importorskip("langchain_core.messages")
+    from surestep.graph import MessagesState
+    from surestep.prebuilt import ToolNode
+
+    began, acts = threading.Barrier(calls + 1), []
+
+    def pay() -> str:
+        """Pay."""
+        began.wait()
+        time.sleep(0.1)
+        return "paid"
+
+    graph = chain(MessagesState, tools=ToolNode([pay]), after=acts.append).compile(saver)
+    asks = messages.AIMessage(
+        "", tool_calls=[{"name": "pay", "args": {}, "id": str(n)} for n in range(calls)]
+    )
+
+    async def main():
+        run = asyncio.create_task(graph.ainvoke({"messages": asks}, thread()))
+        await asyncio.to_thread(began.wait)
+        run.cancel()
+        await asyncio.wait([run])
+        assert run.cancelled() and not acts
+        return await graph.ainvoke(None, thread())
+
+    assert [message.content for message in asyncio.run(main())["messages"][1:]] == ["paid"] * calls

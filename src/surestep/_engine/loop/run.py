@@ -19,7 +19,7 @@ from surestep._core.inputs import check_command
 from surestep._core.outcome import Outcome, read_result
 from surestep._core.records import load_outcome
 from surestep._core.schema import ROOT
-from surestep._core.step import State, commit, glimpse, plan
+from surestep._core.step import State, commit, plan, values_so_far
 from surestep._core.view import View
 from surestep._engine.loop.stops import Stops
 from surestep._engine.options import DEFAULTS, Options
@@ -97,7 +97,9 @@ class Run:
 
     async def _advance(self, input: Any) -> None:
         scope, scheduler, stream = self.scope, self.scheduler, self._stream
-        ownership, going_on = self.ownership, self.opened or stream is None
+        ownership = self.ownership
+        # A stream goes one step at a time, and opening it counts as one.
+        going_on = self.opened or stream is None
         if not self.opened:
             await self._open(input)
         elif ownership and ownership.owner.idle:
@@ -144,7 +146,7 @@ class Run:
                 await self._show_step(step, committed=True)
             step.unshown.clear()
 
-            # Plan.
+            # Plan the next.
             self._plan(tasks)
 
         if ownership and stream and self.tasks and not stream.starved:
@@ -207,7 +209,8 @@ class Run:
                 await journal.save(scheduler)
         state = self.state = opened.state
         continuing = opened.progress is not None
-        self.stops.last_step = state.step + 1 + self.stops.limit + continuing
+        # As in LangGraph, the step that is continued is not counted again.
+        self.stops.last_step = state.step + self.stops.limit + (2 if continuing else 1)
         if scope.probe:
             await scope.probe("Open", self, scheduler)
         if not continuing:
@@ -261,7 +264,7 @@ class Run:
             self.values = self.state.values
         done = [task.outcome for task in self.tasks if task.outcome]
         if any(outcome.writes for outcome in done):
-            self.values, _, written = glimpse(self.scope.topology, self.state, done)
+            self.values, _, written = values_so_far(self.scope.topology, self.state, done)
             if audience:
                 audience.show_values(self.values, self.remaining, written)
         if audience and not interrupts:

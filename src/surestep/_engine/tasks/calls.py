@@ -66,11 +66,15 @@ class Call(Task):
         return None if self.quiet or self.rank == self.index else {"rank": self.rank}
 
     def record(self, journal: Journal, writes: Sequence[Write]) -> None:
+        if (
+            self.scope.durability == "exit"
+        ):  # It is encoded later, when the caller may have changed it.
+            writes = [(key, copy_data(value, {})) for key, value in writes]
         super().record(journal, Record([*writes], self.route() if self.outcome else None).dump())
 
 
-class Branch(Call):
-    """A quiet call, which from outside looks like the node that made it."""
+class QuietCall(Call):
+    """A call which from outside looks like the node that made it."""
 
     quiet = True
     position = 0
@@ -85,7 +89,9 @@ class Branch(Call):
 
     def subgraph_suffix(self) -> str:
         number = self.number("subgraph")
-        return f"|{self.position}.{number}" if number else f"|{self.position}" * bool(self.position)
+        return (
+            f"|{self.position}.{number}" if number else f"|{self.position}" if self.position else ""
+        )
 
 
 class _ThreadFuture(concurrent.futures.Future[Any]):
@@ -248,7 +254,7 @@ class Calls:
         await self.wait(cancel=not (pausing or spares))
         for call in self._made:
             if call.outcome and len(call.outcome.writes) > 1:  # it wrote to the state as well
-                self._task.sent = [*self._task.sent, *call.outcome.writes[:-1]]
+                self._task.early_writes = [*self._task.early_writes, *call.outcome.writes[:-1]]
         if pausing and (pause := merge_pauses([*(call.pause for call in self._made), error])):
             raise pause
 
@@ -286,7 +292,7 @@ async def branch_out(
     task = _running_task("A branch")
     calls, branches, batch = Calls.of(task), [], task.number("call")
     for position, (key, item) in enumerate(zip(keys, items)):
-        branch = Branch(task.step, node, f"{batch}|{position}|{key}", Send(node.name, item))
+        branch = QuietCall(task.step, node, f"{batch}|{position}|{key}", Send(node.name, item))
         branch.position = task.number("subgraph")
         branches.append(branch)
         calls.start(branch, scheduler)

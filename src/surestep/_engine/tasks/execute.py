@@ -159,16 +159,16 @@ def _record_pause(task: Task, journal: Journal) -> None:
 def _fail(task: Task, error: Exception) -> Exception:
     task.outcome, task.pause, task.error = None, None, error
     if not task.quiet:
-        failed = task.standin or task
+        failed = task.handler_task or task
         with suppress(AttributeError):  # A frozen dataclass takes no notes.
             error.add_note(f"During task with name {failed.node.name!r} and id {failed.id!r}")
             note_mixing(error)
-    if task.asked:
-        task.step.resumption.failures.append((error, task.asked))
+    if task.used_answers:
+        task.step.resumption.failures.append((error, task.used_answers))
     if not task.caller:
         task.step.unshown.append(task)
         if journal := task.scope.journal:
-            writes: list[tuple[str, Any]] = [] if task.standin else [(ERROR, repr(error))]
+            writes: list[tuple[str, Any]] = [] if task.handler_task else [(ERROR, repr(error))]
             if writes := writes + _still_open(task, error):
                 task.record(journal, writes)
     return error

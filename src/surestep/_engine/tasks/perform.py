@@ -111,8 +111,8 @@ async def _let_approved_subgraphs_finish(task: Task) -> None:
 
 def _read(task: Task, result: Any) -> Outcome:
     outcome: Outcome = (task.node.read or read_result)(task.scope.topology, task.node, result)
-    if task.sent:
-        outcome.writes[:0] = task.sent
+    if task.early_writes:
+        outcome.writes[:0] = task.early_writes
     return outcome
 
 

@@ -45,17 +45,17 @@ async def perform_guarded(task: Task, scheduler: Scheduler) -> None:
         except Exception as error:
             if handler is None or not _is_the_nodes_own(task, error):
                 raise
-            failure = task.handled = error
+            failure = task.handled_error = error
         if journal:
             task.record(journal, [(ERROR, repr(failure)), (SCHEDULED, handler.name)])
             await journal.save(scheduler)
     assert handler
-    standin = task.standin = task.again(handler)
-    standin.failure = NodeError(task.node.name, failure)
+    handler_task = task.handler_task = task.again(handler)
+    handler_task.failure = NodeError(task.node.name, failure)
     try:
-        await _retry(standin, scheduler)
+        await _retry(handler_task, scheduler)
     finally:
-        task.outcome, task.asked = standin.outcome, standin.asked
+        task.outcome, task.used_answers = handler_task.outcome, handler_task.used_answers
 
 
 def _is_the_nodes_own(task: Task, error: Exception) -> bool:
@@ -87,7 +87,7 @@ async def _retry(task: Task, scheduler: Scheduler) -> None:
             logger.info("Retrying %r in %.2f s after %r.", task.node.name, delay, error)
         finally:
             task.outcome, task.result, task.cached = attempt.outcome, attempt.result, attempt.cached
-            task.asked = attempt.asked
+            task.used_answers = attempt.used_answers
         await scheduler.sleep(delay)
         attempt = attempt.again()
 

@@ -91,11 +91,11 @@ def show_ending(audience: Audience, task: Task, *, earlier: bool = False) -> Non
     if task.quiet or task.node.name == START or (outcome and outcome.handed_up):
         return
     detailed = audience.wants_tasks and not earlier
-    if task.standin:
+    if task.handler_task:
         if detailed:
-            _show_details(audience, task, (), task.handled, ())
-        task.standin.error, task.standin.pause = task.error, task.pause
-        return show_ending(audience, task.standin)
+            _show_details(audience, task, (), task.handled_error, ())
+        task.handler_task.error, task.handler_task.pause = task.error, task.pause
+        return show_ending(audience, task.handler_task)
     writes: Sequence[Write] = ()
     interrupts: Interrupts = ()
     if outcome:

@@ -186,11 +186,11 @@ class Task:
     # What it has done.
     revisit = False
     """Whether it may have been started before, so that its subgraphs and calls left records."""
-    asked: Sequence[str] = ()
+    used_answers: Sequence[str] = ()
     """The questions whose answers it has used."""
     answered = False
     """Whether it, or anything inside it, has used an answer."""
-    sent: Sequence[Write] = ()
+    early_writes: Sequence[Write] = ()
     """Writes made while it runs, which come before those that it returns."""
 
     # For its policies.
@@ -199,8 +199,8 @@ class Task:
     """For a later attempt or a handler: the task that the step knows."""
     failure: NodeError | None = None
     """For a handler: what it is handling."""
-    handled: Exception | None = None
-    standin: Task | None = None
+    handled_error: Exception | None = None
+    handler_task: Task | None = None
     """For a node that has failed: its error, and the task of its handler."""
     watched = False
     """Whether all that it does counts as progress, for an idle timeout."""
@@ -414,7 +414,7 @@ class Task:
         if self.watched:
             self.heartbeat()
         topology = self.scope.topology
-        sent = self.__dict__.setdefault("sent", [])
+        sent = self.__dict__.setdefault("early_writes", [])
         sent += prepare(topology, known(topology, self.node.name, writes))
 
     def read(self, keys: str | Sequence[str], fresh: bool = False) -> Any:
@@ -433,7 +433,7 @@ class Task:
         return self.caller.read_state() if self.caller else {}
 
     def _writes_so_far(self) -> list[Write]:
-        return [*(self.caller._writes_so_far() if self.caller else ()), *self.sent]
+        return [*(self.caller._writes_so_far() if self.caller else ()), *self.early_writes]
 
     def ask(self, question: Any, schema: dict[str, Any] | None) -> Any:
         """Return the answer that was given to this very question, or pause the task."""
@@ -442,7 +442,7 @@ class Task:
         answer = self.step.resumption.find(id)
         if answer is MISSING:
             raise GraphInterrupt((Interrupt(question, id, response_schema=schema),))
-        self.asked = [*self.asked, id]
+        self.used_answers = [*self.used_answers, id]
         task: Task | None = self
         while task:
             task.answered = (task.original or task).answered = True

@@ -150,7 +150,8 @@ class Sharing(Attachment):
                 return False
             # Under "exit", a subgraph that has finished lives on in its parent's result. But
             # to run it again could repeat what was approved, or a call that a subgraph remembers.
-            if error is None and not (self._thread.turns or self._parent.answered):
+            some_remember = bool(self._thread.turns)
+            if error is None and not (some_remember or self._parent.answered):
                 self.journal.discard()
             await self._save_the_rest(self.journal)
             return True

@@ -156,7 +156,7 @@ class _Editor:
         ]
         self._commit([*finished, *edits], keep=self._topology.deferred | state.joined)
         # The parent's record of a paused subgraph names its questions by id, so keep those.
-        keeps_ids = journal.ns and self._is_head and not spoken and not finished
+        keeps_ids = bool(journal.ns) and self._is_head and not (spoken or finished)
         journal.add_checkpoint(
             state, "update", journal.lineage.of_copy(base) if keeps_ids else None
         )
@@ -179,6 +179,7 @@ class _Editor:
         kept = keep.intersection(state.nodes, topology.nodes) - {o.node.name for o in outcomes}
         joined = state.joined & kept
         if kept:
+            # Only an outcome makes nodes due, so one that writes nothing carries these over.
             nobody = Node(END, topology.nodes[topology.entry].action)
             outcomes = [*outcomes, Outcome(nobody, [], [*kept])]
         state.step = max(state.step, -1)

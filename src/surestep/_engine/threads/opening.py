@@ -200,9 +200,8 @@ class Opening:
         journal.add_checkpoint(
             state, "fork", journal.lineage.of_copy(saved.id) if keep_ids else None
         )
-        if (
-            resumption.answering
-        ):  # Earlier answers still hold, but the last questions are open again.
+        # Earlier answers still hold, but the last questions are open again.
+        if resumption.answering:
             last = saved.progress.asked()
             fresh.answers = {
                 id: old for id, old in saved.progress.answers.items() if id not in last

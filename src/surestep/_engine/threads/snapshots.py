@@ -7,7 +7,7 @@ from typing import Any
 
 from surestep._core.checkpoints import Saved, check_readable
 from surestep._core.records import task_path
-from surestep._core.step import glimpse
+from surestep._core.step import values_so_far
 from surestep._engine.config import (
     Config,
     address,
@@ -124,7 +124,7 @@ def _snapshot(graph: Program, saved: Saved, *, current: bool) -> StateSnapshot:
         return {CONF: {**config[CONF], "checkpoint_map": checkpoint_map}}
 
     return StateSnapshot(
-        topology.shown.pick(glimpse(topology, state, done)[0] if done else state.values),
+        topology.shown.pick(values_so_far(topology, state, done)[0] if done else state.values),
         # A step whose tasks are all done but not yet merged must not look like the end.
         tuple(task.name for task in unfinished or due),
         with_parents(found.config),

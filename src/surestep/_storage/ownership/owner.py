@@ -179,10 +179,13 @@ class Owner:
         elif activity := self.activity:
             activity.cancel(error)
 
-    async def evict(self, scheduler: Scheduler, error: Exception) -> None:
-        """Free the thread for a run that cannot do so itself. It can store nothing afterwards."""
+    async def evict(self, scheduler: Scheduler, error: Exception, *, force: bool = False) -> None:
+        """Free the thread for a run that cannot do so itself. It can store nothing afterwards.
+
+        Without ``force``, one that is executing, as a stream may be again by now, is left alone.
+        """
         with _lock:
-            if self.evicted:
+            if self.evicted or not (self.idle or force or not self.loop.is_running()):
                 return
             self.error = self.error or error
             self.evicted = self.stopping = True

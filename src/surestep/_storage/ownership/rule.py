@@ -134,7 +134,7 @@ class _Watch:
             await rival.evict(self._scheduler, _taken_over(thread_id))
             return True
         if (stops_it and rival.idle) or (held_up and (stops_it or rival.stopping)):
-            await rival.evict(self._scheduler, error)
+            await rival.evict(self._scheduler, error, force=held_up)
             return True
         if stops_it:
             self._asked = rival.token
