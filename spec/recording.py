@@ -163,6 +163,7 @@ class SimulatedCall(Call):
     """A call on a store in memory. It crashes once it has made ``fuse`` events."""
 
     crashed = False
+    _heard_after_crash = ("Report", "Return")
     _ending = None
     """How it returned, if it did so while the call that evicted it was still freeing the thread."""
 
@@ -175,7 +176,7 @@ class SimulatedCall(Call):
         with self._tape.lock:
             if action == "Return" and self._tape.holder is self:
                 self._ending = details
-            elif not self.crashed or action in ("Report", "Return"):
+            elif not self.crashed or action in self._heard_after_crash:
                 super().note(action, *details)
                 self._fuse -= 1
 
@@ -205,7 +206,9 @@ class SimulatedCall(Call):
             if holder := self._tape.holder:
                 if not (holder.owner.idle and self._world.one_in(2)):
                     return Rival(0, monotonic(), monotonic(), holder.owner.stopping)
-                holder._crash()  # Its lease has lapsed.
+                # Its lease has lapsed. It lives on, and must find that out before its next step.
+                holder._heard_after_crash += ("Start",)
+                holder._crash()
             self._tape.holder = self
             return super().claim(thread_id, owner)
 
