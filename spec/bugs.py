@@ -22,7 +22,7 @@ BUGS = [
         "task.outcome = load_outcome(",
         "task.outcome = None and load_outcome(",
     ),
-    Bug("a restored task forgets its routing", 'route.get("goto", ())', "()"),
+    Bug("a restored task forgets its routing", '_load_targets(route.get("goto", ()))', "[]"),
     Bug("a join fires early", "== len(join.sources):", ">= len(join.sources) - 1:"),
     Bug("a join's progress is lost on resume", 'if "joins" in self.frontier:', "if False:"),
     Bug("a deferred node does not wait for Sends", "if due or state.sends:", "if due:"),
@@ -51,7 +51,7 @@ BUGS = [
     Bug("the recursion limit allows a step too many", "step.remaining < 0", "step.remaining < -1"),
     Bug("a stream that was taken over carries on", "self.session.may_have_lapsed()", "False"),
     Bug("new input drops finished results", "keep_finished(topology, state, finished)", "pass"),
-    Bug("a failure cancels an approved task", "any(t.answered and", "any(False and"),
+    Bug("a failure cancels an approved task", "task.answered and not (", "False and not ("),
     Bug(
         "a node acts before its answer is stored",
         "    opened.progress\n",
