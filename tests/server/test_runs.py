@@ -144,6 +144,13 @@ def test_a_rollback_forgets_only_the_cancelled_run(client, thread, gate):
     assert status_of(client.runs.get, thread, run) == 404
 
 
+def test_a_rollback_leaves_a_copy_of_the_thread_whole(client, thread, gate):
+    run = start_gated(client, thread, gate)
+    copy = client.threads.copy(thread)["thread_id"]
+    client.runs.cancel(thread, run, wait=True, action="rollback")
+    assert (log_of(client, thread), log_of(client, copy)) == ([], ["begin a"])
+
+
 def test_a_rollback_takes_back_an_answer(client, thread, gate):
     out = client.runs.wait(thread, "gated", input={"tag": "a", "gate": str(gate), "ask": True})
     wrong = {"resume": "wrong", "update": {"log": ["also wrong"]}}

@@ -9,7 +9,7 @@ from tests.support.serving import new_id, status_of, until
 
 def test_a_cron_fires_once_for_each_time(server, client, thread):
     cron = client.crons.create_for_thread(
-        thread, "echo", schedule="* * * * * *", input={"text": "a"}
+        thread, "echo", schedule="* * * * * *", timezone="UTC", input={"text": "a"}
     )
     until(lambda: len(client.runs.list(thread, status="success")) >= 2)
     client.crons.delete(cron["cron_id"])
@@ -17,7 +17,7 @@ def test_a_cron_fires_once_for_each_time(server, client, thread):
     assert {run["metadata"]["cron_id"] for run in runs} == {cron["cron_id"]}
     seconds = [run["created_at"][:19] for run in runs]
     assert len(set(seconds)) == len(seconds)
-    assert "'schedule', which is not supported" not in server.log
+    assert "'timezone', which is not supported" not in server.log
 
 
 def test_an_end_past_the_calendar_is_refused(http):
