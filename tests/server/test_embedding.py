@@ -184,14 +184,15 @@ def test_no_class_is_built_from_json(given, tmp_path):
     "url",
     [
         "/hook",
-        "http://localhost:1/",
-        "http://127.0.0.1:1/",
-        "http://[::ffff:127.0.0.1]:1/",
+        "http://localhost:{port}/",
+        "http://127.0.0.1:{port}/",
+        "http://[::ffff:127.0.0.1]:{port}/",
         "file:///x",
     ],
 )
 def test_a_webhook_to_this_machine_is_refused(url):
-    with serve() as http:
+    with socket.create_server(("127.0.0.1", 0)) as listener, serve() as http:
+        url = url.format(port=listener.getsockname()[1])
         assert wait(http, webhook=url).status_code == 422
 
 

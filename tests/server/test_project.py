@@ -60,8 +60,8 @@ def test_a_failing_import_names_the_graph_and_the_line(tmp_path):
 
 
 def test_without_auth_it_will_not_listen_beyond_loopback(tmp_path):
-    """The address is reserved for documentation, so it could not be bound in any case."""
-    (tmp_path / "app.py").write_text(APP)
+    """The program takes away the means to listen, so nothing is bound even if the check fails."""
+    (tmp_path / "app.py").write_text(f"import socket; del socket.create_server{APP}")
     assert "--no-auth" in Server(tmp_path, "app.py:graph", "--host", "192.0.2.1").refusal()
 
 
