@@ -175,7 +175,20 @@ class _Workers:
         process.join()
         assert process.exitcode == -signal.SIGKILL, "A worker met an unexpected error."
 
+    def _is_midway(self, pid):
+        """Tell whether a worker's present call has stored something, and still has its thread."""
+        own = [(name, event[0]) for _, name, event in self._journal.read() if name[0] == pid]
+        actions = {action for name, action in own if name == own[-1][0]}
+        return "Written" in actions and "Release" not in actions
+
     def replace(self, pid):
+        """Kill a worker, if possible midway through a call, and start another."""
+        for _ in range(20):
+            os.kill(pid, signal.SIGSTOP)
+            if self._is_midway(pid):
+                break
+            os.kill(pid, signal.SIGCONT)
+            time.sleep(0.01)
         self.kill(pid)
         self.start()
 
