@@ -368,8 +368,7 @@ def test_an_indescribable_value_is_shared_only_by_its_global_name():
 
 def test_an_attribute_that_a_call_changes_does_not_hide_the_others():
     class Node:
-        def __init__(self):
-            self.calls, self.prompt = 0, "old"
+        calls, prompt = 0, "old"
 
         def __call__(self, state):
             self.calls += 1

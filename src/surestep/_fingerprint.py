@@ -24,6 +24,7 @@ from types import (
 from typing import Any
 
 _ATOMS = frozenset({float, bool, complex, type(None), type(...)})
+_ABSENT = ""
 _MOST_OBJECTS = 10_000
 # These serve a node without having a say in what it computes.
 _HOUSEKEEPING = (
@@ -60,7 +61,6 @@ class NodeIdentity:
         owner = node.__self__ if isinstance(node, MethodType) else node
         has_state = not isinstance(owner, FunctionType | type | ModuleType)
         self._attributes: dict[str, Any] = getattr(owner, "__dict__", {}) if has_state else {}
-        self._first_names = list(self._attributes)
         self._digests: dict[str, str] = {}
         self._fixed: dict[str, str] = {}
         self._tokens: dict[int, tuple[Any, str]] = {}
@@ -83,23 +83,24 @@ class NodeIdentity:
             self._watched = True
         finally:
             after = self._read()
-            self._fixed |= {name: old for name, old in before.items() if after.get(name) != old}
+            changed = {name for name, _ in before.items() ^ after.items()}
+            self._fixed |= {name: before.get(name, _ABSENT) for name in changed}
             self._watching = False
 
     def _read(self) -> dict[str, str]:
         node, tokens = self._node, _Tokens(self._tokens)
         variables = _variables(node) if isinstance(node, FunctionType) else {"self": node}
         # Each attribute counts by itself too, so that one which changes does not hide the others.
-        variables |= {f"self.{name}": self._attributes.get(name) for name in self._first_names}
+        variables |= {f"self.{name}": value for name, value in self._attributes.copy().items()}
         digests = dict(self._fixed)
         for name, value in variables.items():
             if name not in digests and id(value) not in tokens.earlier:
                 with suppress(RuntimeError):  # It is too large or deep, or a thread is changing it.
                     digests[name] = _digest(_Code(tokens).variable(name, value))
-            if name not in digests or id(value) in tokens.given:
+            if name not in digests or (id(value) in tokens.given and digests[name] != _ABSENT):
                 digests[name] = tokens.give(value)
         self._tokens = tokens.given
-        return digests
+        return {name: digest for name, digest in digests.items() if digest != _ABSENT}
 
 
 class _Tokens:

@@ -44,9 +44,12 @@ def put(saver, config, metadata=None, /, **values):
 class Claim:
     """Owns a thread as an executing run does, and passes for its session. It never waits."""
 
+    made = []
+
     def __init__(self, saver, thread_id="t"):
         self.owner = Owner(saver, thread_id, self)
         self.cancelled_with = None
+        self.made.append(self)
         if drive(self.owner.try_to_own(BLOCKING)):
             self.release()
             raise ThreadBusyError(thread_id)

@@ -20,12 +20,13 @@ WAIT = thread(if_busy="wait")
 @pytest.fixture(params=["memory", "sqlite"])
 def saver(request, tmp_path, monkeypatch):
     monkeypatch.setattr(rule, "GRACE", 0.05)
+    others = set(owner._owners)
     if request.param == "memory":
         yield InMemorySaver()
     else:
         with SqliteSaver.from_conn_string(str(tmp_path / "threads.db")) as saver:
             yield saver
-    assert not owner._owners
+    assert set(owner._owners) <= others
     assert not owner._lines
 
 

@@ -147,7 +147,7 @@ def test_without_its_server_redis_misses_and_cannot_clear(tmp_path, caplog):
         cache = RedisCache(client)
     cache.set({KEY: (1, None)})
     assert cache.get([KEY]) == {}
-    assert len(caplog.records) == 2
+    assert len([record for record in caplog.records if record.name.startswith("surestep")]) == 2
     with pytest.raises(StorageError, match="could not be cleared"):
         cache.clear()
 

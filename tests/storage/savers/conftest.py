@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.savers import open_saver
+from tests.support.savers import Claim, open_saver
 
 
 def locate(request):
@@ -21,3 +21,13 @@ database = pytest.fixture(locate, name="database", params=["sqlite", "postgres",
 def saver(location):
     with open_saver(location) as opened:
         yield opened
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Release a test's claims while its savers are open, or their heartbeats would outlast it."""
+    try:
+        return (yield)
+    finally:
+        while Claim.made:
+            Claim.made.pop().release()

@@ -121,7 +121,7 @@ def test_an_unreadable_item_is_named_and_is_in_nobodys_way(open_sql, caplog, dam
         mend()
         caplog.clear()
         assert len(store.search(NS, **search)) >= 2
-        assert not caplog.text
+        assert not [record for record in caplog.records if record.name.startswith("surestep")]
 
 
 @pytest.mark.parametrize("kind", [SqliteStore, PostgresStore])
