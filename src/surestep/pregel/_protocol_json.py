@@ -21,7 +21,7 @@ def checkpoint_in(configurable: Mapping[str, Any]) -> Json:
 
 def sendable(config: Json) -> Json:
     """Keep what JSON can carry, but nothing that describes the caller's own run or user."""
-    kept = {key: config[key] for key in ("recursion_limit", "tags") if key in config}
+    kept: Json = {key: config[key] for key in ("recursion_limit", "tags") if key in config}
     for section in "metadata", "configurable":
         kept[section] = {
             key: value
