@@ -89,6 +89,20 @@ def test_the_schema_leads_to_local_classes_that_were_never_written():
         assert load(Page, fields={"items": []}) == Page(items=[])
 
 
+def test_looking_through_a_schema_leaves_its_classes_as_they_were():
+    class Bare:
+        pass
+
+    class State(TypedDict):
+        bare: Bare
+        named: define()
+
+    before = set(vars(Bare))
+    with expecting(State):
+        again(define()(1))
+    assert set(vars(Bare)) == before
+
+
 def test_the_schemas_class_wins_over_a_namesake():
     ours, theirs = define(), define()
     stored = serde.dumps_typed(theirs(1))

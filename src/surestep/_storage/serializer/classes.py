@@ -4,6 +4,7 @@ Finding runs no code that stored bytes choose: it looks in dictionaries, and imp
 a fixed list and from the one that the user gave.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -291,4 +292,5 @@ def _annotations(cls: type) -> dict[str, Any]:
 
         # ``__annotations__`` would raise for a name that only type checkers import.
         return annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
-    return getattr(cls, "__annotations__", {})
+    # Reading ``__annotations__`` would add that attribute to a class that has none.
+    return inspect.get_annotations(cls)
