@@ -93,13 +93,11 @@ async def measure(address, url, workers):
     direct, queued = await medians(fleet, 1, 31)
     latency = queued - direct
     direct, queued = await medians(fleet, 100, 15)
-    allowed = TARGET * direct + latency
-    missed = queued > allowed
+    missed = queued > TARGET * direct + latency
     rows += [
         ("Latency that the fleet adds to a run", report.duration(latency * 1e6)),
         ("100 steps, on the Postgres saver directly", report.duration(direct * 1e6)),
         ("100 steps, on the fleet", report.duration(queued * 1e6)),
-        (f"The target: {TARGET} times the first, plus the latency", report.duration(allowed * 1e6)),
     ]
     direct, queued = await medians(fleet, 2000, 5)
     rows.append(

@@ -4,6 +4,7 @@ import json
 import marshal
 import sqlite3
 import statistics
+import tempfile
 import time
 from contextlib import closing
 
@@ -11,8 +12,7 @@ import psycopg
 
 from benchmarks import report
 from benchmarks.data import records
-from benchmarks.harness import load
-from benchmarks.storage import new_database
+from benchmarks.storage import cluster
 
 ROW = b"x" * 300
 
@@ -27,14 +27,16 @@ def median(function, times=200):
 
 
 def measure():
-    engine = load("surestep")
-    with closing(sqlite3.connect(new_database(engine, "sqlite"), isolation_level=None)) as file:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(sqlite3.connect(f"{folder}/floor.db", isolation_level=None)) as file,
+    ):
         file.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE t (x)")
         yield (
             "One row committed to SQLite",
             median(lambda: file.execute("INSERT INTO t VALUES (?)", [ROW])),
         )
-    with psycopg.connect(new_database(engine, "postgres"), autocommit=True) as server:
+    with psycopg.connect(cluster().create_database(), autocommit=True) as server:
         server.execute("CREATE TABLE t (x bytea)")
         yield (
             "One row committed to Postgres",
