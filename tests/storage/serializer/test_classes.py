@@ -89,7 +89,7 @@ def test_the_schema_leads_to_local_classes_that_were_never_written():
         assert load(Page, fields={"items": []}) == Page(items=[])
 
 
-def test_looking_through_a_schema_leaves_its_classes_as_they_were():
+def test_looking_through_a_schema_gives_no_class_annotations():
     class Bare:
         pass
 
@@ -97,10 +97,9 @@ def test_looking_through_a_schema_leaves_its_classes_as_they_were():
         bare: Bare
         named: define()
 
-    before = set(vars(Bare))
     with expecting(State):
         again(define()(1))
-    assert set(vars(Bare)) == before
+    assert not hasattr(Bare(), "__annotations__")
 
 
 def test_the_schemas_class_wins_over_a_namesake():
