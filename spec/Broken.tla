@@ -30,6 +30,8 @@ ReopenAll(run, t, again) == Under(t, run.asked)
 
 AcceptAll(saved, offered) == offered
 
+NeverResent(saved, command, answered) == FALSE
+
 ChangeAndPutNobodyOut(c) == Holds(c) /\ UNCHANGED holders
 
 DropFinished(saved) == saved.state

@@ -11,7 +11,7 @@ CONSTANTS
     Inputs,      \* how many inputs the thread may take
     Values,      \* what an answer may be
     Faults,      \* whether nodes raise, calls are cancelled and processes crash
-    Steering     \* whether a caller may once send Command(update=..., goto=...)
+    Steering     \* whether a caller may once send Command(update=..., goto=...), and repeat it
 
 Programs ==
     CASE Family = "shapes"    -> Shapes(1) \cup Shapes(2) \cup Shapes(3)
@@ -30,15 +30,22 @@ Offers ==
     {{}} \cup {{[to |-> q, value |-> v]} : q \in Thread.asked, v \in Values}
          \cup {{[to |-> q, value |-> v] : q \in Thread.asked} : v \in Values}
 
-Commands ==
-    LET update == Write(<<>>, 0)
-    IN  IF ~Steering \/ update \in Range(Thread.state.log) THEN {NoCommand}
-        ELSE {NoCommand} \cup {[update |-> <<update>>, goto |-> goto] : goto \in {{}, {1}}}
+Update == Write(<<>>, 0)
+
+Commands(offered) ==
+    IF ~Steering THEN {}
+    ELSE IF Update \notin Range(Thread.state.log)
+    THEN {[update |-> <<Update>>, goto |-> goto] : goto \in {{}, {1}}}
+    ELSE {sent[1] : sent \in {sent \in Thread.commands :
+                                 \E a \in offered : a.to = sent[2] /\ a.to \in Waiting(Thread)}}
+
+CommandsApplyOnce == Len(SelectSeq(Thread.state.log, LAMBDA write : write = Update)) <= 1
 
 Call(c) ==
     /\ ~InCall(c) /\ Thread.state.step < Horizon
     /\ \/ Cardinality(abandoned) < Inputs /\ Begin(c, c)
-       \/ \E offered \in Offers, command \in Commands : Resume(c, offered, command)
+       \/ \E offered \in Offers : \E command \in {NoCommand} \cup Commands(offered) :
+              Resume(c, offered, command)
 
 Next ==
     \E c \in Clients :

@@ -121,18 +121,23 @@ Begin(c, value) ==
 \* Answers to questions that are not waiting are repeats, and are dropped.
 Accepted(saved, offered) == {a \in offered : a.to \in Waiting(saved)}
 
+\* A failure reopens a question, so a request that is sent again is accepted.
+IsResent(saved, command, answered) == \E q \in answered : <<command, q>> \in saved.commands
+
 \* invoke(None), or invoke(Command(resume=offered, update=..., goto=...))
-Resume(c, offered, command) ==
+Resume(c, offered, given) ==
     LET saved   == store[Root]
         new     == Accepted(saved, offered)
         answers == new \cup {a \in saved.answers : \A b \in new : b.to # a.to}
+        asking  == {a.to : a \in new}
+        command == IF IsResent(saved, given, asking) THEN NoCommand ELSE given
         If(needed, entry) == IF needed THEN <<entry>> ELSE <<>>
     IN  /\ Root \in DOMAIN store
         /\ Open(c, NewRun([saved EXCEPT !.state = Steered(graph, @, command),
                                         !.answers = answers],
                           2,
                           If(new # {}, AnswersEntry(answers))
-                              \o If(command # NoCommand, CommandEntry(command))
+                              \o If(command # NoCommand, CommandEntry(command, asking))
                               \o If(saved.reopened # {}, RetryEntry)))
 
 InMemory == UNCHANGED <<graph, store, holders, result, history>>

@@ -18,7 +18,8 @@ Fresh(state) ==
      done     |-> {},    \* the outcomes of its finished tasks
      asked    |-> {},    \* each task's questions when it last paused
      reopened |-> {},    \* those whose task has failed since
-     answers  |-> {}]
+     answers  |-> {},
+     commands |-> {}]    \* pairs of a command and a question that it answered
 
 Load(store, ns) == IF ns \in DOMAIN store THEN store[ns] ELSE Fresh(NewState)
 
@@ -38,7 +39,8 @@ OutcomeEntry(outcome)   == [kind |-> "outcome", outcome |-> outcome]
 PauseEntry(task, asked) == [kind |-> "pause", task |-> task, asked |-> asked]
 ErrorEntry(task, asked) == [kind |-> "error", task |-> task, asked |-> asked]
 AnswersEntry(answers)   == [kind |-> "answers", answers |-> answers]
-CommandEntry(command)   == [kind |-> "command", command |-> command]
+CommandEntry(command, answered) ==
+    [kind |-> "command", command |-> command, answered |-> answered]
 RetryEntry              == [kind |-> "retry"]
 
 Apply(g, store, ns, e) ==
@@ -52,7 +54,8 @@ Apply(g, store, ns, e) ==
           [] e.kind = "error"   -> [store EXCEPT ![ns].asked = Others(@) \cup e.asked,
                                                  ![ns].reopened = @ \cup e.asked]
           [] e.kind = "answers" -> [store EXCEPT ![ns].answers = e.answers]
-          [] e.kind = "command" -> [store EXCEPT ![ns].state = Steered(g, @, e.command)]
+          [] e.kind = "command" -> [store EXCEPT ![ns].state = Steered(g, @, e.command),
+                                                 ![ns].commands = @ \cup ({e.command} \X e.answered)]
           [] e.kind = "retry"   -> [store EXCEPT ![ns].reopened = {}]
 
 =============================================================================

@@ -35,8 +35,17 @@ BUGS = [
     Bug("a subgraph hands back its parent's writes", "own = wrote.get(key, [])", "own = [value]"),
     Bug("a resumed subgraph forgets its writes", "state.wrote = list(wrote)", "state.wrote = []"),
     Bug("a resumed subgraph starts over", "(remembers or parent.revisit)", "remembers"),
-    Bug("an answer is reused for a node's next question", "?{self.number('question')}", "?"),
+    Bug("an answer is reused for a node's next question", "?{number}", "?"),
     Bug("a repeated answer replaces the first", "if record.error or not self.answers:", "if True:"),
+    Bug(
+        "a resent Command is applied again", "if digest and earlier.has_applied(", "if False and ("
+    ),
+    Bug(
+        "concurrent calls are known only by their order",
+        "awaited = self._awaited.get((name, arguments))",
+        "awaited = None",
+        "traces/calls",
+    ),
     Bug("a failure reopens a spent question", "if i.id in again or", "if True or"),
     Bug(
         "a task is reported before it is saved",

@@ -4,7 +4,9 @@ import operator
 import random
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage
@@ -54,6 +56,7 @@ class _World(Tap):
         self._events, self._runs, self._lock = [], 0, threading.Lock()
         self._asking = {call for call in _CALLS if self._random.random() < 0.3}
         self._hands_up = self._random.random() < 0.5
+        self._concurrent = kind != "tool" and self._random.random() < 0.5
         self._subgraph = _lone(Inner, self._inner_node, True if kind == "remembering" else None)
         retry = RetryPolicy(0, max_attempts=2, jitter=False, retry_on=Flaky)
         saver = TappedSaver(self)
@@ -79,26 +82,39 @@ class _World(Tap):
         result = self._run(state["call"], state["memory"])
         return {"result": result, "memory": [int(_RESULT.match(result)[2])]}
 
-    def _results(self):
+    def _order(self):
+        """Concurrent calls that have been made before may overtake each other."""
+        made = max((event[1] for event in self._events if event[0] == "Save"), default=0)
+        overtaking = made if self._concurrent else 0
+        return [*self._random.sample(_CALLS[:overtaking], overtaking), *_CALLS[overtaking:]]
+
+    def _make(self, function, argument):
+        if not self._concurrent:
+            return function(argument)
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(copy_context().run, function, argument).result()
+
+    def _results(self, order):
         def run(call: int) -> str:
             """Make one call."""
             return self._run(call)
 
         if self._kind == "task":
-            return (future.result() for future in [*map(task(run), _CALLS)])
+            return (future.result() for future in [self._make(task(run), n) for n in order])
         if self._kind == "tool":
-            calls = [{"name": "run", "args": {"call": n}, "id": str(n)} for n in _CALLS]
+            calls = [{"name": "run", "args": {"call": n}, "id": str(n)} for n in order]
             return (m.content for m in ToolNode([run]).invoke([AIMessage("", tool_calls=calls)]))
-        return (self._subgraph.invoke({"call": call})["result"] for call in _CALLS)
+        return (self._make(self._subgraph.invoke, {"call": n})["result"] for n in order)
 
     def _node(self, state, runtime):
         self._events.append(("Attempt", runtime.execution_info.node_attempt > 1))
-        log = []
-        for call, result in zip(_CALLS, self._results()):
+        order, updates = self._order(), {}
+        for call, result in zip(order, self._results(order)):
             value = int(_RESULT.match(result)[2])
             self._events.append(("Give", call, value))
-            log.append(f"update with {value}")
+            updates[call] = f"update with {value}"
         self._maybe_raise(Flaky, 0.4)
+        log = [updates[call] for call in _CALLS]
         return Command(graph=Command.PARENT if self._hands_up else None, update={"log": log})
 
     def on_writes(self, ns, task_id, writes):

@@ -41,6 +41,9 @@ def record(count, seed):
 class World:
     """Everything around the engine, and all of its choices."""
 
+    _resendable = None
+    """The update and goto that came with the last answer, to send again after a failure."""
+
     def __init__(self, graph, seed):
         self._seed, self._random = seed, random.Random(seed)
         pick = self._random.choice
@@ -130,10 +133,14 @@ class World:
             chosen = [id for id, q in tape.questions.items() if (q in waiting) != self.one_in(4)]
             resume = {id: value + index for index, id in enumerate(chosen)} or None
             offered = {(tape.questions[id], resume[id]) for id in chosen}
-        if not self.one_in(10):
+        if self._resendable and any(task.error for task in state.tasks):
+            value, goto = self._resendable
+        elif self.one_in(4 if resume is not None and waiting else 10):
+            goto = {self._random.randint(1, len(self._graph.nodes))} if self.one_in(2) else set()
+        else:
             input = None if resume is None else Command(resume=resume)
             return input, ("Resume", offered, NO_COMMAND)
-        goto = {self._random.randint(1, len(self._graph.nodes))} if self.one_in(2) else set()
+        self._resendable = (value, goto) if offered else None
         input = Command(resume=resume, update={"log": [value]}, goto=[*map(name_of, goto)])
         return input, ("Resume", offered, ([value], goto))
 

@@ -1,6 +1,8 @@
 """Digests of a node's input and of the node itself, which together address its cached result.
 
-Both describe a value as text that is the same in every process, and hash that. Where a doubt
+The engine also knows a call, or a Command, that comes again by its digest.
+
+Each describes a value as text that is the same in every process, and hashes that. Where a doubt
 remains, two descriptions differ: a needless miss costs time, but a false hit gives a wrong result.
 """
 
@@ -10,6 +12,7 @@ import sys
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator, MappingView
 from contextlib import contextmanager, suppress
+from dataclasses import is_dataclass
 from enum import Enum
 from functools import cached_property, lru_cache
 from hashlib import blake2b
@@ -24,6 +27,8 @@ from types import (
 from typing import Any
 
 _ATOMS = frozenset({float, bool, complex, type(None), type(...)})
+_DATA = (type, Enum, str, int, float, tuple, list, dict, set)
+_VALUES = ("datetime.", "decimal.", "numpy.", "pathlib.", "surestep.types.", "uuid.")
 _ABSENT = ""
 _MOST_OBJECTS = 10_000
 # These serve a node without having a say in what it computes.
@@ -40,6 +45,23 @@ def default_cache_key(*args: Any, **kwargs: Any) -> str | bytes:
         return _digest(_Data().describe((args, kwargs)))
     except RecursionError:
         raise _Indescribable("is nested too deeply") from None
+
+
+def digest_request(request: Any) -> str:
+    """Give a digest that is the same when a request is built again, or "" if it has none."""
+    return _try_digest(_Request(), request)
+
+
+def digest_arguments(arguments: Any) -> str:
+    """Like `digest_request`, but only for the data among a call's arguments."""
+    return _try_digest(_Arguments(), arguments)
+
+
+def _try_digest(describer: "_Data", value: Any) -> str:
+    try:
+        return _digest(describer.describe(value))
+    except Exception:  # It has no description, is too deep, or another thread is changing it.
+        return ""
 
 
 def fingerprint(node: object) -> str:
@@ -214,7 +236,32 @@ class _Data:
         raise _Indescribable(f"holds a {_name(type(value))}")
 
 
-class _Code(_Data):
+class _Request(_Data):
+    """Leaves out the ids that messages have drawn, which differ each time that one is built."""
+
+    def _fields(self, model: Any) -> Iterable[tuple[str, Any]]:
+        is_langchains = _name(type(model)).startswith("langchain_core.")
+        drawn = "id" if is_langchains and "id" not in model.model_fields_set else None
+        return [pair for pair in super()._fields(model) if pair[0] != drawn]
+
+
+class _Arguments(_Request):
+    """Describes a library's object, such as a client, by its type, since it keeps changing."""
+
+    def _object(self, value: Any) -> str:
+        kind = type(value)
+        if kind is FunctionType or kind is MethodType:
+            return _name(value)
+        is_data = isinstance(value, _DATA) or _name(kind).startswith(_VALUES)
+        if is_data or _is_model(kind) or is_dataclass(kind) or not _is_library(kind.__module__):
+            return super()._object(value)
+        return _name(kind)
+
+    def _opaque(self, value: Any) -> str:
+        return ""
+
+
+class _Code(_Request):
     """Describes values by the code that they run, too."""
 
     def __init__(self, tokens: _Tokens) -> None:
@@ -268,8 +315,6 @@ class _Code(_Data):
             for name, field in getattr(base, "__pydantic_fields__", {}).items()
             if field.exclude
         }
-        if _name(type(model)).startswith("langchain_core.") and "id" not in model.model_fields_set:
-            excluded.add("id")  # A message that is given no id draws a random one.
         return [pair for pair in super()._fields(model) if pair[0] not in excluded]
 
     def _opaque(self, value: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from itertools import count, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -33,6 +33,15 @@ def task_path(name: str, index: int | None) -> tuple[Any, ...]:
     return (PULL, name) if index is None else (PUSH, index, False)
 
 
+class Note(NamedTuple):
+    """Which of a task's concurrent calls has a number. It is stored as a record of its own."""
+
+    number: int
+    name: str
+    arguments: str
+    """A digest of them."""
+
+
 @attrs.define
 class Record:
     """What is stored about one task."""
@@ -48,6 +57,10 @@ class Record:
     @property
     def done(self) -> bool:
         return bool(self.writes) or self.route is not None
+
+    @property
+    def note(self) -> Note | None:
+        return Note(*self.route["note"]) if self.route and "note" in self.route else None
 
     def dump(self) -> list[Write]:
         return self.writes if self.route is None else [(ROUTE, self.route), *self.writes]
@@ -69,6 +82,14 @@ class Progress:
             return []
         ids = takewhile(self.records.__contains__, map(caller_id, count(1)))
         return [self.records[id] for id in ids]
+
+    def has_applied(self, digest: str, questions: Iterable[str]) -> bool:
+        """Tell whether the Command with this digest has come before, with one of these answers."""
+        routes = (record.route or {} for record in self.commands())
+        return any(
+            digest in route.get("digests", ()) and not set(questions).isdisjoint(route["answers"])
+            for route in routes
+        )
 
     @property
     def has_begun(self) -> bool:
@@ -120,7 +141,9 @@ def dump_interrupts(interrupts: Iterable[Interrupt[Any]]) -> list[dict[str, Any]
     ]
 
 
-def dump_outcome(topology: Topology, node: Node, outcome: Outcome) -> Sequence[Write]:
+def dump_outcome(
+    topology: Topology, node: Node, outcome: Outcome, extra: dict[str, Any] | None = None
+) -> Sequence[Write]:
     """Return a task's writes and its routing as one list, so that they are saved together."""
     writes = outcome.writes
     if topology.untracked:
@@ -129,7 +152,7 @@ def dump_outcome(topology: Topology, node: Node, outcome: Outcome) -> Sequence[W
             for key, value in writes
             if key not in topology.untracked
         ]
-    route: dict[str, Any] = {}
+    route = extra or {}
     if outcome.goto:
         route["goto"] = _dump_targets(topology, outcome.goto)
     if outcome.echoes:

@@ -47,6 +47,7 @@ def make_scope(
     run_subgraph: Callable[[Task, Any], Awaitable[Outcome]],
     options: Options = DEFAULTS,
     node_of: Task | None = None,
+    input: Any = None,
 ) -> Scope:
     """``node_of`` is the task to run for, if the graph is itself a node."""
     outer: Task | None
@@ -78,7 +79,7 @@ def make_scope(
     if outer:
         _nest(scope, scheduler, outer, parent)
         if parent and not node_of:
-            scope.suffix = parent.subgraph_suffix()
+            scope.suffix = parent.subgraph_suffix((graph.name, [*graph.topology.nodes], input))
     if scope.store is None or (graph.store is not None and not parent):
         scope.store = graph.store
     if graph.cache is not None:

@@ -66,7 +66,8 @@ class Step:
             id = saved.lineage.task_id(saved.id, name, position)
             record, input = records.pop(id, Record()), send.arg if send else values
             tasks.append(_task(id, name, input, record, saved.progress))
-        tasks += [_task(id, None, None, record, saved.progress) for id, record in records.items()]
+        calls = {id: record for id, record in records.items() if not record.note}
+        tasks += [_task(id, None, None, record, saved.progress) for id, record in calls.items()]
         seed = saved.lineage.seed
         return cls(saved.id, saved.parent_id, saved.metadata, values, tasks, saved.writers, seed)
 

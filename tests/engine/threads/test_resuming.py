@@ -1,13 +1,16 @@
 """Answers, steering, and going back in time."""
 
 import itertools
+import operator
+from typing import Annotated
 
 import anyio
 import pytest
+from langchain_core.messages import HumanMessage
 
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.errors import EmptyInputError, GraphInterrupt, InvalidUpdateError
-from surestep.graph import START
+from surestep.graph import START, MessagesState
 from surestep.types import Command, Send, interrupt
 from tests.support.graphs import asks, chain, logs, parallel, questions, thread
 
@@ -219,3 +222,56 @@ def test_subgraph_that_saves_nothing_starts_again():
     graph = chain(inner=inner).compile(InMemorySaver())
     graph.invoke({}, thread())
     assert graph.invoke(Command(resume="yes"), thread()) == {"log": [2, "yes"]}
+
+
+def failing_once_after(question):
+    failures = [ConnectionError()]
+
+    def node(state):
+        answer = interrupt(question)
+        if failures:
+            raise failures.pop()
+        return {"log": [answer]}
+
+    return node
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize(
+    ("update", "log"), [("a", ["a", "yes", "sent"]), ("b", ["a", "b", "yes", "sent", "sent"])]
+)
+def test_a_command_that_is_sent_again_after_a_failure_is_applied_once(durability, update, log):
+    builder = chain(ask=failing_once_after("?")).add_node("other", logs("sent"))
+    graph = builder.compile(InMemorySaver())
+
+    def send(entry):
+        command = Command(resume="yes", update={"log": [entry]}, goto=Send("other", 1))
+        return graph.invoke(command, thread(), durability=durability)
+
+    graph.invoke({}, thread())
+    with pytest.raises(ConnectionError):
+        send("a")
+    assert send(update) == {"log": log}
+
+
+@pytest.mark.parametrize("same_object", [False, True])
+def test_a_message_that_is_sent_again_with_its_answer_is_added_once(same_object):
+    class Chat(MessagesState):
+        log: Annotated[list, operator.add]
+
+    def request():
+        return Command(resume="yes", update={"messages": [HumanMessage("hi")], "log": ["once"]})
+
+    graph = chain(Chat, ask=failing_once_after("?")).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    with pytest.raises(ConnectionError):
+        graph.invoke(first := request(), thread())
+    done = graph.invoke(first if same_object else request(), thread())
+    assert (len(done["messages"]), done["log"]) == (1, ["once", "yes"])
+
+
+def test_equal_updates_that_come_with_answers_to_different_questions_are_both_applied():
+    graph = chain(ask=lambda state: {"log": [interrupt(1), interrupt(2)]}).compile(InMemorySaver())
+    for input in ({}, *[Command(resume="yes", update={"log": ["seen"]})] * 2):
+        done = graph.invoke(input, thread())
+    assert done == {"log": ["seen", "seen", "yes", "yes"]}

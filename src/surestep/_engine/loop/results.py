@@ -49,11 +49,11 @@ class Reader:
         # An entrypoint's only step is made of calls, each of which is shown as it ends.
         stream.live |= graph.topology.entry != START
         consumer = self._consumer = Consumer(options.event_reader)
-        run = Run(graph, config, scheduler, options, stream=stream, consumer=consumer)
+        run = Run(graph, input, config, scheduler, options, stream=stream, consumer=consumer)
         consumer.wrapped = has_parent_run(run.scope.config)
         if run.scope.audience and not output_only and options.output_keys is None:
             run.scope.audience.view = graph.topology.shown
-        self._run, self._stream, self._input = run, stream, input
+        self._run, self._stream = run, stream
 
     async def take(self) -> Iterable[Any]:
         """Return the next chunks, or none when the run is over. Errors come after the chunks."""
@@ -77,14 +77,13 @@ class Reader:
                 return []
             else:
                 stream.held = False
-                input, self._input = self._input, None
                 if self._may_speak_early():
                     self._step = run.scheduler.group(stream.wakeup)
                     stream.wakeup = self._step.wakeup
                     self._step.start(copy_context(), run.proceed)
                     continue
                 try:
-                    await run.proceed(input)
+                    await run.proceed()
                 except Exception as error:
                     self._error = error
 
@@ -146,8 +145,8 @@ async def invoke(
         finally:
             await reader.close()
         return chunks
-    run = Run(graph, config, scheduler, options)
-    await run.proceed(input)
+    run = Run(graph, input, config, scheduler, options)
+    await run.proceed()
     output = run.output()
     if options.version == "v2":
         if run.values is not None:

@@ -55,6 +55,7 @@ class Run:
     def __init__(
         self,
         graph: Program,
+        input: Any,
         config: Any,
         scheduler: Scheduler,
         options: Options = DEFAULTS,
@@ -64,8 +65,8 @@ class Run:
         node_of: Task | None = None,
     ) -> None:
         """``stream`` sets the run's pace. ``node_of`` is its task, if the graph is a node."""
-        scope = self.scope = make_scope(graph, config, scheduler, _run_subgraph, options, node_of)
-        self.scheduler, self._stream = scheduler, stream
+        scope = make_scope(graph, config, scheduler, _run_subgraph, options, node_of, input)
+        self.scope, self.scheduler, self._stream, self._input = scope, scheduler, stream, input
         self.output_view = graph.topology.output
         if options.output_keys is not None:
             self.output_view = View(graph.topology.channels, options.output_keys)
@@ -76,14 +77,14 @@ class Run:
         self._attachment = attachment_for(scope, scheduler, consumer)
         self.ownership = self._attachment if type(self._attachment) is Ownership else None
 
-    async def proceed(self, input: Any = None) -> None:
-        """Run to the end or, for a stream, by one step. The first call takes the input."""
+    async def proceed(self) -> None:
+        """Run to the end or, for a stream, by one step."""
         try:
             if self.ownership:
                 with self.scope.cancellation:
-                    await self._advance(input)
+                    await self._advance()
             else:
-                await self._advance(input)
+                await self._advance()
         except GeneratorExit:  # The garbage collector is closing it, so it cannot wait.
             if self.ownership:
                 self.ownership.owner.idle = self.ownership.owner.stopping = True
@@ -95,13 +96,13 @@ class Run:
             if not self.tasks:
                 await self.close(None)
 
-    async def _advance(self, input: Any) -> None:
+    async def _advance(self) -> None:
         scope, scheduler, stream = self.scope, self.scheduler, self._stream
         ownership = self.ownership
         # A stream goes one step at a time, and opening it counts as one.
         going_on = self.opened or stream is None
         if not self.opened:
-            await self._open(input)
+            await self._open()
         elif ownership and ownership.owner.idle:
             await ownership.owner.wake(scheduler)
         state, topology, journal = self.state, scope.topology, scope.journal
@@ -185,8 +186,8 @@ class Run:
         if committed and scope.probe:
             await scope.probe("Commit", self, self.scheduler)
 
-    async def _open(self, input: Any) -> None:
-        self.opened = True
+    async def _open(self) -> None:
+        self.opened, input, self._input = True, self._input, None
         scope, scheduler, attachment = self.scope, self.scheduler, self._attachment
         if self.spans:
             await self.spans.open(scope, scheduler, input)
@@ -283,10 +284,10 @@ class Run:
 async def _run_subgraph(task: Task, arg: Any) -> Outcome:
     """Run the graph that a task's node is."""
     parent, graph = task.scope.topology, task.node.action.graph
-    run, child = Run(graph, None, task.scheduler, node_of=task), graph.topology
+    run, child = Run(graph, arg, None, task.scheduler, node_of=task), graph.topology
     alike = (ROOT in child.keys) == (ROOT in parent.keys)
     run.scope.is_node = alike and child.entry == START and not isinstance(arg, Command)
-    await run.proceed(arg)
+    await run.proceed()
     if task.scope.audience or task.scope.tracers:
         task.result = run.output()
     if run.state.wrote is None:

@@ -87,8 +87,8 @@ class QuietCall(Call):
     def metadata(self) -> dict[str, Any]:
         return self.caller.metadata
 
-    def subgraph_suffix(self) -> str:
-        number = self.number("subgraph")
+    def subgraph_suffix(self, arguments: Any) -> str:
+        number = self.number_call("subgraph", "graph", arguments)
         return (
             f"|{self.position}.{number}" if number else f"|{self.position}" if self.position else ""
         )
@@ -193,8 +193,8 @@ class Calls:
     async def _repeat(self, scheduler: Scheduler) -> None:
         """Give out stored results one by one, in the order in which their calls first ended.
 
-        Calls are known by position. So concurrent code must make its next ones in the same order
-        as before, or each would get another's result.
+        Concurrent code then makes its next calls in the same order as before, which is all that
+        tells apart those whose arguments are equal, or differ from one run to the next.
         """
         await scheduler.sleep(0)
         while self._repeats:
@@ -281,7 +281,8 @@ def start_call(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
             f"In a sync context async tasks cannot be called, and {node.name!r} is async. "
             "Run the graph with ainvoke or astream."
         )
-    call = Call(task.step, node, task.number("call"), Send(node.name, (args, kwargs)))
+    number = task.number_call("call", node.name, (args, kwargs))
+    call = Call(task.step, node, number, Send(node.name, (args, kwargs)))
     return Calls.of(task).start(call, scheduler)
 
 
@@ -290,10 +291,10 @@ async def branch_out(
 ) -> list[Any]:
     """Run ``node`` on each item at once, as branches of the running task."""
     task = _running_task("A branch")
-    calls, branches, batch = Calls.of(task), [], task.number("call")
+    calls, branches, batch = Calls.of(task), [], task.number_call("call", node.name)
     for position, (key, item) in enumerate(zip(keys, items)):
         branch = QuietCall(task.step, node, f"{batch}|{position}|{key}", Send(node.name, item))
-        branch.position = task.number("subgraph")
+        branch.position = task.number_call("subgraph", node.name)
         branches.append(branch)
         calls.start(branch, scheduler)
         if monotonic() > scheduler.next_yield:

@@ -78,6 +78,8 @@ async def _run_node(task: Task, arg: Any) -> Outcome:
     try:
         if node.action.graph is not None:
             return await scope.run_subgraph(task, arg)
+        if scope.journal:
+            task.home = id(task.scheduler.caller())
         try:
             result, pending = _call(task, node.action, arg)
             if pending:
@@ -171,6 +173,7 @@ def _call(
 
 
 def _keeping_result(task: Task, call: Callable[[], Any]) -> Any:
+    task.home = id(BLOCKING.caller())
     result = call()
     if not task.calls:  # A cancellation also ends its calls, which it may not have waited for.
         task.returned = (result,)

@@ -28,9 +28,11 @@ from surestep._engine.program import Program, without_ids
 from surestep._engine.saving.journal import Journal
 from surestep._engine.saving.resumption import Resumption
 from surestep._engine.streaming.audience import Audience
+from surestep._engine.tasks.numbering import Numbering
+from surestep._fingerprint import digest_arguments
 from surestep._ids import digest, task_id
 from surestep._langchain.listeners import ProgressListener, add_listener
-from surestep._scheduling import CancelScope, Scheduler, Semaphore, ThreadPool
+from surestep._scheduling import CancelScope, Scheduler, Semaphore, ThreadPool, current_scheduler
 from surestep._spans import Tracer
 from surestep.channels.base import MISSING
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, PREVIOUS
@@ -182,6 +184,10 @@ class Task:
     slots: Semaphore | None = None
     """Under ``max_concurrency``: its own slot, which it lends to the tasks that it waits for."""
     scheduler: Scheduler
+    home = 0
+    """If it is saved: the `id` of the async task or OS thread in which its node runs."""
+    has_notes = False
+    """Whether it has noted a call, so that its journal must save before that call's subgraph."""
 
     # What it has done.
     revisit = False
@@ -260,8 +266,34 @@ class Task:
         """Count questions, subgraphs, calls or endings. A rerun knows each by its number."""
         return next(self._counters[what])
 
-    def subgraph_suffix(self) -> str:
-        number = self.number("subgraph")
+    @lazy
+    def _numberings(self) -> dict[str, Numbering]:
+        return {}
+
+    def number_call(self, what: str, name: str, arguments: Any = None) -> int:
+        """Like `number`, but concurrent calls keep their numbers in any order. See `numbering`."""
+        if not (journal := self.scope.journal):
+            return self.number(what)
+        concurrent = arguments is not None and id(current_scheduler().caller()) != self.home
+        if not (numbering := self._numberings.get(what)):
+            if not (concurrent or self.revisit):
+                return self.number(what)
+            anchor, records = f"{self.id}|{what}", self.step.progress.records
+            numbering = Numbering(anchor, self._counters[what], records, journal)
+            numbering = self._numberings.setdefault(what, numbering)  # Threads may race.
+        is_noted = concurrent or (arguments is not None and bool(numbering.notes))
+        self.has_notes |= is_noted
+        number = numbering.take(name, digest_arguments(arguments) if is_noted else "")
+        if number is None:
+            raise RuntimeError(
+                f"Node {self.node.name!r} made its concurrent calls in another order than before, "
+                "and a new one was given the result or answer of an earlier one. Continue thread "
+                f"{self.scope.thread_id!r} with None as the input, and both are made afresh."
+            )
+        return number
+
+    def subgraph_suffix(self, arguments: Any) -> str:
+        number = self.number_call("subgraph", "graph", arguments)
         return f"|{number}" if number else ""
 
     @property
@@ -437,7 +469,8 @@ class Task:
 
     def ask(self, question: Any, schema: dict[str, Any] | None) -> Any:
         """Return the answer that was given to this very question, or pause the task."""
-        place = f"{self.id}?{self.number('question')}"
+        number = self.number_call("question", "interrupt", [question])
+        place = f"{self.id}?{number}"
         id = self.step.lineage.aliases.get(place) or digest(place)
         answer = self.step.resumption.find(id)
         if answer is MISSING:

@@ -121,24 +121,29 @@ class Sharing(Attachment):
         if self._is_invoked:
             self._closed = Semaphore(0)
             vars(self._parent).setdefault("subgraphs", []).append(self._closed)
-        if self._scope.graph.checkpointer is True:  # Parallel calls would miss what the other adds.
+        remembers = self._scope.graph.checkpointer is True
+        if remembers:  # Parallel calls would miss what the other adds.
             turns = self._thread.turns.setdefault(ns, Semaphore(1))
             self._turn = await Semaphore.acquire(self._scheduler, turns)
+        if remembers or self._parent.has_notes:
             await self._catch_up()
         return self._open_journal(self._thread, ns, self._parent.step.place())
 
     async def _catch_up(self) -> None:
-        """Store the steps that led to a call, before the subgraph remembers anything of it.
+        """Store the steps that led to a call, and its note, before the subgraph stores anything.
 
-        Otherwise a crash could lose them, and the call would be made and remembered twice.
+        Otherwise a crash could lose them, and the call would be remembered twice, or taken for
+        another.
         """
         scheduler, loop_is_free = self._scheduler, True
         task: Task | None = self._parent
         while task and (journal := task.scope.journal):
             # An async node that waits for sync code holds up its loop, and any save that needs it.
             loop_is_free &= task.scheduler is scheduler
-            if isinstance(journal, LaggingJournal):
-                if journal.thread.session:
+            if task.has_notes or isinstance(journal, LaggingJournal):
+                if journal.thread.in_memory:
+                    journal.flush()
+                elif journal.thread.session:
                     await scheduler.io(journal.flush)
                 elif loop_is_free:
                     await journal.save(scheduler)

@@ -19,6 +19,7 @@ from surestep._engine.saving.resumption import Resumption
 from surestep._engine.tasks.task import Scope
 from surestep._engine.threads.input import abandon_step, read_new_input, recall
 from surestep._engine.threads.locating import Finder, Found
+from surestep._fingerprint import digest_request
 from surestep._ids import new_id
 from surestep._keys import ERROR
 from surestep._scheduling import Scheduler
@@ -117,7 +118,7 @@ class Opening:
         if answers:
             resumption.give(answers)
         if command and not situation.is_rerun and (command.update is not None or command.goto):
-            self._steer(state, progress, command)
+            self._steer(state, progress, command, [*answers], saved.progress)
         check_readable(state.values.values())
         self._close_questions(progress)
         return Opened(state, progress, resumption)
@@ -206,6 +207,10 @@ class Opening:
             fresh.answers = {
                 id: old for id, old in saved.progress.answers.items() if id not in last
             }
+        for id, record in saved.progress.records.items():
+            if keep_ids and record.note:
+                fresh.records[id] = record
+                journal.add_writes(id, record.dump())
         if resumption.named:  # Going back inside one task does not repeat those beside it.
             entered = {part for ns in resumption.named for part in ns.split("|")}
             for task in saved.due(self._topology, state):
@@ -216,15 +221,30 @@ class Opening:
                     journal.add_writes(task.id, task.record.dump())
         return fresh
 
-    def _steer(self, state: State, progress: Progress, command: Command[Any]) -> None:
+    def _steer(
+        self,
+        state: State,
+        progress: Progress,
+        command: Command[Any],
+        answered: list[str],
+        earlier: Progress,
+    ) -> None:
+        """Apply a Command, unless a failure has reopened its question and it is sent again."""
         topology = self._topology
         entry = topology.nodes[topology.entry]
+        request = command.update, command.goto
+        digest = digest_request(request) if answered else None
+        if digest and earlier.has_applied(digest, answered):
+            return
         outcome = read_result(topology, entry, command)
         check_replaceable(topology, state.values, outcome.writes)
         steer(topology, state, outcome)
         self._journal.note_changes(state)
         id = caller_id(len(progress.commands()) + 1)
-        self._journal.add_command(id, dump_outcome(topology, entry, outcome))
+        # Its messages have now been given ids, which they still have if the same object is sent.
+        digests = [digest, digest_request(request)] if digest else None
+        route = {"answers": answered, "digests": digests} if digests else None
+        self._journal.add_command(id, dump_outcome(topology, entry, outcome, route))
 
     def _close_questions(self, progress: Progress) -> None:
         """A failure reopens a task's question only until the task is tried again."""

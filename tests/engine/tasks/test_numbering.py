@@ -1,0 +1,230 @@
+"""A node's concurrent calls find their own results and answers, in whatever order they start."""
+
+import asyncio
+import contextvars
+import sqlite3
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pytest
+
+from surestep._fingerprint import digest_arguments
+from surestep.checkpoint.memory import InMemorySaver
+from surestep.checkpoint.sqlite import SqliteSaver
+from surestep.func import task
+from surestep.types import Command, RetryPolicy, interrupt
+from tests.support.graphs import chain, questions, thread
+
+
+def as_subgraph(work, checkpointer=None):
+    graph = chain(work=lambda state: {"value": work(state["value"])}).compile(checkpointer)
+
+    async def call(item):
+        return (await graph.ainvoke({"value": item}))["value"]
+
+    return call
+
+
+def as_remembering(work):
+    return as_subgraph(work, True)
+
+
+def as_task(work):
+    made = task(work)
+
+    async def call(item):
+        return await made(item)
+
+    return call
+
+
+def as_code(work):
+    async def call(item):
+        return work(item)
+
+    return call
+
+
+each_kind = pytest.mark.parametrize("kind", [as_subgraph, as_remembering, as_task, as_code])
+
+
+def gathering(call, orders):
+    """Return a node whose calls start in the next of ``orders`` each time that it runs."""
+    orders = iter(orders)
+
+    async def node(state):
+        order = next(orders)
+        results = await asyncio.gather(*map(call, order), return_exceptions=True)
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+        return {"value": dict(zip(order, results))}
+
+    return node
+
+
+def run(graph, input, config=None, **options):
+    return asyncio.run(graph.ainvoke(input, config or thread(), **options))
+
+
+@each_kind
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_an_answer_reaches_the_call_that_asked(kind, durability, tmp_path):
+    call = kind(lambda item: f"{item} {interrupt(item) if item == 'b' else 'free'}")
+    with SqliteSaver.from_conn_string(str(tmp_path / "db")) as saver:
+        graph = chain(node=gathering(call, ["abc", "cab"])).compile(saver)
+        assert questions(run(graph, {}, durability=durability)) == ["b"]
+        done = run(graph, Command(resume="approved"), durability=durability)
+    assert done == {"log": [], "value": {"a": "a free", "b": "b approved", "c": "c free"}}
+
+
+@each_kind
+def test_an_old_question_is_answered_anew_in_another_order(kind):
+    call = kind(lambda item: f"{item} {interrupt(item) if item == 'b' else 'free'}")
+    graph = chain(node=gathering(call, ["ab", "ab", "ba"])).compile(InMemorySaver())
+    run(graph, {})
+    paused = graph.get_state(thread()).config
+    run(graph, Command(resume="first"))
+    assert run(graph, Command(resume="second"), paused)["value"] == {"a": "a free", "b": "b second"}
+
+
+def test_concurrent_code_gets_the_answer_to_its_own_question():
+    graph = chain(node=gathering(as_code(interrupt), ["ab", "ba", "ba"])).compile(InMemorySaver())
+    assert questions(run(graph, {})) == ["a"]
+    assert questions(run(graph, Command(resume="for a"))) == ["b"]
+    assert run(graph, Command(resume="for b"))["value"] == {"a": "for a", "b": "for b"}
+
+
+def test_a_retry_in_another_order_repeats_no_task():
+    made, gather = [], None
+
+    async def node(state):
+        result = await gather(state)
+        if "failed" not in made:
+            made.append("failed")
+            raise ConnectionError
+        return result
+
+    gather = gathering(as_task(lambda item: made.append(item) or item * 2), ["aab", "baa"])
+    builder = chain(start=lambda state: None).add_edge("start", "node")
+    builder.add_node(node, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    assert run(builder.compile(InMemorySaver()), {})["value"] == {"a": "aa", "b": "bb"}
+    assert sorted(made) == ["a", "a", "b", "failed"]
+
+
+@each_kind
+def test_calls_whose_arguments_change_are_matched_by_order(kind):
+    inner = kind(lambda item: f"{item[0]} {interrupt(item[0]) if item[0] == 'b' else 'free'}")
+    node = gathering(lambda item: inner([item, uuid.uuid4()]), ["ab", "ab"])
+    graph = chain(node=node).compile(InMemorySaver())
+    run(graph, {})
+    assert run(graph, Command(resume="approved"))["value"] == {"a": "a free", "b": "b approved"}
+
+
+@each_kind
+def test_a_new_call_that_overtakes_an_earlier_one_is_reported_and_both_are_made_afresh(kind):
+    call = kind(lambda item: f"{item} {interrupt(item)}")
+    graph = chain(node=gathering(call, ["a", "ba", "ab", "ba", "ab"])).compile(InMemorySaver())
+    run(graph, {})
+    with pytest.raises(RuntimeError, match=r"Node 'node' made its concurrent calls.*thread 't'"):
+        run(graph, Command(resume="for a"))
+    output = run(graph, None)
+    while asked := output.get("__interrupt__"):
+        output = run(graph, Command(resume={q.id: f"for {q.value}" for q in asked}))
+    assert output["value"] == {"a": "a for a", "b": "b for b"}
+
+
+def test_a_new_call_is_never_taken_for_a_call_of_another_task():
+    @task
+    def ask():
+        return interrupt("sure?")
+
+    @task
+    def other():
+        return "other"
+
+    async def call(name):
+        return await {"a": ask, "o": other}[name]()
+
+    graph = chain(node=gathering(call, ["a", "oa"])).compile(InMemorySaver())
+    run(graph, {})
+    assert run(graph, Command(resume="yes"))["value"] == {"a": "yes", "o": "other"}
+
+
+def test_calls_from_threads_are_noted_before_their_subgraph_stores_anything(tmp_path):
+    """The database is copied as a crash would leave it, inside the second call."""
+    orders, left = iter(["ab", "ba"]), str(tmp_path / "left")
+
+    def work(state):
+        if state["value"] == "b" and not (tmp_path / "left").exists():
+            with sqlite3.connect(tmp_path / "db") as source, sqlite3.connect(left) as copy:
+                source.backup(copy)
+        return {"value": state["value"] * 2}
+
+    inner = chain(work=work).compile()
+
+    def node(state):
+        with ThreadPoolExecutor(1) as pool:
+            calls = {
+                item: pool.submit(contextvars.copy_context().run, inner.invoke, {"value": item})
+                for item in next(orders)
+            }
+        return {"value": {item: call.result()["value"] for item, call in calls.items()}}
+
+    with SqliteSaver.from_conn_string(str(tmp_path / "db")) as saver:
+        chain(node=node).compile(saver).invoke({}, thread())
+    with SqliteSaver.from_conn_string(left) as saver:
+        done = chain(node=node).compile(saver).invoke(None, thread())
+    assert done["value"] == {"a": "aa", "b": "bb"}
+
+
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_a_nodes_own_calls_are_only_counted(in_loop):
+    double, numbers = task(lambda n: n * 2), iter(range(4))
+
+    def node(state):
+        return {"log": [double(next(numbers) % 3).result() for _ in "ab"], "value": interrupt("?")}
+
+    async def router(state):
+        return "__end__"
+
+    builder = chain(node=node)
+    graph = (builder.add_conditional_edges("node", router) if in_loop else builder).compile(
+        InMemorySaver()
+    )
+    for input in ({}, Command(resume=1)):
+        done = run(graph, input) if in_loop else graph.invoke(input, thread())
+    assert done["log"] == [0, 2]
+
+
+@dataclass
+class Order:
+    item: str
+
+
+class Account:
+    def __init__(self, name):
+        self.name, self.lock = name, threading.Lock()
+
+
+def test_arguments_are_told_apart_by_their_data_and_not_by_a_librarys_objects():
+    data = [
+        Order("a"),
+        Order("b"),
+        Account("a"),
+        Account("b"),
+        uuid.uuid4(),
+        uuid.uuid4(),
+        run,
+    ]
+    assert len({digest_arguments(value) for value in data}) == len(data)
+    with ThreadPoolExecutor(1) as pool:
+        before = digest_arguments([pool, Account("a")])
+        pool.submit(int).result()
+        assert digest_arguments([pool, Account("a")]) == before != ""
+    nested = []
+    for _ in range(5000):
+        nested = [nested]
+    assert digest_arguments(nested) == ""
