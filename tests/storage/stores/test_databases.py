@@ -124,6 +124,16 @@ def test_an_unreadable_item_is_named_and_is_in_nobodys_way(open_sql, caplog, dam
         assert not [record for record in caplog.records if record.name.startswith("surestep")]
 
 
+@pytest.mark.parametrize("search", [{}, {"filter": {"kind": "a"}}, {"query": "any"}])
+def test_pages_past_an_unreadable_item_give_each_other_once(open_sql, search):
+    store = open_sql(index=INDEX)
+    for key in "abcdefg":
+        store.put(NS, key, {"kind": "a"})
+    store.database.execute("UPDATE surestep_items SET value = ? WHERE key IN ('b', 'f')", (b"{",))
+    pages = [store.search(NS, limit=2, offset=offset, **search) for offset in (0, 2, 4, 6)]
+    assert sorted(item.key for page in pages for item in page) == [*"acdeg"]
+
+
 @pytest.mark.parametrize("kind", [SqliteStore, PostgresStore])
 def test_langgraphs_items_are_never_shown_as_absent(kind, request, tmp_path):
     if kind is SqliteStore:

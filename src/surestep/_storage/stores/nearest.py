@@ -29,11 +29,11 @@ class Nearest:
         self._size = 0
 
     def search(
-        self, query: bytes, path: str, narrowed: Clause, skip: int, size: int
+        self, query: bytes, path: str, narrowed: Clause, size: int
     ) -> Iterator[dict[Found, float]]:
         """Give the rows under a path and their scores, best first, in pages that grow."""
         rows, vectors = self._candidates(path, narrowed)
-        ranking = islice(self._index.rank(query, vectors), skip, None)
+        ranking = iter(self._index.rank(query, vectors))
         while best := {rows[n][:2]: score for n, score in islice(ranking, size)}:
             found = self._items.fetch(best)
             yield {found[address]: best[address] for address in best if address in found}

@@ -127,19 +127,20 @@ class Items:
             )
         }
 
-    def newest(self, path: str, narrowed: Clause, skip: int, size: int) -> Iterator[list[Found]]:
+    def newest(self, path: str, narrowed: Clause, size: int) -> Iterator[list[Found]]:
         """Give the rows under a path, newest first, in pages that grow from ``size``."""
         test, params = narrowed.sql, narrowed.params
         while True:
+            size = min(size, _LARGEST_PAGE)
             # The index has the namespace's own rows in order. Only those below it need sorting.
             below, bounds = self._under(path, Clause(test, params), path + "\x01")
             row = f"SELECT {self._dialect.row_id} AS id, updated_at, namespace, key"
-            best = f"{_NEWEST_FIRST} LIMIT {skip + size:d}"
+            best = f"{_NEWEST_FIRST} LIMIT {size:d}"
             chosen = self._dialect.is_among.format(
                 f"SELECT id FROM (SELECT * FROM ({row} FROM surestep_items "
                 f"WHERE namespace = ?{_LIVE}{test} {best}) AS own UNION ALL "
                 f"SELECT * FROM ({row} FROM surestep_items {below} {best}) AS below) AS candidates "
-                f"{_NEWEST_FIRST} LIMIT {size:d} OFFSET {skip:d}"
+                f"{best}"
             )
             rows = self._database.execute(
                 f"{_FOUND} WHERE {chosen} {_NEWEST_FIRST}",
@@ -150,7 +151,7 @@ class Items:
                 return
             test = f"{narrowed.sql} AND (updated_at, namespace, key) < (?, ?, ?)"
             params = (*narrowed.params, rows[-1][3], *rows[-1][:2])
-            skip, size = 0, min(8 * size, _LARGEST_PAGE)
+            size *= 8
 
     def embedded(
         self, path: str, narrowed: Clause, columns: str, ids: Sequence[int] = ()

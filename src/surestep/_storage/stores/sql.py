@@ -159,18 +159,18 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
         # The database only rules rows out. The filter itself is applied here, as in every store.
         required = islice(required_values(op.filter) if op.filter else (), _MOST_NARROWING)
         narrowed = self._items.containing([self._serde.dumps_typed(part)[1] for part in required])
-        skip, size = (0, 2 * stop) if op.filter else (start, stop - start)
-        where = to_path(op.namespace_prefix), narrowed, skip, size
+        # The offset counts only items that can be read, so the database cannot skip for us.
+        where = to_path(op.namespace_prefix), narrowed, 2 * stop if op.filter else stop
         pages: Iterator[dict[Found, float] | list[Found]]
         if query and self._nearest:
             pages = self._nearest.search(query, *where)
         else:
             pages = self._items.newest(*where)
-        hits = chain.from_iterable(map(self._hits, pages))
+        hits: Iterator[tuple[Found, SearchItem]] = chain.from_iterable(map(self._hits, pages))
         if op.filter:
             passes = matcher(op.filter)
-            return list(islice((hit for hit in hits if passes(hit[1].value)), start, stop))
-        return list(islice(hits, size))
+            hits = (hit for hit in hits if passes(hit[1].value))
+        return list(islice(hits, start, stop))
 
     def _hits(self, rows: dict[Found, float] | list[Found]) -> Iterator[tuple[Found, SearchItem]]:
         for row, item in zip(rows, self._decode(SearchItem, rows)):
