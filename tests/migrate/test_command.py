@@ -99,6 +99,34 @@ def test_running_again_follows_the_source_but_never_undoes_work(databases, migra
     assert [heard(ours, name) for name in names] == logs
 
 
+def test_what_was_deleted_since_the_rehearsal_does_not_come_back(databases, migrate):
+    source, target = databases.new(), databases.new()
+    theirs, their_store = databases.saver("langgraph", source), databases.store("langgraph", source)
+    ours, our_store = databases.saver("surestep", target), databases.store("surestep", target)
+    for name in ("kept", "erased", "in use"):
+        say(chat("langgraph", theirs), name, "old")
+        their_store.put(("a",), name, {})
+    migrate(source, target)
+    for name in ("erased", "in use"):
+        theirs.delete_thread(name)
+        their_store.delete(("a",), name)
+    for name in ("in use", "new"):
+        say(chat("surestep", ours), name, "ours")
+        our_store.put(("a",), name, {"by": "ours"})
+
+    output = migrate(source, target, status=1)
+    assert "thread 'erased'. " in output and "item 'erased' in ('a',). " in output
+    assert "2 left behind" in output and "--deleted" in output
+    assert "0 left behind" in migrate(source, target, "--deleted", "keep")
+    assert heard(chat("surestep", ours), "erased") and our_store.get(("a",), "erased")
+
+    assert "2 deleted" in migrate(source, target, "--deleted", "delete")
+    left = {"kept", "in use", "new"}
+    assert {found.config["configurable"]["thread_id"] for found in ours.list(None)} == left
+    assert {item.key for item in our_store.search(("a",))} == left
+    migrate(source, target)
+
+
 def test_a_run_that_died_is_finished_by_the_next(databases, migrate, monkeypatch):
     source, target = databases.new(), databases.new()
     theirs = chat("langgraph", databases.saver("langgraph", source))

@@ -17,6 +17,11 @@ def register(commands: Any) -> None:
         action="store_true",
         help="when the two are the same, open it to surestep even if something is left behind",
     )
+    parser.add_argument(
+        "--deleted",
+        choices=("delete", "keep"),
+        help="what to do with earlier copies of what the source no longer has",
+    )
     parser.set_defaults(run=_migrate)
 
 
@@ -25,12 +30,13 @@ def _migrate(arguments: argparse.Namespace) -> int:
 
     counts = Counter({"copied": 0, "already copied": 0, "left behind": 0})
     reported = monotonic()
-    for result, total in migrate(arguments.source, arguments.target, partial=arguments.partial):
+    options = {"partial": arguments.partial, "deleted": arguments.deleted}
+    for result, total in migrate(arguments.source, arguments.target, **options):
         counts[result.status] += 1
         if result.reason:
             print(f"Left behind: {result.name}. {result.reason}", flush=True)
         if monotonic() > reported + 2 or counts.total() in (1, total):
             reported = monotonic()
-            print(f"{counts.total()} of {total} done", file=sys.stderr)
+            print(f"{min(counts.total(), total)} of {total} done", file=sys.stderr)
     print("Threads and items: " + ", ".join(f"{n} {status}" for status, n in counts.items()) + ".")
     return int(counts["left behind"] > 0)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
+from typing import Any, Literal
 
 from surestep._extras import needs_extra
 from surestep._storage.savers.tables import SqlSaver
@@ -19,14 +19,27 @@ from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.errors import StorageError
 
 with needs_extra("migrate", "Migrating"):
-    from surestep.migrate._copying import ClasslessSerializer, Result, copy_items, copy_thread
+    from surestep.migrate._copying import (
+        ClasslessSerializer,
+        Result,
+        copy_items,
+        copy_thread,
+        stale_items,
+        stale_threads,
+    )
     from surestep.migrate._ledger import Ledger
     from surestep.migrate._source import PostgresSource, Source, SqliteSource
 
 __all__ = ["Result", "migrate"]
 
 
-def migrate(source: str, target: str, *, partial: bool = False) -> Iterator[tuple[Result, int]]:
+def migrate(
+    source: str,
+    target: str,
+    *,
+    partial: bool = False,
+    deleted: Literal["delete", "keep"] | None = None,
+) -> Iterator[tuple[Result, int]]:
     """Copy each thread and then each item, and yield its result with the number of them all.
 
     If ``LANGGRAPH_AES_KEY`` is set, it decrypts the source's threads and encrypts the target's.
@@ -36,6 +49,8 @@ def migrate(source: str, target: str, *, partial: bool = False) -> Iterator[tupl
         target: The same, and it may be the same database. surestep's tables are made in it.
         partial: Let savers and stores open a target that holds LangGraph's tables even if
             something was left behind. It would then seem not to exist.
+        deleted: What to do with an unused copy whose original is no longer in the source. By
+            default it is left behind, since the source may only be another than last time.
 
     Raises:
         StorageError: A database cannot be used, or the source holds nothing of LangGraph's.
@@ -62,20 +77,25 @@ def migrate(source: str, target: str, *, partial: bool = False) -> Iterator[tupl
             if complete or partial:
                 database.mark_migrated()
 
+        def all_threads(ledger: Ledger) -> Iterator[Result]:
+            yield from (copy_thread(reader, saver, ledger, id) for id in threads)
+            if deleted != "keep":
+                yield from stale_threads(saver, ledger, set(threads), delete=deleted == "delete")
+
+        def all_items(ledger: Ledger) -> Iterator[Result]:
+            present: set[tuple[Any, str]] = set()
+            for page in reader.items():
+                present.update((item.namespace, item.key) for item in page)
+                yield from copy_items(store, ledger, page)
+            if deleted != "keep":
+                yield from stale_items(store, ledger, present, delete=deleted == "delete")
+
         saver, store = _writers(target, serde)
         with saver, store:
             if has_threads:
-                yield from copy_all(
-                    saver._database,
-                    lambda ledger: (copy_thread(reader, saver, ledger, id) for id in threads),
-                )
+                yield from copy_all(saver._database, all_threads)
             if has_items:
-                yield from copy_all(
-                    store.database,
-                    lambda ledger: (
-                        r for p in reader.items() for r in copy_items(store, ledger, p)
-                    ),
-                )
+                yield from copy_all(store.database, all_items)
 
 
 def _is_postgres(database: str) -> bool:

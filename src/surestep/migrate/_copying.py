@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from surestep._core.outcome import Write
@@ -10,7 +10,7 @@ from surestep._storage.rows import Query
 from surestep._storage.savers.tables import SqlSaver
 from surestep._storage.serializer.records import Recipe
 from surestep._storage.stores.sql import SqlStore
-from surestep._storage.stores.table import StoredItem, to_time
+from surestep._storage.stores.table import StoredItem, from_path, from_text, to_time
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.errors import SerializationError, StorageError, ThreadBusyError
 from surestep.migrate._ledger import Ledger, Marks, digest
@@ -19,9 +19,13 @@ from surestep.migrate._thread import Converted, Thread
 from surestep.migrate._values import Unconvertible
 from surestep.store.base import GetOp, InvalidNamespaceError
 
-Status = Literal["copied", "already copied", "left behind"]
+Status = Literal["copied", "already copied", "left behind", "deleted"]
 
 _TAKEN = "The target already has another of this name, which is kept."
+_GONE = (
+    "It was copied earlier, and the source no longer has it. Pass `--deleted delete` to delete "
+    "the copy too, or `--deleted keep` if it came from another source."
+)
 _ALTERED = "It did not read back as it was written."
 
 
@@ -91,6 +95,42 @@ def _copy_thread(source: Source, saver: SqlSaver, ledger: Ledger, thread_id: str
             raise Unconvertible(_ALTERED)
         ledger.record({name: Marks(mark, str(session.revision))})
     return "copied"
+
+
+def stale_threads(
+    saver: SqlSaver, ledger: Ledger, present: Collection[str], *, delete: bool
+) -> Iterator[Result]:
+    """Name or delete the unused copies of threads that the source no longer has."""
+    for id, revision in saver._database.read("SELECT thread_id, revision FROM surestep_threads"):
+        name = digest("thread", id)
+        if id in present or not ledger.is_untouched(name, str(revision)):
+            continue
+        if delete:
+            with saver._owning(id) as session:
+                if session.revision != revision:
+                    continue
+                ledger.record({name: Marks("", str(revision))})
+                session.remove(None)
+        yield _stale(f"thread {id!r}", deleted=delete)
+
+
+def stale_items(
+    store: SqlStore, ledger: Ledger, present: Collection[tuple[Any, str]], *, delete: bool
+) -> Iterator[Result]:
+    """Name or delete the unchanged copies of items that the source no longer has."""
+    for row in store._items.everything():
+        namespace, key = address = from_path(row.namespace), from_text(row.key)
+        name, mark = digest("item", *address), digest((row.format, row.value), row.updated_at)
+        if address in present or not ledger.is_untouched(name, mark):
+            continue
+        if delete:
+            ledger.record({name: Marks("", mark)})
+            store.delete(namespace, key)
+        yield _stale(f"item {key!r} in {namespace}", deleted=delete)
+
+
+def _stale(name: str, *, deleted: bool) -> Result:
+    return Result(name, "deleted") if deleted else Result(name, "left behind", _GONE)
 
 
 def _read_back(saver: SqlSaver, thread_id: str) -> Iterator[Converted]:

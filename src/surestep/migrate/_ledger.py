@@ -39,10 +39,7 @@ class Ledger:
         It is to be compared if the target has it without an entry here: that is somebody else's,
         unless an earlier run stopped between making a copy and recording it.
         """
-        rows = self._database.execute(
-            "SELECT source, target FROM surestep_migrated WHERE name = ?", (name,)
-        )
-        then = Marks(*rows[0]) if rows else None
+        then = self._entry(name)
         if then and not then.source:  # Its copy was being replaced.
             return "copy" if now.target in ("", then.target) else "compare"
         if then and then.source == now.source:
@@ -52,6 +49,17 @@ class Ledger:
                 "It has changed on both sides since it was copied. The target's version is kept."
             )
         return "copy" if then or not now.target else "compare"
+
+    def is_untouched(self, name: str, target: str) -> bool:
+        """Tell whether what has that mark in the target is a copy, just as it was made."""
+        then = self._entry(name)
+        return then is not None and then.target == target
+
+    def _entry(self, name: str) -> Marks | None:
+        rows = self._database.execute(
+            "SELECT source, target FROM surestep_migrated WHERE name = ?", (name,)
+        )
+        return Marks(*rows[0]) if rows else None
 
     def record(self, entries: Mapping[str, Marks]) -> None:
         with self._database.transaction() as tx:
