@@ -16,6 +16,7 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool  # noqa: E402
 
 from surestep.checkpoint.postgres import PostgresSaver  # noqa: E402
 from surestep.checkpoint.postgres.aio import AsyncPostgresSaver  # noqa: E402
+from surestep.errors import ThreadBusyError  # noqa: E402
 from surestep.store.base import PutOp  # noqa: E402
 from surestep.store.postgres import AsyncPostgresStore, PostgresStore  # noqa: E402
 
@@ -60,6 +61,23 @@ def test_a_pool_chooses_the_tenant(admin, pgbouncer_url):
             as_tenant(name, saver.setup)
             assert as_tenant(name, graph.invoke, {"log": [name]}, thread()) == {"log": [name, 1]}
         assert as_tenant("ann", latest, saver)["log"] == ["ann", 1]
+
+
+def test_tenants_with_the_same_thread_id_never_meet_each_others_state(admin, postgres_url):
+    def run(name, saver):
+        return as_tenant(name, single(saver, lambda state: {}).invoke, {"log": [name]}, thread())
+
+    with TenantPool(postgres_url, min_size=1) as pool:
+        shared = PostgresSaver(pool)
+        for name in TENANTS:
+            as_tenant(name, shared.setup)
+        assert [run(name, shared)["log"] for name in TENANTS] == [["ann"], ["bob"]]
+        claim = as_tenant("ann", Claim, shared, thread()["configurable"]["thread_id"])
+        with pytest.raises(ThreadBusyError):
+            run("bob", shared)
+        assert run("bob", PostgresSaver(pool)) == {"log": ["bob", "bob"]}
+        as_tenant("ann", claim.release)
+        assert run("ann", shared) == {"log": ["ann", "ann"]}
 
 
 def test_the_heartbeat_reaches_every_tenant(admin, postgres_url):
