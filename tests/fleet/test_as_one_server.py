@@ -2,17 +2,16 @@
 
 # ruff: noqa: F401, F403
 
-import httpx
 import pytest
 
-from tests.server.conftest import gate, thread
+from tests.server.conftest import client, gate, http, thread
 from tests.server.test_auth import *
 from tests.server.test_runs import *
 from tests.server.test_schedules import *
 from tests.server.test_streams import *
 from tests.server.test_threads import *
 from tests.support.fleet import ServedFleet
-from tests.support.serving import PATIENCE, PROJECT
+from tests.support.serving import PROJECT
 
 # The first keeps what it receives in one process's memory. The second is slow, and shows no more.
 del test_a_webhook_is_sent_until_it_is_taken, test_the_js_sdk_and_its_react_hook  # noqa: F821
@@ -23,27 +22,3 @@ def server(temporal, postgres):
     config, db = PROJECT / "langgraph.json", postgres.create_database()
     with ServedFleet(config, temporal.address, db) as fleet:
         yield fleet
-
-
-@pytest.fixture(scope="module")
-def client(server):
-    with server.client() as client:
-        yield client
-
-
-@pytest.fixture(scope="module")
-def http(server):
-    with httpx.Client(base_url=server.url, timeout=PATIENCE) as client:
-        yield client
-
-
-@pytest.fixture
-def alice(server):
-    with server.client("alice") as client:
-        yield client
-
-
-@pytest.fixture
-def bob(server):
-    with server.client("bob") as client:
-        yield client

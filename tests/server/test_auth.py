@@ -3,13 +3,13 @@ import pytest
 from tests.support.serving import EMPTY, new_id, start_gated, status_of
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def alice(server):
     with server.client("alice") as client:
         yield client
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def bob(server):
     with server.client("bob") as client:
         yield client
