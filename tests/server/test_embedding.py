@@ -233,8 +233,13 @@ def test_what_is_not_supported_is_named(caplog):
 
 def test_an_encrypting_saver_covers_requests_too(tmp_path):
     serde = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16)
-    with SqliteSaver(tmp_path / "db", serde=serde) as saver, serve(saver) as http:
+    auth = Auth()
+    auth.authenticate(lambda: {"identity": "ann", "token": "hidden"})
+    with SqliteSaver(tmp_path / "db", serde=serde) as saver, serve(saver, auth=auth) as http:
         wait(http, new_thread(http), input={"given": "hidden"}, context={"api_key": "hidden"})
+        later = {"assistant_id": "g", "after_seconds": 1000}
+        assert http.post("/runs", json=later).is_success
+        assert http.post("/runs/crons", json=later | {"schedule": "0 0 1 1 *"}).is_success
         assert http.post("/threads/count", json={"values": {"given": "hidden"}}).json() == 1
     assert b"hidden" not in b"".join(path.read_bytes() for path in tmp_path.iterdir())
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import httpx
 import pytest
 
 from surestep.checkpoint.sqlite import SqliteSaver
@@ -133,3 +134,26 @@ def test_a_projects_own_saver_middleware_and_lifetimes(tmp_path):
         until(lambda: client.store.get_item(["box"], "key", refresh_ttl=False) is None)
     with SqliteSaver(tmp_path / "own.db") as saver:
         assert saver.get_tuple({"configurable": {"thread_id": thread}})
+
+
+def test_the_key_in_the_environment_encrypts_what_is_stored(tmp_path, monkeypatch):
+    monkeypatch.setenv("LANGGRAPH_AES_KEY", "short")
+    assert "LANGGRAPH_AES_KEY" in Server.of_project(tmp_path, tmp_path / "server.db").refusal()
+    monkeypatch.setenv("LANGGRAPH_AES_KEY", "k" * 16)
+    with Server.of_project(tmp_path, tmp_path / "server.db") as server, server.client() as client:
+        thread = client.threads.create()["thread_id"]
+        assert "hidden" in str(client.runs.wait(thread, "echo", input={"text": "hidden"}))
+    assert b"hidden" not in b"".join(path.read_bytes() for path in tmp_path.glob("server.db*"))
+
+
+def test_a_project_that_asks_for_its_own_encryption_is_refused(tmp_path):
+    config = {"graphs": {"g": "./app.py:graph"}, "encryption": {"path": "./keys.py:encryption"}}
+    (tmp_path / "langgraph.json").write_text(json.dumps(config))
+    with pytest.raises(ConfigError, match="LANGGRAPH_AES_KEY"):
+        read_project(tmp_path / "langgraph.json")
+
+
+@pytest.mark.parametrize(("flags", "status"), [((), 404), (("--inspector",), 200)])
+def test_with_auth_the_inspector_is_served_only_if_asked_for(tmp_path, flags, status):
+    with Server.of_project(tmp_path, tmp_path / "server.db", *flags) as server:
+        assert httpx.get(f"{server.url}/inspector/api/threads").status_code == status

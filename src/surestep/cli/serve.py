@@ -30,7 +30,11 @@ def register(commands: Any) -> None:
     add("--grace", type=float, default=25, help="seconds to finish steps at exit (default: 25)")
     add("--no-auth", action="store_true", help="listen beyond loopback although there is no auth")
     add("--allow-host", action="append", default=[], metavar="NAME", help="a name to answer to")
-    add("--no-inspector", action="store_true", help="leave out the page at /inspector/")
+    add(
+        "--inspector",
+        action=argparse.BooleanOptionalAction,
+        help="serve the page at /inspector/ (default: only if there is no auth)",
+    )
     add("--access-log", action="store_true", help="log each request")
     _fleet_options.add_to(parser)
     parser.set_defaults(run=_run)
@@ -110,7 +114,7 @@ async def _listen(arguments: argparse.Namespace) -> None:
     family, address = resolve(arguments.host, arguments.port)
     source, hosts = arguments.graph or arguments.config, [*arguments.allow_host]
     options = {"grace": arguments.grace, **_fleet_options.for_app(arguments, source)}
-    options["inspector"] = not arguments.no_inspector
+    options["inspector"] = arguments.inspector
     async with load_app(source, arguments.db, allowed_hosts=hosts, **options) as app:
         is_private = ipaddress.ip_address(address[0]).is_loopback
         if not (is_private or app.services.auth or arguments.no_auth):

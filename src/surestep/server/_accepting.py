@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from typing import Any
 from uuid import uuid4
 
 import attrs
 
 from surestep.errors import StorageError
 from surestep.server import _assistants, _ending, _threads
-from surestep.server._auth import Caller
+from surestep.server._auth import ANY_USER_ID, Caller
 from surestep.server._bodies import Checkpoint, RunBody
 from surestep.server._configs import allowed_keys, configurable_of, overlay
 from surestep.server._database import Database, Sql, Where
@@ -57,6 +58,7 @@ async def draft(
     kwargs = _kwargs(assistant, body, temporary=not thread_id and body.on_completion == "delete")
     thread_config = {"configurable": dict(kwargs["config"]["configurable"])}
     kwargs["config"]["configurable"] |= allowed_keys(extra)
+    asked_for = _user_ids(kwargs)
     value: Json = {
         "assistant_id": run.assistant_id,
         "thread_id": thread_id,
@@ -70,6 +72,17 @@ async def draft(
         "kwargs": kwargs,
     }
     terms = await caller.authorize("threads", "create_run", value)
+    for user_id in _user_ids(value["kwargs"]):
+        # One that the handler has put there is the server's own choice. To replace any other
+        # in silence would give all the users of a backend the same memories.
+        if user_id in asked_for and not caller.may_act_as(user_id):
+            raise Refusal(
+                403,
+                "user_id is not the caller's identity. Leave it out, or have authenticate give "
+                f"a caller that acts for others the permission {ANY_USER_ID!r}.",
+            )
+    if "user_id" in thread_config["configurable"]:
+        thread_config["configurable"]["user_id"] = _user_ids(value["kwargs"])[0]
     if thread_id and not terms:
         # A run shows the thread's state, so a filter on reading holds where it has none itself.
         try:
@@ -84,6 +97,11 @@ async def draft(
     if not thread_id or body.if_not_exists == "create":
         new_thread = await _new_thread(services, caller, run, value["metadata"] | ids)
     return Draft(run, terms, new_thread, thread_config)
+
+
+def _user_ids(kwargs: Json) -> list[Any]:
+    places = kwargs["config"].get("configurable"), kwargs["context"]
+    return [(place or {}).get("user_id") for place in places]
 
 
 def _kwargs(assistant: Assistant, body: RunBody, *, temporary: bool) -> Json:

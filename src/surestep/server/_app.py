@@ -75,6 +75,8 @@ def create_app(
     except ValidationError as error:
         raise ConfigError(explain(error)) from None
     checked.warn_of_unknown_keys("create_app")
+    if checked.inspector is None:
+        checked.inspector = auth is None
     if database is None:
         database = checkpointer if has_database(checkpointer) else SqliteSaver(":memory:")
     store = InMemoryStore() if store is None else store

@@ -19,6 +19,9 @@ from surestep.server._errors import ConfigError, Refusal
 from surestep.server._records import Json
 from surestep.server._terms import Terms, auth_terms
 
+ANY_USER_ID = "surestep:any_user_id"
+"""The permission of a backend that acts for users of its own."""
+
 _ID_KEYS = ("assistant_id", "thread_id", "run_id", "cron_id")
 _ARGUMENTS: dict[str, Callable[[Request], Any]] = {
     "request": lambda request: request,
@@ -119,6 +122,13 @@ class Caller:
 
     auth: Auth | None = None
     user: User | None = None
+
+    def may_act_as(self, user_id: Any) -> bool:
+        """Tell whether it may give a graph this ``user_id``, by which graphs file memories."""
+        user = self.user
+        if user is None or user_id is None or str(user_id) == str(user.identity):
+            return True
+        return ANY_USER_ID in (user.permissions or ())
 
     def handler_for(self, resource: str, action: str) -> Any:
         """Return the most specific handler that there is for this caller, if any."""

@@ -56,7 +56,8 @@ def overlay(*layers: tuple[Json, Json]) -> tuple[Json, Json]:
 
 def with_server_keys(config: Json, user: User | None, **keys: Any) -> Any:
     if user is not None:
-        keys["user_id"] = config.get("configurable", {}).get("user_id", user.identity)
+        if config.get("configurable", {}).get("user_id") is None:
+            keys["user_id"] = user.identity
         keys["langgraph_auth_user"] = user
         keys["langgraph_auth_user_id"] = user.identity
         keys["langgraph_auth_permissions"] = user.permissions

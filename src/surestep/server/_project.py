@@ -17,6 +17,7 @@ from langgraph_sdk import Auth
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
 
 from surestep import compat
+from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.server._app import Server, create_app
 from surestep.server._errors import ConfigError, explain, log
@@ -91,6 +92,11 @@ def read_project(path: Path) -> Project:
         raise ConfigError(f"{path} is not valid JSON: {error}. ({hint}.)") from None
     if isinstance(given, dict):
         given = {key: value for key, value in given.items() if value is not None}
+        if "encryption" in given:  # To go on with a warning would store everything in the clear.
+            raise ConfigError(
+                f"{path}: encryption is not supported. Remove it, and set LANGGRAPH_AES_KEY or "
+                "name a saver with a serializer of your own in checkpointer.path."
+            )
     try:
         project = Project.model_validate(given)
     except ValidationError as error:
@@ -205,7 +211,12 @@ def _names_code(embed: str) -> bool:
 
 def _open(db: str | None, folder: Path, serde: Serde | None, store: Any) -> tuple[Any, Any]:
     chosen = serde and serde.model_dump(include=set(Serde.model_fields), exclude_unset=True)
-    serializer = JsonPlusSerializer(**chosen) if chosen else None
+    serializer: Any = JsonPlusSerializer(**chosen) if chosen else None
+    if os.environ.get("LANGGRAPH_AES_KEY"):
+        try:
+            serializer = EncryptedSerializer.from_pycryptodome_aes(serializer)
+        except (ValueError, ImportError) as error:
+            raise ConfigError(f"LANGGRAPH_AES_KEY cannot be used. {error}") from None
     if db and db.startswith(("postgres://", "postgresql://")):
         from surestep.checkpoint.postgres import PostgresSaver
         from surestep.store.postgres import PostgresStore

@@ -83,8 +83,9 @@ class Settings(Section):
     webhooks: Webhooks = Webhooks()
     thread_ttl: ThreadTtl = ThreadTtl()
     grace: float = Field(default=25, ge=0)
-    inspector: bool = False
+    inspector: bool | None = False
+    """With None, it is served unless there is auth, since it shows more than the API does."""
 
     @property
     def has_inspector(self) -> bool:
-        return self.inspector and not self.http.disable_threads
+        return bool(self.inspector) and not self.http.disable_threads

@@ -216,6 +216,8 @@ async def delete(call: Call) -> Response:
 async def open_graph(call: Call) -> AsyncIterator[tuple[str, Graph]]:
     assistant = await _find(call)
     config, _ = overlay((assistant.config, assistant.context))
+    if not call.caller.may_act_as(config["configurable"].get("user_id")):
+        del config["configurable"]["user_id"]
     ids = {"assistant_id": assistant.assistant_id, "graph_id": assistant.graph_id}
     config = with_server_keys(config, call.caller.user, **ids)
     async with call.services.graphs.open(assistant.graph_id, config, "assistants.read") as graph:
