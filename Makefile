@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo serve test lint verify verify-deep mutants windows conformance bench
+.PHONY: demo serve test lint verify verify-deep mutants mutation-score windows conformance bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -32,6 +32,10 @@ windows: $(VENV)/ready
 
 mutants: $(VENV)/ready
 	$(BIN)/python -m spec.mutants
+
+mutation-score: $(VENV)/ready
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group mutation
+	$(BIN)/python -m spec.mutation $(ARGS)
 
 conformance: $(VENV)/ready
 	$(BIN)/python tests/conformance/run.py $(ARGS)
