@@ -12,6 +12,8 @@ ROUTE: Final = "__route__"
 """Among a task's pending writes: where it sends the run."""
 RETURN: Final = "__return__"
 """Among pending writes: the result of a call made inside a node."""
+NOTE: Final = "__note__"
+"""Among pending writes: the number of a concurrent call made inside a node."""
 
 FRONTIER: Final = "__next__"
 """Among a checkpoint's values: the work that is due."""

@@ -19,7 +19,7 @@ from surestep._core.records import load_progress
 from surestep._engine.loop.stops import RETRYING
 from surestep._engine.saving.protocol import expecting
 from surestep._ids import new_id
-from surestep._keys import FRONTIER, INTERRUPT, RESUME, RETURN
+from surestep._keys import FRONTIER, INTERRUPT, NOTE, RESUME, RETURN
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.errors import ThreadBusyError
 from surestep.types import Command
@@ -139,7 +139,7 @@ async def _put_copy(saver: Any, saved: Saved, done: Collection[str], start: Posi
         if key == RESUME:
             value = {question: value[question] for question in value if question in answered}
         is_old_question = key == INTERRUPT and all(one["id"] in asked for one in value)
-        if task in done or is_old_question or (key == RESUME and value):
+        if task in done or is_old_question or key == NOTE or (key == RESUME and value):
             writes.setdefault(task, []).append((key, value))
     # The checkpoint goes last, so that nobody finds it without its writes.
     for task, its_own in writes.items():

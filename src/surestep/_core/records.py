@@ -11,7 +11,7 @@ import attrs
 
 from surestep._core.outcome import Outcome, Write
 from surestep._core.topology import Node, Topology
-from surestep._keys import ERROR, INTERRUPT, RESUME, RETURN, ROUTE, SCHEDULED
+from surestep._keys import ERROR, INTERRUPT, NOTE, RESUME, RETURN, ROUTE, SCHEDULED
 from surestep._unreadable import Unreadable
 from surestep.types import Command, Interrupt, Send, TimeoutPolicy
 
@@ -34,12 +34,15 @@ def task_path(name: str, index: int | None) -> tuple[Any, ...]:
 
 
 class Note(NamedTuple):
-    """Which of a task's concurrent calls has a number. It is stored as a record of its own."""
+    """Which of a task's concurrent calls has a number."""
 
     number: int
     name: str
     arguments: str
     """A digest of them."""
+
+    def dump(self) -> list[Write]:
+        return [(NOTE, list(self))]
 
 
 @attrs.define
@@ -58,10 +61,6 @@ class Record:
     def done(self) -> bool:
         return bool(self.writes) or self.route is not None
 
-    @property
-    def note(self) -> Note | None:
-        return Note(*self.route["note"]) if self.route and "note" in self.route else None
-
     def dump(self) -> list[Write]:
         return self.writes if self.route is None else [(ROUTE, self.route), *self.writes]
 
@@ -73,6 +72,7 @@ class Progress:
     records: dict[str, Record] = attrs.Factory(dict)
     answers: dict[str, Any] = attrs.Factory(dict)
     """By interrupt id, at any depth. Only the outermost graph holds them."""
+    notes: dict[str, Note] = attrs.Factory(dict)
     unreadable: Unreadable | None = None
     """A question, an answer or a route that could not be loaded."""
 
@@ -115,11 +115,14 @@ class Progress:
 def load_progress(pending_writes: Iterable[tuple[str, str, Any]] | None) -> Progress:
     progress = Progress()
     for task, key, value in pending_writes or ():
-        if type(value) is Unreadable and key in (RESUME, INTERRUPT, ROUTE):
+        if type(value) is Unreadable and key in (RESUME, INTERRUPT, ROUTE, NOTE):
             progress.unreadable = value
             continue
         if key == RESUME:
             progress.answers = dict(value)
+            continue
+        if key == NOTE:
+            progress.notes[task] = Note(*value)
             continue
         record = progress.records.get(task) or progress.records.setdefault(task, Record())
         if key == INTERRUPT:

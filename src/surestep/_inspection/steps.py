@@ -66,8 +66,7 @@ class Step:
             id = saved.lineage.task_id(saved.id, name, position)
             record, input = records.pop(id, Record()), send.arg if send else values
             tasks.append(_task(id, name, input, record, saved.progress))
-        calls = {id: record for id, record in records.items() if not record.note}
-        tasks += [_task(id, None, None, record, saved.progress) for id, record in calls.items()]
+        tasks += [_task(id, None, None, record, saved.progress) for id, record in records.items()]
         seed = saved.lineage.seed
         return cls(saved.id, saved.parent_id, saved.metadata, values, tasks, saved.writers, seed)
 

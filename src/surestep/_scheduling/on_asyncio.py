@@ -149,7 +149,7 @@ class AsyncioScheduler(Scheduler):
             raise cancellation
 
     def caller(self) -> object:
-        return asyncio.current_task()
+        return asyncio.current_task(self.loop)
 
     def is_cancelled(self, task: Any) -> bool:
         return isinstance(task, asyncio.Task) and task.cancelling() > 0

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import count
 
-from surestep._core.records import Note, Record
+from surestep._core.records import Note
 from surestep._engine.saving.journal import Journal
 from surestep._ids import task_id
 
@@ -24,15 +24,15 @@ class Numbering:
     """Serves one kind of call, in one attempt of a task."""
 
     def __init__(
-        self, anchor: str, counter: Iterator[int], records: dict[str, Record], journal: Journal
+        self, anchor: str, counter: Iterator[int], stored: dict[str, Note], journal: Journal
     ) -> None:
-        """``records`` are those of the task's step. The ids of its notes derive from ``anchor``."""
-        self._counter, self._records, self._journal = counter, records, journal
+        """``stored`` has the notes of the task's step. The ids of its own derive from ``anchor``."""
+        self._counter, self._stored, self._journal = counter, stored, journal
         self._lock = threading.Lock()
         self._ids = (task_id(anchor, "note", index) for index in count())
         self.notes: dict[int, Note] = {}
         """The latest for each number."""
-        while (record := records.get(id := next(self._ids))) and (note := record.note):
+        while note := stored.get(id := next(self._ids)):
             self.notes[note.number] = note
         self._next_id = id
         self._awaited: dict[tuple[str, str], deque[int]] = {}
@@ -74,6 +74,5 @@ class Numbering:
 
     def _note(self, note: Note) -> None:
         id, self._next_id = self._next_id, next(self._ids)
-        self.notes[note.number] = note
-        self._records[id] = record = Record(route={"note": list(note)})
-        self._journal.add_writes(id, record.dump())
+        self.notes[note.number] = self._stored[id] = note
+        self._journal.add_writes(id, note.dump())

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import Context
 from itertools import count
 from typing import Any, NamedTuple, Protocol
@@ -186,8 +186,8 @@ class Task:
     scheduler: Scheduler
     home = 0
     """If it is saved: the `id` of the async task or OS thread in which its node runs."""
-    has_notes = False
-    """Whether it has noted a call, so that its journal must save before that call's subgraph."""
+    numberings: Mapping[str, Numbering] = {}
+    """For each kind of call that it has made concurrently, in this attempt or an earlier one."""
 
     # What it has done.
     revisit = False
@@ -266,23 +266,19 @@ class Task:
         """Count questions, subgraphs, calls or endings. A rerun knows each by its number."""
         return next(self._counters[what])
 
-    @lazy
-    def _numberings(self) -> dict[str, Numbering]:
-        return {}
-
     def number_call(self, what: str, name: str, arguments: Any = None) -> int:
         """Like `number`, but concurrent calls keep their numbers in any order. See `numbering`."""
         if not (journal := self.scope.journal):
             return self.number(what)
         concurrent = arguments is not None and id(current_scheduler().caller()) != self.home
-        if not (numbering := self._numberings.get(what)):
-            if not (concurrent or self.revisit):
+        if not (numbering := self.numberings.get(what)):
+            if not (concurrent or (self.revisit and self.step.progress.notes)):
                 return self.number(what)
-            anchor, records = f"{self.id}|{what}", self.step.progress.records
-            numbering = Numbering(anchor, self._counters[what], records, journal)
-            numbering = self._numberings.setdefault(what, numbering)  # Threads may race.
+            anchor, notes = f"{self.id}|{what}", self.step.progress.notes
+            numbering = Numbering(anchor, self._counters[what], notes, journal)
+            # Threads may race.
+            numbering = vars(self).setdefault("numberings", {}).setdefault(what, numbering)
         is_noted = concurrent or (arguments is not None and bool(numbering.notes))
-        self.has_notes |= is_noted
         number = numbering.take(name, digest_arguments(arguments) if is_noted else "")
         if number is None:
             raise RuntimeError(

@@ -125,7 +125,7 @@ class Sharing(Attachment):
         if remembers:  # Parallel calls would miss what the other adds.
             turns = self._thread.turns.setdefault(ns, Semaphore(1))
             self._turn = await Semaphore.acquire(self._scheduler, turns)
-        if remembers or self._parent.has_notes:
+        if remembers or self._parent.numberings:
             await self._catch_up()
         return self._open_journal(self._thread, ns, self._parent.step.place())
 
@@ -140,7 +140,7 @@ class Sharing(Attachment):
         while task and (journal := task.scope.journal):
             # An async node that waits for sync code holds up its loop, and any save that needs it.
             loop_is_free &= task.scheduler is scheduler
-            if task.has_notes or isinstance(journal, LaggingJournal):
+            if task.numberings or isinstance(journal, LaggingJournal):
                 if journal.thread.in_memory:
                     journal.flush()
                 elif journal.thread.session:

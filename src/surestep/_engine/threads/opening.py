@@ -207,10 +207,10 @@ class Opening:
             fresh.answers = {
                 id: old for id, old in saved.progress.answers.items() if id not in last
             }
-        for id, record in saved.progress.records.items():
-            if keep_ids and record.note:
-                fresh.records[id] = record
-                journal.add_writes(id, record.dump())
+        if keep_ids:
+            fresh.notes = saved.progress.notes
+            for id, note in fresh.notes.items():
+                journal.add_writes(id, note.dump())
         if resumption.named:  # Going back inside one task does not repeat those beside it.
             entered = {part for ns in resumption.named for part in ns.split("|")}
             for task in saved.due(self._topology, state):
