@@ -26,7 +26,7 @@ class Numbering:
     def __init__(
         self, anchor: str, counter: Iterator[int], stored: dict[str, Note], journal: Journal
     ) -> None:
-        """``stored`` has the notes of the task's step. The ids of its own derive from ``anchor``."""
+        """``stored`` has the step's notes. The ids of this task's own derive from ``anchor``."""
         self._counter, self._stored, self._journal = counter, stored, journal
         self._lock = threading.Lock()
         self._ids = (task_id(anchor, "note", index) for index in count())
