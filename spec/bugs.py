@@ -35,7 +35,7 @@ BUGS = [
     Bug("a subgraph hands back its parent's writes", "own = wrote.get(key, [])", "own = [value]"),
     Bug("a resumed subgraph forgets its writes", "state.wrote = list(wrote)", "state.wrote = []"),
     Bug("a resumed subgraph starts over", "(remembers or parent.revisit)", "remembers"),
-    Bug("an answer is reused for a node's next question", "?{number}", "?"),
+    Bug("an answer is reused for a node's next question", "{self.id}?{number}", "{self.id}?"),
     Bug("a repeated answer replaces the first", "if record.error or not self.answers:", "if True:"),
     Bug(
         "a resent Command is applied again", "if digest and earlier.has_applied(", "if False and ("
