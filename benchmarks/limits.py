@@ -144,11 +144,14 @@ def import_time():
 
 def create_agent():
     command = ["-m", "benchmarks.create_agent"]
-    medians = in_turns([["-m", "surestep", "run", *command], command], 3)
+    switched = ["-m", "surestep", "run", *command]
+    medians = in_turns([switched, command, [*switched, "--floors"]], 5)
     names = ("plain", "with middleware and streams", "the same, with a callback handler")
-    for name, ours, theirs in zip(names, *medians):
+    for name, ours, theirs, floor in zip(names, *medians):
         faster = f"{ours:,.0f} µs, {theirs / ours:.1f} times faster"
-        yield f"A turn of LangChain's create_agent: {name}", faster, f"{theirs:,.0f} µs"
+        yield f"CPU time of a turn of `create_agent`: {name}", faster, f"{theirs:,.0f} µs"
+        best = f"{floor:,.0f} µs, so at best {theirs / floor:.1f} times faster"
+        yield "Of that, LangChain's own code, run with no engine", best, f"{floor:,.0f} µs"
 
 
 MEASURES = [
