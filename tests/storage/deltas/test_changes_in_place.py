@@ -35,6 +35,10 @@ class Note:
     more: list = field(default_factory=list)
 
 
+class Memo(Note):
+    pass
+
+
 @attrs.define
 class Slotted:
     body: Any
@@ -234,6 +238,30 @@ def test_a_third_party_saver_is_told_of_what_changed_and_of_nothing_else(reply):
     assert [key for key, _ in saver.blobs].count("document") == 1
 
 
+@pytest.mark.parametrize("make_saver", [InMemorySaver, ByVersion])
+def test_a_record_is_not_taken_for_one_of_another_class(make_saver):
+    class State(TypedDict):
+        held: Any
+        items: list
+
+    def recast(state):
+        for record in (state["held"], state["items"][5]):
+            record.__class__ = Memo
+
+    builder = StateGraph(State).add_node(recast).add_edge(START, "recast")
+    graph = builder.compile(make_saver())
+    returned = graph.invoke({"held": Note(1), "items": [Note(n) for n in range(20)]}, thread())
+    assert graph.get_state(thread()).values == returned
+
+
+def test_lists_whose_messages_have_the_same_ids_are_kept_apart():
+    chats = {key: [HumanMessage(key, id=str(n)) for n in range(20)] for key in ("one", "two")}
+    packer = (session := Claim(saver := InMemorySaver())).packer("", {}, ())
+    for _ in range(2):
+        session.write([pack(packer, chats, written=chats)])
+        assert latest(saver) == chats
+
+
 @pytest.mark.parametrize("hold", [lambda log: log, *HOLDERS, lambda log: Note(Model(body=log))])
 @pytest.mark.parametrize("item", [str, Note, HumanMessage])
 def test_a_growing_list_takes_linear_space_whatever_holds_it(hold, item):
@@ -274,7 +302,8 @@ def test_a_turn_encodes_only_the_new_messages(saver, monkeypatch):
     monkeypatch.setattr(
         saver._unpacker.codec, "plaintext", lambda value: encoded.append(value) or plaintext(value)
     )
-    graph.invoke({"messages": ["new"]}, thread())
+    for _ in range(3):
+        graph.invoke({"messages": ["new"]}, thread())
     assert "new" in repr(encoded)
     assert "old" not in repr(encoded)
 

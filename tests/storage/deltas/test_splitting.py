@@ -112,6 +112,33 @@ def test_every_read_gives_fresh_messages(saver):
         tagged.artifact[0].append(2)
 
 
+@pytest.mark.parametrize("artifact", [None, ([1], {2}), date(2026, 1, 2), bytearray(b"a")])
+def test_messages_that_a_run_has_loaded_are_read_again_as_if_decoded(saver, artifact):
+    def insides(messages):
+        return [(type(m), repr(m.__getstate__()["__dict__"]), m.__getstate__()) for m in messages]
+
+    call = {"name": "look_up", "args": {"ids": [1, 1.0, True]}, "id": "call"}
+    turn = [
+        HumanMessage("flat", surplus=["kept"]),
+        AIMessage("nested", tool_calls=[call]),
+        ToolMessage("tagged", tool_call_id="call", artifact=artifact),
+    ]
+    put(
+        saver,
+        thread(),
+        messages=[m.model_copy(update={"id": f"{n}"}) for n, m in enumerate(turn * 20)],
+    )
+    decoded = insides(latest(saver)["messages"])
+    for _ in range(3):
+        found = resume(session := Claim(saver))[1]["messages"]
+        session.release()
+        assert insides(found) == decoded
+        for flat, nested, tagged in zip(found[::3], found[1::3], found[2::3]):
+            flat.surplus.append("changed")
+            nested.tool_calls[0]["args"]["ids"].append(2)
+            tagged.status, tagged.additional_kwargs["new"] = "error", 1
+
+
 def test_a_value_changed_in_place_after_loading_is_not_saved_as_if_unchanged(saver):
     items = [text(0), [1]]
     parent = put(saver, thread(), items=items)["configurable"]["checkpoint_id"]

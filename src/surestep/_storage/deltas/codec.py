@@ -22,7 +22,9 @@ class Codec:
     def __init__(self, serde: SerializerProtocol, *, in_memory: bool) -> None:
         self.serde, self._in_memory = serde, in_memory
         self.dumps = serde.dumps_typed
-        self.marshals = in_memory and type(serde) is JsonPlusSerializer
+        self.is_stock = type(serde) is JsonPlusSerializer
+        """If so, it has no cipher and no code of the user's that must be shown each value."""
+        self.marshals = in_memory and self.is_stock
         # Ciphertext differs every time, so encrypted values are compared by their plaintext.
         wrapped = getattr(serde, "serde", None)
         self._cipher: Any = wrapped and getattr(serde, "cipher", None)

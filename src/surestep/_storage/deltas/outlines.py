@@ -19,6 +19,11 @@ Levels = list[list[int]]
 """Ids not yet in a group: of batches, of groups, of groups of groups, and so on."""
 
 
+def in_order(levels: Levels) -> list[int]:
+    """Return the ids in the order of their parts."""
+    return [ref for level in reversed(levels) for ref in level]
+
+
 class Outline(NamedTuple):
     """A split value: its parts are those of the pieces in ``levels``, then ``tail``."""
 
@@ -28,8 +33,7 @@ class Outline(NamedTuple):
     """The last few parts, which are small and plain."""
 
     def refs(self) -> list[int]:
-        """Return the ids in the order of their parts."""
-        return [ref for level in reversed(self.levels) for ref in level]
+        return in_order(self.levels)
 
     def detached(self) -> Outline:
         """Return an outline that later changes to the value cannot reach."""

@@ -19,16 +19,18 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, pairwise, repeat
+from itertools import pairwise, repeat, takewhile
+from operator import attrgetter, eq
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from surestep._messages import only_messages
 from surestep._storage.deltas.codec import MARSHAL, Codec, Encoded
-from surestep._storage.deltas.outlines import GROUP, RECORD, Levels, Outline, take_apart
+from surestep._storage.deltas.outlines import GROUP, RECORD, Levels, Outline, in_order, take_apart
 from surestep._storage.deltas.recent import Recent
 from surestep._storage.deltas.sizing import CONTAINERS, LARGE, SMALL, WRAPPERS, weigh
-from surestep._storage.deltas.snapshots import Snapshot, is_unchanged, snapshot
-from surestep._storage.deltas.trees import HEAD, Joined, PieceKey, Stretch, Trees, piece_key
+from surestep._storage.deltas.snapshots import Snapshot, Stretch, count_unchanged, snapshot
+from surestep._storage.deltas.trees import HEAD, Joined, PieceKey, Trees, piece_key
 from surestep._storage.numbers import unique_number
 from surestep._storage.rows import CheckpointRow, Piece, pack_refs, unpack_refs
 from surestep._unreadable import Unreadable
@@ -37,6 +39,7 @@ _MANY = 16  # The parts from which a dict or record is compared, and not encoded
 _BULK = 8 * SMALL  # The mean size of a batch, where many small items come at once.
 _MAX_DEPTH = 8
 _NOT_SMALL = bytes(SMALL)
+_LENGTH = attrgetter("length")
 
 Outlines = dict[Any, Outline]
 
@@ -60,7 +63,8 @@ class _Version(NamedTuple):
     """The pieces of a value, with a snapshot of the parts that each leads to."""
 
     levels: Levels
-    stretches: Mapping[int, Stretch]
+    stretches: list[Stretch]
+    """In the order of their parts."""
 
 
 class Splitter:
@@ -97,7 +101,7 @@ class Splitter:
         self._loaded[row.ns] = row.checkpoint_id, detached
         for outline, its_trees, length, head in loaded.joined:
             if self._is_long(outline.kind, length) and (key := self._key_of(head)):
-                stretches = {ref: its_trees[ref].stretch(self._codec) for ref in outline.refs()}
+                stretches = [its_trees[ref].stretch(self._codec) for ref in outline.refs()]
                 self._keep(key, _Version(outline.levels, stretches))
 
     def outlines_at(self, ns: str, checkpoint_id: str) -> Outlines:
@@ -127,6 +131,9 @@ class Splitter:
 
     def _key_of(self, head: Sequence[Any]) -> int | None:
         """Any version is safe to compare with, so two values may well share a key."""
+        ids = [message.id for message in only_messages(head) if type(message.id) is str]
+        if len(ids) == HEAD:
+            return hash(tuple(ids))
         taken = self._snapshot(head)
         return hash(tuple(taken.frames)) if taken else None
 
@@ -134,61 +141,42 @@ class Splitter:
         # Parts that are far larger than usual are split, and have snapshots of their own.
         return snapshot(parts, self._codec.plaintext, 2**20 + 2**17 * len(parts))
 
-    def _is_unchanged(self, parts: Sequence[Any], kept: Snapshot | None) -> bool:
-        return is_unchanged(parts, kept, self._codec.plaintext)
-
     def _split_changes(
         self, key: int, parts: Sequence[Any], depth: int
     ) -> tuple[Levels, list[Any]]:
         """Encode only the parts after those that are as in the last version, and keep this one."""
-        last = self._versions.get(key) or _Version([], {})
-        levels = self._common_start(last, parts)
-        lengths = {ref: stretch.length for ref, stretch in last.stretches.items()}
-        matched = list(_spans(levels, lengths))
-        rest = parts[matched[-1][1].stop :] if matched else parts
+        last, encode = self._versions.get(key) or _Version([], []), self._codec.plaintext
+        same = (
+            last.stretches[: count_unchanged(parts, last.stretches, encode)] if last.levels else []
+        )
+        levels = _first(last.levels, len(same))
+        refs, sizes = in_order(levels), list(map(_LENGTH, same))
+        rest = parts[sum(sizes) :]
         if not rest:
             return levels, []
-        before = self._snapshot(rest)
-        is_plain = before is not None and before.is_builtin and before.size < SMALL * len(rest)
+        before, lengths = self._snapshot(rest), dict(zip(refs, sizes))
+        is_plain = before is not None and before.size < SMALL * len(rest) and before.is_builtin
         tail = self._cut(rest, is_plain, levels, lengths, depth)
         if before is None or len(tail) == len(rest):
             return levels, tail
-        known = {ref: last.stretches[ref] for ref, _ in matched}
+        encoded = [*same, Stretch(len(rest), before)]
         if not tail and levels[0] and lengths[levels[0][-1]] == len(rest):
             # All that is new, such as one message, is one batch. No group has been made.
-            known[levels[0][-1]] = Stretch(len(rest), before)
-            self._keep(key, _Version(levels, known))
+            self._keep(key, _Version(levels, encoded))
             return levels, tail
-        stretches = {
-            ref: known.get(ref) or Stretch(lengths[ref], self._snapshot(parts[span]))
-            for ref, span in _spans(levels, lengths)
-        }
+        # A new group takes in the last few of the old pieces, and the others stay as they are.
+        spans = list(_spans(levels, lengths))
+        stay = len(list(takewhile(bool, map(eq, refs, in_order(levels)))))
+        new = [Stretch(lengths[ref], self._snapshot(parts[span])) for ref, span in spans[stay:]]
         # A node in another OS thread may have changed a part since it was encoded or compared. A
         # new snapshot would then vouch for a piece that does not hold the change.
-        if self._is_unchanged(rest, before) and all(
-            ref in stretches or self._is_unchanged(parts[span], known[ref].snapshot)
-            for ref, span in matched
-        ):
-            self._keep(key, _Version(levels, stretches))
+        again = encoded[stay:]
+        if count_unchanged(parts[sum(sizes[:stay]) :], again, encode) == len(again):
+            self._keep(key, _Version(levels, same[:stay] + new))
         return levels, tail
 
-    def _common_start(self, last: _Version, parts: Sequence[Any]) -> Levels:
-        """Return a version's levels, without the first piece that differs and those after it."""
-        levels: Levels = []
-        start = 0
-        for height in reversed(range(len(last.levels))):
-            for ref in last.levels[height]:
-                length, kept = last.stretches[ref]
-                stretch = parts[start : start + length]
-                if len(stretch) < length or not self._is_unchanged(stretch, kept):
-                    return levels
-                levels = levels or [[] for _ in range(height + 1)]
-                levels[height].append(ref)
-                start += length
-        return levels
-
     def _keep(self, key: int, version: _Version) -> None:
-        size = sum([kept.size for _, kept in version.stretches.values() if kept])
+        size = sum([kept.size + 8 * length for length, kept in version.stretches if kept])
         self._versions.put(key, version, SMALL + size)
 
     def _cut(
@@ -278,10 +266,19 @@ class Splitter:
         return outline._replace(levels=list(map(copy, outline.levels)))
 
 
+def _first(levels: Levels, count: int) -> Levels:
+    """Return new levels, with only the first ``count`` pieces."""
+    kept: Levels = []
+    for level in reversed(levels) if count else ():
+        kept.insert(0, level[:count])
+        count -= len(kept[0])
+    return kept
+
+
 def _spans(levels: Levels, lengths: Mapping[int, int]) -> Iterator[tuple[int, slice]]:
     """Yield each id with the place of its parts."""
     start = 0
-    for ref in chain.from_iterable(reversed(levels)):
+    for ref in in_order(levels):
         yield ref, slice(start, start := start + lengths[ref])
 
 

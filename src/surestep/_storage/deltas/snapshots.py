@@ -13,8 +13,9 @@ is called, and nothing is unpickled.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from hashlib import sha256
 from operator import attrgetter
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
@@ -26,63 +27,100 @@ Encode = Callable[[Any], Any]
 
 
 class Snapshot(NamedTuple):
+    classes: list[type]
     frames: list[bytes]
     size: int
-    is_builtin: bool
-    """Whether the values hold only the built-in types, which marshal copies faithfully."""
+    holds_builtins: bool
+    """Whether there are only the built-in types in the values, or in those that are records."""
+
+    @property
+    def is_builtin(self) -> bool:
+        """Whether the values are wholly of the built-in types, which marshal copies faithfully."""
+        return self.holds_builtins and not _has_records(self.classes)
+
+    def digest(self) -> bytes:
+        """Return what only equal snapshots have in common, within this process."""
+        return sha256(b"".join([b"%a" % list(map(id, self.classes)), *self.frames])).digest()
+
+
+class Stretch(NamedTuple):
+    """The parts that one piece leads to, as they were when it was stored."""
+
+    length: int
+    snapshot: Snapshot | None
 
 
 def snapshot(values: Sequence[Any], encode: Encode, limit: int = _LONGEST) -> Snapshot | None:
     """Return a snapshot, or ``None`` if none can be taken within about ``limit`` bytes."""
-    output = _Output(min(limit, _LONGEST))
+    output, classes = _Output(), list(map(type, values))
     walker = _Walker(output, encode)
+    output.room = limit = min(limit, _LONGEST)
     try:
-        walker.walk(values)
+        walker.dump(_states(values, classes))
     except Exception:  # If the values cannot be stored either, encoding them will say why.
         return None
-    return Snapshot(output.frames, output.size, walker.is_builtin)
+    return Snapshot(classes, output.frames, limit - output.room, walker.met_only_builtins)
 
 
-def is_unchanged(values: Sequence[Any], kept: Snapshot | None, encode: Encode) -> bool:
-    """Tell whether ``values`` are certainly the same as those that ``kept`` was taken of."""
-    return kept is not None and snapshot(values, encode, kept.size) == kept
+def count_unchanged(values: Sequence[Any], stretches: Iterable[Stretch], encode: Encode) -> int:
+    """Count the stretches with which ``values`` certainly start, one after another."""
+    # A chat has many stretches of one message, and setting out costs more than walking one.
+    output, classes = _Output(), list(map(type, values))
+    walker = _Walker(output, encode)
+    count = start = 0
+    try:
+        states = _states(values, classes)
+        for length, kept in stretches:
+            stop = start + length
+            if kept is None or classes[start:stop] != kept.classes:
+                break
+            output.frames, output.room = [], kept.size
+            walker.dump(states[start:stop])
+            if output.frames != kept.frames:
+                break
+            count, start = count + 1, stop
+    except Exception:  # No snapshot could be taken now, so the stretch has changed.
+        return count
+    return count
+
+
+def _has_records(classes: list[type]) -> bool:
+    return any(map(_attributes_of, set(classes)))
+
+
+def _states(values: Sequence[Any], classes: list[type]) -> list[Any]:
+    """Put each record's attributes in its place. That spares a call of `reducer_override`."""
+    if not _has_records(classes):
+        return list(values)
+    getters = map(_attributes_of, classes)
+    return [getter(value) if getter else value for getter, value in zip(getters, values)]
 
 
 class _Output:
-    """The limit ends a walk early, and one that shared references would make endless."""
+    room = 0
+    """The bytes left. It ends a walk early, and one that shared references would make endless."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self) -> None:
         self.frames: list[bytes] = []
-        self.size, self._limit = 0, limit
 
     def write(self, frame: bytes) -> None:
-        self.size += len(frame)
-        if self.size > self._limit:
+        self.room -= len(frame)
+        if self.room < 0:
             raise OverflowError
         self.frames.append(frame)
 
 
 class _Walker(pickle.Pickler):
+    met_only_builtins = True
+
     def __init__(self, output: _Output, encode: Encode) -> None:
         super().__init__(output, 4)
         self.fast = True  # Without shared references, equal values give equal bytes.
-        self.is_builtin = True
         self._encode = encode
-
-    def walk(self, values: Sequence[Any]) -> None:
-        classes = list(map(type, values))
-        if not any(map(_attributes_of, set(classes))):
-            return self.dump(list(values))
-        # A chat is a long list of records. This spares a call of `reducer_override` for each.
-        self.is_builtin = False
-        attributes: list[Any] = []
-        for getter, value in zip(map(_attributes_of, classes), values):
-            attributes += getter(value) if getter else (value,)
-        self.dump((list(map(id, classes)), attributes))
 
     def reducer_override(self, obj: Any) -> Any:
         """Under protocol 4, pickle asks this about everything but the built-in types."""
-        self.is_builtin = False
+        self.met_only_builtins = False
         if obj is tuple or obj is bytearray:  # pickle names these in what it writes.
             return NotImplemented
         cls: Any = type(obj)

@@ -11,9 +11,10 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from surestep._storage.deltas.codec import Codec, Encoded
+from surestep._storage.deltas.messages import KeptMessages, can_keep
 from surestep._storage.deltas.outlines import BUILDERS, GROUP, RECORD, Builders, Outline
 from surestep._storage.deltas.recent import Recent
-from surestep._storage.deltas.snapshots import Snapshot, snapshot
+from surestep._storage.deltas.snapshots import Stretch, snapshot
 from surestep._storage.rows import Piece, unpack_refs
 
 _OVERHEAD = 500  # What Python spends on a piece, besides its data.
@@ -28,17 +29,10 @@ def piece_key(refs: bytes, plaintext: Encoded) -> PieceKey:
     return refs, plaintext[0], sha256(plaintext[1]).digest()
 
 
-class Stretch(NamedTuple):
-    """The parts that one piece leads to, as they were when it was stored."""
-
-    length: int
-    snapshot: Snapshot | None
-
-
 class Tree:
     """A piece, with all the pieces that it leads to."""
 
-    __slots__ = ("_ids", "_stretch", "inner", "leaves", "pieces", "size")
+    __slots__ = ("_ids", "_stretch", "inner", "leaves", "messages", "pieces", "size")
 
     def __init__(self, ref: int, pieces: Mapping[int, Piece]) -> None:
         self.pieces: list[Piece] = []
@@ -46,6 +40,8 @@ class Tree:
         """The pieces that hold its parts, in order."""
         self.inner: dict[int, Tree] = {}
         """The trees of parts that are themselves split."""
+        self.messages: KeptMessages | None = None
+        """Its parts, if they are messages and a run has loaded them."""
         self._grow((ref,), pieces)
         self.size = sum([len(piece.data) + _OVERHEAD for piece in self.pieces])
         self._ids: dict[PieceKey, int] | None = None
@@ -81,7 +77,10 @@ class Tree:
             # This loads a copy of its own. If a class has gained a field with a random default,
             # the run's copy then differs from it, and is stored with the value that the run saw.
             parts = Joiner(codec).parts(self)
-            self._stretch = Stretch(len(parts), snapshot(parts, codec.plaintext))
+            taken = snapshot(parts, codec.plaintext)
+            self._stretch = Stretch(len(parts), taken)
+            if codec.is_stock and not self.inner and taken and can_keep(taken):
+                self.messages = KeptMessages(parts)
         return self._stretch
 
 
@@ -127,6 +126,8 @@ class Joiner:
         return self._builders[outline.kind](parts)
 
     def parts(self, tree: Tree) -> list[Any]:
+        if tree.messages:
+            return tree.messages.copies()
         parts: list[Any] = []
         contents = self._codec.loads_all([leaf[2:] for leaf in tree.leaves])
         for leaf, content in zip(tree.leaves, contents):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Collection, Sequence
-from hashlib import sha256
 from typing import Any
 
 from surestep._keys import WROTE
@@ -71,7 +70,7 @@ class CallPacker(Packer):
 
     def _digest(self, value: Any) -> bytes | None:
         taken = snapshot([value], self._encode)
-        return sha256(b"".join(taken.frames)).digest() if taken else None
+        return taken.digest() if taken else None
 
     def _encode(self, value: Any) -> Any:
         return Codec(self._saver.serde, in_memory=False).plaintext(value)
