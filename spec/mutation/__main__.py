@@ -10,6 +10,7 @@ import argparse
 import gc
 import json
 import os
+import re
 import sys
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
@@ -31,9 +32,12 @@ TESTS = """
     tests/storage/savers/test_graphs.py tests/storage/savers/test_protocol.py
     tests/storage/savers/test_format.py tests/storage/savers/test_sqlite.py
     tests/storage/deltas/test_unreadable.py tests/test_callback_tracing.py tests/test_otel.py
-    tests/test_suspects.py
+    tests/test_suspects.py tests/inspection tests/cli/test_threads.py tests/spec/test_observing.py
+    tests/migrate/test_threads.py tests/migrate/test_command.py
+    tests/compat/test_mixing.py tests/testing/test_determinism.py tests/testing/test_recovery.py
+    tests/testing/test_static.py tests/storage/caches
 """.split()  # noqa: SIM905
-_LEFT_OUT = "not (postgres or pgbouncer or uvloop or test_langsmith.py or as_png)"
+_LEFT_OUT = "not (postgres or pgbouncer or redis or uvloop or test_langsmith.py or as_png)"
 _RESULTS = CACHE / "results.jsonl"
 
 
@@ -60,8 +64,8 @@ def _do(index):
 
 @cache
 def _exists(test):
-    path, *_, name = test.partition("[")[0].split("::")
-    return (ROOT / path).exists() and f"def {name}(" in (ROOT / path).read_text("utf-8")
+    path, name, *_ = test.partition("[")[0].split("::")
+    return (ROOT / path).exists() and name in re.findall(r"\w+", (ROOT / path).read_text("utf-8"))
 
 
 def read_results():

@@ -71,8 +71,8 @@ def try_mutants(function, mutants, tests, killers, budget):
     for mutant, skipped in mutants:
         lines = function.lines_of(mutant)
         reaching = [test for test in tests if test.reaches(place, version, lines)]
-        untried = [test for test in reaching if test.key not in skipped]
-        queue = _in_order(untried, function, mutant, killers)
+        ordered = _in_order(reaching, function, mutant, killers)
+        queue = [test for test in ordered if test.key not in skipped]
         killer, passed, unsure, elapsed = None, [], [], stopwatch()
         while queue and not killer and len(unsure) < 5:
             count, failed = _try(function, mutant.code, queue, budget)
