@@ -1,16 +1,33 @@
 """A cache that lives as long as its process."""
 
+import io
 import math
+import pickle
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 
 from surestep._storage.caches.builtin import BuiltinCache, Encoded, Entry, T
+from surestep._storage.serializer.registry import REGISTERED
 from surestep.cache.base import FullKey, Namespace, ValueT
 from surestep.checkpoint.serde.base import SerializerProtocol
+from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 __all__ = ["InMemoryCache"]
+
+_COPY = "in-memory copy"
+
+
+class _Copier(pickle.Pickler):
+    """Writes only the built-in types, which the serializer would also give back as they were.
+
+    It is several times faster, and its bytes never leave the process.
+    """
+
+    def reducer_override(self, obj: Any) -> NoReturn:
+        raise pickle.PicklingError
 
 
 class InMemoryCache(BuiltinCache[ValueT]):
@@ -26,6 +43,18 @@ class InMemoryCache(BuiltinCache[ValueT]):
         doomed = {tuple(namespace) for namespace in namespaces or ()}
         with self._lock:
             self._keep(lambda key, _: namespaces is not None and key[0] not in doomed)
+
+    def _encode(self, value: Any) -> Encoded:
+        if type(self.serde) is JsonPlusSerializer and bytes not in REGISTERED:
+            copier = _Copier(output := io.BytesIO(), 4)
+            copier.fast = True  # What appears twice comes back as two objects, and a cycle fails.
+            with suppress(pickle.PicklingError, ValueError, RecursionError):
+                copier.dump(value)
+                return _COPY, output.getvalue()
+        return super()._encode(value)
+
+    def _decode(self, encoded: Encoded) -> Any:
+        return pickle.loads(encoded[1]) if encoded[0] == _COPY else super()._decode(encoded)
 
     async def _offload(self, method: Callable[[Any], T], argument: Any) -> T:
         return method(argument)

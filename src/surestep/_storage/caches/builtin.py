@@ -29,12 +29,11 @@ class BuiltinCache(BaseCache[ValueT]):
         for key, encoded in self._read([(tuple(namespace), key) for namespace, key in keys]):
             # An entry may outlive the class of its value. Computing it again mends that.
             with suppress(SerializationError):
-                found[key] = self.serde.loads_typed(encoded)
+                found[key] = self._decode(encoded)
         return found
 
     def set(self, pairs: Mapping[FullKey, tuple[ValueT, int | None]]) -> None:
-        dumps = self.serde.dumps_typed
-        self._write([Entry(key, dumps(value), ttl) for key, (value, ttl) in pairs.items()])
+        self._write([Entry(key, self._encode(value), ttl) for key, (value, ttl) in pairs.items()])
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
         return await self._offload(self.get, keys)
@@ -44,6 +43,12 @@ class BuiltinCache(BaseCache[ValueT]):
 
     async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
         await self._offload(self.clear, namespaces)
+
+    def _encode(self, value: Any) -> Encoded:
+        return self.serde.dumps_typed(value)
+
+    def _decode(self, encoded: Encoded) -> Any:
+        return self.serde.loads_typed(encoded)
 
     async def _offload(self, method: Callable[[Any], T], argument: Any) -> T:
         """Run a sync method without blocking the event loop."""
