@@ -62,9 +62,6 @@ class _Handle(psycopg.Connection[tuple[Any, ...]]):
                 raise psycopg.OperationalError(f"No answer came in {self.patience:g} seconds.")
 
 
-_handles: WeakKeyDictionary[Any, _Handle] = WeakKeyDictionary()
-
-
 @lru_cache(maxsize=256)
 def _numbered(sql: str) -> bytes:
     numbers = count(1)
@@ -72,22 +69,16 @@ def _numbered(sql: str) -> bytes:
 
 
 class Link:
-    def __init__(self, connection: Any, patience: float) -> None:
-        pgconn = connection.pgconn
-        if pgconn.parameter_status(b"client_encoding") == b"SQL_ASCII":
+    """It keeps one cursor, which adapts a statement faster if that was also its last."""
+
+    def __init__(self, connection: Any, patience: float, encoding: bytes) -> None:
+        if encoding == b"SQL_ASCII":
             raise StorageError(
                 "The Postgres database has the encoding SQL_ASCII, which cannot tell text from "
                 "bytes. Use one that was created with ENCODING 'UTF8'."
             )
-        if pgconn.pipeline_status:
-            raise StorageError(
-                "The Postgres connection is in pipeline mode. Use it outside `pipeline()`: "
-                "each step is a single statement as it is."
-            )
-        if (handle := _handles.get(connection)) is None:
-            handle = _handles[connection] = _Handle(connection, patience)
-        handle.patience = patience
-        self._pgconn, self._cursor = pgconn, psycopg.RawCursor(handle)
+        self.encoding, self.handle = encoding, _Handle(connection, patience)
+        self._pgconn, self._cursor = connection.pgconn, psycopg.RawCursor(self.handle)
 
     def in_transaction(self) -> bool:
         return self._pgconn.transaction_status in (
@@ -96,15 +87,43 @@ class Link:
         )
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
-        cursor = self._cursor.execute(_numbered(sql), params, binary=True)
-        return cursor.fetchall() if cursor.rownumber is not None else []
+        self._cursor.execute(_numbered(sql), params, binary=True)
+        return self._take_rows()
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._cursor.executemany(_numbered(sql), rows)
+        self._cursor._reset()
 
     def execute_script(self, sql: str) -> Rows:
         """Run statements in one round trip, and return the rows of the last."""
         cursor = self._cursor.execute(sql.encode(), prepare=False)
         while cursor.nextset():
             pass
-        return cursor.fetchall() if cursor.rownumber is not None else []
+        return self._take_rows()
+
+    def _take_rows(self) -> Rows:
+        cursor = self._cursor
+        rows = cursor.fetchall() if cursor.rownumber is not None else []
+        # An idle connection must not keep a large result, or large parameters, in memory.
+        if cursor.pgresult:
+            cursor.pgresult.clear()
+        cursor._reset()
+        return rows
+
+
+_links: WeakKeyDictionary[Any, Link] = WeakKeyDictionary()
+
+
+def link_to(connection: Any, patience: float) -> Link:
+    """Return the link of a connection that has just been borrowed."""
+    pgconn = connection.pgconn
+    encoding = pgconn.parameter_status(b"client_encoding")
+    if pgconn.pipeline_status:
+        raise StorageError(
+            "The Postgres connection is in pipeline mode. Use it outside `pipeline()`: "
+            "each step is a single statement as it is."
+        )
+    if (link := _links.get(connection)) is None or link.encoding != encoding:
+        link = _links[connection] = Link(connection, patience, encoding)
+    link.handle.patience = patience
+    return link

@@ -19,7 +19,7 @@ with needs_extra("postgres", "Postgres storage"):
     import psycopg
     from psycopg_pool import PoolClosed
 
-from surestep._storage.sql.link import Link
+from surestep._storage.sql.link import Link, link_to
 from surestep._storage.sql.sources import source_of
 
 __all__ = ["POOL_SIZE", "PostgresDatabase"]
@@ -153,24 +153,23 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def _borrow(self, patience: float | None = None) -> Iterator[Link]:
-        patience = patience or PATIENCE
-        with ExitStack() as stack:
-            try:
-                connection = stack.enter_context(self.source.lend(patience))
-            except psycopg.OperationalError as error:
-                if self.source.is_pool and not isinstance(error, PoolClosed):
-                    raise _TryAgain(f"No connection could be had: {error}") from error
-                raise
-            try:
-                yield Link(connection, patience)
-            except psycopg.Error as error:
-                if self.source.is_pool:
-                    # A failover can leave a connection with a server that is now a standby.
-                    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
-                        connection.pgconn.finish()
-                    if connection.closed:
-                        raise _TryAgain(str(error)) from error
-                raise
+        patience, source, connection = patience or PATIENCE, self.source, None
+        try:
+            with source.lend(patience) as connection:
+                try:
+                    yield link_to(connection, patience)
+                except psycopg.Error as error:
+                    if source.is_pool:
+                        # A failover can leave a connection with a server that is now a standby.
+                        if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                            connection.pgconn.finish()
+                        if connection.closed:
+                            raise _TryAgain(str(error)) from error
+                    raise
+        except psycopg.OperationalError as error:
+            if connection is None and source.is_pool and not isinstance(error, PoolClosed):
+                raise _TryAgain(f"No connection could be had: {error}") from error
+            raise
 
     @contextmanager
     def _translating(self) -> Iterator[None]:

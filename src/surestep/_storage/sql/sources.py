@@ -174,12 +174,18 @@ class _OwnPool(Source):
             num_workers=1,
         )
 
-    def lend(self, patience: float) -> AbstractContextManager[Any]:
+    @contextmanager
+    def lend(self, patience: float) -> Iterator[Any]:
         with self._lock:
             if (pool := self._pool) is None:
                 pool = self._pool = self._open()
                 self._finalizer = _close_when_dropped(self, pool)
-        return pool.connection(min(patience, 1))
+        # The pool's own `connection()` would also commit, and there is never anything to commit.
+        connection = pool.getconn(min(patience, 1))
+        try:
+            yield connection
+        finally:
+            pool.putconn(connection)
 
     def for_user(self) -> Any:
         with self._lock:
