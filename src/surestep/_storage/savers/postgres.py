@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 import math
-from binascii import b2a_base64
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
@@ -23,7 +22,9 @@ from surestep._storage.sql.postgres import PostgresDatabase
 from surestep.errors import StorageError
 
 _LOCK_NOT_AVAILABLE = "55P03"
-_TYPES = {"id": "bigint", "slot": "bigint", "metadata": "bytea", "refs": "bytea", "data": "bytea"}
+_BLOBS = ("metadata", "refs", "data")
+_BLOB = "substr($5::bytea, ({0} >> 32)::int + 1, ({0} & 4294967295)::int)"
+_NUMBERS = ("id", "slot", *_BLOBS)
 _NOW = "date_part('epoch', clock_timestamp())"
 # A renewal or a release that is lost only makes a lease lapse, so neither waits for the disk.
 _NO_FLUSH = "AND set_config('synchronous_commit', 'off', true) IS NOT NULL"
@@ -86,10 +87,14 @@ WITH fence AS (
 
 
 def _insert(kind: type[Row], parameter: str) -> str:
-    """Rows travel as JSON, so that one prepared statement takes any number of them."""
+    """Rows travel as JSON, so that one prepared statement takes any number of them.
+
+    Their bytes lie end to end in $5, and the JSON has the start and the length of each, as the
+    two halves of a number.
+    """
     fields = kind._fields
-    types = ", ".join(f"{f} {'bigint' if _TYPES.get(f) == 'bigint' else 'text'}" for f in fields)
-    values = (f"decode({f}, 'base64')" if _TYPES.get(f) == "bytea" else f for f in fields)
+    types = ", ".join(f"{f} {'bigint' if f in _NUMBERS else 'text'}" for f in fields)
+    values = (_BLOB.format(f) if f in _BLOBS else f for f in fields)
     return (
         f"INSERT INTO {TABLES[kind]} SELECT $1, {', '.join(values)} "
         f"FROM fence, json_to_recordset({parameter}::json) AS r({types}) {ON_CONFLICT[kind]}"
@@ -99,7 +104,7 @@ def _insert(kind: type[Row], parameter: str) -> str:
 @cache
 def _add(*widths: int) -> str:
     """Return the statement for rows of the kinds that have these numbers of fields."""
-    return _fenced([_insert(KINDS[width], f"${place}") for place, width in enumerate(widths, 5)])
+    return _fenced([_insert(KINDS[width], f"${place}") for place, width in enumerate(widths, 6)])
 
 
 def _look_up(columns: str, table: str, keys: str, match: str) -> str:
@@ -131,9 +136,7 @@ _REMOVE = _fenced(
         _delete("surestep_pieces", *_by_id("$6")),
     ]
 )
-_to_json = json.JSONEncoder(
-    check_circular=False, default=lambda data: b2a_base64(data, newline=False).decode()
-).encode
+_to_json = json.JSONEncoder(check_circular=False).encode
 
 
 def _by_table(rows: Sequence[Fields]) -> dict[type[Row], Collection[Fields]]:
@@ -201,9 +204,17 @@ class PostgresBackend(SqlBackend):
 
     def add(self, thread_id: str, token: int, revision: int | None, rows: Sequence[Fields]) -> int:
         new, tables = unique_number(), _by_table(rows)
-        texts = [_to_json([dict(zip(k._fields, row)) for row in tables[k]]) for k in tables]
+        blobs = bytearray()
+
+        def place(data: bytes) -> int:
+            start = len(blobs)
+            blobs.extend(data)
+            return start << 32 | len(data)
+
+        encode = json.JSONEncoder(check_circular=False, default=place).encode
+        texts = [encode([dict(zip(k._fields, row)) for row in tables[k]]) for k in tables]
         sql = _add(*(len(kind._fields) for kind in tables))
-        self._change(sql, thread_id, token, revision, new, *texts)
+        self._change(sql, thread_id, token, revision, new, blobs, *texts)
         return new
 
     def remove(
