@@ -106,14 +106,16 @@ def test_a_newer_format_is_refused(open_sql):
         open_sql().get(NS, "k")
 
 
-@pytest.mark.parametrize("damaged", [b'{"a"', b'{"v":{"$":"object","class":"gone:Order"}}'])
+GONE = b'{"v":{"$":"object","class":"gone:Order"}}'
+
+
 @pytest.mark.parametrize("search", [{}, {"filter": {"kind": "a"}}, {"query": "any"}])
-def test_an_unreadable_item_is_named_and_is_in_nobodys_way(open_sql, caplog, damaged, search):
+def test_an_unreadable_item_is_named_and_is_in_nobodys_way(open_sql, caplog, search):
     store, named = open_sql(index=INDEX), "'bad' in ('users', 'ada')"
     for mend in (lambda: store.put(NS, "bad", {}, index=False), lambda: store.delete(NS, "bad")):
         for key in ("old", "bad", "new"):
             store.put(NS, key, {"kind": "a"})
-        store.database.execute("UPDATE surestep_items SET value = ? WHERE key = 'bad'", (damaged,))
+        store.database.execute("UPDATE surestep_items SET value = ? WHERE key = 'bad'", (GONE,))
         with pytest.raises(SerializationError, match=re.escape(named)):
             store.get(NS, "bad")
         assert {item.key for item in store.search(NS, limit=2, **search)} == {"old", "new"}
@@ -129,9 +131,27 @@ def test_pages_past_an_unreadable_item_give_each_other_once(open_sql, search):
     store = open_sql(index=INDEX)
     for key in "abcdefg":
         store.put(NS, key, {"kind": "a"})
-    store.database.execute("UPDATE surestep_items SET value = ? WHERE key IN ('b', 'f')", (b"{",))
+    store.database.execute("UPDATE surestep_items SET value = ? WHERE key IN ('b', 'f')", (GONE,))
     pages = [store.search(NS, limit=2, offset=offset, **search) for offset in (0, 2, 4, 6)]
     assert sorted(item.key for page in pages for item in page) == [*"acdeg"]
+
+
+@pytest.mark.parametrize("value", [[1], (1,)])
+def test_pages_are_the_same_whether_or_not_the_database_skips(open_sql, value):
+    store = open_sql()
+    for n in range(7):
+        store.put((*NS, "below")[: 2 + n % 2], str(n), {"v": value})
+    pages = [store.search(NS, limit=3, offset=offset) for offset in (0, 3, 6, 9)]
+    assert [[item.key for item in page] for page in pages] == [[*"654"], [*"321"], ["0"], []]
+    assert store.search(NS, limit=0, offset=1) == []
+
+
+def test_a_search_that_meets_damaged_bytes_names_the_item(open_sql):
+    store = open_sql()
+    store.put(NS, "bad", {})
+    store.database.execute("UPDATE surestep_items SET value = ?", (b'{"a"',))
+    with pytest.raises(SerializationError, match="'bad'"):
+        store.search(NS)
 
 
 @pytest.mark.parametrize("kind", [SqliteStore, PostgresStore])

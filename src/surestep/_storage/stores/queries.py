@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice
 from typing import Any, NamedTuple, TypeVar
 
+from surestep._storage.serializer.base import FORMAT
 from surestep._storage.sql import Database
 from surestep._storage.sql.database import Transaction
 from surestep._storage.stores.table import Row, past
@@ -47,6 +48,10 @@ class Found(NamedTuple):
     ttl: int | None
     format: str
     value: bytes
+
+    def is_plain(self) -> bool:
+        """Tell whether it has only JSON's types, so that any program can read it."""
+        return self.format == FORMAT and _TAG not in self.value
 
 
 _FOUND = f"SELECT {', '.join(Found._fields)} FROM surestep_items"
@@ -127,31 +132,44 @@ class Items:
             )
         }
 
-    def newest(self, path: str, narrowed: Clause, size: int) -> Iterator[list[Found]]:
+    def newest(self, path: str, narrowed: Clause, skip: int, size: int) -> Iterator[list[Found]]:
         """Give the rows under a path, newest first, in pages that grow from ``size``."""
-        test, params = narrowed.sql, narrowed.params
+        rest = narrowed
         while True:
             size = min(size, _LARGEST_PAGE)
-            # The index has the namespace's own rows in order. Only those below it need sorting.
-            below, bounds = self._under(path, Clause(test, params), path + "\x01")
-            row = f"SELECT {self._dialect.row_id} AS id, updated_at, namespace, key"
-            best = f"{_NEWEST_FIRST} LIMIT {size:d}"
-            chosen = self._dialect.is_among.format(
-                f"SELECT id FROM (SELECT * FROM ({row} FROM surestep_items "
-                f"WHERE namespace = ?{_LIVE}{test} {best}) AS own UNION ALL "
-                f"SELECT * FROM ({row} FROM surestep_items {below} {best}) AS below) AS candidates "
-                f"{best}"
-            )
-            rows = self._database.execute(
-                f"{_FOUND} WHERE {chosen} {_NEWEST_FIRST}",
-                (path, self._horizon(), *params, *bounds),
-            )
+            chosen, params = self._page(path, rest, skip, size)
+            rows = self._database.execute(f"{_FOUND} WHERE {chosen} {_NEWEST_FIRST}", params)
             yield list(map(Found._make, rows))
             if len(rows) < size:
                 return
-            test = f"{narrowed.sql} AND (updated_at, namespace, key) < (?, ?, ?)"
-            params = (*narrowed.params, rows[-1][3], *rows[-1][:2])
-            size *= 8
+            rest = Clause(
+                f"{narrowed.sql} AND (updated_at, namespace, key) < (?, ?, ?)",
+                (*narrowed.params, rows[-1][3], *rows[-1][:2]),
+            )
+            skip, size = 0, 8 * size
+
+    def are_plain(self, path: str, count: int) -> bool:
+        """Tell whether `is_plain` holds for the ``count`` newest rows under a path."""
+        chosen, params = self._page(path, Clause(), 0, count)
+        return not self._database.execute(
+            f"SELECT 1 FROM surestep_items WHERE {chosen} "
+            f"AND (format <> ? OR {self._dialect.contains}) LIMIT 1",
+            (*params, FORMAT, _TAG),
+        )
+
+    def _page(self, path: str, narrowed: Clause, skip: int, size: int) -> Statement:
+        """Give the test that picks a stretch of the rows under a path, newest first."""
+        # The index has the namespace's own rows in order. Only those below it need sorting.
+        below, bounds = self._under(path, narrowed, path + "\x01")
+        row = f"SELECT {self._dialect.row_id} AS id, updated_at, namespace, key"
+        best = f"{_NEWEST_FIRST} LIMIT {skip + size:d}"
+        chosen = self._dialect.is_among.format(
+            f"SELECT id FROM (SELECT * FROM ({row} FROM surestep_items "
+            f"WHERE namespace = ?{_LIVE}{narrowed.sql} {best}) AS own UNION ALL "
+            f"SELECT * FROM ({row} FROM surestep_items {below} {best}) AS below) AS candidates "
+            f"{_NEWEST_FIRST} LIMIT {size:d} OFFSET {skip:d}"
+        )
+        return chosen, (path, self._horizon(), *narrowed.params, *bounds)
 
     def embedded(
         self, path: str, narrowed: Clause, columns: str, ids: Sequence[int] = ()

@@ -159,13 +159,16 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
         # The database only rules rows out. The filter itself is applied here, as in every store.
         required = islice(required_values(op.filter) if op.filter else (), _MOST_NARROWING)
         narrowed = self._items.containing([self._serde.dumps_typed(part)[1] for part in required])
-        # The offset counts only items that can be read, so the database cannot skip for us.
-        where = to_path(op.namespace_prefix), narrowed, 2 * stop if op.filter else stop
+        path, size = to_path(op.namespace_prefix), 2 * stop if op.filter else stop
         pages: Iterator[dict[Found, float] | list[Found]]
         if query and self._nearest:
-            pages = self._nearest.search(query, *where)
+            pages = self._nearest.search(query, path, narrowed, size)
+        # The offset counts only readable items, so the database may skip only plain ones.
+        elif start and not (op.filter or self._deserializer) and self._items.are_plain(path, start):
+            pages = self._items.newest(path, narrowed, start, stop - start)
+            start, stop = 0, stop - start
         else:
-            pages = self._items.newest(*where)
+            pages = self._items.newest(path, narrowed, 0, size)
         hits: Iterator[tuple[Found, SearchItem]] = chain.from_iterable(map(self._hits, pages))
         if op.filter:
             passes = matcher(op.filter)
@@ -175,6 +178,8 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
     def _hits(self, rows: dict[Found, float] | list[Found]) -> Iterator[tuple[Found, SearchItem]]:
         for row, item in zip(rows, self._decode(SearchItem, rows)):
             if isinstance(item, SerializationError):
+                if row.is_plain() and not self._deserializer:  # The database is damaged.
+                    raise item
                 _log.warning("A search has left out an item. %s", item)
                 continue
             item.score = rows[row] if isinstance(rows, dict) else None

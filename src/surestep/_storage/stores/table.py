@@ -94,7 +94,7 @@ class StoredItem:
 
 def to_text(text: str) -> str:
     """Escape what a database's text cannot hold."""
-    return _UNSAFE.sub(_escape, text)
+    return text if text.isprintable() and "\\" not in text else _UNSAFE.sub(_escape, text)
 
 
 def from_text(text: str) -> str:
@@ -111,6 +111,14 @@ def _unescape(match: re.Match[str]) -> str:
 
 def to_path(namespace: Namespace) -> str:
     """End each label with a period, so that a namespace's text begins those of all below it."""
+    try:
+        return _to_path(namespace)
+    except TypeError:  # It is or holds a list, which the cache cannot take.
+        return _to_path(checked(namespace))
+
+
+@lru_cache(maxsize=1024)
+def _to_path(namespace: Namespace) -> str:
     return to_text(".".join((*checked(namespace), "")))
 
 
