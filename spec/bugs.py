@@ -42,8 +42,8 @@ BUGS = [
     ),
     Bug(
         "concurrent calls are known only by their order",
-        "awaited = self._awaited.get((name, arguments))",
-        "awaited = None",
+        "        if alike:",
+        "        if False:",
         "traces/calls",
     ),
     Bug("a failure reopens a spent question", "if i.id in again or", "if True or"),

@@ -12,9 +12,8 @@ import sys
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator, MappingView
 from contextlib import contextmanager, suppress
-from dataclasses import is_dataclass
 from enum import Enum
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from hashlib import blake2b
 from types import (
     BuiltinFunctionType,
@@ -27,10 +26,9 @@ from types import (
 from typing import Any
 
 _ATOMS = frozenset({float, bool, complex, type(None), type(...)})
-_DATA = (type, Enum, str, int, float, tuple, list, dict, set)
-_VALUES = ("datetime.", "decimal.", "numpy.", "pathlib.", "surestep.types.", "uuid.")
 _ABSENT = ""
 _MOST_OBJECTS = 10_000
+_DEEPEST, _AT_EACH_END = 12, 8
 # These serve a node without having a say in what it computes.
 _HOUSEKEEPING = (
     *("_asyncio.", "_contextvars.", "_queue.", "_ssl.", "_thread.", "anyio.", "asyncio."),
@@ -245,17 +243,35 @@ class _Request(_Data):
         return [pair for pair in super()._fields(model) if pair[0] != drawn]
 
 
-class _Arguments(_Request):
-    """Describes a library's object, such as a client, by its type, since it keeps changing."""
+class _Arguments(_Data):
+    """Describes a bounded part of the data. Calls that it cannot tell apart go by their order."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._budget = _MOST_OBJECTS
+
+    def describe(self, value: Any) -> str:
+        self._budget -= 1
+        if self._budget < 0 or len(self._open) > _DEEPEST:
+            return ""
+        if type(value) in (list, tuple) and len(value) > 2 * _AT_EACH_END:
+            value = {"length": len(value), "ends": value[:_AT_EACH_END] + value[-_AT_EACH_END:]}
+        return super().describe(value)
 
     def _object(self, value: Any) -> str:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is FunctionType or kind is MethodType:
             return _name(value)
-        is_data = isinstance(value, _DATA) or _name(kind).startswith(_VALUES)
-        if is_data or _is_model(kind) or is_dataclass(kind) or not _is_library(kind.__module__):
+        # A library's object that has no idea of equality, such as a client, keeps changing.
+        is_value = kind.__eq__ is not object.__eq__ or isinstance(value, type | Enum | partial)
+        if is_value or not _is_library(kind.__module__):
             return super()._object(value)
         return _name(kind)
+
+    def _fields(self, model: Any) -> Iterable[tuple[str, Any]]:
+        # Once a message has been stored, only its prefix shows that LangChain drew the id.
+        is_drawn = str(vars(model).get("id")).startswith("lc_")
+        return [pair for pair in super()._fields(model) if not (is_drawn and pair[0] == "id")]
 
     def _opaque(self, value: Any) -> str:
         return ""

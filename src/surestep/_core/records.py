@@ -40,9 +40,8 @@ class Note(NamedTuple):
     name: str
     arguments: str
     """A digest of them."""
-
-    def dump(self) -> list[Write]:
-        return [(NOTE, list(self))]
+    follows: int | None
+    """The number of the last call that the same code made."""
 
 
 @attrs.define
@@ -84,12 +83,12 @@ class Progress:
         return [self.records[id] for id in ids]
 
     def has_applied(self, digest: str, questions: Iterable[str]) -> bool:
-        """Tell whether the Command with this digest has come before, with one of these answers."""
-        routes = (record.route or {} for record in self.commands())
-        return any(
-            digest in route.get("digests", ()) and not set(questions).isdisjoint(route["answers"])
-            for route in routes
-        )
+        """Tell whether the last Command has this digest, not counting those for other questions."""
+        for record in reversed(self.commands()):
+            route = record.route or {}
+            if "answers" not in route or not set(questions).isdisjoint(route["answers"]):
+                return digest in route.get("digests", ())
+        return False
 
     @property
     def has_begun(self) -> bool:

@@ -79,7 +79,7 @@ def make_scope(
     if outer:
         _nest(scope, scheduler, outer, parent)
         if parent and not node_of:
-            scope.suffix = parent.subgraph_suffix((graph.name, [*graph.topology.nodes], input))
+            scope.suffix = parent.subgraph_suffix(_arguments(scope, options, input))
     if scope.store is None or (graph.store is not None and not parent):
         scope.store = graph.store
     if graph.cache is not None:
@@ -98,6 +98,19 @@ def make_scope(
     else:
         scope.tracers = [tracer for tracer in tracers if tracer.listens(config)]
     return scope
+
+
+def _arguments(scope: Scope, options: Options, input: Any) -> tuple[Any, ...]:
+    """Return what tells this call of a subgraph from others that its node makes."""
+    assert scope.parent
+    around = scope.parent.scope.config[CONF]
+    settings = {
+        key: value
+        for key, value in scope.config[CONF].items()
+        if value is not around.get(key) and not str(key).startswith(("__", "checkpoint_"))
+    }
+    context = None if options.context is scope.context else options.context
+    return scope.graph.name, tuple(scope.topology.nodes), settings, context, input
 
 
 def _nest(scope: Scope, scheduler: Scheduler, outer: Task, parent: Task | None) -> None:

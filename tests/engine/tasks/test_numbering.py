@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
+from langchain_core.messages import HumanMessage
 
 from surestep._fingerprint import digest_arguments
 from surestep.checkpoint.memory import InMemorySaver
@@ -224,7 +225,109 @@ def test_arguments_are_told_apart_by_their_data_and_not_by_a_librarys_objects():
         before = digest_arguments([pool, Account("a")])
         pool.submit(int).result()
         assert digest_arguments([pool, Account("a")]) == before != ""
-    nested = []
-    for _ in range(5000):
-        nested = [nested]
-    assert digest_arguments(nested) == ""
+
+
+def test_large_and_tangled_arguments_are_read_only_in_part():
+    accounts = [Account(n) for n in range(16)]
+    for account in accounts:
+        account.others = accounts
+    assert digest_arguments(accounts) != ""
+    long = [[*range(1000)], "a"]
+    assert digest_arguments(long) != digest_arguments([long[0], "b"])
+    assert digest_arguments(long) != digest_arguments([[*range(999), 0], "a"])
+
+
+def test_a_stored_message_is_the_argument_that_it_was():
+    inner = as_subgraph(lambda item: f"{item[1]} {interrupt('?') if item[1] == 'b' else 'free'}")
+    orders = iter(["ab", "ba"])
+
+    async def node(state):
+        return await gathering(lambda item: inner([state["log"], item]), [next(orders)])(state)
+
+    graph = chain(node=node).compile(InMemorySaver())
+    run(graph, {"log": [HumanMessage("hi")]})
+    assert run(graph, Command(resume="yes"))["value"] == {"a": "a free", "b": "b yes"}
+
+
+def answered_in_turn(node, *answers):
+    graph = chain(node=node).compile(InMemorySaver())
+    for input in ({}, *(Command(resume=answer) for answer in answers)):
+        output = run(graph, input)
+    return output["log"]
+
+
+def test_a_nodes_own_question_is_not_taken_for_a_later_concurrent_one():
+    async def node(state):
+        ask = as_code(interrupt)
+        return {"log": [await ask("?"), await asyncio.create_task(ask("?")), await ask("?")]}
+
+    assert answered_in_turn(node, 1, 2, 3) == [1, 2, 3]
+
+
+def test_calls_that_follow_one_another_in_another_async_task_keep_their_order():
+    prices = iter([100, 100, 120])
+
+    async def tool():
+        return [interrupt(next(prices)), interrupt(120)]
+
+    async def node(state):
+        return {"log": await asyncio.create_task(tool())}
+
+    assert answered_in_turn(node, "flight", "hotel") == ["flight", "hotel"]
+
+
+def test_a_chain_of_calls_may_go_on_before_another_has_started_again():
+    double, orders = as_task(lambda item: item * 2), ["ab", "ab"]
+    runs, went_on = [], None
+
+    async def work(item):
+        if len(runs) == 2 and item == "b":
+            await went_on.wait()
+        result = await double(item)
+        if len(runs) == 2 and item == "a":
+            result = await double(result)
+            went_on.set()
+        return result
+
+    async def node(state):
+        nonlocal went_on
+        went_on = asyncio.Event()
+        runs.append(None)
+        return {"log": [(await gathering(work, orders)(state))["value"], interrupt("?")]}
+
+    assert answered_in_turn(node, 1) == [{"a": "aaaa", "b": "bb"}, 1]
+
+
+def test_a_node_that_catches_the_error_still_fails():
+    ask, orders = as_task(interrupt), iter(["a", "ba"])
+
+    async def node(state):
+        return {"log": await asyncio.gather(*map(ask, next(orders)), return_exceptions=True)}
+
+    with pytest.raises(RuntimeError, match="in another order"):
+        answered_in_turn(node, "for a")
+
+
+@pytest.mark.parametrize("apart_by", ["name", "configurable", "context"])
+def test_subgraphs_with_the_same_input_are_told_apart(apart_by):
+    def call(item):
+        def work(state):
+            return {"value": f"{item} {interrupt('?') if item == 'b' else 'free'}"}
+
+        graph = chain(work=work).compile(name=item if apart_by == "name" else "same")
+        config = {"configurable": {"who": item}} if apart_by == "configurable" else None
+        return graph.ainvoke({}, config, context=item if apart_by == "context" else None)
+
+    graph = chain(node=gathering(call, ["ab", "ba"])).compile(InMemorySaver())
+    run(graph, {})
+    done = run(graph, Command(resume="yes"))["value"]
+    assert [done[item]["value"] for item in "ab"] == ["a free", "b yes"]
+
+
+def test_an_edit_of_a_paused_subgraph_keeps_its_calls_apart():
+    call = as_subgraph(lambda item: f"{item} {interrupt(item) if item == 'b' else 'free'}")
+    inner = chain(node=gathering(call, ["ab", "ba"])).compile()
+    graph = chain(inner=inner).compile(InMemorySaver())
+    run(graph, {})
+    graph.update_state(graph.get_state(thread()).tasks[0].state, {"log": ["edited"]})
+    assert run(graph, Command(resume="yes"))["value"] == {"a": "a free", "b": "b yes"}

@@ -275,3 +275,25 @@ def test_equal_updates_that_come_with_answers_to_different_questions_are_both_ap
     for input in ({}, *[Command(resume="yes", update={"log": ["seen"]})] * 2):
         done = graph.invoke(input, thread())
     assert done == {"log": ["seen", "seen", "yes", "yes"]}
+
+
+@pytest.mark.parametrize(
+    "between", [Command(resume="yes", update={"value": "b"}), Command(update={"value": "b"})]
+)
+def test_an_update_that_another_has_replaced_is_applied_again(between):
+    failures = [ConnectionError(), ConnectionError()]
+
+    def node(state):
+        interrupt("?")
+        if failures:
+            raise failures.pop()
+
+    graph, first = (
+        chain(ask=node).compile(InMemorySaver()),
+        Command(resume="yes", update={"value": "a"}),
+    )
+    graph.invoke({}, thread())
+    for command in (first, between):
+        with pytest.raises(ConnectionError):
+            graph.invoke(command, thread())
+    assert graph.invoke(first, thread())["value"] == "a"

@@ -7,7 +7,7 @@ a task's result is saved before it is shown, and a checkpoint before its tasks s
 from __future__ import annotations
 
 import threading
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from contextvars import copy_context
 from time import time_ns
 from typing import Any
@@ -15,10 +15,12 @@ from typing import Any
 from surestep._core.checkpoints import Saved, dump_state
 from surestep._core.lineage import NO_LINEAGE, Lineage, Place
 from surestep._core.outcome import Write
+from surestep._core.records import Note
 from surestep._core.step import State
 from surestep._core.topology import Topology
 from surestep._engine.saving.thread import Thread
 from surestep._ids import new_id
+from surestep._keys import NOTE
 from surestep._scheduling import DONE, Group, Scheduler, Semaphore
 from surestep.types import Durability
 
@@ -89,6 +91,10 @@ class Journal:
     def add_command(self, task_id: str, writes: Sequence[Write]) -> None:
         """Record a caller's `Command`, whose effect the run's state already has."""
         self.add_writes(task_id, writes)
+
+    def add_notes(self, notes: Mapping[str, Note]) -> None:
+        for id, note in notes.items():
+            self.add_writes(id, [(NOTE, list(note))])
 
     def _take_queue(self) -> list[Any]:
         batch = self._queue.copy()

@@ -291,10 +291,10 @@ async def branch_out(
 ) -> list[Any]:
     """Run ``node`` on each item at once, as branches of the running task."""
     task = _running_task("A branch")
-    calls, branches, batch = Calls.of(task), [], task.number_call("call", node.name)
+    calls, branches, batch = Calls.of(task), [], task.number_call("call", node.name, keys)
     for position, (key, item) in enumerate(zip(keys, items)):
         branch = QuietCall(task.step, node, f"{batch}|{position}|{key}", Send(node.name, item))
-        branch.position = task.number_call("subgraph", node.name)
+        branch.position = task.number_call("subgraph", node.name, key)
         branches.append(branch)
         calls.start(branch, scheduler)
         if monotonic() > scheduler.next_yield:

@@ -112,6 +112,8 @@ async def _let_approved_subgraphs_finish(task: Task) -> None:
 
 
 def _read(task: Task, result: Any) -> Outcome:
+    if task.numberings:  # The node may have caught the error.
+        task.check_numbers()
     outcome: Outcome = (task.node.read or read_result)(task.scope.topology, task.node, result)
     if task.early_writes:
         outcome.writes[:0] = task.early_writes

@@ -266,27 +266,30 @@ class Task:
         """Count questions, subgraphs, calls or endings. A rerun knows each by its number."""
         return next(self._counters[what])
 
-    def number_call(self, what: str, name: str, arguments: Any = None) -> int:
+    def number_call(self, what: str, name: str, arguments: Any) -> int:
         """Like `number`, but concurrent calls keep their numbers in any order. See `numbering`."""
         if not (journal := self.scope.journal):
             return self.number(what)
-        concurrent = arguments is not None and id(current_scheduler().caller()) != self.home
+        is_own = id(current_scheduler().caller()) == self.home
         if not (numbering := self.numberings.get(what)):
-            if not (concurrent or (self.revisit and self.step.progress.notes)):
+            if is_own and not (self.revisit and self.step.progress.notes):
                 return self.number(what)
             anchor, notes = f"{self.id}|{what}", self.step.progress.notes
             numbering = Numbering(anchor, self._counters[what], notes, journal)
             # Threads may race.
             numbering = vars(self).setdefault("numberings", {}).setdefault(what, numbering)
-        is_noted = concurrent or (arguments is not None and bool(numbering.notes))
-        number = numbering.take(name, digest_arguments(arguments) if is_noted else "")
-        if number is None:
+        if not is_own or (number := numbering.take_unnoted()) is None:
+            number = numbering.take(name, digest_arguments(arguments))
+        self.check_numbers()
+        return number
+
+    def check_numbers(self) -> None:
+        if any(numbering.has_erred for numbering in [*self.numberings.values()]):
             raise RuntimeError(
                 f"Node {self.node.name!r} made its concurrent calls in another order than before, "
                 "and a new one was given the result or answer of an earlier one. Continue thread "
                 f"{self.scope.thread_id!r} with None as the input, and both are made afresh."
             )
-        return number
 
     def subgraph_suffix(self, arguments: Any) -> str:
         number = self.number_call("subgraph", "graph", arguments)
@@ -465,7 +468,7 @@ class Task:
 
     def ask(self, question: Any, schema: dict[str, Any] | None) -> Any:
         """Return the answer that was given to this very question, or pause the task."""
-        number = self.number_call("question", "interrupt", [question])
+        number = self.number_call("question", "interrupt", question)
         place = f"{self.id}?{number}"
         id = self.step.lineage.aliases.get(place) or digest(place)
         answer = self.step.resumption.find(id)

@@ -160,6 +160,8 @@ class _Editor:
         journal.add_checkpoint(
             state, "update", journal.lineage.of_copy(base) if keeps_ids else None
         )
+        if keeps_ids and self._saved:
+            journal.add_notes(self._saved.progress.notes)
         for task in due:
             if (edit := spoken.get(task.id)) and not task.record.done and self._is_head:
                 journal.add_writes(task.id, dump_outcome(self._topology, edit.node, edit), at=base)

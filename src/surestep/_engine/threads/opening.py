@@ -209,8 +209,7 @@ class Opening:
             }
         if keep_ids:
             fresh.notes = saved.progress.notes
-            for id, note in fresh.notes.items():
-                journal.add_writes(id, note.dump())
+            journal.add_notes(fresh.notes)
         if resumption.named:  # Going back inside one task does not repeat those beside it.
             entered = {part for ns in resumption.named for part in ns.split("|")}
             for task in saved.due(self._topology, state):
