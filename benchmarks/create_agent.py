@@ -96,7 +96,7 @@ async def with_no_engine(agent, handlers=(), *, reports_nodes=False):
         update = await call_node(nodes[name], state, runtime)
         var_child_runnable_config.reset(token)
         if run:
-            await run.on_chain_end(update)
+            run.get_sync().on_chain_end(update)  # The async form would start a task.
         state = state | update | {"messages": state["messages"] + update.get("messages", [])}
         target = routers[name](state) if name in routers else edges[name]
         name = target if isinstance(target, str) else target[0].node

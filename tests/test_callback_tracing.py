@@ -162,3 +162,60 @@ def test_langsmiths_current_run_is_the_nodes():
         with langsmith.tracing_context(enabled=True, client=client):
             assert graph.invoke({"card": ""}) == {"card": "charge"}
     assert langsmith.get_current_run_tree() is None
+
+
+@pytest.mark.parametrize("shortcut", [True, False])
+def test_an_inline_handler_hears_each_end_in_a_context_of_its_own(shortcut, monkeypatch):
+    if not shortcut:
+        monkeypatch.setattr(tracing, "_unshielded_end", lambda run: None)
+    mark, heard = ContextVar("mark", default=None), []
+
+    class Inline(BaseCallbackHandler):
+        run_inline = True
+
+        def on_chain_end(self, outputs, *, run_id, parent_run_id, tags):
+            heard.append((outputs, parent_run_id is None, tags, mark.get()))
+            mark.set("set by the handler")
+
+    async def main():
+        await shop().ainvoke({"card": "4242"}, {"callbacks": [Inline()]})
+        assert mark.get() is None
+
+    asyncio.run(main())
+    charged = {"card": "charged"}
+    assert heard == [(charged, False, ["graph:step:1"], None), (charged, True, [], None)]
+
+
+def test_a_handler_that_waits_hears_the_end_of_a_node_whose_run_is_cancelled_meanwhile():
+    async def main():
+        heard = asyncio.Event()
+
+        class Slow(BaseCallbackHandler):
+            run_inline = True
+
+            async def on_chain_end(self, outputs, **kwargs):
+                run.cancel()
+                await asyncio.sleep(0)
+                heard.set()
+
+        run = asyncio.create_task(shop().ainvoke({"card": "4242"}, {"callbacks": [Slow()]}))
+        with pytest.raises(asyncio.CancelledError):
+            await run
+        await asyncio.wait_for(heard.wait(), 10)
+
+    asyncio.run(main())
+
+
+def test_a_patch_of_the_managers_end_is_not_passed_over():
+    original, ended = managers.AsyncCallbackManagerForChainRun.on_chain_end, []
+
+    @functools.wraps(original)
+    async def patched(run, outputs):
+        ended.append(outputs)
+        await original(run, outputs)
+
+    recorder = Recorder()
+    recorder.run_inline = True
+    with mock.patch.object(managers.AsyncCallbackManagerForChainRun, "on_chain_end", patched):
+        asyncio.run(shop().ainvoke({"card": "4242"}, {"callbacks": [recorder]}))
+    assert ended == recorder.outputs == [{"card": "charged"}] * 2

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Callable
-from functools import partial
+from contextvars import copy_context
+from functools import lru_cache, partial
+from inspect import iscoroutinefunction
 from types import FunctionType, MethodType
 from typing import Any
 
-from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
+from langchain_core.callbacks import (
+    AsyncCallbackManager,
+    CallbackManager,
+)
 from langchain_core.callbacks import manager as managers
 from langchain_core.globals import get_debug
 from langchain_core.runnables import config as configs
@@ -19,6 +24,7 @@ from langchain_core.tracers.log_stream import LogStreamCallbackHandler
 from langsmith.run_helpers import _set_tracing_context
 
 from surestep._langchain.listeners import StreamListener, handlers_in
+from surestep._scheduling import current_scheduler
 from surestep._spans import Span, Work
 from surestep.callbacks import GraphCallbackHandler
 
@@ -92,14 +98,28 @@ def _audiences(
     LangChain would send that call to a thread.
     """
     handlers = [handler for handler in handlers if _home(getattr(handler, event, None)) != _BASES]
-    tracers = [handler for handler in handlers if _is_tracer(handler)] if work.policy else []
+    tracers = [h for h in handlers if _is_tracer(type(h))] if work.policy else []
     if not tracers or (value := recorded()) is real:
         return [(handlers, real)]
     return [(tracers, value), ([handler for handler in handlers if handler not in tracers], real)]
 
 
-def _is_tracer(handler: Any) -> bool:
-    bases = type(handler).__mro__
+def _unshielded_end(run: Any) -> Any:
+    """Return the function inside a run's async ``on_chain_end``, if it needs no shield.
+
+    LangChain starts a task to shield it from cancellation, which takes three turns of the event
+    loop. While all the handlers run inline and none can wait, no cancellation can reach it.
+    """
+    for handler in run.handlers:
+        if not handler.run_inline or iscoroutinefunction(getattr(handler, "on_chain_end", None)):
+            return None
+    inner = getattr(run.on_chain_end, "__wrapped__", None)
+    return inner if _home(run.on_chain_end) == _home(inner) == _MANAGERS else None
+
+
+@lru_cache(256)
+def _is_tracer(cls: type) -> bool:
+    bases = cls.__mro__
     if BaseTracer in bases or AsyncBaseTracer in bases:
         return LogStreamCallbackHandler not in bases  # That one feeds astream_log.
     return any(base.__module__.startswith(_TRACING_PACKAGES) for base in bases)
@@ -133,7 +153,10 @@ class _ChainSpan(Span):
         for audience, told in _audiences(run.handlers, "on_chain_end", work, output, recorded):
             if audience:
                 run.handlers = audience
-                await self._finish(run.on_chain_end(told))
+                if work.on_asyncio and (end := _unshielded_end(run)):
+                    await current_scheduler().inline(copy_context(), end(run, told))
+                else:
+                    await self._finish(run.on_chain_end(told))
 
     async def fail(self, error: BaseException) -> None:
         await self._finish(self._run.on_chain_error(error))
