@@ -86,10 +86,18 @@ class _Group(Group):
     def start(self, context: Context, work: Work, *args: Any) -> Any:
         if self.cancelled:
             return None
-        task = self.scheduler.loop.create_task(work(*args), context=context)
+        task = self.scheduler.loop.create_task(self._run(work, args), context=context)
         self.running.add(task)
         task.add_done_callback(self._reap, context=context)
         return task
+
+    async def _run(self, work: Work, args: Any) -> None:
+        await work(*args)
+        # `_reap` would hear of this only on the loop's next turn, and the waiter on the one after.
+        task: Any = asyncio.current_task(self.scheduler.loop)
+        if not task.cancelling():
+            task.remove_done_callback(self._reap)
+            self._finished(task, None)
 
     def _reap(self, task: asyncio.Task[Any]) -> None:
         if task.cancelled():
@@ -109,11 +117,13 @@ class AsyncioScheduler(Scheduler):
         self.thread = get_ident()
 
     def call_soon(self, callback: Callable[[], object]) -> None:
-        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+        try:  # `suppress` would cost more than the rest, for each streamed token.
             if get_ident() == self.thread:
                 callback()
             else:
                 self.loop.call_soon_threadsafe(callback)
+        except RuntimeError:
+            pass  # The loop has closed, so nobody is waiting.
 
     def is_running(self) -> bool:
         return self.loop.is_running()

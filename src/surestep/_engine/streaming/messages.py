@@ -56,23 +56,26 @@ class Tap:
         self._put(path, "tools", event)
 
 
-def _messages_in(value: Any) -> list[Any]:
+def _messages_in(value: Any) -> Iterable[Any]:
     """List the messages of a state or a result: those under a key, alone or in a list."""
-    if is_message(value):
-        return [value]
-    if isinstance(value, list | tuple):
+    fields: Iterable[Any]
+    if isinstance(value, dict):
+        fields = value.values()
+    elif isinstance(value, (list, tuple)):
         return [message for part in value for message in _messages_in(part)]
-    if isinstance(value, Command):
+    elif isinstance(value, Command):
         return [] if value.graph else _messages_in(value.update)
-    found: list[Any] = []
-    for field in _fields(value):
-        found += only_messages(field if isinstance(field, list | tuple) else (field,))
-    return found
+    elif is_message(value):
+        return [value]
+    else:
+        fields = _fields(value)
+    items: list[Any] = []
+    for field in fields:
+        items += field if isinstance(field, (list, tuple)) else (field,)
+    return only_messages(items)
 
 
 def _fields(value: Any) -> Iterable[Any]:
-    if isinstance(value, dict):
-        return value.values()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     return vars(value).values() if hasattr(type(value), "__pydantic_fields__") else ()
