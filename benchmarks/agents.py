@@ -6,7 +6,7 @@ from functools import partial
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.tools import tool
 
@@ -76,6 +76,12 @@ def tool_loop(e, *, sync):
     return (lambda: texts(agent.invoke({"messages": "go"}, thread()))) if sync else run
 
 
+async def bare_tool_loop():
+    model, messages = ScriptedModel(turns=40), [HumanMessage("go")]
+    while (reply := await model.ainvoke(messages)).tool_calls:
+        messages += [reply, await look_up.ainvoke(reply.tool_calls[0])]
+
+
 def streamed_tokens(e):
     model = TalkingModel()
 
@@ -135,6 +141,13 @@ def agents_at_once(e, count):
 WORKLOADS = [
     Workload("40-turn tool loop with a saver, async", partial(tool_loop, sync=False), 40, "turn"),
     Workload("40-turn tool loop with a saver, sync", partial(tool_loop, sync=True), 40, "turn"),
+    Workload(
+        "The async loop, less the model's and the tool's own time",
+        partial(tool_loop, sync=False),
+        40,
+        "turn",
+        floor=bare_tool_loop,
+    ),
     Workload(
         "Streamed token, less the model's own time",
         streamed_tokens,
