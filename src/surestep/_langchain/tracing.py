@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Callable
 from contextvars import copy_context
-from functools import lru_cache, partial
+from functools import partial
 from inspect import iscoroutinefunction
 from types import FunctionType, MethodType
 from typing import Any
@@ -98,7 +98,7 @@ def _audiences(
     LangChain would send that call to a thread.
     """
     handlers = [handler for handler in handlers if _home(getattr(handler, event, None)) != _BASES]
-    tracers = [h for h in handlers if _is_tracer(type(h))] if work.policy else []
+    tracers = [handler for handler in handlers if _is_tracer(handler)] if work.policy else []
     if not tracers or (value := recorded()) is real:
         return [(handlers, real)]
     return [(tracers, value), ([handler for handler in handlers if handler not in tracers], real)]
@@ -117,9 +117,8 @@ def _unshielded_end(run: Any) -> Any:
     return inner if _home(run.on_chain_end) == _home(inner) == _MANAGERS else None
 
 
-@lru_cache(256)
-def _is_tracer(cls: type) -> bool:
-    bases = cls.__mro__
+def _is_tracer(handler: Any) -> bool:
+    bases = type(handler).__mro__
     if BaseTracer in bases or AsyncBaseTracer in bases:
         return LogStreamCallbackHandler not in bases  # That one feeds astream_log.
     return any(base.__module__.startswith(_TRACING_PACKAGES) for base in bases)
