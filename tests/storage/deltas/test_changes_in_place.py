@@ -11,6 +11,7 @@ from decimal import Decimal
 from enum import StrEnum
 from itertools import count
 from typing import Annotated, Any, TypedDict
+from unittest import mock
 from uuid import UUID, uuid4
 
 import attrs
@@ -19,6 +20,7 @@ import pytest
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic import BaseModel, Field
 
+from surestep._storage.serializer.registry import REGISTERED, register_type
 from surestep.checkpoint.base import BaseCheckpointSaver
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
@@ -252,6 +254,35 @@ def test_a_record_is_not_taken_for_one_of_another_class(make_saver):
     graph = builder.compile(make_saver())
     returned = graph.invoke({"held": Note(1), "items": [Note(n) for n in range(20)]}, thread())
     assert graph.get_state(thread()).values == returned
+
+
+@pytest.mark.parametrize("serde", [JsonPlusSerializer, Salted])
+def test_whatever_the_serializer_reads_of_a_message_is_compared(serde):
+    saver = InMemorySaver(serde=serde())
+    messages = [AIMessage("hi", id=str(n)) for n in range(20)]
+    packer = (session := Claim(saver)).packer("", {}, ())
+    for name, value in [("content", "hi"), ("name", None), ("surplus", 1), ("surplus", True)]:
+        setattr(messages[5], name, value)
+        session.write([pack(packer, {"messages": messages}, written=["messages"])])
+        stored = latest(saver)["messages"][5]
+        expected = saver.serde.loads_typed(saver.serde.dumps_typed(messages[5]))
+        assert (repr(stored), stored.model_fields_set) == (
+            repr(expected),
+            expected.model_fields_set,
+        )
+
+
+def test_a_message_class_that_is_registered_is_loaded_by_its_function_every_time():
+    loads = count()
+    with mock.patch.dict(REGISTERED):
+        register_type(
+            HumanMessage, lambda m: m.id, lambda id: HumanMessage(f"{next(loads)}", id=id)
+        )
+        builder = StateGraph(MessagesState).add_node("a", lambda state: {}).add_edge(START, "a")
+        graph = builder.compile(InMemorySaver())
+        graph.invoke({"messages": ["hi"] * 20}, thread())
+        turns = [graph.invoke({"messages": []}, thread()) for _ in range(4)]
+    assert len({turn["messages"][0].content for turn in turns}) == 4
 
 
 def test_lists_whose_messages_have_the_same_ids_are_kept_apart():

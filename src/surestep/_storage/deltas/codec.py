@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, cast
 
+from surestep._storage.deltas.snapshots import Snapshots
 from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 
@@ -35,6 +36,7 @@ class Codec:
         """Encode a value, but do not encrypt it."""
         self.is_builtin = type(self._inner) is JsonPlusSerializer
         """If so, equal values have equal plaintexts, and records may be taken apart."""
+        self.snapshots = Snapshots(self.plaintext, is_builtin=self.is_builtin)
 
     def plaintext_of_plain(self, value: Any) -> Encoded:
         """As `plaintext`, for a value that is known to be plain."""

@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from surestep._messages.classes import LANGCHAIN_CLASSES
-from surestep._storage.deltas.snapshots import Snapshot
+from surestep._storage.deltas.snapshots import Snapshot, is_stock_message
 
-_CLASSES = frozenset(LANGCHAIN_CLASSES.values())
-
-if _CLASSES:
+if LANGCHAIN_CLASSES:
     from pydantic import BaseModel
 
     _SLOTS = "__dict__", "__pydantic_extra__", "__pydantic_fields_set__", "__pydantic_private__"
@@ -23,24 +22,20 @@ if _CLASSES:
 
 def can_keep(taken: Snapshot) -> bool:
     """Tell whether loading these values always gives the same, and marshal copies their fields."""
-    classes = set(taken.classes)
-    return taken.holds_builtins and bool(classes) and classes <= _CLASSES
+    return taken.holds_builtins and all(map(is_stock_message, set(taken.classes)))
 
 
 class KeptMessages:
     def __init__(self, messages: Sequence[Any]) -> None:
         self._classes = list(map(type, messages))
-        self._fields = marshal.dumps([(vars(m), m.__pydantic_extra__) for m in messages])
-        # marshal would reorder a set, and the copies would then differ from their snapshot.
-        self._given = [m.__pydantic_fields_set__ for m in messages]
+        self._fields = marshal.dumps(list(map(attrgetter(*_SLOTS), messages)))
 
     def copies(self) -> list[Any]:
         set_values, set_extra, set_given, set_private = _SETTERS
         messages: list[Any] = list(map(object.__new__, self._classes))
-        fields = marshal.loads(self._fields)
-        for message, (values, extra), given in zip(messages, fields, self._given):
+        for message, (values, extra, given, private) in zip(messages, marshal.loads(self._fields)):
             set_values(message, values)
             set_extra(message, extra)
-            set_given(message, given.copy())
-            set_private(message, None)
+            set_given(message, given)
+            set_private(message, private)
         return messages

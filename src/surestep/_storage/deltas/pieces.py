@@ -29,7 +29,7 @@ from surestep._storage.deltas.codec import MARSHAL, Codec, Encoded
 from surestep._storage.deltas.outlines import GROUP, RECORD, Levels, Outline, in_order, take_apart
 from surestep._storage.deltas.recent import Recent
 from surestep._storage.deltas.sizing import CONTAINERS, LARGE, SMALL, WRAPPERS, weigh
-from surestep._storage.deltas.snapshots import Snapshot, Stretch, count_unchanged, snapshot
+from surestep._storage.deltas.snapshots import Snapshot, Stretch
 from surestep._storage.deltas.trees import HEAD, Joined, PieceKey, Trees, piece_key
 from surestep._storage.numbers import unique_number
 from surestep._storage.rows import CheckpointRow, Piece, pack_refs, unpack_refs
@@ -139,16 +139,14 @@ class Splitter:
 
     def _snapshot(self, parts: Sequence[Any]) -> Snapshot | None:
         # Parts that are far larger than usual are split, and have snapshots of their own.
-        return snapshot(parts, self._codec.plaintext, 2**20 + 2**17 * len(parts))
+        return self._codec.snapshots.take(parts, 2**20 + 2**17 * len(parts))
 
     def _split_changes(
         self, key: int, parts: Sequence[Any], depth: int
     ) -> tuple[Levels, list[Any]]:
         """Encode only the parts after those that are as in the last version, and keep this one."""
-        last, encode = self._versions.get(key) or _Version([], []), self._codec.plaintext
-        same = (
-            last.stretches[: count_unchanged(parts, last.stretches, encode)] if last.levels else []
-        )
+        last, snapshots = self._versions.get(key) or _Version([], []), self._codec.snapshots
+        same = last.stretches[: snapshots.count_unchanged(parts, last.stretches)]
         levels = _first(last.levels, len(same))
         refs, sizes = in_order(levels), list(map(_LENGTH, same))
         rest = parts[sum(sizes) :]
@@ -171,7 +169,7 @@ class Splitter:
         # A node in another OS thread may have changed a part since it was encoded or compared. A
         # new snapshot would then vouch for a piece that does not hold the change.
         again = encoded[stay:]
-        if count_unchanged(parts[sum(sizes[:stay]) :], again, encode) == len(again):
+        if snapshots.count_unchanged(parts[sum(sizes[:stay]) :], again) == len(again):
             self._keep(key, _Version(levels, same[:stay] + new))
         return levels, tail
 

@@ -13,17 +13,23 @@ is called, and nothing is unpickled.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from hashlib import sha256
 from operator import attrgetter
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
+from surestep._messages.classes import LANGCHAIN_CLASSES
+from surestep._storage.serializer.registry import REGISTERED
+
 _LONGEST = 2**25
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields_set__")
+_MESSAGES = frozenset(LANGCHAIN_CLASSES.values())
+_MESSAGE_FIELDS = attrgetter("__dict__", "__pydantic_extra__")
 
 Encode = Callable[[Any], Any]
+Getter = Callable[[Any], tuple[Any, ...]]
 
 
 class Snapshot(NamedTuple):
@@ -36,7 +42,7 @@ class Snapshot(NamedTuple):
     @property
     def is_builtin(self) -> bool:
         """Whether the values are wholly of the built-in types, which marshal copies faithfully."""
-        return self.holds_builtins and not _has_records(self.classes)
+        return self.holds_builtins and not any(map(_attributes_of, set(self.classes)))
 
     def digest(self) -> bytes:
         """Return what only equal snapshots have in common, within this process."""
@@ -50,50 +56,55 @@ class Stretch(NamedTuple):
     snapshot: Snapshot | None
 
 
-def snapshot(values: Sequence[Any], encode: Encode, limit: int = _LONGEST) -> Snapshot | None:
-    """Return a snapshot, or ``None`` if none can be taken within about ``limit`` bytes."""
-    output, classes = _Output(), list(map(type, values))
-    walker = _Walker(output, encode)
-    output.room = limit = min(limit, _LONGEST)
-    try:
-        walker.dump(_states(values, classes))
-    except Exception:  # If the values cannot be stored either, encoding them will say why.
-        return None
-    return Snapshot(classes, output.frames, limit - output.room, walker.met_only_builtins)
+class Snapshots:
+    """Takes and compares the snapshots for one serializer."""
 
+    def __init__(self, encode: Encode, *, is_builtin: bool = False) -> None:
+        self._encode = encode
+        self._getter_of = _stored_attributes_of if is_builtin else _attributes_of
 
-def count_unchanged(values: Sequence[Any], stretches: Iterable[Stretch], encode: Encode) -> int:
-    """Count the stretches with which ``values`` certainly start, one after another."""
-    # A chat has many stretches of one message, and setting out costs more than walking one.
-    output, classes = _Output(), list(map(type, values))
-    walker = _Walker(output, encode)
-    count = start = 0
-    try:
-        states = _states(values, classes)
-        for length, kept in stretches:
-            stop = start + length
-            if kept is None or classes[start:stop] != kept.classes:
-                break
-            output.frames, output.room = [], kept.size
-            walker.dump(states[start:stop])
-            if output.frames != kept.frames:
-                break
-            count, start = count + 1, stop
-    except Exception:  # No snapshot could be taken now, so the stretch has changed.
+    def take(self, values: Sequence[Any], limit: int = _LONGEST) -> Snapshot | None:
+        """Return a snapshot, or ``None`` if none can be taken within about ``limit`` bytes."""
+        output, classes = _Output(), list(map(type, values))
+        walker = _Walker(output, self._encode)
+        output.room = limit = min(limit, _LONGEST)
+        try:
+            walker.dump(self._states(values, classes))
+        except Exception:  # If the values cannot be stored either, encoding them will say why.
+            return None
+        return Snapshot(classes, output.frames, limit - output.room, walker.met_only_builtins)
+
+    def count_unchanged(self, values: Sequence[Any], stretches: Sequence[Stretch]) -> int:
+        """Count the stretches with which ``values`` certainly start, one after another."""
+        if not stretches:
+            return 0
+        # A chat has many stretches of one message, and a walker costs more to make than to use.
+        output, classes = _Output(), list(map(type, values))
+        walker = _Walker(output, self._encode)
+        count = start = 0
+        try:
+            states = self._states(values, classes)
+            for length, kept in stretches:
+                stop = start + length
+                if kept is None or classes[start:stop] != kept.classes:
+                    break
+                output.frames, output.room = [], kept.size
+                walker.dump(states[start:stop])
+                if output.frames != kept.frames:
+                    break
+                count, start = count + 1, stop
+        except Exception:  # No snapshot could be taken now, so the stretch has changed.
+            return count
         return count
-    return count
 
-
-def _has_records(classes: list[type]) -> bool:
-    return any(map(_attributes_of, set(classes)))
-
-
-def _states(values: Sequence[Any], classes: list[type]) -> list[Any]:
-    """Put each record's attributes in its place. That spares a call of `reducer_override`."""
-    if not _has_records(classes):
-        return list(values)
-    getters = map(_attributes_of, classes)
-    return [getter(value) if getter else value for getter, value in zip(getters, values)]
+    def _states(self, values: Sequence[Any], classes: list[type]) -> list[Any]:
+        """Put each record's attributes in its place. That spares a call of `reducer_override`."""
+        by_class = {cls: self._getter_of(cls) for cls in set(classes)}
+        if len(distinct := set(by_class.values())) == 1:
+            [only] = distinct
+            return list(map(only, values) if only else values)
+        getters = map(by_class.get, classes)
+        return [getter(value) if getter else value for getter, value in zip(getters, values)]
 
 
 class _Output:
@@ -138,7 +149,7 @@ def _array(array: Any) -> tuple[Any, ...]:
 
 
 # By name, so that no module is imported for the sake of this table.
-_COMMON: dict[str, Callable[[Any], tuple[Any, ...]]] = {
+_COMMON: dict[str, Getter] = {
     "datetime.date": _arguments,
     "datetime.datetime": _arguments,
     "datetime.timedelta": _arguments,
@@ -150,7 +161,7 @@ _COMMON: dict[str, Callable[[Any], tuple[Any, ...]]] = {
 
 
 @cache  # It also keeps each class alive, so that its id is never another's.
-def _attributes_of(cls: Any) -> Callable[[Any], tuple[Any, ...]] | None:
+def _attributes_of(cls: Any) -> Getter | None:
     """Return a getter of all of an instance's state, or ``None`` if it is not known."""
     if common := _COMMON.get(f"{cls.__module__}.{cls.__qualname__}"):
         return common
@@ -168,3 +179,12 @@ def _attributes_of(cls: Any) -> Callable[[Any], tuple[Any, ...]] | None:
     if len(names) == 1:  # attrgetter makes a tuple only of two or more.
         return lambda record: (getattr(record, names[0]),)
     return attrgetter(*names) if names else None
+
+
+def is_stock_message(cls: type) -> bool:
+    """Tell whether the built-in serializer keeps just its fields, by no code of the user's."""
+    return cls in _MESSAGES and cls not in REGISTERED
+
+
+def _stored_attributes_of(cls: type) -> Getter | None:
+    return _MESSAGE_FIELDS if is_stock_message(cls) else _attributes_of(cls)

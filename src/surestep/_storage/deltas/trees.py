@@ -14,7 +14,7 @@ from surestep._storage.deltas.codec import Codec, Encoded
 from surestep._storage.deltas.messages import KeptMessages, can_keep
 from surestep._storage.deltas.outlines import BUILDERS, GROUP, RECORD, Builders, Outline
 from surestep._storage.deltas.recent import Recent
-from surestep._storage.deltas.snapshots import Stretch, snapshot
+from surestep._storage.deltas.snapshots import Stretch
 from surestep._storage.rows import Piece, unpack_refs
 
 _OVERHEAD = 500  # What Python spends on a piece, besides its data.
@@ -77,9 +77,9 @@ class Tree:
             # This loads a copy of its own. If a class has gained a field with a random default,
             # the run's copy then differs from it, and is stored with the value that the run saw.
             parts = Joiner(codec).parts(self)
-            taken = snapshot(parts, codec.plaintext)
+            taken = codec.snapshots.take(parts)
             self._stretch = Stretch(len(parts), taken)
-            if codec.is_stock and not self.inner and taken and can_keep(taken):
+            if codec.is_stock and parts and not self.inner and taken and can_keep(taken):
                 self.messages = KeptMessages(parts)
         return self._stretch
 

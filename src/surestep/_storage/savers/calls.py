@@ -8,7 +8,7 @@ from typing import Any
 
 from surestep._keys import WROTE
 from surestep._storage.deltas.codec import Codec
-from surestep._storage.deltas.snapshots import snapshot
+from surestep._storage.deltas.snapshots import Snapshots
 from surestep._storage.session import Draft, Packer, spell_out
 from surestep.checkpoint.base import CheckpointTuple
 
@@ -69,7 +69,7 @@ class CallPacker(Packer):
         return [self._call("put_writes", checkpoint_id, writes, task_id, task_path)]
 
     def _digest(self, value: Any) -> bytes | None:
-        taken = snapshot([value], self._encode)
+        taken = Snapshots(self._encode).take([value])
         return taken.digest() if taken else None
 
     def _encode(self, value: Any) -> Any:
