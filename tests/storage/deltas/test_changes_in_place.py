@@ -163,6 +163,7 @@ def test_every_checkpoint_is_what_storing_each_value_whole_would_give(location, 
         "plain": [{"n": [n], "m": 1} for n in range(300)],
         "short": [Note(n) for n in range(4)],
         "dict": {str(n): make(rng) for n in range(20)},
+        "chat": [AIMessage("hi", id=str(n), extra=[n]) for n in range(60)],
         "record": Model(body=Note([make(rng) for _ in range(40)])),
     }
     with open_saver(location, serde=serde()) as saver:

@@ -78,9 +78,11 @@ class Tree:
             # the run's copy then differs from it, and is stored with the value that the run saw.
             parts = Joiner(codec).parts(self)
             taken = codec.snapshots.take(parts)
-            self._stretch = Stretch(len(parts), taken)
             if codec.is_stock and parts and not self.inner and taken and can_keep(taken):
                 self.messages = KeptMessages(parts)
+                # Later runs get copies, in which a set may have another order.
+                taken = codec.snapshots.take(self.messages.copies())
+            self._stretch = Stretch(len(parts), taken)
         return self._stretch
 
 
