@@ -117,7 +117,8 @@ def run(session, options, functions, chosen):
 
     count = sum(is_due(mutant) for function in chosen for mutant in function.mutants)
     print(f"Trying {count} mutants with {len(tests)} tests.", flush=True)
-    in_parallel(try_function, chosen, options.jobs)
+    # Ownership goes first: its mutants often hang, and that wait can overlap with the rest.
+    in_parallel(try_function, chosen[::-1], options.jobs)
 
 
 def report(functions):
