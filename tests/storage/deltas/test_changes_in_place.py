@@ -286,6 +286,20 @@ def test_a_message_class_that_is_registered_is_loaded_by_its_function_every_time
     assert len({turn["messages"][0].content for turn in turns}) == 4
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_message_is_stored_as_it_is_at_the_checkpoint_and_not_as_it_was_written(seed):
+    rng, chat = random.Random(seed), []
+    packer = (session := Claim(saver := InMemorySaver())).packer("", {}, ())
+    for step in range(60):
+        new = [AIMessage("hi", id=f"{step}.{n}") for n in range(rng.randint(1, 4))]
+        packer.writes("checkpoint", "task", "", [("chat", new)])
+        chat += rng.sample(new, rng.randint(1, len(new)))
+        if rng.random() < 0.3:
+            change(rng, rng.choice([*new, rng.choice(chat)]))
+        session.write([pack(packer, {"chat": chat}, written=["chat"])])
+        assert whole(latest(saver)["chat"]) == whole(chat)
+
+
 def test_lists_whose_messages_have_the_same_ids_are_kept_apart():
     chats = {key: [HumanMessage(key, id=str(n)) for n in range(20)] for key in ("one", "two")}
     packer = (session := Claim(saver := InMemorySaver())).packer("", {}, ())
@@ -338,6 +352,17 @@ def test_a_turn_encodes_only_the_new_messages(saver, monkeypatch):
         graph.invoke({"messages": ["new"]}, thread())
     assert "new" in repr(encoded)
     assert "old" not in repr(encoded)
+
+
+def test_a_message_is_encoded_once_for_its_write_and_the_checkpoint(monkeypatch):
+    builder = StateGraph(MessagesState).add_node("a", lambda state: {"messages": ["reply"]})
+    graph = builder.add_edge(START, "a").compile(saver := InMemorySaver())
+    encoded, plaintext = [], saver._unpacker.codec.plaintext
+    monkeypatch.setattr(
+        saver._unpacker.codec, "plaintext", lambda value: encoded.append(value) or plaintext(value)
+    )
+    graph.invoke({"messages": ["old"] * 10}, thread())
+    assert repr(encoded).count("reply") == 1
 
 
 def test_a_change_made_while_a_list_is_being_encoded_is_stored_the_next_time():

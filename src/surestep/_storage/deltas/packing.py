@@ -9,7 +9,7 @@ In memory, where most rows are never read, a checkpoint's body stays a draft unt
 from __future__ import annotations
 
 import marshal
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from surestep._core.retention import lookback_of
@@ -76,8 +76,12 @@ class RowPacker(Packer):
             if key in base and key not in changed and key not in self._volatile:
                 outlines[key], values[key] = base[key], None
             elif type(value) not in SCALARS and not is_small(value):
-                outlines[key], values[key] = self._split(key, value).detached(), None
+                outlines[key], values[key] = (
+                    _split(self._splitter.split, key, value).detached(),
+                    None,
+                )
         self._base = outlines
+        self._splitter.written.clear()
         metadata_format, labelled = _dump_metadata(self._labels | metadata, self._plain_labels)
         refs, form, data = self._seal(body, outlines, values.items())
         ns, run_id = self._ns, self._run_id
@@ -97,7 +101,7 @@ class RowPacker(Packer):
             elif type(value) in SCALARS or is_small(value):
                 body.append([key, value])
             else:
-                outlines[len(body)] = self._split(key, value)
+                outlines[len(body)] = _split(self._splitter.split_write, key, value)
                 body.append([key, None])
         if body:
             refs, form, data = self._seal(body, outlines, writes)
@@ -106,15 +110,9 @@ class RowPacker(Packer):
 
     def _special(self, key: str, value: Any, task_path: str) -> Fields:
         """Return the end of the row of a write that has a slot to itself, such as an error."""
-        outlines = {} if is_small(value) else {0: self._split(key, value)}
+        outlines = {} if is_small(value) else {0: _split(self._splitter.split_write, key, value)}
         body = [[key, None if outlines else value]]
         return WRITES_IDX_MAP[key], task_path, *self._seal(body, outlines, [(key, value)])
-
-    def _split(self, key: str, value: Any) -> Outline:
-        try:
-            return self._splitter.split(value)
-        except Exception as error:
-            raise _unstorable(key, error) from error
 
     def _seal(
         self, body: Any, outlines: Outlines, named: Iterable[tuple[str, Any]]
@@ -138,6 +136,13 @@ class RowPacker(Packer):
                 except Exception as error:
                     raise _unstorable(key, error) from error
             raise
+
+
+def _split(split: Callable[[Any], Outline], key: str, value: Any) -> Outline:
+    try:
+        return split(value)
+    except Exception as error:
+        raise _unstorable(key, error) from error
 
 
 def _dump_metadata(metadata: dict[str, Any], plain: bool) -> Encoded:

@@ -11,15 +11,16 @@ the checkpoint. Equal pieces are recognized in memory only: a stored digest woul
 of an encrypted database test guesses.
 
 Encoding a long list at every step would be slow, so the splitter keeps snapshots of the last
-version of each. As far as the list still matches them, it takes that version's pieces. That only
-saves time: what is read back is the same as if every item had been encoded.
+version of each. As far as the list still matches them, it takes that version's pieces, and then
+those of the messages that tasks have just written. That only saves time: what is read back is the
+same as if every item had been encoded.
 """
 
 from __future__ import annotations
 
 import marshal
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise, repeat, takewhile
+from itertools import accumulate, pairwise, repeat, takewhile
 from operator import attrgetter, eq
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -29,7 +30,7 @@ from surestep._storage.deltas.codec import MARSHAL, Codec, Encoded
 from surestep._storage.deltas.outlines import GROUP, RECORD, Levels, Outline, in_order, take_apart
 from surestep._storage.deltas.recent import Recent
 from surestep._storage.deltas.sizing import CONTAINERS, LARGE, SMALL, WRAPPERS, weigh
-from surestep._storage.deltas.snapshots import Snapshot, Stretch
+from surestep._storage.deltas.snapshots import Snapshot, Stretch, is_stock_message
 from surestep._storage.deltas.trees import HEAD, Joined, PieceKey, Trees, piece_key
 from surestep._storage.numbers import unique_number
 from surestep._storage.rows import CheckpointRow, Piece, pack_refs, unpack_refs
@@ -77,6 +78,8 @@ class Splitter:
         self._loaded: dict[str, tuple[str, Outlines]] = {}
         self._recent: Recent[int, _Version] | None = None
         self.unsaved: dict[int, Piece] = {}
+        self.written: dict[int, tuple[int, Stretch]] = {}
+        """The piece of each message that was written since the last checkpoint, by its `id`."""
 
     @property
     def _versions(self) -> Recent[int, _Version]:
@@ -120,6 +123,18 @@ class Splitter:
         levels: Levels = []
         return Outline(kind, levels, self._cut(parts, False, levels, {}, depth))
 
+    def split_write(self, value: Any) -> Outline:
+        """Split a task's write. The next checkpoint will mostly have its messages as they are."""
+        is_few = type(value) is list and len(value) < HEAD and self._codec.is_builtin
+        if not (is_few and all(map(is_stock_message, map(type, value)))):
+            return self.split(value)
+        refs = []
+        for message in value:
+            stretch = Stretch(1, self._snapshot([message]))
+            refs.append(self._large_item(message, _MAX_DEPTH))
+            self.written[id(message)] = refs[-1], stretch
+        return Outline("list", [refs], [])
+
     def _is_long(self, kind: str, length: int) -> bool:
         """Tell whether a value is worth comparing with its last version."""
         # Another serializer may write equal values differently each time. Then only a snapshot
@@ -144,34 +159,55 @@ class Splitter:
     def _split_changes(
         self, key: int, parts: Sequence[Any], depth: int
     ) -> tuple[Levels, list[Any]]:
-        """Encode only the parts after those that are as in the last version, and keep this one."""
-        last, snapshots = self._versions.get(key) or _Version([], []), self._codec.snapshots
-        same = last.stretches[: snapshots.count_unchanged(parts, last.stretches)]
-        levels = _first(last.levels, len(same))
-        refs, sizes = in_order(levels), list(map(_LENGTH, same))
-        rest = parts[sum(sizes) :]
-        if not rest:
-            return levels, []
-        before, lengths = self._snapshot(rest), dict(zip(refs, sizes))
-        is_plain = before is not None and before.size < SMALL * len(rest) and before.is_builtin
-        tail = self._cut(rest, is_plain, levels, lengths, depth)
-        if before is None or len(tail) == len(rest):
-            return levels, tail
-        encoded = [*same, Stretch(len(rest), before)]
-        if not tail and levels[0] and lengths[levels[0][-1]] == len(rest):
-            # All that is new, such as one message, is one batch. No group has been made.
-            self._keep(key, _Version(levels, encoded))
-            return levels, tail
-        # A new group takes in the last few of the old pieces, and the others stay as they are.
-        spans = list(_spans(levels, lengths))
-        stay = len(list(takewhile(bool, map(eq, refs, in_order(levels)))))
-        new = [Stretch(lengths[ref], self._snapshot(parts[span])) for ref, span in spans[stay:]]
+        """Encode only the parts that differ from the last version and the writes, and keep this."""
+        last = self._versions.get(key) or _Version([], [])
+        added = self._written_first(parts, sum(map(_LENGTH, last.stretches)))
+        known = last.stretches + [stretch for _, stretch in added]
+        del known[self._codec.snapshots.count_unchanged(parts, known) :]
+        levels = _first(last.levels, len(known))
+        old = in_order(levels)
+        lengths = dict(zip(old, map(_LENGTH, known)))
+        for ref, _ in added[: len(known) - len(old)]:
+            lengths[ref] = 1
+            self._push(levels, lengths, ref)
+        tail: list[Any] = []
+        if rest := parts[sum(map(_LENGTH, known)) :]:
+            before = self._snapshot(rest)
+            is_plain = before is not None and before.size < SMALL * len(rest) and before.is_builtin
+            tail = self._cut(rest, is_plain, levels, lengths, depth)
+            if before is None:
+                return levels, tail
+            known.append(Stretch(len(rest), before))
+        if (refs := in_order(levels)) != old:
+            sizes = list(map(lengths.__getitem__, refs))
+            if stretches := self._realigned(parts, known, sizes):
+                self._keep(key, _Version(levels, stretches))
+        return levels, tail
+
+    def _written_first(self, parts: Sequence[Any], start: int) -> list[tuple[int, Stretch]]:
+        """List the pieces of the parts from ``start``, for as long as those have been written."""
+        found = []
+        for place in range(start, len(parts)):
+            if not (written := self.written.get(id(parts[place]))):
+                break
+            found.append(written)
+        return found
+
+    def _realigned(
+        self, parts: Sequence[Any], known: list[Stretch], sizes: list[int]
+    ) -> list[Stretch] | None:
+        """Return stretches of these sizes, unless the parts are no longer as ``known`` has them."""
+        # They differ only at the end, where several batches or a group have been made.
+        same = len(list(takewhile(bool, map(eq, sizes, map(_LENGTH, known)))))
+        if same == len(sizes):
+            return known[:same]
+        rest = parts[sum(sizes[:same]) :]
+        cuts = pairwise(accumulate(sizes[same:], initial=0))
+        new = [Stretch(stop - start, self._snapshot(rest[start:stop])) for start, stop in cuts]
         # A node in another OS thread may have changed a part since it was encoded or compared. A
         # new snapshot would then vouch for a piece that does not hold the change.
-        again = encoded[stay:]
-        if snapshots.count_unchanged(parts[sum(sizes[:stay]) :], again) == len(again):
-            self._keep(key, _Version(levels, same[:stay] + new))
-        return levels, tail
+        unchanged = self._codec.snapshots.count_unchanged(rest, known[same:])
+        return known[:same] + new if same + unchanged == len(known) else None
 
     def _keep(self, key: int, version: _Version) -> None:
         size = sum([kept.size + 8 * length for length, kept in version.stretches if kept])
@@ -271,13 +307,6 @@ def _first(levels: Levels, count: int) -> Levels:
         kept.insert(0, level[:count])
         count -= len(kept[0])
     return kept
-
-
-def _spans(levels: Levels, lengths: Mapping[int, int]) -> Iterator[tuple[int, slice]]:
-    """Yield each id with the place of its parts."""
-    start = 0
-    for ref in in_order(levels):
-        yield ref, slice(start, start := start + lengths[ref])
 
 
 def _if_small(part: Any) -> bytes:
