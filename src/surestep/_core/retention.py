@@ -45,14 +45,14 @@ def needed(entries: Iterable[Entry]) -> list[Entry]:
     newest on the present branch.
     """
     namespaces: dict[str, list[Entry]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.id):
+    for entry in sorted(entries):
         namespaces.setdefault(entry.ns, []).append(entry)
     outermost = namespaces[""][-1].lineage if "" in namespaces else NO_LINEAGE
     partly_kept = {branch.after for branch in outermost.left if branch.keeps_part_of_a_step}
     kept: list[Entry] = []
     under_way: dict[str, str] = {}
     """For each namespace, its oldest step that is under way."""
-    for ns in sorted(namespaces, key=lambda ns: (depth_of(ns), ns)):
+    for ns in sorted(namespaces, key=depth_of):
         own = namespaces[ns]
         # A step that has been gone back to may go back inside its calls as well.
         calls = {
