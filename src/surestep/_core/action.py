@@ -105,7 +105,9 @@ def _fits(parameter: inspect.Parameter) -> bool:
     # By text, so that postponed annotations need not be resolvable.
     text = str(parameter.annotation).replace("StreamWriter", "Callable")
     if parameter.name == "config":
-        return "RunnableConfig" in text or text.startswith("dict[str, typing.Any]")
+        # Without langchain-core, that name stands for a plain dict.
+        is_dict = text.removeprefix("typing.Optional[").startswith("dict[str, typing.Any]")
+        return "RunnableConfig" in text or is_dict
     return word in text
 
 

@@ -38,7 +38,7 @@ def read_input(
 ) -> list[Write]:
     """Return the writes of ``input`` that the graph takes, with ids on their messages."""
     keys = topology.input.keys if topology.input else topology.keys
-    if type(input) is dict and input.keys() <= keys:
+    if type(input) is dict and input and input.keys() <= keys:
         writes = [*input.items()]
     else:
         writes = [w for w in writes_in(topology, START, input, quiet=quiet) if w[0] in keys]

@@ -46,7 +46,7 @@ class Outcome:
 def read_result(topology: Topology, node: Node, result: Any) -> Outcome:
     """Raises `InvalidUpdateError` if ``result`` is nothing that a node may return."""
     if type(result) is dict:
-        fits = topology.keys.issuperset(result)
+        fits = result and topology.keys.issuperset(result)  # An empty dict may be the root value.
         writes = [*result.items()] if fits else writes_in(topology, node.name, result)
         outcome = Outcome(node, writes, [], result)
     else:
