@@ -190,8 +190,6 @@ def _resolve_inside(
         thread = own.get("thread_id", given.get("thread_id") if given else None)
         if thread is not None:
             nested = TASK in own and str(thread) == task.scope.thread_id
-    if ambient and given and given.get("callbacks"):
-        ambient = {**ambient, "callbacks": None}  # The given ones descend from these.
     if not nested and (task or TASK in own):
         ambient = _without_run(ambient, _ADDRESS)
         given = _without_run(given, _ADDRESS - {"thread_id"}) if TASK in own else given
