@@ -56,18 +56,17 @@ def subgraph_of(node: Node) -> Program | None:
     """Return the graph that a node is, or the first that its code mentions."""
     action = node.action
     if action.mentions is None:
-        found = (g for g in _graphs_in(action.source, set(), 4) if g.checkpointer is not False)
+        found = (g for g in _graphs_in(action.source, 4) if g.checkpointer is not False)
         action.mentions = (next(found, None),)
     return action.mentions[0]
 
 
-def _graphs_in(thing: Any, seen: set[int], depth: int) -> Iterator[Program]:
+def _graphs_in(thing: Any, depth: int) -> Iterator[Program]:
     if isinstance(thing, Program):
         yield thing
-    elif depth and id(thing) not in seen:
-        seen.add(id(thing))
+    elif depth:
         for part in _parts(thing):
-            yield from _graphs_in(part, seen, depth - 1)
+            yield from _graphs_in(part, depth - 1)
 
 
 def _parts(thing: Any) -> Iterator[Any]:
@@ -96,7 +95,7 @@ def _mentioned(function: Any, values: list[Any]) -> Iterator[Any]:
             values.append(cell.cell_contents)
     values += [function.__globals__[name] for name in names if name in function.__globals__]
     for value in values:
-        attributes = {} if isinstance(value, Program) else getattr(value, "__dict__", {})
+        attributes = getattr(value, "__dict__", {})
         # Other functions are not followed: a helper may well be shared by unrelated graphs.
         for found in (value, *(attributes[name] for name in names if name in attributes)):
             if isinstance(found, Program | Runnable):
@@ -113,7 +112,7 @@ def graph_at(graph: Program, ns: str) -> Program | None:
     """Return the subgraph that runs in a namespace, if the graph declares one there."""
     for part in ns.split("|") if ns else ():
         node = graph.topology.nodes.get(part.partition(":")[0])
-        if node is None and part[:1].isdigit():  # the number of a call
+        if node is None and part.isdigit():  # the number of a call
             continue
         if node is None or (inner := subgraph_of(node)) is None:
             return None
