@@ -35,7 +35,7 @@ TESTS = """
     tests/test_suspects.py tests/inspection tests/cli/test_threads.py tests/spec/test_observing.py
     tests/migrate/test_threads.py tests/migrate/test_command.py
     tests/compat/test_mixing.py tests/testing/test_determinism.py tests/testing/test_recovery.py
-    tests/testing/test_static.py tests/storage/caches
+    tests/testing/test_static.py tests/storage/caches tests/storage/ownership
 """.split()  # noqa: SIM905
 _LEFT_OUT = "not (postgres or pgbouncer or redis or uvloop or test_langsmith.py or as_png)"
 _RESULTS = CACHE / "results.jsonl"
