@@ -63,6 +63,15 @@ def test_waiter_whose_event_loop_has_closed_is_passed_over(run, runner):
     assert in_the_way_of(run()) is None
 
 
+def test_call_that_has_left_the_line_does_not_rejoin_it_by_losing_its_place(run):
+    gone, waiter = run().queue().owner, run().queue().owner
+    gone.leave_line()
+    gone.lose_place()
+    waiter.leave_line()
+    waiter.lose_place()
+    assert in_the_way_of(run()) is None
+
+
 def test_next_in_line_is_woken_when_the_owner_or_a_waiter_leaves(run):
     present, line = run().start(), [run().queue().owner for _ in range(3)]
     present.end()

@@ -207,6 +207,41 @@ async def test_sync_call_evicts_a_run_on_its_event_loop_that_is_to_stop(run, if_
     assert (call.owns, present.events) == (True, [f"cancelled: {INTERRUPTED}"])
 
 
+# The thread is free, but another call is ahead in line.
+
+
+def test_waiter_that_can_run_keeps_its_place(run, clock):
+    waiter = run().queue()
+    clock.at(60, waiter.owner.leave_line)
+    run().acquire("interrupt")
+    assert clock.now == 60
+
+
+def test_waiter_whose_event_loop_stands_still_goes_to_the_back_after_a_lease(run, runner, clock):
+    waiter, call = on_loop(runner, run).queue(), run()
+    call.acquire()
+    assert clock.now == at_next_poll(10)
+
+    call.end()
+    assert waiter.owner.wakeup.is_set
+
+
+@pytest.mark.parametrize("if_busy", ["raise", "wait"])
+async def test_sync_call_cannot_wait_behind_a_call_on_its_event_loop(run, clock, if_busy):
+    run().queue()
+    assert (refusal(run().acquire, if_busy), clock.now) == (NEEDS_LOOP, 0)
+
+
+@pytest.mark.parametrize(("if_busy", "cancelled"), [("interrupt", False), ("raise", True)])
+async def test_sync_call_passes_a_waiter_on_its_event_loop_if_it_interrupts_or_that_is_cancelled(
+    run, clock, if_busy, cancelled
+):
+    waiter, call = run().queue(), run()
+    waiter.cancelled = cancelled
+    call.acquire(if_busy)
+    assert (call.owns, clock.now, waiter.events) == (True, 0, [])
+
+
 # The owner is in another process.
 
 

@@ -151,6 +151,13 @@ class Owner:
             line = _lines.setdefault(self._key, deque())
             line.insert(0 if at_front else len(line), self)
 
+    def lose_place(self) -> None:
+        """Go to the back of the line, if it is still in it."""
+        with _lock:
+            if (line := _lines.get(self._key)) and self in line:
+                line.remove(self)
+                line.append(self)
+
     def leave_line(self) -> None:
         with _lock:
             if self in (line := _lines.get(self._key, deque())):

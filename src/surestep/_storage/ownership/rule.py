@@ -77,6 +77,10 @@ def _is_own_stream(rival: Owner) -> bool:
     return activity is not None and activity.is_read_by_caller()
 
 
+def _has_lapsed(rival: Owner) -> bool:
+    return monotonic() - rival.last_sign() >= getattr(rival.saver, "lease", LEASE)
+
+
 def _sighting(rival: Owner | Rival) -> Rival:
     if isinstance(rival, Rival):
         return rival
@@ -105,7 +109,8 @@ class _Watch:
         seen = _sighting(rival)
         shows_life = seen.token != self._first.token or seen.sign > self._first.now
         if isinstance(rival, Owner):
-            if rival.present_owner() is rival and await self._consider_local(rival):
+            owns = rival.present_owner() is rival
+            if await self._consider_local(rival) if owns else self._consider_waiter(rival):
                 return True
             # The caller's own stream cannot show life while the caller waits.
             shows_life |= _is_own_stream(rival)
@@ -124,13 +129,10 @@ class _Watch:
         is_own = _is_own_stream(rival)
         stops_it = self._displaces and (is_own or self._if_busy == "interrupt")
         error = _taken_over(thread_id) if is_own else RunInterruptedError(thread_id)
-        # A sync call holds up its thread's event loop, and so whatever needs that loop.
-        held_up = rival.loop.is_async and not self._scheduler.is_async
-        held_up = held_up and rival.loop is current_scheduler()
-        lapsed = monotonic() - rival.last_sign() >= getattr(rival.saver, "lease", LEASE)
+        held_up = self._holds_up(rival)
         if rival.evicted:
             return False
-        if lapsed or rival.loop.is_closed():
+        if _has_lapsed(rival) or rival.loop.is_closed():
             await rival.evict(self._scheduler, _taken_over(thread_id))
             return True
         if (stops_it and rival.idle) or (held_up and (stops_it or rival.stopping)):
@@ -144,12 +146,23 @@ class _Watch:
         elif is_own and self._if_busy == "wait" and not rival.stopping:
             self._if_busy = "raise"  # It would be waiting for itself.
         elif held_up:
-            raise ThreadBusyError(
-                thread_id,
-                "is busy with a run that needs this event loop, so a sync call cannot wait for it. "
-                "Use the async form of the call",
-            )
+            raise _needs_this_loop(thread_id)
         return False
+
+    def _consider_waiter(self, rival: Owner) -> bool:
+        """The thread is kept for a call that is ahead in line, which may be unable to take it."""
+        held_up = self._holds_up(rival)
+        if _has_lapsed(rival) or (held_up and (rival.stopping or self._if_busy == "interrupt")):
+            rival.lose_place()
+            return True
+        if held_up:
+            raise _needs_this_loop(rival.thread_id)
+        return False
+
+    def _holds_up(self, rival: Owner) -> bool:
+        """A sync call holds up its thread's event loop, and so whatever needs that loop."""
+        loop = rival.loop
+        return loop.is_async and not self._scheduler.is_async and loop is current_scheduler()
 
     def check_ending(self, rival: Owner | Rival) -> None:
         """Refuse a call that met a run which then finished by itself, as a second click does."""
@@ -168,4 +181,12 @@ def _taken_over(thread_id: str) -> ThreadBusyError:
         thread_id,
         "was taken over by another call while this stream was not being read. "
         "Start a new stream to continue it",
+    )
+
+
+def _needs_this_loop(thread_id: str) -> ThreadBusyError:
+    return ThreadBusyError(
+        thread_id,
+        "is busy with a run that needs this event loop, so a sync call cannot wait for it. "
+        "Use the async form of the call",
     )
