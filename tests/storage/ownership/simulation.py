@@ -212,7 +212,6 @@ class Run:
         return self
 
     def wake(self):
-        self.owner.show_life()
         drive(self.owner.wake(self.scheduler))
 
     def end(self):

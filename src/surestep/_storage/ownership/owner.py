@@ -113,6 +113,7 @@ class Owner:
         with _lock:
             if self.error:
                 raise self.error
+            self.loop = current_scheduler()  # A sync stream may outlive the loop that last read it.
             self.idle = False
         if self.session and self.session.may_have_lapsed():
             await self._call(scheduler, self.session.confirm)
