@@ -125,12 +125,14 @@ def test_run_whose_event_loop_has_closed_is_evicted(run, runner, process, databa
     assert (stranded.events, database["t"].token) == ([INTERRUPTED], None)
 
 
-def test_idle_stream_may_be_read_on_after_its_event_loop_has_closed(run, runner, clock, beat_until):
+def test_idle_stream_may_be_read_on_after_its_event_loop_has_closed(
+    run, runner, clock, database, beat_until
+):
     stream = on_loop(runner, run).start().rest()
     runner.close()
     clock.at(3, stream.wake)
-    beat_until(3.1, stream)
-    assert stream.events == []
+    beat_until(4.1, stream)
+    assert (stream.events, database["t"].sign) == ([], 4)
 
 
 @pytest.mark.parametrize(("pause", "renewals"), [(0, []), (5, []), (5.5, [(5.5, ["t"])])])
