@@ -94,6 +94,8 @@ class _Editor:
         """Whether the caller means a particular checkpoint, and not the thread as it stands."""
         self._saved: Saved | None = found and found.saved
         """The stored checkpoint that is being edited, until an edit has made another."""
+        self._notes = found.saved.progress.notes if found else {}
+        """The numbers of its tasks' concurrent calls, which go wherever those tasks' ids do."""
         self._is_head = found is None or found.is_head
         if not (saved := self._saved):
             self._state = new_state(self._topology)
@@ -160,8 +162,8 @@ class _Editor:
         journal.add_checkpoint(
             state, "update", journal.lineage.of_copy(base) if keeps_ids else None
         )
-        if keeps_ids and self._saved:
-            journal.add_notes(self._saved.progress.notes)
+        if keeps_ids:
+            journal.add_notes(self._notes)
         for task in due:
             if (edit := spoken.get(task.id)) and not task.record.done and self._is_head:
                 journal.add_writes(task.id, dump_outcome(self._topology, edit.node, edit), at=base)
