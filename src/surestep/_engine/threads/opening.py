@@ -9,6 +9,7 @@ import attrs
 
 from surestep._core.answers import Questions
 from surestep._core.checkpoints import Saved, check_readable, check_replaceable
+from surestep._core.lineage import depth_of
 from surestep._core.outcome import read_result
 from surestep._core.records import Progress, caller_id, dump_outcome
 from surestep._core.start import Situation, Start, choose_start
@@ -211,7 +212,8 @@ class Opening:
             fresh.notes = saved.progress.notes
             journal.add_notes(fresh.notes)
         if resumption.named:  # Going back inside one task does not repeat those beside it.
-            entered = {part for ns in resumption.named for part in ns.split("|")}
+            depth = depth_of(journal.ns)
+            entered = {ns.split("|")[depth] for ns in resumption.named if depth_of(ns) > depth}
             for task in saved.due(self._topology, state):
                 is_beside = entered.isdisjoint((task.name, f"{task.name}:{task.id}"))
                 # A task with a subgraph needs no record: the subgraph finds that it has finished.
