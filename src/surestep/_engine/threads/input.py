@@ -53,7 +53,7 @@ def abandon_step(
     replaced = dict(input)
     check_readable(value for key, value in state.values.items() if key not in replaced)
     check_replaceable(topology, state.values, input)
-    if topology.input is None or state.start or not (state.nodes or state.sends):
+    if topology.input is None or not (state.nodes or state.sends):
         return
     # Only the present of a thread shows the results of a step that is partly done.
     progress = saved.progress if is_head else Progress()
