@@ -149,7 +149,7 @@ async def invoke(
     await run.proceed()
     output = run.output()
     if options.version == "v2":
-        if run.values is not None:
+        if run.values is not None and run.output_view.build:
             output = run.output_view.read(run.values, run.remaining)
         return GraphOutput(output, tuple(run.interrupts))
     if run.interrupts:
