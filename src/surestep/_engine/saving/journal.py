@@ -193,7 +193,7 @@ class ExitJournal(Journal):
     def add_writes(
         self, task_id: Any, writes: Sequence[Write], path: str = "", at: str | None = None
     ) -> None:
-        self._writes.append((task_id, writes, path, at or self.id))
+        self._writes.append((task_id, writes, path, at))
 
     def add_command(self, task_id: str, writes: Sequence[Write]) -> None:
         if self._state is None:  # A checkpoint that is yet to be encoded will include its effect.
