@@ -109,7 +109,7 @@ Open(c, run) ==
 Settled(saved) ==
     LET tasks    == Restore(saved)
         Wrote(t) == IF tasks[t].is = "done" THEN tasks[t].outcome.writes ELSE <<>>
-    IN  IF START \in saved.state.frontier.nodes THEN saved.state
+    IN  IF \A t \in DOMAIN tasks : t.node = START THEN saved.state
         ELSE [saved.state EXCEPT !.log = @ \o Gather(Planned(saved.state), Wrote)]
 
 \* invoke(input)

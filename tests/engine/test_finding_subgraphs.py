@@ -84,6 +84,7 @@ root = chain(middle=middle).compile()
         ("middle:id|1", middle),
         ("middle:id|12|leaf:id", leaf),
         ("middle|7", leaf),
+        ("middle:id|0.1|leaf:id", leaf),
         ("middle:id|plain:id", None),
         ("middle:id|gone:id", None),
         ("middle:id|2fa:id", None),

@@ -112,7 +112,7 @@ def graph_at(graph: Program, ns: str) -> Program | None:
     """Return the subgraph that runs in a namespace, if the graph declares one there."""
     for part in ns.split("|") if ns else ():
         node = graph.topology.nodes.get(part.partition(":")[0])
-        if node is None and part.isdigit():  # the number of a call
+        if node is None and part.replace(".", "").isdigit():  # a call's number, as 2 or 2.1
             continue
         if node is None or (inner := subgraph_of(node)) is None:
             return None

@@ -159,3 +159,21 @@ def test_going_back_to_a_fork_forgets_the_part_of_its_step_that_it_had_kept(by_e
     fork = before(graph, "call").config
     config = graph.update_state(fork, {"value": None}, START) if by_edit else fork
     assert graph.invoke(None, config)["value"] == [2, "b"]
+
+
+def test_a_result_after_the_point_gone_back_to_is_forgotten_even_if_the_replay_never_gets_there():
+    inner, failures = chain(one=logs("one"), two=logs("two")).compile(checkpointer=True), []
+
+    def call(state):
+        if failures:
+            raise failures.pop()
+        return {"value": inner.invoke({})["log"]}
+
+    graph = chain(call=call).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    history = graph.get_state_history(thread(checkpoint_ns="call"))
+    halfway = next(snapshot for snapshot in history if snapshot.next == ("two",))
+    failures.append(ConnectionError())
+    with pytest.raises(ConnectionError):
+        graph.invoke(None, halfway.config)
+    assert graph.invoke({}, thread())["value"] == ["one", "one", "two"]

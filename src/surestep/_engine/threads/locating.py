@@ -72,7 +72,9 @@ class Finder:
         # A call that another has overtaken continues as it is. But an old question needs a copy,
         # and so does what a subgraph should remember from a branch that the thread has left.
         is_old_question = bool(rewound) and saved is not head
-        was_left = remembers and not is_on_branch(saved, resumption)
+        was_left = remembers and (
+            not is_on_branch(saved, resumption) or _was_gone_back_to(saved, resumption)
+        )
         if saved is not head:
             saved = await self._load(saved.id) or saved
         return Found(saved, is_head=not (is_old_question or was_left))
@@ -89,3 +91,9 @@ def is_on_branch(saved: Saved, resumption: Resumption) -> bool:
     """Tell whether a subgraph's checkpoint is part of the thread's present."""
     outermost = resumption.journal
     return not (outermost and outermost.lineage.has_left(saved.ns, saved.id, saved.parents))
+
+
+def _was_gone_back_to(saved: Saved, resumption: Resumption) -> bool:
+    """If so, the checkpoint is part of the present, but the results of its tasks are not."""
+    left = resumption.journal.lineage.left if resumption.journal else ()
+    return any(branch.returned_to.get(saved.ns) == saved.id for branch in left)
