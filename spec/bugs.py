@@ -42,8 +42,8 @@ BUGS = [
     ),
     Bug(
         "concurrent calls are known only by their order",
-        "        if alike:",
-        "        if False:",
+        "self._find(name, arguments, follows)",
+        "self._first_expected(name, follows)",
         "traces/calls",
     ),
     Bug("a failure reopens a spent question", "if i.id in again or", "if True or"),

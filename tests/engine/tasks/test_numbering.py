@@ -7,16 +7,20 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import count
 
 import pytest
 from langchain_core.messages import HumanMessage
 
+from surestep._engine.tasks.numbering import Numbering
 from surestep._fingerprint import digest_arguments
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.func import task
 from surestep.types import Command, RetryPolicy, interrupt
 from tests.support.graphs import chain, questions, thread
+
+AT_ONCE = RetryPolicy(initial_interval=0, jitter=False)
 
 
 def as_subgraph(work, checkpointer=None):
@@ -110,7 +114,7 @@ def test_a_retry_in_another_order_repeats_no_task():
 
     gather = gathering(as_task(lambda item: made.append(item) or item * 2), ["aab", "baa"])
     builder = chain(start=lambda state: None).add_edge("start", "node")
-    builder.add_node(node, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    builder.add_node(node, retry_policy=AT_ONCE)
     assert run(builder.compile(InMemorySaver()), {})["value"] == {"a": "aa", "b": "bb"}
     assert sorted(made) == ["a", "a", "b", "failed"]
 
@@ -129,8 +133,13 @@ def test_a_new_call_that_overtakes_an_earlier_one_is_reported_and_both_are_made_
     call = kind(lambda item: f"{item} {interrupt(item)}")
     graph = chain(node=gathering(call, ["a", "ba", "ab", "ba", "ab"])).compile(InMemorySaver())
     run(graph, {})
-    with pytest.raises(RuntimeError, match=r"Node 'node' made its concurrent calls.*thread 't'"):
+    with pytest.raises(RuntimeError, match="made its concurrent calls") as raised:
         run(graph, Command(resume="for a"))
+    assert str(raised.value) == (
+        "Node 'node' made its concurrent calls in another order than before, and a new one was "
+        "given the result or answer of an earlier one. Continue thread 't' with None as the "
+        "input, and both are made afresh."
+    )
     output = run(graph, None)
     while asked := output.get("__interrupt__"):
         output = run(graph, Command(resume={q.id: f"for {q.value}" for q in asked}))
@@ -331,3 +340,115 @@ def test_an_edit_of_a_paused_subgraph_keeps_its_calls_apart():
     run(graph, {})
     graph.update_state(graph.get_state(thread()).tasks[0].state, {"log": ["edited"]})
     assert run(graph, Command(resume="yes"))["value"] == {"a": "a free", "b": "b yes"}
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_retry_in_another_order_needs_no_checkpointer(nested):
+    made = []
+    gather = gathering(as_task(lambda item: made.append(item) or item * 2), ["ab", "ba"])
+
+    async def flaky(state):
+        result = await gather(state)
+        if "failed" not in made:
+            made.append("failed")
+            raise ConnectionError
+        return result
+
+    async def outer(state):
+        return await task(flaky)(state)
+
+    builder = chain(start=lambda state: None).add_edge("start", "node")
+    builder.add_node("node", outer if nested else flaky, retry_policy=AT_ONCE)
+    assert run(builder.compile(), {})["value"] == {"a": "aa", "b": "bb"}
+    assert sorted(made) == ["a", "b", "failed"]
+
+
+def test_a_new_concurrent_call_does_not_take_the_number_of_one_of_the_nodes_own():
+    late = iter([False, False, True, True])
+
+    async def tool():
+        return [interrupt("flight?"), interrupt("hotel?")]
+
+    async def node(state):
+        if next(late):
+            booked = await asyncio.create_task(tool())
+            return {"log": [interrupt("name?"), *booked]}
+        return {"log": [interrupt("name?"), *await asyncio.create_task(tool())]}
+
+    assert answered_in_turn(node, "Ann", "flight", "hotel") == ["Ann", "flight", "hotel"]
+
+
+def test_a_call_may_have_the_arguments_that_one_before_it_used_to_have():
+    prices = iter([100, 120, 120])
+
+    async def tool():
+        return [interrupt(next(prices)), interrupt(100)]
+
+    async def node(state):
+        return {"log": await asyncio.create_task(tool())}
+
+    assert answered_in_turn(node, "flight", "hotel") == ["flight", "hotel"]
+
+
+def test_a_nodes_own_call_may_overtake_the_concurrent_one_that_came_before_it():
+    shout, orders = as_task(lambda who: who.upper()), iter([("tool", "own"), ("own", "tool")])
+
+    async def node(state):
+        results = {}
+        for who in next(orders):
+            results[who] = await (shout(who) if who == "own" else asyncio.create_task(shout(who)))
+        return {"log": [results, interrupt("?")]}
+
+    assert answered_in_turn(node, 1) == [{"tool": "TOOL", "own": "OWN"}, 1]
+
+
+def attempt(stored, calls):
+    """Number calls such as "xa", which code ``x`` makes with arguments ``a``. The node is "-"."""
+    numbering, contexts, numbers = Numbering("task", count(), stored, None), {}, []
+    for code, arguments in calls.split():
+        context = contexts.setdefault(code, contextvars.Context())
+        number = numbering.take_unnoted() if code == "-" else None
+        numbers.append(context.run(numbering.take, "f", arguments) if number is None else number)
+    return numbers, numbering.has_erred
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "numbers"),
+    [
+        pytest.param("-a -b -c xd -e", "-a -b -c -e xd", [0, 1, 2, 4, 3], id="counted, then noted"),
+        pytest.param("-a -b xc", "xc xd -a -b -e", [2, 3, 0, 1, 4], id="counted ones come late"),
+        pytest.param("xa yb xc yc", "xa yb yc xc", [0, 1, 3, 2], id="equal: by what they follow"),
+        pytest.param("xa yb yc xc", "xa yb zc wc", [0, 1, 2, 3], id="equal: else by order"),
+        pytest.param("xa yb xc yd", "xa yb yc xd", [0, 1, 2, 3], id="workers swap their jobs"),
+        pytest.param("xa yb xc yd", "yb xa ye xf", [1, 0, 3, 2], id="changed: by what they follow"),
+        pytest.param("xa xb xc", "xc xb xa", [0, 1, 2], id="one piece of code: by order alone"),
+        pytest.param("xa xb", "yb xa", [0, 0], id="not expected until the one before is made"),
+        pytest.param("xa", "xa ya", [0, 1], id="one more of the same"),
+        pytest.param("xa ya", "zb xa", [0, 1], id="a free number before a taken one"),
+        pytest.param("xa", "yb xa za", [0, 0, 3], id="a number is reclaimed only once"),
+    ],
+)
+def test_how_calls_are_matched(before, now, numbers):
+    stored = {}
+    assert attempt(stored, before) == (list(range(len(before.split()))), False)
+    assert attempt(stored, now) == (numbers, len(set(numbers)) < len(numbers))
+
+
+def test_a_nodes_own_calls_are_noted_only_after_a_concurrent_one():
+    stored = {}
+    attempt(stored, "-a -b xc -d")
+    assert [*stored.values()] == [(2, "f", "c", None), (3, "f", "d", None)]
+
+
+def test_only_the_number_that_two_calls_shared_is_given_up():
+    stored = {}
+    attempt(stored, "xa yb xc yc")
+    numbering = Numbering("task", count(), stored, None)
+
+    def call(context, arguments):
+        return context.run(numbering.take, "f", arguments)
+
+    x, y = contextvars.Context(), contextvars.Context()
+    assert [call(x, "a"), call(y, "b")] == [0, 1]
+    assert [call(x, "changed"), call(y.copy(), "new"), call(y, "c")] == [2, 3, 3]
+    assert [*stored.values()][4:] == [(3, "", "c", 1), (4, "f", "c", 1), (5, "f", "new", 1)]

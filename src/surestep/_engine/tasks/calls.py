@@ -66,11 +66,10 @@ class Call(Task):
         return None if self.quiet or self.rank == self.index else {"rank": self.rank}
 
     def record(self, journal: Journal, writes: Sequence[Write]) -> None:
-        if (
-            self.scope.durability == "exit"
-        ):  # It is encoded later, when the caller may have changed it.
+        # Under "exit" it is encoded later, when the caller may have changed it.
+        if self.scope.durability == "exit":
             writes = [(key, copy_data(value, {})) for key, value in writes]
-        super().record(journal, Record([*writes], self.route() if self.outcome else None).dump())
+        super().record(journal, Record([*writes], self.route()).dump())
 
 
 class QuietCall(Call):
@@ -172,9 +171,7 @@ class Calls:
                 future.set_result(result)
             return future
         if not (scheduler.is_async or call.node.action.func):
-            loop, context, lent = scope.scheduler, copy_context(), scope.scheduler.group()
-            self._lent[lent] = future
-            loop.call_soon(lambda: lent.start(context, self._run, call, loop, future))
+            self._lend(call, scope.scheduler, future)
             return future
         group = self._group(scheduler)
         job = group.start(copy_context(), self._run, call, scheduler, future)
@@ -183,6 +180,14 @@ class Calls:
         elif job:
             future.add_done_callback(lambda done: group.drop(job) if done.cancelled() else None)
         return future
+
+    def _lend(self, call: Call, loop: Scheduler, future: _ThreadFuture) -> None:
+        context, group = copy_context(), loop.group()
+        self._lent[group] = future
+        loop.call_soon(lambda: group.start(context, self._run, call, loop, future))
+        future.add_done_callback(
+            lambda _: loop.call_soon(group.cancel) if future.cancelled() else None
+        )
 
     def _group(self, scheduler: Scheduler) -> Group:
         width = self._task.scope.concurrency.width
@@ -220,7 +225,7 @@ class Calls:
         failure = call.pause if call.error is None else call.error
         if call.outcome and failure is None:
             writes = call.outcome.writes
-            if _may_retry(self._task):  # the retry must not see what this attempt does to it
+            if self._task.may_retry:  # the retry must not see what this attempt does to it
                 writes = [(key, copy_data(value, {})) for key, value in writes]
             call.step.progress.records[call.id] = Record(writes, call.route())
         if future.done():  # its waiter was cancelled
@@ -257,12 +262,6 @@ class Calls:
                 self._task.early_writes = [*self._task.early_writes, *call.outcome.writes[:-1]]
         if pausing and (pause := merge_pauses([*(call.pause for call in self._made), error])):
             raise pause
-
-
-def _may_retry(task: Task) -> bool:
-    while task.caller and not task.node.retry_policy:
-        task = task.caller
-    return bool(task.node.retry_policy or task.scope.graph.retry_policy)
 
 
 def _running_task(what: str) -> Task:

@@ -8,6 +8,7 @@ last one that the same code made, as a context variable tells.
 In a rerun, a noted call is *expected* once the call that it follows has been made. A call gets the
 number of an expected one with the same arguments. Arguments may well hold a time or a fresh id, so
 failing that it gets the number of the first that follows the same call. Otherwise it is new.
+If the call that was passed over then comes as well, from other code, both must start over.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextvars import ContextVar
+from heapq import heappop, heappush
 from itertools import count
 
 from surestep._core.records import Note
@@ -30,7 +32,7 @@ class Numbering:
     """Whether a new call has been taken for an earlier one, which has then come as well."""
 
     def __init__(
-        self, anchor: str, counter: Iterator[int], stored: dict[str, Note], journal: Journal
+        self, anchor: str, counter: Iterator[int], stored: dict[str, Note], journal: Journal | None
     ) -> None:
         """``stored`` has the step's notes. The ids of this task's own derive from ``anchor``."""
         self._counter, self._stored, self._journal = counter, stored, journal
@@ -41,23 +43,23 @@ class Numbering:
         while note := stored.get(id := next(self._ids)):
             self._notes[note.number] = note
         self._next_id = id
-        self._unnoted = min(self._notes, default=None)
-        """How many of the calls that came before the first note have yet to be made again."""
-        self._by_arguments: dict[tuple[str, str], list[Note]] = defaultdict(list)
-        self._by_place: dict[tuple[str, int | None], list[Note]] = defaultdict(list)
-        for note in self._notes.values():
-            self._by_arguments[note.name, note.arguments].append(note)
-            self._by_place[note.name, note.follows].append(note)
+        self._counted = range(min(self._notes, default=0))
+        """The numbers of the node's own calls that came before the first note."""
+        self._unnoted = iter(self._counted)
         self._made: dict[int, Note] = {}
+        self._followers: dict[int | None, list[Note]] = defaultdict(list)
+        for note in self._notes.values():
+            self._followers[note.follows].append(note)
+        self._expected: dict[tuple[object, ...], list[Note]] = defaultdict(list)
+        """A heap of notes for each thing that `_find` looks for."""
+        self._displaced: dict[tuple[str, str], list[Note]] = defaultdict(list)
+        """By name and arguments: those whose number has gone to a call with other arguments."""
+        self._expect_after(None)
 
     def take_unnoted(self) -> int | None:
         """Return the number of a node's own call, if it comes before any that is noted."""
         with self._lock:
-            if self._unnoted:
-                self._unnoted -= 1
-            elif self._notes:
-                return None
-            return self._new_number()
+            return next(self._unnoted, None) if self._notes else self._new_number()
 
     def take(self, name: str, arguments: str) -> int:
         """Return the number of a call, given a digest of its ``arguments``."""
@@ -65,30 +67,51 @@ class Numbering:
         with self._lock:
             earlier = self._find(name, arguments, follows)
             call = Note(earlier.number if earlier else self._new_number(), name, arguments, follows)
-            if other := self._made.get(call.number):
-                self._start_over(call, other)
-            elif not earlier:
+            if not earlier:
                 self._note(call)
+            elif other := self._made.get(call.number):
+                self._displaced[name, arguments].remove(earlier)
+                self._start_over(call, other)
+            elif earlier.arguments != arguments:
+                self._displaced[name, earlier.arguments].append(earlier)
             self._made[call.number] = call
+            self._expect_after(call.number)
         self._last.set(call.number)
         return call.number
 
+    def _expect_after(self, number: int | None) -> None:
+        for note in self._followers.pop(number, ()):
+            heappush(self._expected[note.name, note.arguments, number], note)
+            heappush(self._expected[note.name, note.arguments], note)
+            heappush(self._expected[note.name, number], note)
+
     def _find(self, name: str, arguments: str, follows: int | None) -> Note | None:
-        made = self._made
-        # One whose number has gone to a call with other arguments is still expected.
-        alike = [
-            note
-            for note in self._by_arguments.get((name, arguments), ())
-            if note.follows is None or note.follows in made
-            if note.number not in made or made[note.number].arguments != arguments
-        ]
-        if alike:
-            return min(alike, key=lambda note: (note.number in made, note.follows != follows))
-        in_place = self._by_place.get((name, follows), ())
-        return next((note for note in in_place if note.number not in made), None)
+        return (
+            self._first_expected(name, arguments, follows)
+            or self._first_expected(name, arguments)
+            or self._overtaken(name, arguments, follows)
+            or self._first_expected(name, follows)
+        )
+
+    def _first_expected(self, *key: object) -> Note | None:
+        notes = self._expected.get(key)
+        while notes and notes[0].number in self._made:
+            heappop(notes)
+        return notes[0] if notes else None
+
+    def _overtaken(self, name: str, arguments: str, follows: int | None) -> Note | None:
+        """Return the note of this call, if other code has been given its number."""
+        if not (notes := self._displaced.get((name, arguments))):
+            return None
+        before, last = set(), follows
+        while last is not None:
+            before.add(last)
+            last = self._made[last].follows
+        others = (note for note in notes if note.number not in before)
+        return min(others, key=lambda note: note.follows != follows, default=None)
 
     def _new_number(self) -> int:
-        return next(number for number in self._counter if number not in self._notes)
+        return next(n for n in self._counter if n not in self._notes and n not in self._counted)
 
     def _start_over(self, *calls: Note) -> None:
         """Give up the calls' shared number, under which the wrong one may have left its result."""
@@ -100,4 +123,5 @@ class Numbering:
     def _note(self, note: Note) -> None:
         id, self._next_id = self._next_id, next(self._ids)
         self._notes[note.number] = self._stored[id] = note
-        self._journal.add_notes({id: note})
+        if self._journal:
+            self._journal.add_notes({id: note})

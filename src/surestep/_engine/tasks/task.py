@@ -237,6 +237,14 @@ class Task:
             task.id = task_id(self.id, node.name, None)
         return task
 
+    @property
+    def may_retry(self) -> bool:
+        """Whether a retry policy may run it again: its own, a caller's or the graph's."""
+        task = self
+        while task.caller and not task.node.retry_policy:
+            task = task.caller
+        return bool(task.node.retry_policy or self.scope.graph.retry_policy)
+
     # Identity
 
     @lazy
@@ -268,7 +276,9 @@ class Task:
 
     def number_call(self, what: str, name: str, arguments: Any) -> int:
         """Like `number`, but concurrent calls keep their numbers in any order. See `numbering`."""
-        if not (journal := self.scope.journal):
+        journal = self.scope.journal
+        # If nothing is saved, only a retry meets anything again, and that is the results of calls.
+        if not (journal or (what == "call" and self.may_retry)):
             return self.number(what)
         is_own = id(current_scheduler().caller()) == self.home
         if not (numbering := self.numberings.get(what)):
