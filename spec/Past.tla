@@ -66,13 +66,17 @@ GoBack(p) == At(p).due # Done /\ Add(p, At(p).due, At(p).log, <<>>, FALSE)
 \* update_state, as the node before the one that is due.
 Edit(p, value) == Add(p, At(p).due, At(p).log, <<value>>, At(p).due = 3)
 
+\* update_state at the outer graph's newest checkpoint, while the subgraph is half done.  That
+\* leaves no branch: the call is abandoned as by new input, and what it learnt is remembered.
+EditAround(value) == At(Newest).due = 3 /\ Add(Newest, 2, At(Newest).outer, <<value>>, FALSE)
+
 Run(value) ==
     LET here == At(Newest)
     IN  here.due # Done /\ Add(Newest, here.due + 1, here.log, <<value>>, here.due \in {2, 3})
 
 Next ==
     /\ Newest < Places
-    /\ \/ Run(Newest + 1) \/ Input(Newest, Newest + 1)
+    /\ \/ Run(Newest + 1) \/ Input(Newest, Newest + 1) \/ EditAround(Newest + 1)
        \/ \E p \in DOMAIN history : GoBack(p) \/ Edit(p, Newest + 1) \/ Input(p, Newest + 1)
 
 Spec == remembers \in BOOLEAN /\ Init /\ [][Next]_vars

@@ -7,6 +7,7 @@ Happens(e) ==
     CASE e[1] = "Input"  -> Input(e[2], Newest + 1)
       [] e[1] = "GoBack" -> GoBack(e[2])
       [] e[1] = "Edit"   -> Edit(e[2], Newest + 1)
+      [] e[1] = "Around" -> EditAround(Newest + 1)
       [] e[1] = "Run"    -> LET here == At(Newest)
                             IN  /\ here.due = e[2] /\ here.log = e[3]
                                 /\ here.due \in {2, 3} => here.notes = e[4]

@@ -78,7 +78,9 @@ class _World:
             self._places[self._newest] = _Place(_DONE, self._graph.get_state(_THREAD).config)
 
     def _edit(self, number, place):
-        value = self._add("Edit", number)
+        newest = self._places[self._newest]
+        is_around = (place.due, newest.due) == (2, 3) and place.outer == newest.outer
+        value = self._add("Around") if is_around else self._add("Edit", number)
         if place.due == 3:
             update = {"log": [value], "notes": [value]}
             edited = self._graph.update_state(place.inner, update, _BEFORE[3])
