@@ -30,7 +30,8 @@ TESTS = """
     tests/core tests/engine tests/graph tests/func tests/pregel tests/prebuilt tests/promises
     tests/channels tests/agents tests/drawing/test_shape.py tests/storage/savers/test_ownership.py
     tests/storage/savers/test_graphs.py tests/storage/savers/test_protocol.py
-    tests/storage/savers/test_format.py tests/storage/savers/test_sqlite.py
+    tests/storage/savers/test_format.py tests/storage/savers/test_stored_digests.py
+    tests/storage/savers/test_sqlite.py
     tests/storage/deltas/test_unreadable.py tests/test_callback_tracing.py tests/test_otel.py
     tests/test_suspects.py tests/inspection tests/cli/test_threads.py tests/spec/test_observing.py
     tests/migrate/test_threads.py tests/migrate/test_command.py

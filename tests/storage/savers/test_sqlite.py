@@ -185,6 +185,7 @@ def test_a_named_database_in_memory_makes_no_files(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Files there take their folder's rights.")
 def test_the_files_beside_a_database_take_its_owner_and_mode(path):
     path.touch()
     path.chmod(0o666)
