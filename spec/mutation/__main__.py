@@ -147,7 +147,8 @@ def main():
     add("places", nargs="*", help="parts of file:function, as in _core/step.py or :Run.close")
     add("--tests", nargs="+", help="try only these test files or ids, even if met before")
     add("--budget", type=float, default=2, help="the seconds of tests for each mutant (2)")
-    add("--jobs", type=int, default=os.cpu_count(), help="the mutants to try at a time")
+    # Many mutants hang, and the wait for those leaves a core free.
+    add("--jobs", type=int, default=3 * os.cpu_count(), help="the mutants to try at a time")
     add("--new", action="store_true", help="do not try known survivors again")
     add("--report", action="store_true", help="only print what is known")
     options = parser.parse_args()

@@ -207,6 +207,8 @@ def test_a_nodes_own_calls_are_only_counted(in_loop):
     for input in ({}, Command(resume=1)):
         done = run(graph, input) if in_loop else graph.invoke(input, thread())
     assert done["log"] == [0, 2]
+    stored = [key for saved in graph.checkpointer.list(None) for _, key, _ in saved.pending_writes]
+    assert "__return__" in stored and "__note__" not in stored
 
 
 @dataclass

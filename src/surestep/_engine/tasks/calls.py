@@ -223,7 +223,7 @@ class Calls:
         if self._task.watched:
             self._task.heartbeat()
         failure = call.pause if call.error is None else call.error
-        if call.outcome and failure is None:
+        if call.outcome:
             writes = call.outcome.writes
             if self._task.may_retry:  # the retry must not see what this attempt does to it
                 writes = [(key, copy_data(value, {})) for key, value in writes]

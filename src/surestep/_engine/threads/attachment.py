@@ -261,7 +261,7 @@ class Ownership(Attachment):
         self._scope.cancellation.cancel(error)
 
     async def save(self, scheduler: Scheduler) -> None:
-        if self.journal and not self.journal.thread.failure:
+        if self.journal:
             await self.journal.save_all(scheduler)
 
 

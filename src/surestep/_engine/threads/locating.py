@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from surestep._core.checkpoints import Saved
-from surestep._engine.program import graph_at
 from surestep._engine.saving.journal import Journal
 from surestep._engine.saving.resumption import Resumption
 from surestep._engine.tasks.task import Scope, Task
@@ -43,9 +42,8 @@ class Finder:
         )
 
     async def peek(self, ns: str, checkpoint_id: str) -> Saved:
-        """Look at a checkpoint of any namespace."""
-        graph = graph_at(self._scope.graph, ns) or self._scope.graph
-        return await self._thread.peek(self._scheduler, graph.topology, ns, checkpoint_id)
+        """Look at the questions and lineage of a checkpoint of any namespace."""
+        return await self._thread.peek(self._scheduler, self._scope.topology, ns, checkpoint_id)
 
     async def newest(self, head: Saved, test: Callable[[Saved], bool]) -> Saved | None:
         """Look at the newest checkpoint that passes ``test``."""
