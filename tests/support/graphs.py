@@ -1,8 +1,10 @@
 """Small graphs for the engine's tests."""
 
+import itertools
 import operator
 from typing import Annotated, TypedDict
 
+from surestep.checkpoint.memory import InMemorySaver
 from surestep.graph import START, StateGraph
 from surestep.types import interrupt
 
@@ -20,6 +22,11 @@ def logs(entry):
     return lambda state: {"log": [entry]}
 
 
+def counts():
+    numbers = itertools.count(1)
+    return lambda state: {"log": [next(numbers)]}
+
+
 def asks(question):
     return lambda state: {"log": [interrupt(question)]}
 
@@ -33,6 +40,13 @@ def parallel(schema=Log, /, **nodes):
     for name, node in nodes.items():
         builder.add_node(name, node).add_edge(START, name)
     return builder
+
+
+def paused_halfway():
+    """A thread in whose step a has finished, and b has asked."""
+    graph = parallel(a=logs("a"), b=asks("Sure?")).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    return graph
 
 
 def questions(result):

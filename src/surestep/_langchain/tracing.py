@@ -10,10 +10,7 @@ from inspect import iscoroutinefunction
 from types import FunctionType, MethodType
 from typing import Any
 
-from langchain_core.callbacks import (
-    AsyncCallbackManager,
-    CallbackManager,
-)
+from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
 from langchain_core.callbacks import manager as managers
 from langchain_core.globals import get_debug
 from langchain_core.runnables import config as configs

@@ -58,21 +58,6 @@ class InPlace(TypedDict):
     log: Annotated[list, extend_the_first]
 
 
-def test_a_lone_nodes_writes_are_merged_once_for_its_router_and_its_step():
-    merged = []
-
-    def add(log, more):
-        merged.extend(more)
-        return log + more
-
-    class Noted(TypedDict):
-        log: Annotated[list, add]
-
-    builder = chain(Noted, a=logs("a"))
-    builder.add_conditional_edges("a", lambda state: END).compile().invoke({"log": []})
-    assert merged == ["a"]
-
-
 def test_routers_in_parallel_do_not_apply_a_write_twice():
     builder = parallel(InPlace, a=logs("a"), b=logs("b"))
     for name in "ab":

@@ -275,11 +275,16 @@ def test_a_nodes_own_question_is_not_taken_for_a_later_concurrent_one():
     assert answered_in_turn(node, 1, 2, 3) == [1, 2, 3]
 
 
-def test_calls_that_follow_one_another_in_another_async_task_keep_their_order():
-    prices = iter([100, 100, 120])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [([100, 100, 120], 120), ([100, 120, 120], 100)],
+    ids=["the first takes the second's arguments", "the second has the first's old ones"],
+)
+def test_calls_that_follow_one_another_in_another_async_task_keep_their_order(first, second):
+    prices = iter(first)
 
     async def tool():
-        return [interrupt(next(prices)), interrupt(120)]
+        return [interrupt(next(prices)), interrupt(second)]
 
     async def node(state):
         return {"log": await asyncio.create_task(tool())}
@@ -378,18 +383,6 @@ def test_a_new_concurrent_call_does_not_take_the_number_of_one_of_the_nodes_own(
         return {"log": [interrupt("name?"), *await asyncio.create_task(tool())]}
 
     assert answered_in_turn(node, "Ann", "flight", "hotel") == ["Ann", "flight", "hotel"]
-
-
-def test_a_call_may_have_the_arguments_that_one_before_it_used_to_have():
-    prices = iter([100, 120, 120])
-
-    async def tool():
-        return [interrupt(next(prices)), interrupt(100)]
-
-    async def node(state):
-        return {"log": await asyncio.create_task(tool())}
-
-    assert answered_in_turn(node, "flight", "hotel") == ["flight", "hotel"]
 
 
 def test_a_nodes_own_call_may_overtake_the_concurrent_one_that_came_before_it():

@@ -83,7 +83,8 @@ async def test_router_that_fails_is_asked_only_once():
     assert asked == [{"log": ["a"]}]
 
 
-def test_write_of_a_lone_node_is_merged_once_for_its_router_and_its_step():
+@pytest.mark.parametrize(("input", "writes"), [({}, [["a"]]), ({"log": []}, [[], ["a"]])])
+def test_write_of_a_lone_node_is_merged_once_for_its_router_and_its_step(input, writes):
     merged = []
 
     def add(old, new):
@@ -93,8 +94,8 @@ def test_write_of_a_lone_node_is_merged_once_for_its_router_and_its_step():
     class State(TypedDict):
         log: Annotated[list, add]
 
-    chain(State, a=logs("a")).add_conditional_edges("a", lambda state: END).compile().invoke({})
-    assert merged == [["a"]]
+    chain(State, a=logs("a")).add_conditional_edges("a", lambda state: END).compile().invoke(input)
+    assert merged == writes
 
 
 def test_attempt_whose_router_fails_leaves_no_trace_in_a_value_that_is_merged_in_place():

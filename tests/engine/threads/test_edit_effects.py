@@ -18,7 +18,7 @@ from surestep.func import entrypoint
 from surestep.graph import END, START
 from surestep.managed import RemainingSteps
 from surestep.types import Command, Overwrite, Send, interrupt
-from tests.support.graphs import Log, asks, chain, logs, parallel, thread
+from tests.support.graphs import Log, asks, chain, logs, parallel, paused_halfway, thread
 
 EDIT = {"log": ["edit"]}
 
@@ -112,10 +112,7 @@ def test_values_that_cannot_be_loaded_may_be_replaced_one_at_a_time(monkeypatch)
 
 @pytest.fixture
 def partly_done():
-    """A thread in whose step a has finished, and b has asked."""
-    graph = parallel(a=logs("a"), b=asks("Sure?")).compile(InMemorySaver())
-    graph.invoke({}, thread())
-    return graph
+    return paused_halfway()
 
 
 def test_a_checkpoint_that_is_named_is_edited_as_history_shows_it(partly_done):

@@ -1,19 +1,13 @@
 """Running from a checkpoint that the caller names, and what the new branch keeps of the old."""
 
 import copy
-import itertools
 
 import pytest
 
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.graph import START
 from surestep.types import Command, interrupt
-from tests.support.graphs import asks, chain, logs, parallel, questions, thread
-
-
-def counts():
-    numbers = itertools.count(1)
-    return lambda state: {"log": [next(numbers)]}
+from tests.support.graphs import asks, chain, counts, logs, parallel, questions, thread
 
 
 def before(graph, node, ns=""):

@@ -1,6 +1,5 @@
 """Answers, steering, and going back in time."""
 
-import itertools
 import operator
 from typing import Annotated
 
@@ -12,12 +11,7 @@ from surestep.checkpoint.memory import InMemorySaver
 from surestep.errors import EmptyInputError, GraphInterrupt, InvalidUpdateError
 from surestep.graph import START, MessagesState
 from surestep.types import Command, Send, interrupt
-from tests.support.graphs import asks, chain, logs, parallel, questions, thread
-
-
-def counts():
-    numbers = itertools.count(1)
-    return lambda state: {"log": [next(numbers)]}
+from tests.support.graphs import asks, chain, counts, logs, parallel, questions, thread
 
 
 def before(graph, node, config=None):

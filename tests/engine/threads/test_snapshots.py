@@ -13,7 +13,7 @@ from surestep.checkpoint.memory import InMemorySaver
 from surestep.errors import SerializationError
 from surestep.graph import START, StateGraph
 from surestep.types import Command, PregelTask, Send, StateSnapshot
-from tests.support.graphs import Log, asks, chain, logs, parallel, thread
+from tests.support.graphs import Log, asks, chain, logs, parallel, paused_halfway, thread
 
 
 def nothing_at(config):
@@ -51,10 +51,7 @@ def test_a_saver_is_asked_for_a_thread_by_the_text_of_its_id():
 
 @pytest.fixture
 def graph():
-    """A thread in whose step a has finished, and b has asked."""
-    graph = parallel(a=logs("a"), b=asks("Sure?")).compile(InMemorySaver())
-    graph.invoke({}, thread())
-    return graph
+    return paused_halfway()
 
 
 def test_the_present_shows_how_far_its_step_has_got(graph):
