@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from surestep._compat_names import add_compat_names
-from surestep._context import get_config
 from surestep._langchain.bases import RunnableConfig
+from surestep._langchain.context import get_config
 from surestep.runtime import get_runtime
 
 if TYPE_CHECKING:
-    from surestep.store.base import BaseStore
+    from surestep._storage.protocols.store import BaseStore
     from surestep.types import StreamWriter
 
 __all__ = ["RunnableConfig", "get_config", "get_store", "get_stream_writer"]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from surestep._context import find_running
 from surestep._core.action import Action
 from surestep._core.topology import Node
 from surestep._engine.loop import results
 from surestep._engine.tasks.calls import branch_out, read_return
 from surestep._engine.tasks.task import Task
+from surestep._langchain.context import find_running
 from surestep._langchain.runnables import RunnableCallable
 from surestep._scheduling import BLOCKING, current_scheduler, drive
 

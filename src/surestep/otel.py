@@ -9,8 +9,8 @@ from typing import Any
 
 import attrs
 
+from surestep._engine.spans import Span, Work, tracers
 from surestep._extras import needs_extra
-from surestep._spans import Span, Work, tracers
 from surestep.constants import CONF, START
 from surestep.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
 from surestep.version import __version__

@@ -7,11 +7,11 @@ from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, runtime_checkable
 
 from surestep._compat_names import add_compat_names
-from surestep._context import RUNTIME, find_running, get_config
+from surestep._langchain.context import RUNTIME, find_running, get_config
 from surestep.typing import ContextT
 
 if TYPE_CHECKING:
-    from surestep.store.base import BaseStore
+    from surestep._storage.protocols.store import BaseStore
 
 __all__ = ["BaseUser", "ExecutionInfo", "RunControl", "Runtime", "ServerInfo", "get_runtime"]
 

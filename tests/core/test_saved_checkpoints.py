@@ -6,7 +6,7 @@ from surestep._core.checkpoints import Saved, dump_state
 from surestep._core.lineage import NO_LINEAGE
 from surestep._core.records import caller_id
 from surestep._core.step import State
-from surestep._unreadable import Unreadable
+from surestep._core.unreadable import Unreadable
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.errors import SerializationError, StorageError
 from tests.support.graphs import logs, parallel, thread

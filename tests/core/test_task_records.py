@@ -14,7 +14,7 @@ from surestep._core.records import (
     load_outcome,
     load_progress,
 )
-from surestep._unreadable import Unreadable
+from surestep._core.unreadable import Unreadable
 from surestep.channels import UntrackedValue
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.errors import SerializationError

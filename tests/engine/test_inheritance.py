@@ -9,7 +9,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
 
-from surestep._context import current_task
+from surestep._langchain.context import current_task
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.config import get_config
 from surestep.store.memory import InMemoryStore

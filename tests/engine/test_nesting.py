@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from surestep._context import current_task
+from surestep._langchain.context import current_task
 from surestep._storage.ownership import owner_of
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.errors import GraphRecursionError, RunInterruptedError

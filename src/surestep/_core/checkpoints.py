@@ -17,8 +17,8 @@ from surestep._core.records import (
 )
 from surestep._core.step import State, new_state, plan, steer
 from surestep._core.topology import Topology, join_target
+from surestep._core.unreadable import Unreadable
 from surestep._keys import FRONTIER, RETURN, WROTE
-from surestep._unreadable import Unreadable
 from surestep.channels.binop import as_overwrite
 from surestep.constants import CONF
 from surestep.errors import SerializationError, StorageError

@@ -11,8 +11,8 @@ import attrs
 
 from surestep._core.outcome import Outcome, Write
 from surestep._core.topology import Node, Topology
+from surestep._core.unreadable import Unreadable
 from surestep._keys import ERROR, INTERRUPT, NOTE, RESUME, RETURN, ROUTE, SCHEDULED
-from surestep._unreadable import Unreadable
 from surestep.types import Command, Interrupt, Send, TimeoutPolicy
 
 PULL = "__pregel_pull"

@@ -11,9 +11,9 @@ from typing import Any
 from surestep._core.topology import Node, Topology
 from surestep._core.view import View
 from surestep._langchain.bases import Runnable, RunnableConfig
-from surestep.cache.base import BaseCache
+from surestep._storage.protocols.cache import BaseCache
+from surestep._storage.protocols.store import BaseStore
 from surestep.constants import START
-from surestep.store.base import BaseStore
 from surestep.types import CachePolicy, Checkpointer, RetryPolicy, StreamMode
 
 

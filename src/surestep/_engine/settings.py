@@ -9,20 +9,20 @@ from typing import Any
 
 import attrs
 
-from surestep._context import RUNTIME, TASK, LazyConfig, current_task
 from surestep._core.outcome import Outcome
 from surestep._core.schema import is_model
 from surestep._core.view import View
 from surestep._engine.config import Config, configurable_of, merge_configs
 from surestep._engine.options import DEFAULTS, Options
 from surestep._engine.program import Program
+from surestep._engine.spans import tracers
 from surestep._engine.streaming.audience import Audience
 from surestep._engine.streaming.stream import Printer, Stream
 from surestep._engine.tasks.task import Concurrency, Scope, Task
 from surestep._langchain.bases import var_child_runnable_config
+from surestep._langchain.context import RUNTIME, TASK, LazyConfig, current_task
 from surestep._langchain.listeners import add_listener
 from surestep._scheduling import Scheduler, Semaphore, ThreadPool
-from surestep._spans import tracers
 from surestep.constants import CONF
 from surestep.errors import GraphRecursionError
 from surestep.runtime import RunControl

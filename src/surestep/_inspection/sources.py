@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import anyio.from_thread
 
+from surestep._core.unreadable import Unreadable
 from surestep._ids import digest
 from surestep._inspection.steps import Step
 from surestep._storage.deltas.codec import DEFAULT_SERDE, Codec, Encoded
@@ -20,7 +21,6 @@ from surestep._storage.deltas.unpacking import Unpacker
 from surestep._storage.rows import Backend, CheckpointRow, Query, Row
 from surestep._storage.savers.reading import complete, walk
 from surestep._storage.savers.tables import SqlSaver
-from surestep._unreadable import Unreadable
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.checkpoint.serde import FORMAT, PlainSerializer, loads_plain
 

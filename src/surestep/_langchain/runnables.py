@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from surestep._context import RUNTIME, current_task, find_running
 from surestep._core.action import Action, is_async, name_of, wanted_by
 from surestep._langchain.bases import INSTALLED, Runnable, RunnableConfig, var_child_runnable_config
+from surestep._langchain.context import RUNTIME, current_task, find_running
 from surestep.constants import CONF
 from surestep.runtime import Runtime
 

@@ -20,9 +20,9 @@ from langchain_core.tracers.langchain import LangChainTracer
 from langchain_core.tracers.log_stream import LogStreamCallbackHandler
 from langsmith.run_helpers import _set_tracing_context
 
+from surestep._engine.spans import Span, Work
 from surestep._langchain.listeners import StreamListener, handlers_in
 from surestep._scheduling import current_scheduler
-from surestep._spans import Span, Work
 from surestep.callbacks import GraphCallbackHandler
 
 _BASES, _MANAGERS = "langchain_core.callbacks.base", "langchain_core.callbacks.manager"

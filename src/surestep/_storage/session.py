@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from surestep._ids import timestamp
 
 if TYPE_CHECKING:
-    from surestep.checkpoint.base import Checkpoint, CheckpointTuple
+    from surestep._storage.protocols.saver import Checkpoint, CheckpointTuple
 
 Draft = tuple[str, dict[str, Any], int, Sequence[str], Sequence[str]]
 """A checkpoint as the engine makes it: the arguments of `spell_out`."""

@@ -41,7 +41,7 @@ _NAMES_BY_HOME = {
         writes_sort_key""",
     "checkpoint.serde.encrypted": "EncryptedSerializer",
     "checkpoint.serde.jsonplus": "JsonPlusSerializer",
-    "checkpoint.serde.types": "ERROR INTERRUPT RESUME",
+    "checkpoint.serde.types": "ERROR INTERRUPT RESUME SCHEDULED",
     "config": "get_config get_store get_stream_writer",
     "constants": "CONF CONFIG_KEY_CHECKPOINTER END PREVIOUS START TAG_HIDDEN TASKS",
     "errors": """

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typing_extensions import TypedDict
 
 from surestep._compat_names import add_compat_names
-from surestep._context import running
 from surestep._langchain.bases import INSTALLED
+from surestep._langchain.context import running
 from surestep._messages import (
     REMOVE_ALL_MESSAGES,
     Message,

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from typing_extensions import TypedDict
 
-from surestep._context import get_config, running
+from surestep._langchain.context import get_config, running
 
 __all__ = [
     "AnyUIMessage",

@@ -17,7 +17,7 @@ from langchain_core.tools.base import (
 )
 from langchain_core.utils.pydantic import get_fields
 
-from surestep._mixing import refuse_langgraphs
+from surestep._core.mixing import refuse_langgraphs
 from surestep.prebuilt._requests import ToolCallRequest, ToolRuntime
 
 

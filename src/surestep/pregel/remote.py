@@ -10,10 +10,10 @@ from functools import cached_property
 from typing import Any, Self
 from uuid import NAMESPACE_URL, uuid5
 
-from surestep._context import find_running, get_config
 from surestep._engine.config import merge_configs
 from surestep._extras import needs_extra
 from surestep._langchain.bases import RunnableConfig
+from surestep._langchain.context import find_running, get_config
 from surestep._scheduling import drive
 from surestep.errors import GraphInterrupt, ParentCommand
 from surestep.pregel import _protocol_json as wire

@@ -11,6 +11,8 @@ from typing import Any
 from attrs import define
 
 from surestep._scheduling import current_scheduler
+from surestep._storage.protocols.items import ItemT, make
+from surestep._storage.protocols.operations import checked
 from surestep._storage.stores.builtin import (
     BuiltinStore,
     Namespace,
@@ -37,8 +39,6 @@ from surestep.store.base import (
     SearchOp,
     TTLConfig,
 )
-from surestep.store.base._items import ItemT, make
-from surestep.store.base._ops import checked
 
 __all__ = ["InMemoryStore"]
 

@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypeAlias
 
 from surestep._compat_names import add_compat_names
-from surestep.checkpoint.base import BaseCheckpointSaver
+from surestep._storage.protocols.saver import BaseCheckpointSaver
 from surestep.types._control import Command, Interrupt, Overwrite, Send, interrupt
 from surestep.types._policies import (
     CachePolicy,

@@ -8,9 +8,9 @@ from datetime import timedelta
 from typing import Any, ClassVar, Generic, Literal, TypeVar, overload
 from warnings import warn
 
-from surestep._context import running
 from surestep._extras import needs_extra
 from surestep._langchain.bases import ToolOutputMixin
+from surestep._langchain.context import running
 from surestep.errors import INVALID_RESUME_NOTE
 from surestep.types._policies import TimeoutPolicy
 from surestep.warnings import LangGraphDeprecatedSinceV10

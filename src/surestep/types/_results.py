@@ -10,7 +10,7 @@ from surestep.types._control import Interrupt
 from surestep.typing import OutputT
 
 if TYPE_CHECKING:
-    from surestep.checkpoint.base import CheckpointMetadata
+    from surestep._storage.protocols.saver import CheckpointMetadata
 
 
 class PregelTask(NamedTuple):

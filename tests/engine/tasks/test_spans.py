@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from surestep._spans import Span, tracers
+from surestep._engine.spans import Span, tracers
 from surestep.callbacks import GraphCallbackHandler, GraphInterruptEvent, GraphResumeEvent
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.func import entrypoint, task

@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from surestep._context import running
+from surestep._langchain.context import running
 from surestep.channels import EphemeralValue
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.config import get_config

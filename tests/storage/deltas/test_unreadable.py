@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 import pytest
 
-from surestep._unreadable import Unreadable
+from surestep._core.unreadable import Unreadable
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import copy_context
 from typing import Any
 
-from surestep._context import TASK
 from surestep._engine.config import configurable_of
 from surestep._engine.loop.run import Run
 from surestep._engine.options import Options
@@ -15,6 +14,7 @@ from surestep._engine.program import Program
 from surestep._engine.streaming.consumer import Consumer
 from surestep._engine.streaming.stream import Stream
 from surestep._keys import INTERRUPT
+from surestep._langchain.context import TASK
 from surestep._langchain.listeners import has_parent_run
 from surestep._scheduling import Cancelled, Group, Scheduler
 from surestep._storage.ownership import Owner

@@ -9,7 +9,7 @@ import attrs
 from surestep._core.checkpoints import Saved
 from surestep._core.topology import Topology
 from surestep._scheduling import Scheduler
-from surestep.checkpoint.serde.base import expected_types
+from surestep._storage.serializer.base import expected_types
 from surestep.constants import CONF
 
 _LARGEST_PAGE = 64

@@ -14,9 +14,9 @@ from surestep._ids import observe
 from surestep._keys import FRONTIER, WROTE
 from surestep._scheduling import Scheduler, Semaphore
 from surestep._storage.ownership import Owner
+from surestep._storage.protocols.saver import get_checkpoint_metadata
 from surestep._storage.savers.calls import CallPacker
 from surestep._storage.session import Packer, Session
-from surestep.checkpoint.base import get_checkpoint_metadata
 from surestep.constants import CONF
 
 

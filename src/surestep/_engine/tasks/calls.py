@@ -14,7 +14,6 @@ from heapq import heappop, heappush
 from time import monotonic
 from typing import Any, cast
 
-from surestep._context import find_running
 from surestep._core.answers import merge_pauses
 from surestep._core.copying import copy_data
 from surestep._core.outcome import Outcome, Write
@@ -27,6 +26,7 @@ from surestep._engine.tasks.reporting import report, show_due
 from surestep._engine.tasks.task import Task
 from surestep._ids import task_id
 from surestep._keys import RETURN
+from surestep._langchain.context import find_running
 from surestep._scheduling import BLOCKING, Group, Scheduler, current_scheduler, drive
 from surestep.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
 from surestep.types import Send

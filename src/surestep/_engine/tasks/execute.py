@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any
 
 from surestep._core.answers import merge_pauses
+from surestep._core.mixing import note_mixing
 from surestep._core.records import dump_interrupts, dump_outcome
 from surestep._engine.saving.journal import Journal
 from surestep._engine.tasks.perform import perform
@@ -16,7 +17,6 @@ from surestep._engine.tasks.policies import perform_guarded
 from surestep._engine.tasks.reporting import report
 from surestep._engine.tasks.task import Task, sends_first
 from surestep._keys import ERROR, INTERRUPT
-from surestep._mixing import note_mixing
 from surestep._scheduling import Scheduler, Semaphore, within
 from surestep.errors import GraphDrained, GraphInterrupt, NodeCancelledError, is_invalid_resume
 

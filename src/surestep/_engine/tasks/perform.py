@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from surestep._context import LazyConfig, current_task
 from surestep._core.action import Action
 from surestep._core.outcome import Outcome, read_result, route
 from surestep._core.step import preview
@@ -16,6 +15,7 @@ from surestep._engine.tasks.caching import cached
 from surestep._engine.tasks.task import Task
 from surestep._engine.tasks.tracing import close_spans, open_task_spans, traced_call
 from surestep._langchain.bases import Runnable, var_child_runnable_config
+from surestep._langchain.context import LazyConfig, current_task
 from surestep._langchain.runnables import action_of_runnable
 from surestep._scheduling import BLOCKING, Scheduler, Semaphore, drive
 from surestep.errors import ParentCommand

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, Protocol
 
 import attrs
 
-from surestep._context import RUNTIME, TASK
 from surestep._core.lineage import NO_LINEAGE, Lineage
 from surestep._core.outcome import Outcome, Write, known, prepare
 from surestep._core.records import PULL, PUSH, Progress, task_path
@@ -27,13 +26,14 @@ from surestep._engine.lazy import Lazy, lazy
 from surestep._engine.program import Program, without_ids
 from surestep._engine.saving.journal import Journal
 from surestep._engine.saving.resumption import Resumption
+from surestep._engine.spans import Tracer
 from surestep._engine.streaming.audience import Audience
 from surestep._engine.tasks.numbering import Numbering
 from surestep._fingerprint import digest_arguments
 from surestep._ids import digest, task_id
+from surestep._langchain.context import RUNTIME, TASK
 from surestep._langchain.listeners import ProgressListener, add_listener
 from surestep._scheduling import CancelScope, Scheduler, Semaphore, ThreadPool, current_scheduler
-from surestep._spans import Tracer
 from surestep.channels.base import MISSING
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, PREVIOUS
 from surestep.errors import GraphInterrupt, NodeError

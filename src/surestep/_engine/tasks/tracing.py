@@ -8,10 +8,10 @@ from contextvars import copy_context
 from typing import Any
 
 from surestep._core.action import Action
+from surestep._engine.spans import Span, Tracer, Work, tracers
 from surestep._engine.tasks.task import Scope, Task
 from surestep._langchain.bases import INSTALLED, var_child_runnable_config
 from surestep._scheduling import Scheduler
-from surestep._spans import Span, Tracer, Work, tracers
 from surestep.callbacks import GraphInterruptEvent, GraphResumeEvent
 from surestep.constants import START, TAG_HIDDEN
 

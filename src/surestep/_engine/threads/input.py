@@ -7,6 +7,7 @@ from typing import Any
 from surestep._core.checkpoints import Saved, check_readable, check_replaceable
 from surestep._core.handback import hand_down, shares
 from surestep._core.inputs import close_tool_calls, keep_finished, read_input
+from surestep._core.mixing import refuse_langgraphs
 from surestep._core.outcome import Write, read_result
 from surestep._core.records import Progress
 from surestep._core.schema import ROOT
@@ -15,7 +16,6 @@ from surestep._engine.saving.journal import Journal
 from surestep._engine.saving.resumption import Resumption
 from surestep._engine.tasks.task import Scope
 from surestep._engine.threads.locating import Finder, is_on_branch
-from surestep._mixing import refuse_langgraphs
 from surestep.constants import CONF, START
 from surestep.types import Command
 

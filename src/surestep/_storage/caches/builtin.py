@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from surestep._scheduling import current_scheduler
-from surestep.cache.base import BaseCache, FullKey, Namespace, ValueT
+from surestep._storage.protocols.cache import BaseCache, FullKey, Namespace, ValueT
 from surestep.errors import SerializationError
 
 T = TypeVar("T")

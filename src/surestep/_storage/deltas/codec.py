@@ -8,8 +8,8 @@ from operator import itemgetter
 from typing import Any, cast
 
 from surestep._storage.deltas.snapshots import Snapshots
-from surestep.checkpoint.serde.base import SerializerProtocol
-from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
+from surestep._storage.serializer.base import SerializerProtocol
+from surestep._storage.serializer.jsonplus import JsonPlusSerializer
 
 Encoded = tuple[str, bytes]
 

@@ -17,9 +17,9 @@ from surestep._storage.deltas.codec import DEFAULT_SERDE, MARSHAL, Codec, Encode
 from surestep._storage.deltas.outlines import Outline
 from surestep._storage.deltas.pieces import Outlines, Splitter
 from surestep._storage.deltas.sizing import SCALARS, is_small
+from surestep._storage.protocols.saver import WRITES_IDX_MAP, Checkpoint, CheckpointTuple
 from surestep._storage.rows import Fields, pack_refs
 from surestep._storage.session import Draft, Packer, spell_out
-from surestep.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTuple
 from surestep.errors import SerializationError
 
 _ATOMS = SCALARS | {str}

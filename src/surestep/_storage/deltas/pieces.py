@@ -25,6 +25,7 @@ from operator import attrgetter, eq
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from surestep._core.unreadable import Unreadable
 from surestep._messages import only_messages
 from surestep._storage.deltas.codec import MARSHAL, Codec, Encoded
 from surestep._storage.deltas.outlines import GROUP, RECORD, Levels, Outline, in_order, take_apart
@@ -34,7 +35,6 @@ from surestep._storage.deltas.snapshots import Snapshot, Stretch, is_stock_messa
 from surestep._storage.deltas.trees import HEAD, Joined, PieceKey, Trees, piece_key
 from surestep._storage.numbers import unique_number
 from surestep._storage.rows import CheckpointRow, Piece, pack_refs, unpack_refs
-from surestep._unreadable import Unreadable
 
 _MANY = 16  # The parts from which a dict or record is compared, and not encoded again.
 _BULK = 8 * SMALL  # The mean size of a batch, where many small items come at once.

@@ -5,14 +5,14 @@ from __future__ import annotations
 from operator import attrgetter
 from typing import Any
 
+from surestep._core.unreadable import Unreadable
 from surestep._storage.deltas.codec import DEFAULT_SERDE, Codec
 from surestep._storage.deltas.outlines import BUILDERS, Outline
 from surestep._storage.deltas.pieces import Loaded, Unloaded
 from surestep._storage.deltas.trees import Joiner, RecentTrees, Trees
+from surestep._storage.protocols.saver import CheckpointTuple, PendingWrite
 from surestep._storage.rows import CheckpointRow, Stored, WritesRow, unpack_refs
 from surestep._storage.session import spell_out
-from surestep._unreadable import Unreadable
-from surestep.checkpoint.base import CheckpointTuple, PendingWrite
 from surestep.errors import SerializationError
 
 _ORDER = attrgetter("task_path", "task_id", "slot")

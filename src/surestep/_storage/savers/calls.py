@@ -9,8 +9,8 @@ from typing import Any
 from surestep._keys import WROTE
 from surestep._storage.deltas.codec import Codec
 from surestep._storage.deltas.snapshots import Snapshots
+from surestep._storage.protocols.saver import CheckpointTuple
 from surestep._storage.session import Draft, Packer, spell_out
-from surestep.checkpoint.base import CheckpointTuple
 
 Call = tuple[str, Sequence[Any]]
 """The name of a saver's method, and its arguments."""

@@ -10,10 +10,10 @@ from surestep._storage.deltas.packing import RowPacker
 from surestep._storage.deltas.pieces import Splitter
 from surestep._storage.deltas.unpacking import Unpacker
 from surestep._storage.ownership import Lease, Owner
+from surestep._storage.protocols.saver import CheckpointTuple
 from surestep._storage.rows import Backend, Fields, Grant, Query, Removal, overtaken
 from surestep._storage.savers.reading import read_one
 from surestep._storage.session import Session
-from surestep.checkpoint.base import CheckpointTuple
 
 
 class RowSession(Session):

@@ -28,6 +28,15 @@ from surestep._storage.ownership import (
     let_lapse,
     owner_of,
 )
+from surestep._storage.protocols.saver import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
 from surestep._storage.rows import (
     Address,
     Backend,
@@ -40,18 +49,9 @@ from surestep._storage.rows import (
 from surestep._storage.savers import pruning as _pruning
 from surestep._storage.savers.reading import complete, damaged, read_one, walk
 from surestep._storage.savers.row_session import RowSession
+from surestep._storage.serializer.base import SerializerProtocol
 from surestep._storage.session import Session
 from surestep._storage.sql import Connected
-from surestep.checkpoint.base import (
-    BaseCheckpointSaver,
-    ChannelVersions,
-    Checkpoint,
-    CheckpointMetadata,
-    CheckpointTuple,
-    get_checkpoint_id,
-    get_checkpoint_metadata,
-)
-from surestep.checkpoint.serde.base import SerializerProtocol
 from surestep.errors import SerializationError
 
 _log = logging.getLogger("surestep.checkpoint")

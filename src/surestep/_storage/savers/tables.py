@@ -16,8 +16,8 @@ from surestep._storage.rows import (
     WritesRow,
 )
 from surestep._storage.savers.saver import Saver
+from surestep._storage.serializer.base import SerializerProtocol
 from surestep._storage.sql import Database, Schema
-from surestep.checkpoint.serde.base import SerializerProtocol
 
 
 def _statements(name: str, blob: str, lease: str) -> list[str]:

@@ -80,7 +80,8 @@ def layout_of(cls: Any) -> Layout | None:
 def _name_of(cls: type) -> str:
     module = cls.__module__
     if module.startswith("surestep."):
-        module = next((m for m in _PUBLIC_MODULES if _look_up(m, cls.__name__) is cls), module)
+        homes = (m for m in _PUBLIC_MODULES if vars(import_module(m)).get(cls.__name__) is cls)
+        module = next(homes, module)
     # multiprocessing runs the main script under this other name in its workers.
     return f"{'__main__' if module == '__mp_main__' else module}:{cls.__qualname__}"
 

@@ -9,20 +9,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from surestep._storage.stores.sweeper import Sweeper
-from surestep._storage.stores.vectors import Index, Texts
-from surestep.errors import SerializationError
-from surestep.store.base import (
-    BaseStore,
-    IndexConfig,
+from surestep._storage.protocols.embeddings import IndexConfig
+from surestep._storage.protocols.operations import (
     ListNamespacesOp,
     MatchCondition,
     Op,
     PutOp,
     Result,
     SearchOp,
-    TTLConfig,
 )
+from surestep._storage.protocols.store import BaseStore, TTLConfig
+from surestep._storage.stores.sweeper import Sweeper
+from surestep._storage.stores.vectors import Index, Texts
+from surestep.errors import SerializationError
 
 Namespace = tuple[str, ...]
 Vectors = Mapping[int, bytes]

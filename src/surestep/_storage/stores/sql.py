@@ -7,6 +7,19 @@ from contextvars import copy_context
 from itertools import chain, islice
 from typing import Any
 
+from surestep._storage.protocols.batching import GatheringStore
+from surestep._storage.protocols.embeddings import IndexConfig
+from surestep._storage.protocols.items import Item, ItemT, SearchItem, make
+from surestep._storage.protocols.operations import (
+    GetOp,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Result,
+    SearchOp,
+)
+from surestep._storage.protocols.store import TTLConfig
+from surestep._storage.serializer.jsonplus import JsonPlusSerializer
 from surestep._storage.sql import Connected, Database
 from surestep._storage.stores.builtin import (
     BuiltinStore,
@@ -35,22 +48,7 @@ from surestep._storage.stores.table import (
     to_time,
 )
 from surestep._storage.stores.vectors import dimensions, pack, unpack
-from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.errors import SerializationError
-from surestep.store.base import (
-    GetOp,
-    IndexConfig,
-    Item,
-    ListNamespacesOp,
-    Op,
-    PutOp,
-    Result,
-    SearchItem,
-    SearchOp,
-    TTLConfig,
-)
-from surestep.store.base._items import ItemT, make
-from surestep.store.base.batch import GatheringStore
 
 Deserializer = Callable[[bytes], dict[str, Any]]
 

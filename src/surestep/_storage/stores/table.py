@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from attrs import Factory, frozen
 
+from surestep._storage.protocols.operations import checked
 from surestep._storage.sql import Schema
 from surestep._storage.stores.builtin import Namespace
-from surestep.store.base._ops import checked
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)

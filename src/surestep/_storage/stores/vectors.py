@@ -15,16 +15,9 @@ from typing import Any
 
 from anyio import to_thread
 
-from surestep.store.base import (
-    IndexConfig,
-    Op,
-    PutOp,
-    SearchOp,
-    ensure_embeddings,
-    get_text_at_path,
-    tokenize_path,
-)
-from surestep.store.base.embed import EmbeddingsLambda
+from surestep._storage.protocols.embeddings import EmbeddingsLambda, IndexConfig, ensure_embeddings
+from surestep._storage.protocols.operations import Op, PutOp, SearchOp
+from surestep._storage.protocols.paths import get_text_at_path, tokenize_path
 
 _HAS_NUMPY = find_spec("numpy") is not None
 _BLOCK = 1 << 19  # Bytes to multiply at a time. More would only fall out of the processor's cache.

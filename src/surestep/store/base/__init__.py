@@ -1,7 +1,7 @@
 """The store protocol: what every store offers, and the parts to build one from."""
 
-from surestep.store.base._items import Item, SearchItem
-from surestep.store.base._ops import (
+from surestep._storage.protocols.items import Item, SearchItem
+from surestep._storage.protocols.operations import (
     GetOp,
     InvalidNamespaceError,
     ListNamespacesOp,
@@ -14,8 +14,8 @@ from surestep.store.base._ops import (
     SearchOp,
     validate_op_namespace,
 )
-from surestep.store.base._paths import get_text_at_path, tokenize_path
-from surestep.store.base._store import NOT_PROVIDED, BaseStore, NotProvided, TTLConfig
+from surestep._storage.protocols.paths import get_text_at_path, tokenize_path
+from surestep._storage.protocols.store import NOT_PROVIDED, BaseStore, NotProvided, TTLConfig
 from surestep.store.base.embed import (
     AEmbeddingsFunc,
     Embeddings,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from surestep.store.base._items import Item, SearchItem
+from surestep._storage.protocols.items import Item, SearchItem
 
 NamespacePath = tuple[str, ...]
 """Labels to match, where ``"*"`` stands for any one label."""

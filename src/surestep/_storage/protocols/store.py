@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
-from surestep.store.base._items import Item, SearchItem
-from surestep.store.base._ops import (
+from surestep._storage.protocols.items import Item, SearchItem
+from surestep._storage.protocols.operations import (
     GetOp,
     InvalidNamespaceError,
     ListNamespacesOp,
