@@ -15,6 +15,8 @@ class Proxy(socketserver.ThreadingTCPServer):
     block_on_close = False
     silent = False
     """Whether it takes in everything, and passes on nothing."""
+    trips = 0
+    """How often a client has spoken after the server did, and so begun a round trip."""
 
     def __init__(self, url):
         super().__init__(("127.0.0.1", 0), _Relay)
@@ -34,12 +36,14 @@ class Proxy(socketserver.ThreadingTCPServer):
 
 class _Relay(socketserver.BaseRequestHandler):
     def handle(self):
-        client, proxy = self.request, self.server
+        client, proxy, spoke_last = self.request, self.server, None
         with suppress(OSError), socket.create_connection(("127.0.0.1", proxy.port)) as server:
             while True:
                 [source, *_], _, _ = select.select([client, server], [], [])
                 if not (data := source.recv(65536)):
                     return
+                proxy.trips += source is client and spoke_last is not client
+                spoke_last = source
                 if source is client and proxy.cuts and proxy.cuts[0][0] in data:
                     if proxy.cuts.pop(0)[1]:
                         server.sendall(data)
