@@ -87,7 +87,7 @@ class _MarkedCall(Call):
 
     def write(self, packed):
         mark = uuid.uuid4().hex
-        marking = self.session.packer("marks", {}, ()).writes("0", mark, "", [("mark", 0)])
+        marking = self.session.packer("marks", {}).writes("0", mark, "", [("mark", 0)])
         with self._tape.lock:
             self.note("Writing", mark, saves([entry for _, entry in packed if entry]))
             self.session.write([*marking, *(row for rows, _ in packed for row in rows)])

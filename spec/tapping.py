@@ -27,17 +27,17 @@ class Tap(Session):
     def on_saved(self, entries):
         pass
 
-    def packer(self, ns, labels, volatile):
-        real = self.session.packer(ns, labels, volatile)
+    def packer(self, ns, labels):
+        real = self.session.packer(ns, labels)
         return SimpleNamespace(
             follow=real.follow,
             checkpoint=partial(self._pack_checkpoint, real, ns),
             writes=partial(self._pack_writes, real, ns),
         )
 
-    def _pack_checkpoint(self, packer, ns, parent_id, draft, metadata, changed):
+    def _pack_checkpoint(self, packer, ns, parent_id, draft, metadata):
         entry = self.on_checkpoint(ns, draft[1], metadata)
-        return [packer.checkpoint(parent_id, draft, metadata, changed)], entry
+        return [packer.checkpoint(parent_id, draft, metadata)], entry
 
     def _pack_writes(self, packer, ns, checkpoint_id, task_id, task_path, writes):
         rows = packer.writes(checkpoint_id, task_id, task_path, writes)

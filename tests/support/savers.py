@@ -74,20 +74,20 @@ class Claim:
 
 def write(session, **values):
     """Store a checkpoint of the root namespace through a session."""
-    row = pack(session.packer("", {}, ()), values, written=values)
+    row = pack(session.packer("", {}), values, written=values)
     session.write([row])
     return row[1]
 
 
-def pack(packer, values, *, parent=None, written=(), changed=None):
+def pack(packer, values, *, parent=None, written=()):
     """Pack a checkpoint as the engine does."""
     draft = new_id(), dict(values), time_ns(), (), [*written]
-    return packer.checkpoint(parent, draft, {}, written if changed is None else changed)
+    return packer.checkpoint(parent, draft, {})
 
 
 def resume(session):
     """Return a packer that follows the newest checkpoint, and that checkpoint's values."""
-    packer, saved = session.packer("", {}, ()), session.load("", None)
+    packer, saved = session.packer("", {}), session.load("", None)
     if saved:
         packer.follow(saved)
     return packer, saved and saved.checkpoint["channel_values"]

@@ -15,8 +15,7 @@ from surestep._ids import digest
 from surestep._inspection.steps import Step
 from surestep._storage.deltas.codec import DEFAULT_SERDE, Codec, Encoded
 from surestep._storage.deltas.outlines import BUILDERS, GROUP, Outline
-from surestep._storage.deltas.pieces import Loaded
-from surestep._storage.deltas.trees import Trees
+from surestep._storage.deltas.trees import Joined, Trees
 from surestep._storage.deltas.unpacking import Unpacker
 from surestep._storage.rows import Backend, CheckpointRow, Query, Row
 from surestep._storage.savers.reading import complete, walk
@@ -130,11 +129,11 @@ class _PlainUnpacker(Unpacker):
         self._last: dict[str, tuple[str, Any]] = {}
 
     def _join(
-        self, thread_id: str, key: str, outline: Outline, trees: Trees, loaded: Loaded | None
+        self, thread_id: str, key: str, outline: Outline, trees: Trees, loaded: list[Joined]
     ) -> Any:
         """A large value that a step did not change is not put together again."""
         if key not in self._last or self._last[key][0] != repr(outline):
-            self._last[key] = repr(outline), super()._join(thread_id, key, outline, trees, None)
+            self._last[key] = repr(outline), super()._join(thread_id, key, outline, trees, [])
         return self._last[key][1]
 
     def metadata(self, row: CheckpointRow) -> Any:

@@ -1,15 +1,15 @@
 """What the built-in savers can do beyond the saver protocol.
 
 A saver with a ``claim(thread_id, owner)`` method gives each run a `Session`, or names the `Rival`
-that is in its way. Through the session the run keeps other processes out, saves a whole step in
-one transaction, and says what has not changed. Such a saver also has ``blocking``: whether it does
+that is in its way. Through the session the run keeps other processes out, and saves a whole step in
+one transaction. Such a saver also has ``blocking``: whether it does
 I/O, so that an async run must call it from a worker thread.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from surestep._ids import timestamp
@@ -39,19 +39,12 @@ def spell_out(
 class Packer(ABC):
     """Prepares what one run adds to one namespace, to be written in that order. Does no I/O."""
 
-    @abstractmethod
-    def follow(self, saved: CheckpointTuple) -> None:
-        """Take a checkpoint that has just been loaded as the base. Later, the last packed is."""
+    def follow(self, saved: CheckpointTuple) -> None:  # noqa: B027
+        """Take note of the stored checkpoint that the next one will follow."""
 
     @abstractmethod
-    def checkpoint(
-        self,
-        parent_id: str | None,
-        draft: Draft,
-        metadata: dict[str, Any],
-        changed: Collection[str],
-    ) -> Any:
-        """Pack a checkpoint. Only ``changed`` and volatile keys can differ from the base.
+    def checkpoint(self, parent_id: str | None, draft: Draft, metadata: dict[str, Any]) -> Any:
+        """Pack a checkpoint. Any value may have changed, since nodes can change them in place.
 
         The draft's dict of values is the packer's to change.
         """
@@ -83,10 +76,10 @@ class Session(ABC):
         """Read a checkpoint, by default the newest of the namespace, as fresh objects."""
 
     @abstractmethod
-    def packer(self, ns: str, labels: dict[str, Any], volatile: Collection[str]) -> Packer:
+    def packer(self, ns: str, labels: dict[str, Any]) -> Packer:
         """Return a packer that encodes at once, so that no later change to a value is stored.
 
-        ``labels`` join each checkpoint's metadata. ``volatile`` keys may change unwritten.
+        ``labels`` join each checkpoint's metadata.
         """
 
     @abstractmethod

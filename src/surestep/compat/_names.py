@@ -30,6 +30,7 @@ _NAMES_BY_HOME = {
     # The rest are surestep's own, which LangGraph's modules import from one another.
     "_engine.config": "merge_configs",
     "_keys": "RETURN",
+    "_langchain.bases": "RunnableConfig",
     "cache.base": "BaseCache",
     "callbacks": "GraphInterruptEvent GraphResumeEvent",
     "channels": "BaseChannel BinaryOperatorAggregate DeltaChannel EphemeralValue LastValue Topic",

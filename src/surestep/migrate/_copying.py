@@ -81,7 +81,7 @@ def _copy_thread(source: Source, saver: SqlSaver, ledger: Ledger, thread_id: str
             mark = source.mark(thread_id)
             for converted in Thread(source, thread_id):
                 header, checkpoint, writes = converted
-                packer = session.packer(header.ns, header.metadata, ())
+                packer = session.packer(header.ns, header.metadata)
                 packed.append(packer.given(header.parent_id, checkpoint))
                 for id in writes:
                     packed += packer.writes(header.id, id, "", writes[id])

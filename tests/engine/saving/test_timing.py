@@ -207,11 +207,15 @@ def scribble(state):
 
 
 @pytest.mark.parametrize("then", ["b", Send("b", {})], ids=["node", "send"])
-def test_a_change_that_was_never_written_is_stored_when_the_run_ends_and_no_sooner(then):
+def test_a_change_that_was_never_written_is_in_the_next_checkpoint(then):
     builder = chain(scribble=scribble).add_node("b", logs("b"))
     graph = builder.add_conditional_edges("scribble", lambda state: then).compile(InMemorySaver())
     graph.invoke({"value": document()}, thread())
-    assert [s.values["value"]["text"] for s in history(graph)[1:]] == ["given", "given", "changed"]
+    assert [s.values["value"]["text"] for s in history(graph)[1:]] == [
+        "given",
+        "changed",
+        "changed",
+    ]
 
 
 @DURABILITIES

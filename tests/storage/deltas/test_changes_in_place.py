@@ -261,7 +261,7 @@ def test_a_record_is_not_taken_for_one_of_another_class(make_saver):
 def test_whatever_the_serializer_reads_of_a_message_is_compared(serde):
     saver = InMemorySaver(serde=serde())
     messages = [AIMessage("hi", id=str(n)) for n in range(20)]
-    packer = (session := Claim(saver)).packer("", {}, ())
+    packer = (session := Claim(saver)).packer("", {})
     for name, value in [("content", "hi"), ("name", None), ("surplus", 1), ("surplus", True)]:
         setattr(messages[5], name, value)
         session.write([pack(packer, {"messages": messages}, written=["messages"])])
@@ -289,7 +289,7 @@ def test_a_message_class_that_is_registered_is_loaded_by_its_function_every_time
 @pytest.mark.parametrize("seed", range(5))
 def test_a_message_is_stored_as_it_is_at_the_checkpoint_and_not_as_it_was_written(seed):
     rng, chat = random.Random(seed), []
-    packer = (session := Claim(saver := InMemorySaver())).packer("", {}, ())
+    packer = (session := Claim(saver := InMemorySaver())).packer("", {})
     for step in range(60):
         new = [AIMessage("hi", id=f"{step}.{n}") for n in range(rng.randint(1, 4))]
         packer.writes("checkpoint", "task", "", [("chat", new)])
@@ -302,7 +302,7 @@ def test_a_message_is_stored_as_it_is_at_the_checkpoint_and_not_as_it_was_writte
 
 def test_lists_whose_messages_have_the_same_ids_are_kept_apart():
     chats = {key: [HumanMessage(key, id=str(n)) for n in range(20)] for key in ("one", "two")}
-    packer = (session := Claim(saver := InMemorySaver())).packer("", {}, ())
+    packer = (session := Claim(saver := InMemorySaver())).packer("", {})
     for _ in range(2):
         session.write([pack(packer, chats, written=chats)])
         assert latest(saver) == chats
@@ -373,7 +373,7 @@ def test_a_change_made_while_a_list_is_being_encoded_is_stored_the_next_time():
             return super().dumps_typed(obj)
 
     saver, items = InMemorySaver(serde=Meddling()), [Note(n) for n in range(30)]
-    packer = (session := Claim(saver)).packer("", {}, ())
+    packer = (session := Claim(saver)).packer("", {})
     session.write([pack(packer, {"items": items}, written=["items"]) for _ in range(2)])
     assert latest(saver)["items"][10].body == "changed"
 
@@ -384,7 +384,7 @@ def test_an_excluded_field_of_a_large_model_is_not_stored():
         passphrase: str = Field("", exclude=True)
 
     saver, account = InMemorySaver(), Account(log=["x" * 9000, "y" * 9000], passphrase="hush")
-    packer = (session := Claim(saver)).packer("", {}, ())
+    packer = (session := Claim(saver)).packer("", {})
     session.write([pack(packer, {"account": account}, written=["account"])])
     assert "hush" not in repr(saver._backend.rows("t"))
     assert latest(saver)["account"].log == account.log
@@ -411,7 +411,7 @@ def test_a_random_default_of_a_new_field_is_stored_as_the_run_saw_it(monkeypatch
 
 def test_an_item_that_was_added_alone_can_be_changed_in_place():
     saver, items = InMemorySaver(), []
-    packer = (session := Claim(saver)).packer("", {}, ())
+    packer = (session := Claim(saver)).packer("", {})
     for n in range(40):
         items.append(Note(n))
         for _ in range(2):

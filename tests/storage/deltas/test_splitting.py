@@ -139,14 +139,14 @@ def test_messages_that_a_run_has_loaded_are_read_again_as_if_decoded(saver, arti
             tagged.status, tagged.additional_kwargs["new"] = "error", 1
 
 
-def test_a_value_changed_in_place_after_loading_is_not_saved_as_if_unchanged(saver):
+def test_a_value_changed_in_place_after_loading_is_saved_with_the_change(saver):
     items = [text(0), [1]]
     parent = put(saver, thread(), items=items)["configurable"]["checkpoint_id"]
     session = Claim(saver)
     packer, loaded = resume(session)
     loaded["items"][1].append(2)
     session.write([pack(packer, loaded, parent=parent)])
-    assert latest(saver) == {"items": items}
+    assert latest(saver) == {"items": [text(0), [1, 2]]}
 
 
 def test_deleting_a_thread_frees_what_reading_it_had_kept():
@@ -166,7 +166,7 @@ def test_deleting_a_thread_frees_what_reading_it_had_kept():
 def test_packing_fixes_the_values(saver):
     values = {"small": [1], "large": [{"n": [0], "text": text(0)}, {"n": [0]}]}
     expected, session = copy.deepcopy(values), Claim(saver)
-    packed = pack(session.packer("", {}, ()), values, written=values)
+    packed = pack(session.packer("", {}), values, written=values)
     for changed in (values["small"], values["large"][0]["n"], values["large"][1]["n"]):
         changed.append(2)
     session.write([packed])
@@ -186,7 +186,7 @@ def test_an_unstorable_value_is_refused_by_key(saver, value):
 
 def test_a_plain_list_that_was_changed_in_place_is_not_taken_for_its_last_version(saver):
     session, items = Claim(saver), [{"n": [n]} for n in range(300)]
-    packer = session.packer("", {}, ())
+    packer = session.packer("", {})
     changes = [
         lambda: None,
         lambda: items[100]["n"].append(1),

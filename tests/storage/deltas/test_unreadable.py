@@ -64,16 +64,15 @@ def test_a_listing_of_all_threads_goes_past_one_under_another_key(saver, caplog)
         list(saver.list(thread("b")))
 
 
-@pytest.mark.parametrize("changed", [[], ["orders"]])
 @pytest.mark.parametrize("encrypt", [False, True])
-def test_it_is_carried_forward_for_a_later_deploy(saver, changed, encrypt):
+def test_it_is_carried_forward_for_a_later_deploy(saver, encrypt):
     if encrypt:
         saver.serde = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 32)
     put(saver, thread(), orders=ORDERS)
     with without_the_class(saver):
         packer, values = resume(session := Claim(saver))
         assert type(values["orders"]) is Unreadable
-        session.write([pack(packer, {**values, "n": 1}, changed=changed)])
+        session.write([pack(packer, {**values, "n": 1})])
         session.release()
         saver.prune(["t"])
     assert latest(saver) == {"orders": ORDERS, "n": 1}

@@ -86,7 +86,7 @@ def test_history_skips_what_is_pruned_while_it_is_being_read(saver):
 def test_ordinary_writes_stand_and_special_ones_are_replaced(saver):
     at = put(saver, thread())["configurable"]["checkpoint_id"]
     session = Claim(saver)
-    pack = session.packer("", {}, ()).writes
+    pack = session.packer("", {}).writes
     first, second, third = (pack(at, "b", "", [("x", n), ("__error__", n)]) for n in (1, 2, 3))
     session.write([*first, *second])
     session.write([*third, *pack(at, "a", "", [("y", 1), ("y", 2)])])

@@ -43,7 +43,7 @@ class Journal:
         self, thread: Thread, topology: Topology, config: Any, ns: str, parents: Place
     ) -> None:
         self.thread, self.ns, self.parents, self._topology = thread, ns, parents, topology
-        self._packer = thread.packer(ns, config, topology, lagging=type(self) is LaggingJournal)
+        self._packer = thread.packer(ns, config, lagging=type(self) is LaggingJournal)
         self._queue: list[Any] = []
         """Tasks in any thread add to it, so it is only ever changed in place."""
         self._writing = threading.Lock()
@@ -70,17 +70,15 @@ class Journal:
             self.parent_id = self.id or None
         self.id, self.lineage = new_id(), lineage or self.lineage.of_child()
         self.metadata = {"source": source, "step": state.step, "parents": self.parents}
-        self._add_state(state, is_last=not (state.nodes or state.sends or state.start))
+        self._add_state(state)
 
-    def _add_state(self, state: State, *, is_last: bool) -> None:
+    def _add_state(self, state: State) -> None:
         values = dump_state(self._topology, state, self.lineage, self._strays)
         written = state.written
         if self._dirty:
             written, self._dirty = self._dirty | written, {}
         draft = self.id, values, time_ns(), self.writers, [*written]
-        # A node may have changed a value in place without writing it, and the caller will see that.
-        changed = [*values] if is_last else written
-        self._queue.append(self._packer.checkpoint(self.parent_id, draft, self.metadata, changed))
+        self._queue.append(self._packer.checkpoint(self.parent_id, draft, self.metadata))
 
     def add_writes(
         self, task_id: Any, writes: Sequence[Write], path: str = "", at: str | None = None
@@ -185,7 +183,7 @@ class ExitJournal(Journal):
     ) -> None:
         super().add_checkpoint(state, source, lineage, sibling=True)
 
-    def _add_state(self, state: State, *, is_last: bool) -> None:
+    def _add_state(self, state: State) -> None:
         self.note_changes(state)
         self._state = state
         self._writes.clear()
@@ -208,7 +206,7 @@ class ExitJournal(Journal):
         try:
             if state:
                 self.parent_id = self._stored
-                super()._add_state(state, is_last=True)
+                super()._add_state(state)
             for entry in writes:
                 super().add_writes(*entry)
         finally:

@@ -11,7 +11,6 @@ from surestep._core.topology import Topology
 from surestep._engine.config import Config, address
 from surestep._engine.saving.protocol import Pages, call_saver, expecting, read_checkpoint
 from surestep._ids import observe
-from surestep._keys import FRONTIER, WROTE
 from surestep._scheduling import Scheduler, Semaphore
 from surestep._storage.ownership import Owner
 from surestep._storage.protocols.saver import get_checkpoint_metadata
@@ -81,12 +80,11 @@ class Thread:
                 return found
         return None
 
-    def packer(self, ns: str, config: Any, topology: Topology, *, lagging: bool) -> Packer:
+    def packer(self, ns: str, config: Any, *, lagging: bool) -> Packer:
         labels: Any = get_checkpoint_metadata(config, {})
-        volatile = (*topology.fading, FRONTIER, WROTE)
         if self.session:
-            return self.session.packer(ns, labels, volatile)
-        return CallPacker(self.saver, partial(self.config, ns), labels, volatile, lagging=lagging)
+            return self.session.packer(ns, labels)
+        return CallPacker(self.saver, partial(self.config, ns), labels, lagging=lagging)
 
     def write_rows(self, session: Session, rows: Sequence[Any]) -> None:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import marshal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -34,13 +33,6 @@ class Outline(NamedTuple):
 
     def refs(self) -> list[int]:
         return in_order(self.levels)
-
-    def detached(self) -> Outline:
-        """Return an outline that later changes to the value cannot reach."""
-        if not self.tail:
-            return self
-        # Version 2 keeps no shared references, which no serializer would keep either.
-        return Outline(self.kind, self.levels, marshal.loads(marshal.dumps(self.tail, 2)))
 
     def describe(self) -> list[Any]:
         """Return, as plain data, what must be stored beside `refs`."""

@@ -9,7 +9,7 @@ In memory, where most rows are never read, a checkpoint's body stays a draft unt
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from surestep._core.retention import lookback_of
@@ -17,7 +17,7 @@ from surestep._storage.deltas.codec import DEFAULT_SERDE, MARSHAL, Codec, Encode
 from surestep._storage.deltas.outlines import Outline
 from surestep._storage.deltas.pieces import Outlines, Splitter
 from surestep._storage.deltas.sizing import SCALARS, is_small
-from surestep._storage.protocols.saver import WRITES_IDX_MAP, Checkpoint, CheckpointTuple
+from surestep._storage.protocols.saver import WRITES_IDX_MAP, Checkpoint
 from surestep._storage.rows import Fields, pack_refs
 from surestep._storage.session import Draft, Packer, spell_out
 from surestep.errors import SerializationError
@@ -26,40 +26,22 @@ _ATOMS = SCALARS | {str}
 
 
 class RowPacker(Packer):
-    def __init__(
-        self,
-        codec: Codec,
-        splitter: Splitter,
-        ns: str,
-        labels: dict[str, Any],
-        volatile: Collection[str],
-    ) -> None:
-        self._codec, self._splitter, self._ns = codec, splitter, ns
-        self._labels, self._volatile = labels, volatile
+    def __init__(self, codec: Codec, splitter: Splitter, ns: str, labels: dict[str, Any]) -> None:
+        self._codec, self._splitter, self._ns, self._labels = codec, splitter, ns, labels
         self._marshals = codec.marshals
         self._plain_labels = codec.marshals and _ATOMS.issuperset(map(type, labels.values()))
         self._run_id = None if labels.get("run_id") is None else str(labels["run_id"])
-        self._base: Outlines = {}
 
-    def follow(self, saved: CheckpointTuple) -> None:
-        self._base = self._splitter.outlines_at(self._ns, saved.checkpoint["id"])
-
-    def checkpoint(
-        self,
-        parent_id: str | None,
-        draft: Draft,
-        metadata: dict[str, Any],
-        changed: Collection[str],
-    ) -> Fields:
+    def checkpoint(self, parent_id: str | None, draft: Draft, metadata: dict[str, Any]) -> Fields:
         id, values = draft[:2]
         body = draft if self._marshals else spell_out(*draft)
-        return self._row(id, parent_id, body, values, changed, metadata)
+        return self._row(id, parent_id, body, values, metadata)
 
     def given(self, parent_id: str | None, checkpoint: Checkpoint) -> Fields:
         """Pack a checkpoint that comes in the protocol's form, with the labels as its metadata."""
         values = dict(checkpoint["channel_values"])
         body = {**checkpoint, "channel_values": values}
-        return self._row(checkpoint["id"], parent_id, body, values, values, {})
+        return self._row(checkpoint["id"], parent_id, body, values, {})
 
     def _row(
         self,
@@ -67,20 +49,14 @@ class RowPacker(Packer):
         parent_id: str | None,
         body: Any,
         values: dict[str, Any],
-        changed: Collection[str],
         metadata: dict[str, Any],
     ) -> Fields:
         """``values`` is a part of ``body``. Its large ones are taken out."""
-        base, outlines, lookback = self._base, {}, lookback_of(values)
+        outlines, lookback = {}, lookback_of(values)
         for key, value in values.items():
-            if key in base and key not in changed and key not in self._volatile:
-                outlines[key], values[key] = base[key], None
-            elif type(value) not in SCALARS and not is_small(value):
-                outlines[key], values[key] = (
-                    _split(self._splitter.split, key, value).detached(),
-                    None,
-                )
-        self._base = outlines
+            if type(value) not in SCALARS and not is_small(value):
+                outlines[key] = _split(self._splitter.split, key, value)
+                values[key] = None
         self._splitter.written.clear()
         metadata_format, labelled = _dump_metadata(self._labels | metadata, self._plain_labels)
         refs, form, data = self._seal(body, outlines, values.items())

@@ -34,7 +34,7 @@ from surestep._storage.deltas.sizing import CONTAINERS, LARGE, SMALL, WRAPPERS, 
 from surestep._storage.deltas.snapshots import Snapshot, Stretch, is_stock_message
 from surestep._storage.deltas.trees import HEAD, Joined, PieceKey, Trees, piece_key
 from surestep._storage.numbers import unique_number
-from surestep._storage.rows import CheckpointRow, Piece, pack_refs, unpack_refs
+from surestep._storage.rows import Piece, pack_refs, unpack_refs
 
 _MANY = 16  # The parts from which a dict or record is compared, and not encoded again.
 _BULK = 8 * SMALL  # The mean size of a batch, where many small items come at once.
@@ -43,13 +43,6 @@ _NOT_SMALL = bytes(SMALL)
 _LENGTH = attrgetter("length")
 
 Outlines = dict[Any, Outline]
-
-
-class Loaded(NamedTuple):
-    """What loading a checkpoint found out about its large values."""
-
-    outlines: Outlines
-    joined: list[Joined]
 
 
 class Unloaded(NamedTuple):
@@ -75,7 +68,6 @@ class Splitter:
         self._codec = codec
         self._ids: dict[PieceKey, int] = {}
         self._learnt: set[int] = set()
-        self._loaded: dict[str, tuple[str, Outlines]] = {}
         self._recent: Recent[int, _Version] | None = None
         self.unsaved: dict[int, Piece] = {}
         self.written: dict[int, tuple[int, Stretch]] = {}
@@ -88,7 +80,7 @@ class Splitter:
             self._recent = Recent()
         return self._recent
 
-    def learn(self, row: CheckpointRow, trees: Trees, loaded: Loaded | None = None) -> None:
+    def learn(self, trees: Trees, loaded: Sequence[Joined] = ()) -> None:
         """Take note of a stored checkpoint's pieces, and of the values just loaded from them."""
         reusable = True
         for ref, tree in trees.items():
@@ -100,20 +92,13 @@ class Splitter:
                     reusable = False
         if not (reusable and loaded):
             return
-        detached = {key: outline.detached() for key, outline in loaded.outlines.items()}
-        self._loaded[row.ns] = row.checkpoint_id, detached
-        for outline, its_trees, length, head in loaded.joined:
+        for outline, its_trees, length, head in loaded:
             if self._is_long(outline.kind, length) and (key := self._key_of(head)):
                 stretches = [its_trees[ref].stretch(self._codec) for ref in outline.refs()]
                 self._keep(key, _Version(outline.levels, stretches))
 
-    def outlines_at(self, ns: str, checkpoint_id: str) -> Outlines:
-        """Return a checkpoint's outlines, if it is the last of its namespace to be learnt."""
-        id, outlines = self._loaded.pop(ns, (None, {}))
-        return outlines if id == checkpoint_id else {}
-
     def split(self, value: Any, depth: int = 0) -> Outline:
-        """Split a value. The outline's tail shares its items with it, until `Outline.detached`."""
+        """Split a value. The outline's tail shares its items with the value."""
         if type(value) is Unreadable:
             return self._store_again(value)
         kind, parts = take_apart(value)

@@ -8,8 +8,8 @@ from typing import Any
 from surestep._core.unreadable import Unreadable
 from surestep._storage.deltas.codec import DEFAULT_SERDE, Codec
 from surestep._storage.deltas.outlines import BUILDERS, Outline
-from surestep._storage.deltas.pieces import Loaded, Unloaded
-from surestep._storage.deltas.trees import Joiner, RecentTrees, Trees
+from surestep._storage.deltas.pieces import Unloaded
+from surestep._storage.deltas.trees import Joined, Joiner, RecentTrees, Trees
 from surestep._storage.protocols.saver import CheckpointTuple, PendingWrite
 from surestep._storage.rows import CheckpointRow, Stored, WritesRow, unpack_refs
 from surestep._storage.session import spell_out
@@ -25,12 +25,12 @@ class Unpacker:
         self.codec = codec
         self.recent = RecentTrees()
 
-    def unpack(self, stored: Stored, trees: Trees) -> tuple[CheckpointTuple, Loaded | None]:
+    def unpack(self, stored: Stored, trees: Trees) -> tuple[CheckpointTuple, list[Joined]]:
         """Decode a checkpoint and its writes. A value that cannot be loaded is `Unreadable`."""
         thread_id, row, write_rows = stored
         body, outlines = self._open(row)
         checkpoint = spell_out(*body) if type(body) is tuple else body
-        loaded = Loaded(outlines, []) if outlines else None
+        loaded: list[Joined] = []
         for key, outline in outlines.items():
             checkpoint["channel_values"][key] = self._join(thread_id, key, outline, trees, loaded)
         writes: list[PendingWrite] = []
@@ -38,7 +38,7 @@ class Unpacker:
             body, outlines = self._open(written)
             for index, (key, value) in enumerate(body):
                 if index in outlines:
-                    value = self._join(thread_id, key, outlines[index], trees, None)
+                    value = self._join(thread_id, key, outlines[index], trees, [])
                 writes.append((written.task_id, key, value))
         found = CheckpointTuple(
             config_of(thread_id, row.ns, row.checkpoint_id),
@@ -58,7 +58,7 @@ class Unpacker:
         return body, {place: Outline.read(outline, refs) for place, outline in described}
 
     def _join(
-        self, thread_id: str, key: str, outline: Outline, trees: Trees, loaded: Loaded | None
+        self, thread_id: str, key: str, outline: Outline, trees: Trees, loaded: list[Joined]
     ) -> Any:
         joiner = Joiner(self.codec, self.builders)
         try:
@@ -69,8 +69,7 @@ class Unpacker:
             pieces = {piece.id: piece for ref in outline.refs() for piece in trees[ref].pieces}
             unloaded = Unloaded(outline, pieces, self.codec)
             return Unreadable(_unreadable(thread_id, key, cause), unloaded)
-        if loaded:
-            loaded.joined.extend(joiner.joined)
+        loaded += joiner.joined
         return value
 
     def metadata(self, row: CheckpointRow) -> Any:

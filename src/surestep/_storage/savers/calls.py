@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from surestep._keys import WROTE
@@ -22,13 +22,12 @@ class CallPacker(Packer):
         saver: Any,
         config_at: Callable[[str | None], Any],
         labels: dict[str, Any],
-        volatile: Collection[str],
         *,
         lagging: bool,
     ) -> None:
         """``lagging`` calls are made while the run goes on, so they get copies of its values."""
         self._saver, self._config_at, self._lagging = saver, config_at, lagging
-        self._labels, self._volatile = labels, volatile
+        self._labels = labels
         self._versions: dict[str, Any] = {}
         self._version: Any = None
         self._digests: dict[str, bytes | None] = {}
@@ -40,22 +39,13 @@ class CallPacker(Packer):
         values = saved.checkpoint["channel_values"]
         self._digests = {key: self._digest(value) for key, value in values.items()}
 
-    def checkpoint(
-        self,
-        parent_id: str | None,
-        draft: Draft,
-        metadata: dict[str, Any],
-        changed: Collection[str],
-    ) -> Call:
+    def checkpoint(self, parent_id: str | None, draft: Draft, metadata: dict[str, Any]) -> Call:
         checkpoint, known = spell_out(*draft), self._versions
-        values = draft[1]
-        digests = {key: self._digest(values[key]) for key in values.keys() & changed}
+        values, written = draft[1], draft[4]
+        digests = {key: self._digest(value) for key, value in values.items()}
         edited = [key for key, now in digests.items() if not now or now != self._digests.get(key)]
-        self._digests |= digests
-        written = draft[4]
-        changed = (
-            values.keys() & {*edited, *written, *self._volatile} | values.keys() ^ known.keys()
-        )
+        self._digests = digests
+        changed = values.keys() & {*edited, *written} | values.keys() ^ known.keys()
         self._version = self._saver.get_next_version(self._version, None)
         new = dict.fromkeys(changed, self._version)
         checkpoint["channel_versions"] = self._versions = known | new

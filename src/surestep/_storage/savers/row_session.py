@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from surestep._storage.deltas.packing import RowPacker
@@ -45,19 +45,19 @@ class RowSession(Session):
         if (read := read_one(self._backend, query, self._unpacker.recent)) is None:
             return None
         stored, trees = read
-        found, outlines = self._unpacker.unpack(stored, trees)
+        found, loaded = self._unpacker.unpack(stored, trees)
         if trees:
-            self._splitter.learn(stored.checkpoint, trees, outlines)
+            self._splitter.learn(trees, loaded)
         return found
 
     def compare_with(self, ns: str, checkpoint_id: str) -> None:
         """Let what is packed next share the pieces of a checkpoint, without decoding it."""
         query = Query(self._thread_id, ns, checkpoint_id)
         if read := read_one(self._backend, query, self._unpacker.recent):
-            self._splitter.learn(read[0].checkpoint, read[1])
+            self._splitter.learn(read[1])
 
-    def packer(self, ns: str, labels: dict[str, Any], volatile: Collection[str]) -> RowPacker:
-        return RowPacker(self._unpacker.codec, self._splitter, ns, labels, volatile)
+    def packer(self, ns: str, labels: dict[str, Any]) -> RowPacker:
+        return RowPacker(self._unpacker.codec, self._splitter, ns, labels)
 
     def write(self, packed: Sequence[Fields]) -> None:
         with self._lock:

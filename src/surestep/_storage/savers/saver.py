@@ -224,7 +224,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             # A subgraph's first checkpoint is most like the ones that its parents are at.
             for address in ({ns: parent_id} if parent_id else labels.get("parents", {})).items():
                 session.compare_with(*address)
-            session.write([session.packer(ns, labels, ()).given(parent_id, checkpoint)])
+            session.write([session.packer(ns, labels).given(parent_id, checkpoint)])
         saved: RunnableConfig = config_of(thread_id, ns, checkpoint["id"])
         return saved
 
@@ -240,9 +240,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             raise ValueError(f"Writes to thread {thread_id!r} need a config with a checkpoint_id.")
         with self._writing(thread_id) as session:
             session.compare_with(ns, checkpoint_id)
-            session.write(
-                session.packer(ns, {}, ()).writes(checkpoint_id, task_id, task_path, writes)
-            )
+            session.write(session.packer(ns, {}).writes(checkpoint_id, task_id, task_path, writes))
 
     def delete_thread(self, thread_id: str) -> None:
         with self._owning(str(thread_id)) as session:
