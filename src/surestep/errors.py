@@ -25,6 +25,7 @@ __all__ = [
     "RunInterruptedError",
     "SerializationError",
     "StorageError",
+    "StorageUnavailableError",
     "TaskNotFound",
     "ThreadBusyError",
     "UnknownInterruptError",
@@ -94,6 +95,10 @@ class RunInterruptedError(ThreadBusyError):
 
 class StorageError(RuntimeError):
     """A saver or store could not read or write. What it had stored is unchanged."""
+
+
+class StorageUnavailableError(StorageError):
+    """The database cannot be reached or is busy, so the same call may succeed later."""
 
 
 class SerializationError(TypeError):

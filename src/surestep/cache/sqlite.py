@@ -25,7 +25,6 @@ _SCHEMA = Schema(
             "WHERE expires_at IS NOT NULL",
         ]
     },
-    langgraph_table=("", ""),  # None: LangGraph's entries are simply computed again.
 )
 
 

@@ -138,7 +138,7 @@ def test_a_single_connection_that_is_lost_is_an_error(postgres_url, admin):
 async def test_a_server_that_falls_silent_is_a_storage_error(proxy, monkeypatch):
     async def node(state):
         if not patches:
-            patches.append(monkeypatch.setattr(sql, "PATIENCE", 0.5))
+            patches.append(monkeypatch.setattr(sql, "TIMEOUT", 0.5))
             proxy.silent = True
         return {"log": [1]}
 

@@ -29,7 +29,6 @@ _SCHEMA = Schema(
             "finished INTEGER)"
         ]
     },
-    langgraph_table=("", ""),
 )
 _FIND = "SELECT token, process, sign, lease, stopping, finished FROM surestep_leases WHERE thread=?"
 _TAKE = "REPLACE INTO surestep_leases VALUES (?, ?, ?, ?, ?, ?, FALSE, ?)"

@@ -163,7 +163,7 @@ class SqlBackend(Backend):
         return self.database.read(
             "SELECT thread_id, COUNT(*), MAX(checkpoint_id) FROM surestep_checkpoints "
             "GROUP BY thread_id ORDER BY MAX(checkpoint_id) DESC",
-            patience=3600,
+            timeout=3600,
         )
 
     def close(self) -> None:

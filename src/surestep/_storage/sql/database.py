@@ -6,15 +6,21 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import attrs
 
 from surestep._scheduling import current_scheduler
-from surestep.errors import StorageError
+from surestep.errors import StorageError, StorageUnavailableError
 
 T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
+Statement = tuple[str, Sequence[Any]]
+"""SQL, and its parameters."""
+
+keep_trying: ContextVar[Callable[[], bool]] = ContextVar("keep_trying", default=lambda: False)
+"""While this returns True, a call waits for its database, however long that is unavailable."""
 
 _FORMATS = (
     "CREATE TABLE IF NOT EXISTS surestep_formats (part TEXT PRIMARY KEY, version INTEGER NOT NULL)"
@@ -33,7 +39,7 @@ class Schema:
     version: int
     statements: Mapping[str, Sequence[str]]
     """For each dialect, the statements that create the tables."""
-    langgraph_table: tuple[str, str]
+    langgraph_table: tuple[str, str] | None = None
     """The table in which LangGraph keeps the same things, and a column that identifies it."""
     upgrades: Mapping[int, Mapping[str, Sequence[str]]] = attrs.Factory(dict)
     """For each earlier version and each dialect, the statements that lead to the next version."""
@@ -48,7 +54,11 @@ class Schema:
 class Transaction(Protocol):
     def execute(self, sql: str, params: Sequence[Any] = (), /) -> Rows: ...
 
-    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]], /) -> None: ...
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]], /) -> None:
+        """Run a statement for each row of parameters. Postgres gets it with the next statement."""
+
+    def execute_all(self, statements: Sequence[Statement], /) -> list[Rows]:
+        """Run statements in order, in one round trip, and return the rows of each."""
 
 
 class Database(ABC):
@@ -68,13 +78,24 @@ class Database(ABC):
         self._require(self._schema.version)
         return self._execute(sql, params)
 
-    def read(self, sql: str, params: Sequence[Any] = (), patience: float | None = None) -> Rows:
+    def read(self, sql: str, params: Sequence[Any] = (), timeout: float | None = None) -> Rows:
         """Run a query that suits every version of the tables, and so upgrades nothing.
 
-        A query that may rightly take long says how many seconds of ``patience`` it needs.
+        A query that may rightly take long gives its own ``timeout``, in seconds.
         """
         self._require(1)
-        return self._read(sql, params, patience)
+        return self._read(sql, params, timeout)
+
+    def batch(self, statements: Sequence[Statement], timeout: float | None = None) -> list[Rows]:
+        """Run statements as one transaction, in one round trip. It must be harmless to repeat."""
+        self._require(self._schema.version)
+        return self._batch(statements, timeout)
+
+    def execute_idempotent(
+        self, sql: str, params: Sequence[Any] = (), timeout: float | None = None
+    ) -> Rows:
+        """Run a `batch` of one statement."""
+        return self.batch([(sql, params)], timeout)[0]
 
     def transaction(self) -> AbstractContextManager[Transaction]:
         """Commit the statements of a block together. Do nothing slow inside it."""
@@ -152,6 +173,8 @@ class Database(ABC):
         return dict(execute("SELECT part, version FROM surestep_formats", ()))
 
     def _holds_langgraph_data(self) -> bool:
+        if self._schema.langgraph_table is None:
+            return False
         table, column = self._schema.langgraph_table
         return bool(
             self._execute(self._COLUMN_EXISTS, (table, column))
@@ -166,11 +189,15 @@ class Database(ABC):
         """Identify the tables that a statement would reach, if that can change between calls."""
         return None
 
-    def _failure(self, error: Exception) -> StorageError:
-        return StorageError(f"{self} failed: {str(error).strip()}")
+    def _failure(self, error: Exception, *, may_pass: bool) -> StorageError:
+        kind = StorageUnavailableError if may_pass else StorageError
+        return kind(f"{self} failed: {str(error).strip()}")
 
-    def _read(self, sql: str, params: Sequence[Any], patience: float | None) -> Rows:
+    def _read(self, sql: str, params: Sequence[Any], timeout: float | None) -> Rows:
         return self._execute(sql, params)
+
+    def _batch(self, statements: Sequence[Statement], timeout: float | None) -> list[Rows]:
+        return self._transact(lambda tx: tx.execute_all(statements))
 
     def _transact(self, work: Callable[[Transaction], T]) -> T:
         with self._transaction() as tx:

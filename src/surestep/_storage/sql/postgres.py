@@ -12,8 +12,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from surestep._extras import needs_extra
-from surestep._storage.sql.database import Database, Rows, Schema, Transaction
-from surestep.errors import StorageError
+from surestep._storage.sql.database import (
+    Database,
+    Rows,
+    Schema,
+    Statement,
+    Transaction,
+    keep_trying,
+)
+from surestep.errors import StorageUnavailableError
 
 with needs_extra("postgres", "Postgres storage"):
     import psycopg
@@ -26,16 +33,20 @@ __all__ = ["POOL_SIZE", "PostgresDatabase"]
 
 T = TypeVar("T")
 POOL_SIZE = 10
-PATIENCE = 25.0
+TIMEOUT = 25.0
 """The seconds for which a call tries to reach the server, and for which it awaits an answer."""
 
 _CREATION_LOCK = int.from_bytes(b"surestep")
 _PLACE = "SELECT to_regclass(quote_ident(current_schema()) || '.surestep_formats')::oid"
 _SERVER = "extract(epoch FROM pg_postmaster_start_time())::text"
+_BEGIN, _COMMIT = ("BEGIN ISOLATION LEVEL READ COMMITTED", ()), ("COMMIT", ())
 # The timeout is there so that a client which freezes cannot keep its locks.
-_BEGIN = f"""
-BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s';
-SELECT txid_current(), {_SERVER}, extract(epoch FROM now())::text"""
+_IDENTIFY = f"""
+SELECT txid_current(), {_SERVER}, extract(epoch FROM now())::text
+WHERE set_config('idle_in_transaction_session_timeout', '10s', true) IS NOT NULL"""
+# The classes of SQLSTATE for a lost connection, a deadlock and a shutdown, and the codes for too
+# many connections and a lock that was not given in time. A full disk does not pass by itself.
+_PASSING = "08", "40", "57P", "53300", "55P03"
 # After a crash, which resets the statistics, or a failover, an id may have been given out again.
 _FATE = f"""
 SELECT txid_status($1::bigint), {_SERVER} = $2::text
@@ -43,7 +54,7 @@ AND extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()) < $3::text::numer
 
 
 class _TryAgain(psycopg.OperationalError):
-    """The server was out of reach, and may not be for long."""
+    """The statements had no effect, or may be repeated, and will probably succeed soon."""
 
 
 class PostgresDatabase(Database):
@@ -74,13 +85,6 @@ class PostgresDatabase(Database):
         with self._translating():
             return self.source.for_user()
 
-    def execute_idempotent(
-        self, sql: str, params: Sequence[Any] = (), patience: float | None = None
-    ) -> Rows:
-        """Run a statement that does no harm if it runs twice. That takes one round trip."""
-        self._require(self._schema.version)
-        return self._read(sql, params, patience)
-
     def _place(self) -> object:
         # Between any two calls, the user may point their connection at another tenant.
         return None if self.source.is_pool else self._read(_PLACE)[0][0]
@@ -91,18 +95,21 @@ class PostgresDatabase(Database):
         with self._translating(), self._borrow() as link:
             return link.in_transaction()
 
-    def _read(self, sql: str, params: Sequence[Any] = (), patience: float | None = None) -> Rows:
-        def attempt() -> Rows:
-            with self._borrow(patience) as link:
-                if not link.in_transaction():
+    def _read(self, sql: str, params: Sequence[Any] = (), timeout: float | None = None) -> Rows:
+        return self._batch([(sql, params)], timeout)[0]
+
+    def _batch(self, statements: Sequence[Statement], timeout: float | None) -> list[Rows]:
+        def attempt() -> list[Rows]:
+            with self._borrow(timeout) as link:
+                if len(statements) == 1 and not link.in_transaction():
                     # This fails only where the default isolation is stricter than we need.
                     with suppress(psycopg.errors.SerializationFailure):
-                        return link.execute(sql, params)
-                with _atomic(link):
-                    return link.execute(sql, params)
+                        return link.run(statements)
+                with _atomic(link) as (begin, commit):
+                    return link.run([begin, *statements, commit])[1:-1]
 
         with self._translating():
-            return _retry(attempt, patience)
+            return _retry(attempt, timeout)
 
     def _execute(self, sql: str, params: Sequence[Any]) -> Rows:
         if sql.lstrip().startswith("SELECT"):
@@ -111,25 +118,35 @@ class PostgresDatabase(Database):
 
     def _transact(self, work: Callable[[Transaction], T]) -> T:
         def attempt() -> T:
-            with self._once() as link:
-                return work(link)
+            with self._once() as transaction:
+                return work(transaction)
 
         with self._translating():
             return _retry(attempt)
 
     @contextmanager
     def _transaction(self) -> Iterator[Transaction]:
+        # A block cannot be run again, so a connection that has ended must be found before it.
+        def begin() -> Transaction:
+            with ExitStack() as attempt:
+                (transaction := attempt.enter_context(self._once())).execute_all(())
+                stack.push(attempt.pop_all())
+            return transaction
+
         with self._translating(), ExitStack() as stack:
-            yield _retry(lambda: stack.enter_context(self._once()))
+            yield _retry(begin)
 
     @contextmanager
-    def _once(self) -> Iterator[Link]:
+    def _once(self) -> Iterator[Transaction]:
         """Run a transaction, and raise `_TryAgain` only if it has certainly not committed."""
         committing = None
         try:
-            with self._borrow() as link, _atomic(link) as identity:
-                yield link
-                committing = identity
+            with self._borrow() as link, _atomic(link) as (begin, commit):
+                yield (transaction := _Transaction(link, begin))
+                if transaction.identity is None:
+                    transaction.execute_all(())
+                committing = transaction.identity
+                transaction.execute_all([commit])
         except _TryAgain:
             if not (committing and self._has_committed(committing)):
                 raise
@@ -137,7 +154,7 @@ class PostgresDatabase(Database):
     def _has_committed(self, identity: Sequence[Any]) -> bool:
         def ask() -> tuple[Any, ...]:
             with self._borrow() as link:
-                [fate] = link.execute(_FATE, identity)
+                [[fate]] = link.run([(_FATE, identity)])
             if fate[0] == "in progress":
                 raise _TryAgain
             return fate
@@ -149,15 +166,19 @@ class PostgresDatabase(Database):
                 return False
             if status == "aborted" or same_server:
                 return bool(status == "committed")
-        raise StorageError(f"{self} went away during a commit, which may or may not have held.")
+        raise StorageUnavailableError(
+            f"{self} went away during a commit, which may or may not have held."
+        )
 
     @contextmanager
-    def _borrow(self, patience: float | None = None) -> Iterator[Link]:
-        patience, source, connection = patience or PATIENCE, self.source, None
+    def _borrow(self, timeout: float | None = None) -> Iterator[Link]:
+        timeout, source, connection = timeout or TIMEOUT, self.source, None
         try:
-            with source.lend(patience) as connection:
+            with source.lend(timeout) as connection:
                 try:
-                    yield link_to(connection, patience)
+                    yield link_to(connection, timeout)
+                except psycopg.errors.InvalidSqlStatementName as error:
+                    raise _TryAgain(str(error)) from error
                 except psycopg.Error as error:
                     if source.is_pool:
                         # A failover can leave a connection with a server that is now a standby.
@@ -178,7 +199,9 @@ class PostgresDatabase(Database):
         except (psycopg.Error, UnicodeEncodeError) as error:
             if isinstance(error, psycopg.ProgrammingError):
                 self._forget_tables()
-            raise self._failure(error) from error
+            state = getattr(error, "sqlstate", None)
+            may_pass = state.startswith(_PASSING) if state else type(error) is _TryAgain
+            raise self._failure(error, may_pass=may_pass) from error
 
     @contextmanager
     def _creating(self) -> Iterator[Transaction]:
@@ -190,31 +213,53 @@ class PostgresDatabase(Database):
         self.source.close()
 
 
+class _Transaction:
+    """Holds statements back until somebody needs rows, to spare round trips."""
+
+    identity: Sequence[Any] | None = None
+    """What tells the transaction's fate, if the reply to its commit is lost."""
+
+    def __init__(self, link: Link, begin: Statement) -> None:
+        self._link, self._held = link, [begin, (_IDENTIFY if begin is _BEGIN else "SELECT", ())]
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
+        return self.execute_all([(sql, params)])[0]
+
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        self._held += [(sql, params) for params in rows]
+
+    def execute_all(self, statements: Sequence[Statement]) -> list[Rows]:
+        held, self._held = self._held, []
+        replies = self._link.run([*held, *statements])
+        if self.identity is None:
+            self.identity = replies[1][0]
+        return replies[len(held) :]
+
+
 @contextmanager
-def _atomic(link: Link) -> Iterator[Sequence[Any] | None]:
-    """Run a block as a transaction, and give what identifies it, or as a part of the user's."""
+def _atomic(link: Link) -> Iterator[tuple[Statement, Statement]]:
+    """Give what begins and ends a transaction, or a part of the user's. Undo it on an error."""
+    begin, commit, undo = _BEGIN, _COMMIT, ["ROLLBACK"]
     if link.in_transaction():
-        link.execute_script("SAVEPOINT surestep")
-        begin, commit, undo = None, "RELEASE surestep", "ROLLBACK TO surestep; RELEASE surestep"
-    else:
-        begin, commit, undo = _BEGIN, "COMMIT", "ROLLBACK"
+        begin, commit = ("SAVEPOINT surestep", ()), ("RELEASE surestep", ())
+        undo = ["ROLLBACK TO surestep", "RELEASE surestep"]
     try:
-        yield link.execute_script(begin)[0] if begin else None
-        link.execute_script(commit)
+        yield begin, commit
     except BaseException:
         with suppress(psycopg.Error):
-            link.execute_script(undo)
+            if link.in_transaction():
+                link.run([(sql, ()) for sql in undo])
         raise
 
 
-def _retry(attempt: Callable[[], T], patience: float | None = None) -> T:
+def _retry(attempt: Callable[[], T], timeout: float | None = None) -> T:
     # The first pauses are short, since a pool may hold several connections that have ended.
-    deadline, pause = time.monotonic() + (patience or PATIENCE), 0.002
+    deadline, pause = time.monotonic() + (timeout or TIMEOUT), 0.002
     while True:
         try:
             return attempt()
         except _TryAgain:
-            if time.monotonic() + pause > deadline:
+            if time.monotonic() + pause > deadline and (timeout or not keep_trying.get()()):
                 raise
         time.sleep(pause)
         pause = min(pause * 1.5, 0.5)

@@ -21,7 +21,7 @@ from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
 from surestep._storage.sql.bridge import Bridge
-from surestep.errors import StorageError
+from surestep.errors import StorageError, StorageUnavailableError
 
 # Keepalives stop a firewall or a load balancer from forgetting an idle connection.
 _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 5}
@@ -34,7 +34,7 @@ class Source(ABC):
     """Whether the caller's context variables may decide which tables a connection reaches."""
 
     @abstractmethod
-    def lend(self, patience: float) -> AbstractContextManager[Any]:
+    def lend(self, timeout: float) -> AbstractContextManager[Any]:
         """Give a connection that nobody else will use during the block."""
 
     @abstractmethod
@@ -86,8 +86,8 @@ class _GivenPool(Source):
         self._bridge = Bridge("An async pool") if hasattr(pool, "__aenter__") else None
 
     @contextmanager
-    def lend(self, patience: float) -> Iterator[Any]:
-        loan = self._pool.connection(timeout=patience)
+    def lend(self, timeout: float) -> Iterator[Any]:
+        loan = self._pool.connection(timeout=timeout)
         with ExitStack() as stack:
             if self._bridge:
                 connection = self._bridge.call(loan.__aenter__)
@@ -110,18 +110,18 @@ class _GivenConnection(Source):
         self._bridge = Bridge("An async connection") if hasattr(connection, "__aenter__") else None
 
     @contextmanager
-    def lend(self, patience: float) -> Iterator[Any]:
+    def lend(self, timeout: float) -> Iterator[Any]:
         if os.getpid() != self._process:
             raise StorageError(
                 "A Postgres connection cannot be shared with a forked process. Connect after the "
                 "fork, or use from_conn_string()."
             )
         if self._bridge:
-            taken = self._bridge.call(self._acquire, patience)
+            taken = self._bridge.call(self._acquire, timeout)
         else:
-            taken = self._connection.lock.acquire(timeout=patience)
+            taken = self._connection.lock.acquire(timeout=timeout)
         if not taken:
-            raise psycopg.OperationalError(f"The connection was in use for {patience:g} seconds.")
+            raise psycopg.OperationalError(f"The connection was in use for {timeout:g} seconds.")
         try:
             yield self._connection
         finally:
@@ -130,9 +130,9 @@ class _GivenConnection(Source):
             else:
                 self._connection.lock.release()
 
-    async def _acquire(self, patience: float) -> bool:
+    async def _acquire(self, timeout: float) -> bool:
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 return bool(await self._connection.lock.acquire())
         except TimeoutError:
             return False
@@ -163,10 +163,11 @@ class _OwnPool(Source):
         try:
             psycopg.connect(**self._parameters).close()
         except psycopg.Error as error:
-            raise StorageError(f"Cannot connect to Postgres: {str(error).strip()}") from error
+            message = f"Cannot connect to Postgres: {str(error).strip()}"
+            raise StorageUnavailableError(message) from error
         # With no reconnect_timeout, callers set the pace of attempts, and not a growing delay.
         return ConnectionPool(
-            kwargs=self._parameters | {"prepare_threshold": 2},
+            kwargs=self._parameters,
             min_size=0,
             max_size=self._size,
             open=True,
@@ -175,13 +176,13 @@ class _OwnPool(Source):
         )
 
     @contextmanager
-    def lend(self, patience: float) -> Iterator[Any]:
+    def lend(self, timeout: float) -> Iterator[Any]:
         with self._lock:
             if (pool := self._pool) is None:
                 pool = self._pool = self._open()
                 self._finalizer = _close_when_dropped(self, pool)
         # The pool's own `connection()` would also commit, and there is never anything to commit.
-        connection = pool.getconn(min(patience, 1))
+        connection = pool.getconn(min(timeout, 1))
         try:
             yield connection
         finally:

@@ -14,10 +14,17 @@ from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
 from surestep._storage.sql.bridge import Bridge
-from surestep._storage.sql.database import Database, Rows, Schema, Transaction
+from surestep._storage.sql.database import (
+    Database,
+    Rows,
+    Schema,
+    Statement,
+    Transaction,
+    keep_trying,
+)
 from surestep.errors import StorageError
 
-_PATIENCE = 30.0  # Seconds to wait for another process's write.
+_BUSY_TIMEOUT = 30.0  # Seconds to wait for another process's write.
 _OLDEST = (3, 35)  # The first with RETURNING.
 _FULL_SYNC = "PRAGMA fullfsync = ON"  # On macOS, a plain fsync stops at the drive's cache.
 
@@ -38,7 +45,7 @@ class Link:
     def connection(self) -> Any:
         path = str(self.path)
         opened = sqlite3.connect(
-            path, timeout=_PATIENCE, check_same_thread=False, uri=path.startswith("file:")
+            path, timeout=_BUSY_TIMEOUT, check_same_thread=False, uri=path.startswith("file:")
         )
         opened.execute(f"PRAGMA synchronous = {self.synchronous}")
         opened.execute(_FULL_SYNC)
@@ -64,6 +71,9 @@ class Link:
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self.connection.executemany(sql, rows)
+
+    def execute_all(self, statements: Sequence[Statement]) -> list[Rows]:
+        return [self.execute(sql, params) for sql, params in statements]
 
     def execute_script(self, sql: str) -> None:
         self.connection.executescript(sql)
@@ -216,11 +226,10 @@ class SqliteDatabase(Database):
                 yield link
         except (sqlite3.Error, UnicodeEncodeError, OverflowError) as error:
             self._forget_tables()
-            raise self._failure(error) from error
-
-    def _failure(self, error: Exception) -> StorageError:
-        hint = " Connect with check_same_thread=False." if "same thread" in str(error) else ""
-        return StorageError(f"{super()._failure(error)}{hint}")
+            failure = self._failure(error, may_pass=_is_busy(error))
+            if "same thread" in str(error):
+                failure = StorageError(f"{failure} Connect with check_same_thread=False.")
+            raise failure from error
 
     def _execute(self, sql: str, params: Sequence[Any]) -> Rows:
         # On its own, a write would make sqlite3 begin a transaction and leave it open.
@@ -233,7 +242,7 @@ class SqliteDatabase(Database):
         with self._using() as link:
             nested = link.in_transaction()
             try:
-                link.change("SAVEPOINT surestep" if nested else "BEGIN IMMEDIATE")
+                link.change("SAVEPOINT surestep") if nested else _begin(link)
                 yield link
                 link.change("RELEASE surestep" if nested else "COMMIT")
             except BaseException:
@@ -263,6 +272,21 @@ class SqliteDatabase(Database):
             with self._using() as link:
                 link.close()
                 self._forget_tables()
+
+
+def _is_busy(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def _begin(link: Link) -> None:
+    while True:
+        try:
+            link.change("BEGIN IMMEDIATE")
+            return
+        except sqlite3.OperationalError as error:
+            if not (_is_busy(error) and keep_trying.get()()):
+                raise
+            time.sleep(0.01)
 
 
 def _choose_modes(link: Link) -> None:
