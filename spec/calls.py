@@ -124,7 +124,7 @@ class _World(Tap):
             return "Save", *map(int, result.groups())
         return None
 
-    def write(self, packed):
+    def write(self, packed, **options):
         self._maybe_raise(StorageError("The process has crashed."), 0.1)
         for row in packed:  # One at a time, as a saver with no transactions would.
             super().write([row])

@@ -60,11 +60,11 @@ class _World(Tap):
     def on_writes(self, ns, task_id, writes):
         return ("SaveAnswer",) if RESUME in dict(writes) else None
 
-    def write(self, packed):
+    def write(self, packed, **options):
         time.sleep(0.001)  # Long enough for a run that does not wait to get ahead.
         if self._random.random() < self._faults:
             raise StorageError("The process has crashed.")
-        super().write(packed)
+        super().write(packed, **options)
 
     def on_saved(self, entries):
         self._events += entries

@@ -85,12 +85,12 @@ class _MarkedCall(Call):
         with self._tape.lock:
             self._add((action, 1, *details))
 
-    def write(self, packed):
+    def write(self, packed, **options):
         mark = uuid.uuid4().hex
         marking = self.session.packer("marks", {}).writes("0", mark, "", [("mark", 0)])
         with self._tape.lock:
             self.note("Writing", mark, saves([entry for _, entry in packed if entry]))
-            self.session.write([*marking, *(row for rows, _ in packed for row in rows)])
+            self.session.write([*marking, *(row for rows, _ in packed for row in rows)], **options)
             self.note("Written")
 
 

@@ -212,12 +212,12 @@ class SimulatedCall(Call):
             self._tape.holder = self
             return super().claim(thread_id, owner)
 
-    def write(self, packed):
+    def write(self, packed, **options):
         with self._tape.lock:
             self._maybe_crash()
             if self.crashed:
                 raise StorageError("The process has crashed.")
-            super().write(packed)
+            super().write(packed, **options)
             self._maybe_crash()
 
     def release(self, stopped):

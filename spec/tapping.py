@@ -43,8 +43,8 @@ class Tap(Session):
         rows = packer.writes(checkpoint_id, task_id, task_path, writes)
         return [(rows, self.on_writes(ns, task_id, writes))]
 
-    def write(self, packed):
-        self.session.write([row for rows, _ in packed for row in rows])
+    def write(self, packed, **options):
+        self.session.write([row for rows, _ in packed for row in rows], **options)
         self.on_saved([entry for _, entry in packed if entry])
 
     def load(self, ns, checkpoint_id):

@@ -54,9 +54,9 @@ class _Fused:
         session, fuse = super().claim(thread_id, owner), self.fuse
         write = session.write
 
-        def fused(packed):
+        def fused(packed, **options):
             fuse.burn()
-            write(packed)
+            write(packed, **options)
 
         session.write = fused
         return session

@@ -15,10 +15,10 @@ from surestep._ids import digest
 from surestep._inspection.steps import Step
 from surestep._storage.deltas.codec import DEFAULT_SERDE, Codec, Encoded
 from surestep._storage.deltas.outlines import BUILDERS, GROUP, Outline
-from surestep._storage.deltas.trees import Joined, Trees
+from surestep._storage.deltas.trees import Joined, RecentTrees, Trees
 from surestep._storage.deltas.unpacking import Unpacker
 from surestep._storage.rows import Backend, CheckpointRow, Query, Row
-from surestep._storage.savers.reading import complete, walk
+from surestep._storage.savers.reading import read_all, walk
 from surestep._storage.savers.tables import SqlSaver
 from surestep.checkpoint.base import CheckpointTuple
 from surestep.checkpoint.serde import FORMAT, PlainSerializer, loads_plain
@@ -67,9 +67,9 @@ class RowSource(Source):
         self._unpacker = _PlainUnpacker(_codec_for(thread_id))
 
     def steps(self, ns: str, before: str | None = None, id: str | None = None) -> Iterator[Step]:
-        found = walk(self._backend, Query(self._thread_id, ns, id, before))
+        found = read_all(self._backend, Query(self._thread_id, ns, id, before), RecentTrees())
         is_plain = lru_cache(maxsize=256)(lambda tree: _are_plain(tree.pieces))
-        for stored, trees in complete(self._backend, found):
+        for stored, trees in found:
             row = stored.checkpoint
             if _are_plain([row, *stored.writes]) and all(map(is_plain, trees.values())):
                 yield Step.of(self._unpacker.unpack(stored, trees)[0])

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from surestep._storage.ownership import Rival
@@ -69,6 +69,13 @@ class Stored(NamedTuple):
     writes: list[WritesRow]
 
 
+class Page(NamedTuple):
+    """Checkpoints, with any of their pieces that came in the same round trip."""
+
+    found: list[Stored]
+    pieces: Mapping[int, Piece]
+
+
 class Query(NamedTuple):
     """Which checkpoints to read. ``None`` matches everything."""
 
@@ -93,6 +100,8 @@ class Grant(NamedTuple):
     revision: int | None
     follows: int | None
     """The token of the last owner that finished by itself."""
+    head: Page | None = None
+    """The outermost graph's newest checkpoint, if it came in the same round trip."""
 
 
 class Backend(ABC):
@@ -109,6 +118,12 @@ class Backend(ABC):
     def claim(self, thread_id: str, token: int, lease: float, stopping: bool) -> Grant | Rival:
         """Make ``token`` the owner, unless there is one that is alive. Does not wait for it."""
 
+    def claim_and_read(
+        self, thread_id: str, token: int, lease: float, stopping: bool, known: Iterable[int]
+    ) -> Grant | Rival:
+        """Claim for an owner that will read the thread's head. See `find_whole` for ``known``."""
+        return self.claim(thread_id, token, lease, stopping)
+
     def ask_to_stop(self, thread_id: str, token: int) -> None:  # noqa: B027
         """Leave word for that owner's heartbeat."""
 
@@ -122,15 +137,27 @@ class Backend(ABC):
         Raises `ThreadBusyError` unless ``token`` still owns the thread, at that revision.
         """
 
+    def add_and_release(
+        self, thread_id: str, token: int, revision: int | None, rows: Sequence[Fields]
+    ) -> int:
+        """Store the last rows of an owner that has finished by itself, and free the thread."""
+        revision = self.add(thread_id, token, revision, rows)
+        self.release(thread_id, token, stopped=False)
+        return revision
+
     @abstractmethod
     def remove(
         self, thread_id: str, token: int, revision: int | None, what: Removal | None
-    ) -> None:
+    ) -> int | None:
         """As `add`, but remove rows: with ``None``, the whole thread."""
 
     @abstractmethod
     def find(self, query: Query, limit: int) -> list[Stored]:
         """Return the first matches, by falling checkpoint id, namespace and thread id."""
+
+    def find_whole(self, query: Query, limit: int, known: Iterable[int]) -> Page:
+        """As `find`. Where a round trip is dear, also return the pieces that are not ``known``."""
+        return Page(self.find(query, limit), {})
 
     @abstractmethod
     def pieces(self, thread_id: str, ids: Collection[int]) -> list[Piece]:

@@ -83,8 +83,8 @@ class Session(ABC):
         """
 
     @abstractmethod
-    def write(self, packed: Sequence[Any]) -> None:
-        """Store all of ``packed`` durably, or none of it.
+    def write(self, packed: Sequence[Any], *, release: bool = False) -> None:
+        """Store all of ``packed`` durably, or none of it. With ``release``, free the thread too.
 
         Raises `ThreadBusyError` if the thread is no longer this session's.
         """

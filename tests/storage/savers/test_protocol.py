@@ -55,7 +55,10 @@ def test_reading_the_newest_does_not_read_the_history(saver):
         return lambda *args: (rows.extend(found := method(*args)), found)[1]
 
     backend = saver._backend
-    backend.find, backend.pieces = counting(backend.find), counting(backend.pieces)
+    if database := getattr(backend, "database", None):
+        database.read = counting(database.read)
+    else:
+        backend.find, backend.pieces = counting(backend.find), counting(backend.pieces)
     assert latest(saver) == {"value": "39" * 1000}
     assert len(rows) == 2
     next(saver.list(thread()))

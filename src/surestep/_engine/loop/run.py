@@ -140,6 +140,8 @@ class Run:
             if journal:
                 journal.writers = _writers(tasks)
                 journal.add_checkpoint(state, "loop")
+                if ownership and not (state.nodes or state.sends or self.stops.are_the_calls):
+                    journal.is_complete = True
                 await journal.save_step(scheduler)
 
             # Show.

@@ -30,7 +30,8 @@ class Stops:
         self.limit = recursion_limit_of(scope.config)
         self._before: Collection[str] = graph.interrupt_before_nodes
         self._after: Collection[str] = graph.interrupt_after_nodes
-        self._are_the_calls = bool(options.interrupt_before or options.interrupt_after)
+        self.are_the_calls = bool(options.interrupt_before or options.interrupt_after)
+        """Whether the call named the breakpoints, so that a stop at one must be recorded."""
         if options.interrupt_before:
             self._before = breakpoints(graph.topology, options.interrupt_before)
         if options.interrupt_after:
@@ -68,7 +69,7 @@ class Stops:
         if _any_in(names, breakpoints):
             self.status = status
             # The next call may not name this call's breakpoints, but must know that it is at one.
-            if self._are_the_calls and scope.journal and scope.parent is None:
+            if self.are_the_calls and scope.journal and scope.parent is None:
                 scope.journal.add_writes(caller_id(0), [(INTERRUPT, [])])
             raise GraphInterrupt
 

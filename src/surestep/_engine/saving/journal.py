@@ -35,6 +35,8 @@ class Journal:
     lineage: Lineage = NO_LINEAGE
     writers: Sequence[str] = ()
     """The nodes that ran last, for an edit that does not say which node it speaks for."""
+    is_complete = False
+    """Whether an outermost run has queued all its rows, so that their write may free the thread."""
     _strays: dict[str, Any] = {}
     _dirty: dict[str, Any] = {}
     """The keys that have been written, and are in no checkpoint yet."""
@@ -106,8 +108,9 @@ class Journal:
             # Another thread's write may have taken our rows with it.
             if thread.failure and not thread.closed:
                 raise thread.failure
+            is_last = self.is_complete  # It is read first, since it is set after rows are queued.
             if (rows := self._take_queue()) and thread.session and not thread.closed:
-                thread.write_rows(thread.session, rows)
+                thread.write_rows(thread.session, rows, is_last=is_last)
 
     def save(self, scheduler: Scheduler) -> Awaitable[None]:
         """Return once all that is queued is stored. A write that has begun is never cancelled."""
@@ -136,8 +139,9 @@ class Journal:
     save_step = save
     """Return once the next step may start."""
 
-    async def save_all(self, scheduler: Scheduler) -> None:
-        """Store all that has been held back too."""
+    async def save_all(self, scheduler: Scheduler, *, is_last: bool = False) -> None:
+        """Store all that has been held back too. ``is_last`` says that no write will follow."""
+        self.is_complete |= is_last
         await self.save(scheduler)
 
     def discard(self) -> None:
@@ -159,10 +163,10 @@ class LaggingJournal(Journal):
     async def _save_soon(self, scheduler: Scheduler) -> None:
         await self.save(scheduler)
 
-    async def save_all(self, scheduler: Scheduler) -> None:
+    async def save_all(self, scheduler: Scheduler, *, is_last: bool = False) -> None:
         if self._background:
             await self._background.settle()
-        await self.save(scheduler)
+        await super().save_all(scheduler, is_last=is_last)
 
 
 class ExitJournal(Journal):
@@ -200,7 +204,7 @@ class ExitJournal(Journal):
     def discard(self) -> None:
         self._state, self._writes = None, []
 
-    async def save_all(self, scheduler: Scheduler) -> None:
+    async def save_all(self, scheduler: Scheduler, *, is_last: bool = False) -> None:
         state, writes = self._state, self._writes
         self.discard()
         try:
@@ -210,7 +214,7 @@ class ExitJournal(Journal):
             for entry in writes:
                 super().add_writes(*entry)
         finally:
-            await self.save(scheduler)
+            await super().save_all(scheduler, is_last=is_last)
 
 
 def journal_class(durability: Durability, thread: Thread) -> type[Journal]:

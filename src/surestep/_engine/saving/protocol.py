@@ -76,6 +76,6 @@ class Pages:
         if len(page) != size or self._config[CONF].get("checkpoint_id"):
             self._limit = 0
         else:
-            self._before, self._size = page[-1].config, min(4 * size, _LARGEST_PAGE)
+            self._before, self._size = page[-1].config, min(16 * size, _LARGEST_PAGE)
             self._limit = self._limit and self._limit - size
         return [Saved(found) for found in page]

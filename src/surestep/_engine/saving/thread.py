@@ -86,9 +86,13 @@ class Thread:
             return self.session.packer(ns, labels)
         return CallPacker(self.saver, partial(self.config, ns), labels, lagging=lagging)
 
-    def write_rows(self, session: Session, rows: Sequence[Any]) -> None:
+    def write_rows(self, session: Session, rows: Sequence[Any], *, is_last: bool) -> None:
         try:
-            session.write(rows)
+            if is_last and not (self.in_memory or self._owner.lender):
+                session.write(rows, release=True)
+                self.closed = True
+            else:
+                session.write(rows)
         except Exception as error:
             self.failure = error
             raise

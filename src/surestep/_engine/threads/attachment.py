@@ -51,8 +51,8 @@ class Attachment(ABC):
         scope.journal = kind(thread, scope.topology, scope.config, ns, parents)
         return scope.journal
 
-    async def _save_the_rest(self, journal: Journal) -> None:
-        await journal.save_all(self._scheduler)
+    async def _save_the_rest(self, journal: Journal, *, releases: bool = False) -> None:
+        await journal.save_all(self._scheduler, is_last=releases and not self._written)
         if self.step and self._written and not journal.thread.closed:
             await self._save_changes_in_place(journal, self.step.state.values)
 
@@ -237,7 +237,7 @@ class Ownership(Attachment):
         try:
             if not (owner.begin_release() and journal) or journal.thread.failure:
                 return False
-            await self._save_the_rest(journal)
+            await self._save_the_rest(journal, releases=not owner.stopping)
             return True
         finally:
             if journal and not owner.evicted:

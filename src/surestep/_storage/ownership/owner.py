@@ -3,6 +3,8 @@
 An owner is *executing*, or it is *idle*: a stream between two steps, whose reader may never come
 back. An executing owner is asked to stop, and frees the thread itself. An idle one, or one whose
 event loop cannot run, is *evicted*: somebody else frees the thread for it.
+
+An owner can `lend` the thread to the calls that it makes, so that nobody comes between them.
 """
 
 from __future__ import annotations
@@ -11,7 +13,9 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from time import monotonic
 from typing import Any, Protocol
 
@@ -44,6 +48,7 @@ _Key = tuple[int, str]
 _lock = threading.Lock()
 _owners: dict[_Key, Owner] = {}
 _lines: dict[_Key, deque[Owner]] = {}
+_lender: ContextVar[Owner | None] = ContextVar("lender", default=None)
 
 
 def _key_of(saver: Any, thread_id: str) -> _Key:
@@ -66,6 +71,8 @@ class Owner:
     error: Exception | None = None
     """What the run must end with, since another call has stopped or evicted it."""
     wakeup: Wakeup | None = None
+    lender: Owner | None = None
+    """The owner from which this call has borrowed the thread, and to which it gives it back."""
     _stopping = False
 
     def __init__(self, saver: Any, thread_id: str, activity: Activity | None = None) -> None:
@@ -126,6 +133,9 @@ class Owner:
     async def try_to_own(self, scheduler: Scheduler) -> Owner | Rival | None:
         """Take the thread if it is free, or else return who is in the way."""
         with _lock:
+            if (lender := _lender.get()) and _owners.get(self._key) is lender:
+                self._borrow(lender)
+                return None
             line = _lines.get(self._key)
             ahead = _owners.get(self._key) or (line and _first_alive(line)) or self
             if ahead is not self:
@@ -138,6 +148,22 @@ class Owner:
             return None
         # Another saver of this process may be on the same database.
         return next((o for o in [*_owners.values()] if o.token == rival.token), rival)
+
+    @contextmanager
+    def lend(self) -> Iterator[None]:
+        """Let calls in this context use the thread, one at a time, under this owner's lease."""
+        token = _lender.set(self)
+        try:
+            yield
+        finally:
+            _lender.reset(token)
+
+    def _borrow(self, lender: Owner) -> None:
+        if lender.error:
+            raise lender.error
+        self.lender, self.token, self.session = lender, lender.token, lender.session
+        self.session.bypassed = self.saver.is_bypassed_by(self)
+        _owners[self._key] = self
 
     def _claim(self) -> Rival | None:
         found = self.saver.claim(self.thread_id, self)
@@ -228,13 +254,15 @@ class Owner:
 
     async def _free(self, scheduler: Scheduler) -> None:
         try:
-            if self.session:
+            if self.session and not self.lender:
                 await self._call(scheduler, self.session.release, not self.finished)
         finally:
             self.activity = None
             with _lock:
                 if _owners.get(self._key) is self:
                     del _owners[self._key]
+                    if self.lender and self.lender.activity:
+                        _owners[self._key] = self.lender
             if self._key in _lines:
                 self._wake_next()
 

@@ -122,12 +122,13 @@ class MemoryBackend(Backend):
 
     def remove(
         self, thread_id: str, token: int, revision: int | None, what: Removal | None
-    ) -> None:
+    ) -> int | None:
         if what is None:
             self._threads.pop(thread_id, None)
-        else:  # Anew, since a dict does not shrink when its keys are deleted.
-            kept = [row for row in self.rows(thread_id) if not _is_in(row, what)]
-            self._threads[thread_id] = _Thread(kept)
+            return None
+        # The thread is built anew, since a dict does not shrink when its keys are deleted.
+        self._threads[thread_id] = _Thread([r for r in self.rows(thread_id) if not _is_in(r, what)])
+        return 1
 
     def find(self, query: Query, limit: int) -> list[Stored]:
         found: list[Stored] = []

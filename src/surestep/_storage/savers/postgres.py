@@ -1,25 +1,46 @@
 """Owning and changing threads on Postgres.
 
-A thread's row records its lease. Every action is one statement, which checks that row and locks
-it: one round trip, and no transaction left open between two. Each may be repeated if its reply
-is lost, since it leaves the row so that the same statement passes again and changes nothing.
+A thread's row records its lease. Every action checks and locks that row in one round trip, and
+leaves no transaction open. If a reply is lost, the action is repeated, and changes nothing.
 """
 
 from __future__ import annotations
 
 import json
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from surestep._storage.numbers import unique_number
 from surestep._storage.ownership import Renewal, Rival
-from surestep._storage.rows import KINDS, Fields, Grant, Removal, Row, WritesRow, overtaken
-from surestep._storage.savers.tables import ON_CONFLICT, SCHEMA, TABLES, SqlBackend, listed
+from surestep._storage.rows import (
+    KINDS,
+    CheckpointRow,
+    Fields,
+    Grant,
+    Page,
+    Query,
+    Removal,
+    Row,
+    WritesRow,
+    overtaken,
+)
+from surestep._storage.savers.tables import (
+    ON_CONFLICT,
+    PAGE_ROWS,
+    PIECE_ROWS,
+    SCHEMA,
+    TABLES,
+    SqlBackend,
+    listed,
+    page_tables,
+    read_page,
+)
+from surestep._storage.sql.database import Statement
 from surestep._storage.sql.postgres import PostgresDatabase
-from surestep.errors import StorageError
+from surestep.errors import StorageError, ThreadBusyError
 
 _LOCK_NOT_AVAILABLE = "55P03"
 _BLOBS = ("metadata", "refs", "data")
@@ -73,15 +94,50 @@ UPDATE surestep_threads SET token = NULL
 WHERE thread_id = $1 AND token = COALESCE($2::bigint, token)"""
 
 
-def _fenced(changes: Sequence[str]) -> str:
+# An owner that has freed its thread cannot pass the fence again, so it looks for its own traces.
+_WAS_ADDED = """
+SELECT 1 FROM surestep_threads WHERE thread_id = $1 AND (finished = $2::bigint OR EXISTS (
+    SELECT FROM surestep_checkpoints WHERE thread_id = $1 AND ns = '' AND checkpoint_id = $3::text
+))"""
+_IF_OURS = "EXISTS (SELECT FROM surestep_threads WHERE thread_id = ? AND token = ?::bigint)"
+
+# An array hides the series from the planner, which would expect a thousand ids in each row and
+# spend longer compiling the query than running it.
+_EACH_REF = """unnest(ARRAY(
+    SELECT encode(substr(refs, 8 * n - 7, 8), 'hex') FROM generate_series(1, length(refs) / 8) n
+)) hex, LATERAL (SELECT ('x' || hex)::bit(64)::bigint AS id) ref
+WHERE ref.id NOT IN (SELECT id FROM known)"""
+_NEEDED_PIECE = """needed, LATERAL (
+    SELECT refs, format, data FROM surestep_pieces
+    WHERE thread_id = needed.thread_id AND id = needed.id OFFSET 0
+) piece"""
+_NEEDED = f"""
+known AS (SELECT unnest(string_to_array(?::text, ',')::bigint[]) AS id),
+needed AS (
+    SELECT thread_id, ref.id FROM (
+        SELECT thread_id, refs FROM page UNION ALL SELECT thread_id, refs FROM page_writes
+    ) roots, {_EACH_REF}
+    UNION SELECT thread_id, ref.id FROM {_NEEDED_PIECE}, {_EACH_REF}
+)"""
+
+
+def _whole_page(query: Query, limit: int, known: Iterable[int], token: int = 0) -> Statement:
+    """Return a query for checkpoints and all their pieces. With a token, only for that owner."""
+    tables, params = page_tables(query, limit, _IF_OURS if token else "TRUE")
+    sql = f"WITH RECURSIVE {tables}, {_NEEDED} {PAGE_ROWS} UNION ALL {PIECE_ROWS} {_NEEDED_PIECE}"
+    return sql, [*params, *((query.thread_id, token) if token else ()), listed(known)]
+
+
+def _fenced(changes: Sequence[str], *, releases: bool = False) -> str:
     """Return a statement that gives a row, and makes its changes, only for the owner.
 
     It takes the thread from revision $3 to $4, so a copy that arrives very late does nothing.
     """
     named = "".join(f", change{index} AS ({sql})" for index, sql in enumerate(changes))
+    lease = "token = NULL, finished = $2" if releases else f"sign = {_NOW}"
     return f"""
 WITH fence AS (
-    UPDATE surestep_threads SET revision = $4::bigint, sign = {_NOW} {_OURS}
+    UPDATE surestep_threads SET revision = $4::bigint, {lease} {_OURS}
     AND (revision IS NOT DISTINCT FROM $3::bigint OR revision IS NOT DISTINCT FROM $4) RETURNING 1
 ){named} SELECT 1 FROM fence"""
 
@@ -102,9 +158,10 @@ def _insert(kind: type[Row], parameter: str) -> str:
 
 
 @cache
-def _add(*widths: int) -> str:
+def _add(*widths: int, releases: bool) -> str:
     """Return the statement for rows of the kinds that have these numbers of fields."""
-    return _fenced([_insert(KINDS[width], f"${place}") for place, width in enumerate(widths, 6)])
+    inserts = [_insert(KINDS[width], f"${place}") for place, width in enumerate(widths, 6)]
+    return _fenced(inserts, releases=releases)
 
 
 def _look_up(columns: str, table: str, keys: str, match: str) -> str:
@@ -170,24 +227,39 @@ class PostgresBackend(SqlBackend):
         return self._source
 
     def claim(self, thread_id: str, token: int, lease: float, stopping: bool) -> Grant | Rival:
-        params = thread_id, token, lease, stopping
+        return self._take([(self._claim, (thread_id, token, lease, stopping))])
+
+    def claim_and_read(
+        self, thread_id: str, token: int, lease: float, stopping: bool, known: Iterable[int]
+    ) -> Grant | Rival:
+        head = _whole_page(Query(thread_id, ""), 1, known, token)
+        return self._take([(self._claim, (thread_id, token, lease, stopping)), head])
+
+    def _take(self, statements: Sequence[Statement]) -> Grant | Rival:
         try:
             # There is no row if somebody else took the thread during the statement.
-            while not (found := self.database.execute_idempotent(self._claim, params)):
+            while not (replies := self.database.batch(statements))[0]:
                 pass
         except StorageError as error:
             if getattr(error.__cause__, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
                 raise
             # The owner is inside a transaction of its user's, and so cannot be displaced.
             return Rival(0, math.inf, 0, stopping=False)
-        [(revision, finished, *rival)] = found
-        return Grant(revision, finished) if rival[0] is None else Rival(*rival)
+        [(revision, finished, *rival)], *head = replies
+        if rival[0] is not None:
+            return Rival(*rival)
+        return Grant(revision, finished, read_page(head[0]) if head else None)
+
+    def find_whole(self, query: Query, limit: int, known: Iterable[int]) -> Page:
+        if query.thread_id is None:  # Two threads may have pieces with the same id.
+            return super().find_whole(query, limit, known)
+        return read_page(self.database.read(*_whole_page(query, limit, known)))
 
     def renew(self, renewals: Sequence[Renewal], *, insist: bool) -> dict[int, bool]:
         # One row that is locked must not hold up a heartbeat. A write renews its own anyway.
-        skip, patience = ("", None) if insist else ("SKIP LOCKED", self._briefly)
+        skip, timeout = ("", None) if insist else ("SKIP LOCKED", self._briefly)
         sql = _RENEW.format(skip=skip, no_flush=self._no_flush)
-        return dict(self.database.execute_idempotent(sql, (_to_json(renewals),), patience))
+        return dict(self.database.execute_idempotent(sql, (_to_json(renewals),), timeout))
 
     def ask_to_stop(self, thread_id: str, token: int) -> None:
         self.database.execute_idempotent(_ASK, (thread_id, token))
@@ -203,6 +275,28 @@ class PostgresBackend(SqlBackend):
         self.database.execute(_EVICT, (thread_id, token))
 
     def add(self, thread_id: str, token: int, revision: int | None, rows: Sequence[Fields]) -> int:
+        return self._add(thread_id, token, revision, rows, releases=False)
+
+    def add_and_release(
+        self, thread_id: str, token: int, revision: int | None, rows: Sequence[Fields]
+    ) -> int:
+        try:
+            return self._add(thread_id, token, revision, rows, releases=True)
+        except ThreadBusyError:
+            ids = [row[1] for row in rows if KINDS[len(row)] is CheckpointRow]
+            if not self.database.read(_WAS_ADDED, (thread_id, token, ids[-1] if ids else None)):
+                raise
+            return unique_number()
+
+    def _add(
+        self,
+        thread_id: str,
+        token: int,
+        revision: int | None,
+        rows: Sequence[Fields],
+        *,
+        releases: bool,
+    ) -> int:
         new, tables = unique_number(), _by_table(rows)
         blobs = bytearray()
 
@@ -213,18 +307,19 @@ class PostgresBackend(SqlBackend):
 
         encode = json.JSONEncoder(check_circular=False, default=place).encode
         texts = [encode([dict(zip(k._fields, row)) for row in tables[k]]) for k in tables]
-        sql = _add(*(len(kind._fields) for kind in tables))
+        sql = _add(*(len(kind._fields) for kind in tables), releases=releases)
         self._change(sql, thread_id, token, revision, new, blobs, *texts)
         return new
 
     def remove(
         self, thread_id: str, token: int, revision: int | None, what: Removal | None
-    ) -> None:
+    ) -> int | None:
         if what is None:
             self._change(_REMOVE_ALL, thread_id, token, revision, None)
-        else:
-            doomed = _to_json([*what.checkpoints]), listed(what.pieces)
-            self._change(_REMOVE, thread_id, token, revision, unique_number(), *doomed)
+            return None
+        new, doomed = unique_number(), (_to_json([*what.checkpoints]), listed(what.pieces))
+        self._change(_REMOVE, thread_id, token, revision, new, *doomed)
+        return new
 
     def _change(self, sql: str, thread_id: str, *params: Any) -> None:
         if not self.database.execute_idempotent(sql, (thread_id, *params)):

@@ -17,7 +17,7 @@ from surestep._storage.session import Session
 
 
 class RowSession(Session):
-    """It may refer to any piece that it has seen, since whoever removes one ends its writing."""
+    """Cached piece ids stay valid: pruning changes the revision, so our next write would fail."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class RowSession(Session):
     ) -> None:
         self._backend, self._unpacker, self._lease = backend, unpacker, lease
         self._thread_id, self._token = owner.thread_id, owner.token
-        self.revision, self.follows = grant
+        self.revision, self.follows, self._head = grant
         self.bypassed = bypassed
         self._splitter = Splitter(unpacker.codec)
         # Guards the I/O. Packing never takes it, so an event loop is never blocked by a commit.
@@ -42,7 +42,8 @@ class RowSession(Session):
         if self.revision is None:  # The thread is empty.
             return None
         query = Query(self._thread_id, ns, checkpoint_id)
-        if (read := read_one(self._backend, query, self._unpacker.recent)) is None:
+        head = None if ns or checkpoint_id else self._head
+        if (read := read_one(self._backend, query, self._unpacker.recent, head)) is None:
             return None
         stored, trees = read
         found, loaded = self._unpacker.unpack(stored, trees)
@@ -59,30 +60,38 @@ class RowSession(Session):
     def packer(self, ns: str, labels: dict[str, Any]) -> RowPacker:
         return RowPacker(self._unpacker.codec, self._splitter, ns, labels)
 
-    def write(self, packed: Sequence[Fields]) -> None:
+    def write(self, packed: Sequence[Fields], *, release: bool = False) -> None:
         with self._lock:
             if not self._held:
                 raise overtaken(self._thread_id)
             # Every piece made so far goes along, since namespaces share them.
             pieces = self._splitter.unsaved.copy()
             rows = [*pieces.values(), *packed] if pieces else packed
-            self.revision = self._backend.add(self._thread_id, self._token, self.revision, rows)
+            add = self._backend.add_and_release if release else self._backend.add
+            self._head = None
+            self.revision = add(self._thread_id, self._token, self.revision, rows)
             for number in pieces:
                 self._splitter.unsaved.pop(number, None)
+            if release:
+                self.end()
 
     def remove(self, what: Removal | None) -> None:
-        """Remove rows, or the whole thread. Nothing may be written afterwards."""
-        self._backend.remove(self._thread_id, self._token, self.revision, what)
+        """Remove rows, or the whole thread."""
+        self.revision = self._backend.remove(self._thread_id, self._token, self.revision, what)
         self._unpacker.recent.forget(self._thread_id)
+        self._head, self._splitter = None, Splitter(self._unpacker.codec)
 
     def release(self, stopped: bool) -> None:
         with self._lock:
-            if self._held:
-                self._held = False
-                if lease := self._lease:
-                    self._lease = None  # It refers to the owner, which refers to this.
-                    lease.end()
-                    self._backend.release(self._thread_id, self._token, stopped)
+            if self.end():
+                self._backend.release(self._thread_id, self._token, stopped)
+
+    def end(self) -> bool:
+        """Write and renew no more. Tell whether the database may still record our lease."""
+        lease, self._lease, self._held = self._lease, None, False
+        if lease:
+            lease.end()
+        return lease is not None
 
     def may_have_lapsed(self) -> bool:
         return self._lease is not None and self._lease.may_have_lapsed()

@@ -47,7 +47,13 @@ from surestep._storage.rows import (
     Stored,
 )
 from surestep._storage.savers import pruning as _pruning
-from surestep._storage.savers.reading import complete, damaged, read_one, walk
+from surestep._storage.savers.reading import (
+    LARGEST_WHOLE_PAGE,
+    damaged,
+    piece_ids,
+    read_all,
+    read_one,
+)
 from surestep._storage.savers.row_session import RowSession
 from surestep._storage.serializer.base import SerializerProtocol
 from surestep._storage.session import Session
@@ -96,14 +102,22 @@ class Saver(Connected, BaseCheckpointSaver[int]):
     def claim(self, thread_id: str, owner: Owner) -> Session | Rival:
         """Take a thread for one run if it is free, or else say who has it."""
         backend, began = self._backend, time.monotonic()
-        grant = backend.claim(thread_id, owner.token, self.lease, owner.stopping)
+        terms = thread_id, owner.token, self.lease, owner.stopping
+        if owner.activity and self.blocking:  # A run or an edit begins by reading the head.
+            known = piece_ids(self._unpacker.recent.get((thread_id, "")) or {})
+            grant = backend.claim_and_read(*terms, known)
+        else:
+            grant = backend.claim(*terms)
         if isinstance(grant, Rival):
             return grant
         lease = Lease(cast("Lessor", backend), owner, self.lease, began) if self.blocking else None
-        # If a method has been overridden or mocked, runs must call it.
-        stock = _STEP_METHODS(type(self)) == _ORIGINALS and _STEPS.isdisjoint(vars(self))
-        bypassed = not stock and owner.activity is not None
+        bypassed = self.is_bypassed_by(owner)
         return RowSession(backend, self._unpacker, owner, grant, lease, bypassed=bypassed)
+
+    def is_bypassed_by(self, owner: Owner) -> bool:
+        """If a protocol method has been overridden or mocked, runs must call that method."""
+        stock = _STEP_METHODS(type(self)) == _ORIGINALS and _STEPS.isdisjoint(vars(self))
+        return not stock and owner.activity is not None
 
     def ask_to_stop(self, thread_id: str, token: int) -> None:
         """Have the owner with this token stop, in whichever process it is."""
@@ -182,10 +196,12 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             named.get("checkpoint_id") or None,
             get_checkpoint_id(before) if before else None,
         )
-        found = self._matching(query, filter or {})
+        found = self._matching(query, filter or {}, min(max(limit or 1, 1), LARGEST_WHOLE_PAGE))
         yield from islice(found, None if limit is None else max(limit, 0))
 
-    def _matching(self, query: Query, filter: dict[str, Any]) -> Iterator[CheckpointTuple]:
+    def _matching(
+        self, query: Query, filter: dict[str, Any], size: int
+    ) -> Iterator[CheckpointTuple]:
         unpacker = self._unpacker
         reported: set[str] = set()
 
@@ -202,12 +218,12 @@ class Saver(Connected, BaseCheckpointSaver[int]):
 
         def matches(stored: Stored) -> bool:
             with reading(stored.thread_id):
-                metadata = unpacker.metadata(stored.checkpoint) if filter else {}
+                metadata = unpacker.metadata(stored.checkpoint)
                 return all(metadata.get(key) == wanted for key, wanted in filter.items())
             return False
 
-        rows = builtins.filter(matches, walk(self._backend, query))
-        for stored, trees in complete(self._backend, rows):
+        found = read_all(self._backend, query, unpacker.recent, size, matches if filter else None)
+        for stored, trees in found:
             with reading(stored.thread_id):
                 yield unpacker.unpack(stored, trees)[0]
 
@@ -311,7 +327,8 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         def find() -> Iterator[CheckpointTuple]:  # Lazily, since an override may block at once.
             yield from self.list(config, filter=filter, before=before, limit=limit)
 
-        found, size = find(), 1  # The first may be all that the caller wants.
+        # Without a limit, the first checkpoint may be all that the caller wants.
+        found, size = find(), min(max(limit + 1, 1), 16) if limit else 1
         while size:
             page = await self._call(_take, found, size)
             for item in page:

@@ -95,9 +95,9 @@ class SqliteBackend(SqlBackend):
 
     def remove(
         self, thread_id: str, token: int, revision: int | None, what: Removal | None
-    ) -> None:
+    ) -> int | None:
         with self.database.transaction() as tx:
-            _fence(tx, thread_id, revision)
+            revision = _fence(tx, thread_id, revision)
             if what is None:
                 for table in (*TABLES.values(), "surestep_threads"):
                     tx.execute(f"DELETE FROM {table} WHERE thread_id = ?", (thread_id,))
@@ -109,6 +109,7 @@ class SqliteBackend(SqlBackend):
                     )
                 tx.execute(f"DELETE FROM {_SOME_PIECES}", (thread_id, listed(what.pieces)))
         self.database.shrink()
+        return None if what is None else revision
 
     def close(self) -> None:
         super().close()

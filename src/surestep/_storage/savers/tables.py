@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, ClassVar
 
 from surestep._storage.ownership import IfBusy
 from surestep._storage.rows import (
     Backend,
     CheckpointRow,
+    Page,
     Piece,
     Query,
     Row,
@@ -17,7 +18,7 @@ from surestep._storage.rows import (
 )
 from surestep._storage.savers.saver import Saver
 from surestep._storage.serializer.base import SerializerProtocol
-from surestep._storage.sql import Database, Schema
+from surestep._storage.sql.database import Database, Rows, Schema
 
 
 def _statements(name: str, blob: str, lease: str) -> list[str]:
@@ -95,7 +96,9 @@ _WRITES = (
     "SELECT thread_id, slot, ns, checkpoint_id, task_id, task_path, NULL, NULL, NULL, "
     "w.refs, w.format, w.data FROM"
 )
-_PIECES = "SELECT thread_id, id, NULL, NULL, NULL, NULL, NULL, NULL, NULL, refs, format, data FROM"
+PIECE_ROWS = (
+    "SELECT thread_id, id, NULL, NULL, NULL, NULL, NULL, NULL, NULL, refs, format, data FROM"
+)
 _CONDITIONS = "thread_id = ?", "ns = ?", "checkpoint_id = ?", "checkpoint_id < ?"
 
 
@@ -108,6 +111,40 @@ def _narrow(wide: tuple[Any, ...]) -> Row:
     return WritesRow(ns, checkpoint_id, task_id, number, task_path, *wide[9:])
 
 
+PAGE_ROWS = f"{_CHECKPOINTS} page UNION ALL {_WRITES} page_writes w"
+
+
+def page_tables(query: Query, limit: int, only_if: str = "TRUE") -> tuple[str, list[Any]]:
+    """Return the definitions of the tables that `PAGE_ROWS` reads, and their parameters."""
+    conditions = [sql for sql, value in zip(_CONDITIONS, query) if value is not None]
+    params = [value for value in query[:4] if value is not None]
+    if query.after_row:
+        # The first condition follows from the second, but is one that the index can serve.
+        conditions.append("checkpoint_id <= ? AND (checkpoint_id, ns, thread_id) < (?, ?, ?)")
+        params += query.after_row[0], *query.after_row
+    return (
+        f"page AS (SELECT * FROM surestep_checkpoints WHERE {' AND '.join([*conditions, only_if])} "
+        f"ORDER BY checkpoint_id DESC, ns DESC, thread_id DESC LIMIT {limit}), page_writes AS "
+        "(SELECT w.* FROM page JOIN surestep_writes w USING (thread_id, ns, checkpoint_id))"
+    ), params
+
+
+def read_page(rows: Rows) -> Page:
+    checkpoints: dict[tuple[str, str, str], CheckpointRow] = {}
+    writes: dict[tuple[str, str, str], list[WritesRow]] = {}
+    pieces = {}
+    for wide in rows:
+        row = _narrow(wide)
+        if isinstance(row, Piece):
+            pieces[row.id] = row
+        elif isinstance(row, CheckpointRow):
+            checkpoints[wide[3], wide[2], wide[0]] = row
+        else:
+            writes.setdefault((wide[3], wide[2], wide[0]), []).append(row)
+    keys = sorted(checkpoints, reverse=True)
+    return Page([Stored(key[2], checkpoints[key], writes.get(key, [])) for key in keys], pieces)
+
+
 class SqlBackend(Backend):
     PIECES_BY_ID: ClassVar[str]
     """Selects pieces by two parameters: a thread id, and the ids that `listed` makes."""
@@ -116,30 +153,8 @@ class SqlBackend(Backend):
         self.database = database
 
     def find(self, query: Query, limit: int) -> list[Stored]:
-        conditions = [sql for sql, value in zip(_CONDITIONS, query) if value is not None]
-        params = [value for value in query[:4] if value is not None]
-        if query.after_row:
-            # The first condition follows from the second, but is one that the index can serve.
-            conditions.append("checkpoint_id <= ? AND (checkpoint_id, ns, thread_id) < (?, ?, ?)")
-            params += query.after_row[0], *query.after_row
-        found = self.database.read(
-            "WITH page AS (SELECT * FROM surestep_checkpoints "
-            f"WHERE {' AND '.join(conditions) or 'TRUE'} "
-            f"ORDER BY checkpoint_id DESC, ns DESC, thread_id DESC LIMIT {limit}) "
-            f"{_CHECKPOINTS} page UNION ALL "
-            f"{_WRITES} page JOIN surestep_writes w USING (thread_id, ns, checkpoint_id)",
-            params,
-        )
-        checkpoints: dict[tuple[str, str, str], CheckpointRow] = {}
-        writes: dict[tuple[str, str, str], list[WritesRow]] = {}
-        for wide in found:
-            key, row = (wide[3], wide[2], wide[0]), _narrow(wide)
-            if isinstance(row, CheckpointRow):
-                checkpoints[key] = row
-            elif isinstance(row, WritesRow):
-                writes.setdefault(key, []).append(row)
-        keys = sorted(checkpoints, reverse=True)
-        return [Stored(key[2], checkpoints[key], writes.get(key, [])) for key in keys]
+        tables, params = page_tables(query, limit)
+        return read_page(self.database.read(f"WITH {tables} {PAGE_ROWS}", params)).found
 
     def pieces(self, thread_id: str, ids: Collection[int]) -> list[Piece]:
         found = self.database.read(self.PIECES_BY_ID, (thread_id, listed(ids)))
@@ -149,7 +164,7 @@ class SqlBackend(Backend):
         found = self.database.read(
             f"{_CHECKPOINTS} surestep_checkpoints WHERE thread_id = ? UNION ALL "
             f"{_WRITES} surestep_writes w WHERE thread_id = ? UNION ALL "
-            f"{_PIECES} surestep_pieces WHERE thread_id = ?",
+            f"{PIECE_ROWS} surestep_pieces WHERE thread_id = ?",
             (thread_id,) * 3,
         )
         return list(map(_narrow, found))
@@ -170,7 +185,7 @@ class SqlBackend(Backend):
         self.database.close()
 
 
-def listed(ids: Collection[int]) -> str:
+def listed(ids: Iterable[int]) -> str:
     return ",".join(map(str, ids))
 
 
