@@ -40,7 +40,7 @@ class Position:
     waiting: list[str] = attrs.Factory(list)
 
     @classmethod
-    def of(cls, saved: CheckpointTuple | None) -> Position:
+    def of(cls, saved: CheckpointTuple | None, resume: Any = None) -> Position:
         if saved is None:
             return cls()
         progress = load_progress(saved.pending_writes)
@@ -49,15 +49,16 @@ class Position:
             saved.metadata.get("run_id"),
             sorted(id for id, record in progress.records.items() if record.done),
             sorted(progress.answers),
-            sorted(progress.waiting_ids()),
+            sorted(progress.waiting_ids() if resume is None else progress.open_to(resume)),
         )
 
     @classmethod
-    async def read(cls, graph: Any, thread_id: str) -> Position:
-        """Return where a thread of a compiled graph stands now."""
+    async def read(cls, graph: Any, thread_id: str, input: Any = None) -> Position:
+        """Return where a thread stands. A question whose answer ``input`` replaces is waiting."""
+        resume = input.resume if isinstance(input, Command) else None
         config = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
         with expecting(graph.topology):
-            return cls.of(await graph.checkpointer.aget_tuple(config))
+            return cls.of(await graph.checkpointer.aget_tuple(config), resume)
 
     def dumps(self) -> str:
         return json.dumps(attrs.asdict(self))

@@ -3,21 +3,21 @@
 An interrupt's id derives from its task's id and its number within the task. Answers are kept by
 that id with the outermost graph's checkpoint, whatever depth the question came from, and they
 end with that checkpoint's step. So no other question can ever find them.
+
+Until the task that asked has finished, a newer answer replaces an older one.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
 
-from surestep._core.records import Progress
+from surestep._core.records import Progress, addressed_to, is_same_answer
+from surestep._ids import digest
 from surestep.errors import GraphBubbleUp, GraphInterrupt, ThreadBusyError, UnknownInterruptError
 from surestep.types import Command
-
-_INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 
 
 def merge_pauses(pauses: Iterable[BaseException | None]) -> BaseException | None:
@@ -28,12 +28,28 @@ def merge_pauses(pauses: Iterable[BaseException | None]) -> BaseException | None
     return found[0] if found else None
 
 
-def addressed_to(resume: Any) -> list[str]:
-    """Return the ids of the questions that an answer names. A bare answer names none."""
-    if not isinstance(resume, dict):
-        return []
-    by_id = all(isinstance(key, str) and _INTERRUPT_ID.fullmatch(key) for key in resume)
-    return list(resume) if by_id else []
+def question_id(task_id: str, number: int) -> str:
+    return digest(f"{task_id}?{number}")
+
+
+def contradicts(resume: Any, earlier: dict[str, Any]) -> bool:
+    """Tell whether an answer differs from the one that its question was given."""
+    given = resume if addressed_to(resume) else dict.fromkeys([*earlier][-1:], resume)
+    return any(id in earlier and not is_same_answer(earlier[id], given[id]) for id in given)
+
+
+def has_used(progress: Progress, questions: set[str], count: int, *, is_head: bool) -> bool:
+    """Tell whether a checkpoint shows that the task or call which asked has finished.
+
+    No task has been given more than ``count`` answers.
+    """
+    for id, record in progress.records.items():
+        asked = [question.id for question in record.interrupts or ()]
+        if record.done:  # A call's record does not list its questions.
+            asked += [question_id(id, number) for number in range(count)]
+        if (record.done or not is_head) and not questions.isdisjoint(asked):
+            return True
+    return False
 
 
 @attrs.define(kw_only=True)
@@ -70,7 +86,7 @@ class Questions:
         given = resume if named else dict.fromkeys(questions, resume)
         if answers := {id: given[id] for id in questions if id in given}:
             if not self.is_head and all(map(self._was_given, answers, answers.values())):
-                raise self._refusal(
+                raise self.refusal(
                     "answered",
                     "has already acted on this answer. To run this checkpoint again on purpose, "
                     "first replay it with None as the input",
@@ -84,9 +100,7 @@ class Questions:
             return None
         steers = command.update is not None or command.goto
         if stopped or (steers and not edited):
-            raise self._refusal(
-                "not_pending", "has no open question that this answer is for", given
-            )
+            raise self.refusal("not_pending", "has no open question that this answer is for", given)
         return {}
 
     def _meant(self, named: Sequence[str]) -> Sequence[str]:
@@ -102,12 +116,9 @@ class Questions:
         return meant
 
     def _was_given(self, id: str, answer: Any) -> bool:
-        earlier = self.progress.answers
-        return (
-            id in earlier and type(earlier[id]) is type(answer) and (earlier[id] == answer) is True
-        )
+        return id in self.progress.answers and is_same_answer(self.progress.answers[id], answer)
 
-    def _refusal(self, reason: str, why: str, given: Iterable[str]) -> UnknownInterruptError:
+    def refusal(self, reason: str, why: str, given: Iterable[str]) -> UnknownInterruptError:
         return UnknownInterruptError(
             f"Thread {self.thread_id!r} {why}. Nothing was changed.",
             reason=reason,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from surestep._core.lineage import NO_LINEAGE, Lineage, Place
@@ -49,9 +49,10 @@ class Saved:
         self.metadata: dict[str, Any] = found.metadata
         self.values: dict[str, Any] = checkpoint["channel_values"]
         self.writers: list[str] = list(checkpoint.get("versions_seen") or ())
-        """The nodes that ran last."""
+        """The nodes that ran last, but not those that ran for Sends beside other nodes."""
         frontier = self.values.get(FRONTIER)
         self.frontier: dict[str, Any] = frontier if type(frontier) is dict else {}
+        self.ran: list[str] = self.writers + self.frontier.get("sent", [])
         self.lineage = Lineage.load(self.frontier)
         versions = checkpoint.get("channel_versions") or ()
         if "__input__" in self.writers or any(key.startswith("branch:to:") for key in versions):
@@ -188,9 +189,13 @@ def _sources_in(join_name: str) -> list[str]:
 
 
 def dump_state(
-    topology: Topology, state: State, lineage: Lineage, strays: dict[str, Any]
+    topology: Topology,
+    state: State,
+    lineage: Lineage,
+    strays: dict[str, Any],
+    sent: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Return a checkpoint's ``channel_values``."""
+    """Return a checkpoint's ``channel_values``. ``sent`` has what `Saved.writers` leaves out."""
     values = strays | state.values
     if topology.untracked or state.unset:
         for key in (*topology.untracked, *state.unset):
@@ -211,6 +216,8 @@ def dump_state(
         frontier["joined"] = sorted(state.joined)
     if state.deferred:
         frontier["deferred"] = sorted(state.deferred)
+    if sent and frontier:
+        frontier["sent"] = list(sent)
     if lineage is not NO_LINEAGE:
         frontier |= lineage.dump()
     if frontier:

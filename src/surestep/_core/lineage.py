@@ -10,7 +10,7 @@ graph lists the branches that it has left, and the subgraph passes over what it 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -65,6 +65,9 @@ class Lineage:
     left: tuple[LeftBranch, ...] = ()
     aliases: Mapping[str, str] = attrs.Factory(dict)
     """The ids that its tasks, calls and questions go by, where they were not derived here."""
+    named: Place = attrs.Factory(dict)
+    rewound: Sequence[str] = ()
+    """For a copy that goes back inside its tasks: to which checkpoints, and to which questions."""
 
     def task_id(self, checkpoint_id: str, name: str, index: int | None) -> str:
         """Return the id of a task that is due at the checkpoint which has this lineage."""
@@ -109,6 +112,8 @@ class Lineage:
         fields: dict[str, Any] = {"seed": self.seed, "caller": self.caller, "gaps": gaps}
         if self.seed and self.aliases:
             fields["inherited"] = dict(self.aliases)
+        if self.named or self.rewound:
+            fields["back"] = [dict(self.named), list(self.rewound)]
         return fields
 
     @classmethod
@@ -117,7 +122,7 @@ class Lineage:
             return NO_LINEAGE
         left = tuple(_load_branch(*gap) for gap in fields.get("gaps", ()))
         seed, caller = fields.get("seed", ""), fields.get("caller") or ""
-        return cls(seed, caller, left, fields.get("inherited", {}))
+        return cls(seed, caller, left, fields.get("inherited", {}), *fields.get("back", ()))
 
 
 NO_LINEAGE = Lineage()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from itertools import count, takewhile
@@ -19,6 +20,21 @@ PULL = "__pregel_pull"
 PUSH = "__pregel_push"
 
 _CALLER = "00000000-0000-0000-0000-"
+
+
+_QUESTION_ID = re.compile("[0-9a-f]{32}")
+
+
+def addressed_to(resume: Any) -> list[str]:
+    """Return the ids of the questions that an answer names. A bare answer names none."""
+    if not isinstance(resume, dict):
+        return []
+    by_id = all(isinstance(key, str) and _QUESTION_ID.fullmatch(key) for key in resume)
+    return list(resume) if by_id else []
+
+
+def is_same_answer(first: Any, second: Any) -> bool:
+    return type(first) is type(second) and (first == second) is True
 
 
 def caller_id(number: int) -> str:
@@ -109,6 +125,27 @@ class Progress:
 
     def waiting_ids(self) -> list[str]:
         return [i.id for record in [*self.records.values()] for i in self.waiting(record)]
+
+    def open_to(self, resume: Any) -> list[str]:
+        """Return the questions that an answer may be for.
+
+        Besides those that are waiting, it may replace another answer whose task is unfinished.
+        """
+        waiting, answers = self.waiting_ids(), self.answers
+        if not answers:
+            return waiting
+        unfinished = (record for record in [*self.records.values()] if not record.done)
+        answered = [i.id for r in unfinished for i in r.interrupts or () if i.id not in waiting]
+        if named := addressed_to(resume):
+            revised = (id for id in answered if id in named)
+            return waiting + [id for id in revised if not is_same_answer(answers[id], resume[id])]
+        if waiting or all(is_same_answer(answers[id], resume) for id in answered):
+            return waiting
+        last = next(reversed(answers))
+        if not is_same_answer(answers[last], resume):
+            return answered
+        # It may be a repeat of the last answer, or a change of mind about another.
+        return [] if last in answered else [*answered, last]
 
 
 def load_progress(pending_writes: Iterable[tuple[str, str, Any]] | None) -> Progress:

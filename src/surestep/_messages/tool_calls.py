@@ -18,7 +18,10 @@ def answered_call(value: Any) -> str | None:
 
 
 def _calls_of(value: Any) -> list[Call]:
-    return getattr(value, "tool_calls", []) if is_message(value) else []
+    if not is_message(value):
+        return []
+    # A call whose arguments could not be parsed is sent back to the provider like any other.
+    return getattr(value, "tool_calls", []) + getattr(value, "invalid_tool_calls", [])
 
 
 def open_calls(messages: Any) -> list[Call]:

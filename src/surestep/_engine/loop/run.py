@@ -138,7 +138,7 @@ class Run:
 
             # Save.
             if journal:
-                journal.writers = _writers(tasks)
+                journal.writers, journal.sent = _who_ran(tasks)
                 journal.add_checkpoint(state, "loop")
                 if ownership and not (state.nodes or state.sends or self.stops.are_the_calls):
                     journal.is_complete = True
@@ -314,8 +314,10 @@ def _reason_to_leave(tasks: Sequence[Task]) -> BaseException:
     return merge_pauses(task.pause for task in sends_first(tasks)) or ParentCommand(*commands)
 
 
-def _writers(tasks: Sequence[Task]) -> Sequence[str]:
+def _who_ran(tasks: Sequence[Task]) -> tuple[Sequence[str], Sequence[str]]:
+    """Return `Journal.writers` and `Journal.sent`."""
     if len(tasks) == 1:
-        return (tasks[0].node.name,)
+        return (tasks[0].node.name,), ()
     pulled = [task.node.name for task in tasks if task.index is None]
-    return pulled or sorted({task.node.name for task in tasks})
+    sent = sorted({task.node.name for task in tasks if task.index is not None})
+    return (pulled, sent) if pulled else (sent, ())

@@ -49,7 +49,8 @@ class Stops:
         scope = step.scope
         breaks = (self._before or self._after) and (ran is not None or _is_retry(scope))
         if breaks and self._after:
-            names = scope.journal.writers if ran is None and scope.journal else _names(ran or ())
+            journal = scope.journal if ran is None else None
+            names = [*journal.writers, *journal.sent] if journal else _names(ran or ())
             self._stop_at(scope, self._after, names, "interrupt_after")
         if step.remaining < 0:
             raise GraphRecursionError(

@@ -35,6 +35,8 @@ class Journal:
     lineage: Lineage = NO_LINEAGE
     writers: Sequence[str] = ()
     """The nodes that ran last, for an edit that does not say which node it speaks for."""
+    sent: Sequence[str] = ()
+    """The nodes that ran for Sends beside the `writers`, at which a breakpoint stops too."""
     is_complete = False
     """Whether an outermost run has queued all its rows, so that their write may free the thread."""
     _strays: dict[str, Any] = {}
@@ -56,6 +58,7 @@ class Journal:
         state = saved.restore(self._topology)
         self.id, self.parent_id, self.metadata = saved.id, saved.parent_id, dict(saved.metadata)
         self.lineage, self.writers = saved.lineage, saved.writers
+        self.sent = saved.ran[len(saved.writers) :]
         self._strays = saved.strays(self._topology)
         self._packer.follow(saved.found)
         self.note_changes(state)
@@ -75,7 +78,7 @@ class Journal:
         self._add_state(state)
 
     def _add_state(self, state: State) -> None:
-        values = dump_state(self._topology, state, self.lineage, self._strays)
+        values = dump_state(self._topology, state, self.lineage, self._strays, self.sent)
         written = state.written
         if self._dirty:
             written, self._dirty = self._dirty | written, {}

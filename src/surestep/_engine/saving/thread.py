@@ -71,10 +71,17 @@ class Thread:
         raise ValueError(f"Thread {self.id!r} has no checkpoint {checkpoint_id!r} in {ns!r}.")
 
     async def search(
-        self, scheduler: Scheduler, topology: Topology, ns: str, test: Callable[[Saved], bool]
+        self,
+        scheduler: Scheduler,
+        topology: Topology,
+        ns: str | None,
+        test: Callable[[Saved], bool],
     ) -> Saved | None:
-        """Return the newest checkpoint that passes ``test``, only to look at it."""
-        pages = Pages(self.saver, topology, self.config(ns, None))
+        """Return the newest checkpoint that passes ``test``, in ``ns`` or else in any namespace."""
+        config = self.config(ns or "", None)
+        if ns is None:
+            del config[CONF]["checkpoint_ns"]
+        pages = Pages(self.saver, topology, config)
         while page := await pages.next(scheduler):
             if found := next(filter(test, page), None):
                 return found

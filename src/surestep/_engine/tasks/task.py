@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Protocol
 
 import attrs
 
+from surestep._core.answers import question_id
 from surestep._core.lineage import NO_LINEAGE, Lineage
 from surestep._core.outcome import Outcome, Write, known, prepare
 from surestep._core.records import PULL, PUSH, Progress, task_path
@@ -30,7 +31,7 @@ from surestep._engine.spans import Tracer
 from surestep._engine.streaming.audience import Audience
 from surestep._engine.tasks.numbering import Numbering
 from surestep._fingerprint import digest_arguments
-from surestep._ids import digest, task_id
+from surestep._ids import task_id
 from surestep._langchain.context import RUNTIME, TASK
 from surestep._langchain.listeners import ProgressListener, add_listener
 from surestep._scheduling import CancelScope, Scheduler, Semaphore, ThreadPool, current_scheduler
@@ -479,8 +480,7 @@ class Task:
     def ask(self, question: Any, schema: dict[str, Any] | None) -> Any:
         """Return the answer that was given to this very question, or pause the task."""
         number = self.number_call("question", "interrupt", question)
-        place = f"{self.id}?{number}"
-        id = self.step.lineage.aliases.get(place) or digest(place)
+        id = self.step.lineage.aliases.get(f"{self.id}?{number}") or question_id(self.id, number)
         answer = self.step.resumption.find(id)
         if answer is MISSING:
             raise GraphInterrupt((Interrupt(question, id, response_schema=schema),))

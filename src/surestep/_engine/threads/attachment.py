@@ -10,9 +10,8 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
-from surestep._core.answers import addressed_to
 from surestep._core.lineage import Place
-from surestep._core.records import caller_id
+from surestep._core.records import addressed_to, caller_id
 from surestep._engine.config import address, saver_of, thread_id_of
 from surestep._engine.saving.journal import Journal, LaggingJournal, journal_class
 from surestep._engine.saving.protocol import read_checkpoint
@@ -215,12 +214,12 @@ class Ownership(Attachment):
         """An answer is for what is open now. Tell whether any such question is."""
         rival = self._local_rival()
         if step := rival and rival.step:  # It may know more than is stored.
-            questions = list({*step.progress.waiting_ids(), *(step.questions or ())})
+            questions = list({*step.progress.open_to(answer), *(step.questions or ())})
         else:
             owner, topology = self.owner, self._scope.topology
             config = address(owner.thread_id, "")
             saved = await read_checkpoint(self._scheduler, owner.saver, topology, config)
-            questions = saved.progress.waiting_ids() if saved else []
+            questions = saved.progress.open_to(answer) if saved else []
         self.open_on_arrival = questions
         return not set(questions).isdisjoint(addressed_to(answer) or questions)
 

@@ -51,12 +51,16 @@ class Finder:
             return head
         return await self._thread.search(self._scheduler, self._scope.topology, self._ns, test)
 
+    async def newest_at_any_depth(self, test: Callable[[Saved], bool]) -> Saved | None:
+        return await self._thread.search(self._scheduler, self._scope.topology, None, test)
+
     async def for_call(self, parent: Task, resumption: Resumption) -> Found | None:
         """Find where a subgraph takes up: an old question, this very call, or its memory."""
         remembers = self._scope.graph.checkpointer is True
         if not (remembers or parent.revisit) or not (head := await self._load(None)):
             return None
-        saved, rewound = None, resumption.rewound
+        saved = None
+        rewound = frozenset() if resumption.has_gone_back(head.id) else resumption.rewound
         if rewound:
             saved = await self.newest(head, lambda s: not rewound.isdisjoint(s.progress.asked()))
         if saved is None and parent.revisit:

@@ -7,7 +7,6 @@ from typing import Any
 
 import attrs
 
-from surestep._core.answers import Questions
 from surestep._core.checkpoints import Saved, check_readable, check_replaceable
 from surestep._core.lineage import depth_of
 from surestep._core.outcome import read_result
@@ -18,6 +17,7 @@ from surestep._engine.program import subgraph_of
 from surestep._engine.saving.journal import Journal
 from surestep._engine.saving.resumption import Resumption
 from surestep._engine.tasks.task import Scope
+from surestep._engine.threads.answering import match_answers
 from surestep._engine.threads.input import abandon_step, read_new_input, recall
 from surestep._engine.threads.locating import Finder, Found
 from surestep._fingerprint import digest_request
@@ -114,6 +114,8 @@ class Opening:
         if start is not Start.RESUME:
             resumption.rewound |= answers.keys()
             progress = self._copy(saved, state, keep_ids=start is Start.FORK)
+        elif scope.parent is None:
+            resumption.go_on_back(saved.id, saved.lineage)
         if scope.parent is None:
             resumption.progress = progress
         if answers:
@@ -134,6 +136,9 @@ class Opening:
                 resumption.named |= self._innermost.parents
             resumption.named[ns] = checkpoint_id
         named = resumption.named.pop(self._journal.ns, None)
+        if named and resumption.gone_back_at:
+            head = await self._finder.by_id(None)
+            named = None if head and resumption.has_gone_back(head.saved.id) else named
         if scope.parent and not named:
             return await self._finder.for_call(scope.parent, resumption), False
         return await self._finder.by_id(named), named is not None
@@ -161,47 +166,28 @@ class Opening:
     async def _match_answers(
         self, found: Found, state: State, command: Command[Any]
     ) -> dict[str, Any]:
-        saved, is_head = found
-        progress = saved.progress
-        if self._innermost:
-            open = self._innermost.progress.asked()
-        else:
-            open = progress.waiting_ids() if is_head else progress.asked()
-        questions = Questions(
-            thread_id=saved.thread_id,
-            progress=progress,
-            open=open,
-            is_head=is_head,
+        answers = await match_answers(
+            self._finder,
+            found,
+            command,
+            innermost=self._innermost,
             open_on_arrival=self._open_on_arrival,
-            at_breakpoint=not open and self._is_at_breakpoint(saved, state),
-            edited=saved.is_edit,
-            edited_among_several=not open and await self._was_edited_among_several(saved),
+            at_breakpoint=self._is_breakpoint(state, found.saved.ran),
         )
-        answers = questions.match(command)
         if answers is None:
             self._resumption.early.append(command.resume)
         return answers or {}
-
-    def _is_at_breakpoint(self, saved: Saved, state: State) -> bool:
-        records = saved.progress.records.values()
-        in_subgraph = any(r.interrupts == () and not (r.error or r.done) for r in records)
-        return in_subgraph or self._is_breakpoint(state, saved.writers)
-
-    async def _was_edited_among_several(self, saved: Saved) -> bool:
-        is_fresh_edit = saved.metadata.get("source") == "update" and not saved.found.pending_writes
-        if not (is_fresh_edit and saved.parent_id):
-            return False
-        before = await self._finder.peek(saved.ns, saved.parent_id)
-        return len(before.progress.waiting_ids()) > 1
 
     def _copy(self, saved: Saved, state: State, *, keep_ids: bool) -> Progress:
         """Continue from a copy of the checkpoint, in which its tasks have yet to run."""
         journal, resumption, fresh = self._journal, self._resumption, Progress()
         self._leave_branch(saved)
         state.step += 1
-        journal.add_checkpoint(
-            state, "fork", journal.lineage.of_copy(saved.id) if keep_ids else None
-        )
+        lineage = journal.lineage.of_copy(saved.id) if keep_ids else None
+        if lineage and self._scope.parent is None:
+            named, rewound = dict(resumption.named), sorted(resumption.rewound)
+            lineage = attrs.evolve(lineage, named=named, rewound=rewound)
+        journal.add_checkpoint(state, "fork", lineage)
         # Earlier answers still hold, but the last questions are open again.
         if resumption.answering:
             last = saved.progress.asked()
