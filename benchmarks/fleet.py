@@ -70,7 +70,7 @@ async def throughput(fleet, slots, each, steps, wait):
 
 async def written(connection, graph, steps):
     """Return the transactions that write, the rows added and the bytes of log, for one run."""
-    tables = "checkpoints", "writes", "pieces", "threads", "tickets"
+    tables = "checkpoints", "writes", "pieces", "threads", "fleet_runs"
     counters = (
         "SELECT txid_snapshot_xmax(txid_current_snapshot()), "
         + " + ".join(f"(SELECT count(*) FROM surestep_{table})" for table in tables)

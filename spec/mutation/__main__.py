@@ -33,7 +33,7 @@ TESTS = """
     tests/storage/savers/test_format.py tests/storage/savers/test_stored_digests.py
     tests/storage/savers/test_sqlite.py
     tests/storage/deltas/test_unreadable.py tests/test_callback_tracing.py tests/test_otel.py
-    tests/test_suspects.py tests/inspection tests/cli/test_threads.py tests/spec/test_observing.py
+    tests/runs tests/inspection tests/cli/test_threads.py tests/spec/test_observing.py
     tests/migrate/test_threads.py tests/migrate/test_command.py
     tests/compat/test_mixing.py tests/testing/test_determinism.py tests/testing/test_recovery.py
     tests/testing/test_static.py tests/storage/caches tests/storage/ownership

@@ -35,8 +35,11 @@ class Tables:
     ) -> None:
         if not has_database(saver):
             raise TypeError(f"Expected a SqliteSaver or PostgresSaver, not {type(saver).__name__}.")
-        # LangGraph has no table of that name, so none of its data is in the way.
-        schema = Schema(part, version, statements, ("no_table", "none"))
+        schema = Schema(
+            part,
+            version,
+            statements,
+        )
         self._database: Database = saver._database.beside(schema)
         self.dialect = self._database.dialect
 
@@ -46,7 +49,7 @@ class Tables:
 
     def execute_idempotent(self, sql: str, params: Sequence[Any] = (), /) -> list[tuple[Any, ...]]:
         """The same for one that does no harm if it runs twice, which is cheaper on Postgres."""
-        return getattr(self._database, "execute_idempotent", self.execute)(sql, params)
+        return self._database.execute_idempotent(sql, params)
 
     async def aexecute(self, sql: str, params: Sequence[Any] = (), /) -> list[tuple[Any, ...]]:
         """The async form of `execute`."""

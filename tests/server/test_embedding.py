@@ -14,12 +14,13 @@ from fastapi import FastAPI
 from langgraph_sdk import Auth
 from starlette.testclient import TestClient
 
+from surestep._runs.worker import Worker
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.errors import StorageError
 from surestep.graph import START, StateGraph
-from surestep.server import ConfigError, _ending, create_app
+from surestep.server import ConfigError, create_app
 from tests.support.serving import until
 
 
@@ -214,10 +215,10 @@ def test_a_webhook_is_checked_again_once_its_host_is_resolved(caplog):
 
 
 def test_a_run_that_has_been_stored_is_never_reported_as_failed(monkeypatch):
-    async def fail(services, displaced):
+    async def fail(worker, cancelled):
         raise StorageError("The database went away.")
 
-    monkeypatch.setattr(_ending, "stop", fail)
+    monkeypatch.setattr(Worker, "stop", fail)
     with serve() as http:
         assert wait(http).json() == {"log": ["NoneType"]}
 

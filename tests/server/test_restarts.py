@@ -29,7 +29,6 @@ def db(request, tmp_path):
 
 def test_after_a_kill_runs_go_on_in_order_with_their_input_applied_once(tmp_path, db, gate):
     with Server.of_project(tmp_path, db) as server, server.client() as client:
-        assert "Another server is using this database" in Server.of_project(tmp_path, db).refusal()
         queued, answered = (client.threads.create()["thread_id"] for _ in range(2))
         first = start_gated(client, queued, gate, stream_resumable=True)
         last = [client.runs.create(queued, "gated", input=ungated(tag)) for tag in "bc"][-1]

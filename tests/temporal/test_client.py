@@ -112,7 +112,7 @@ async def test_a_thread_has_one_run_at_a_time(fleet_of, config):
     (run,) = [tried for tried in tries if not isinstance(tried, ThreadBusyError)]
     async with fleet.worker():
         assert await run.result() == {"log": ["in", "a"]}
-    assert sql(fleet, "SELECT run_id FROM surestep_tickets") == [(run.id,)]
+    assert sql(fleet, "SELECT run_id FROM surestep_fleet_runs") == [(run.id,)]
 
 
 async def test_a_run_outside_the_fleet_keeps_its_thread(fleet_of, config):
@@ -231,7 +231,14 @@ async def test_values_far_past_temporals_limits_never_reach_it(fleet_of, client,
         assert (await fleet.ainvoke({"log": [big]}, config))["__interrupt__"][0].value == big
         run = await fleet.start(Command(resume=big), config)
         assert await run.result() == {"log": [big, big]}
-    assert len((await run._workflow.fetch_history()).to_json()) < 20_000
+    assert (
+        len(
+            (
+                await run._client.get_workflow_handle(f"surestep:{run.thread_id}").fetch_history()
+            ).to_json()
+        )
+        < 20_000
+    )
 
 
 async def test_context_config_and_typed_state_travel(fleet_of, config):
@@ -278,10 +285,10 @@ async def test_the_graphs_encryption_covers_requests_and_results(fleet_of, confi
     saver = InMemorySaver(serde=EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16))
     fleet = fleet_of(in_sequence(a=logs("a")).compile(checkpointer=saver))
     run = await fleet.start({"log": ["secret"]}, config)
-    stored = sql(fleet, "SELECT data FROM surestep_tickets")
+    stored = sql(fleet, "SELECT COALESCE(options, result) FROM surestep_fleet_runs")
     async with fleet.worker():
         assert await run.result() == {"log": ["secret", "a"]}
-    stored += sql(fleet, "SELECT data FROM surestep_tickets")
+    stored += sql(fleet, "SELECT COALESCE(options, result) FROM surestep_fleet_runs")
     assert [b"secret" in data for (data,) in stored] == [False, False]
 
 
@@ -289,10 +296,10 @@ async def test_records_of_runs_expire_and_go_with_their_thread(fleet_of, config,
     fleet = fleet_of(in_sequence(a=logs("a")).compile())
     async with fleet.worker():
         await fleet.ainvoke(IN, config)
-        sql(fleet, "UPDATE surestep_tickets SET expires = expires - interval '25 hours'")
+        sql(fleet, "UPDATE surestep_fleet_runs SET updated_at = '2000'")
         run = await fleet.start(IN, config)
         await run.result()
-    assert sql(fleet, "SELECT run_id FROM surestep_tickets") == [(run.id,)]
+    assert sql(fleet, "SELECT run_id FROM surestep_fleet_runs") == [(run.id,)]
     await fleet.graph.checkpointer.adelete_thread(name)
     with pytest.raises(RunNotFoundError):
         await run.result()

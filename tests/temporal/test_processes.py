@@ -70,7 +70,6 @@ async def test_a_frozen_worker_neither_blocks_nor_corrupts(cancelled, midway, co
     first.send_signal(signal.SIGSTOP)
     os.waitpid(first.pid, os.WUNTRACED)
     (tmp_path / "b").touch()
-    frozen = run.id
     if cancelled:
         await run.cancel(patience=0)
         run = await fleet.start(None, config)
@@ -79,13 +78,14 @@ async def test_a_frozen_worker_neither_blocks_nor_corrupts(cancelled, midway, co
     history = [state async for state in fleet.graph.aget_state_history(config)]
 
     first.send_signal(signal.SIGCONT)
-    await until(lambda: not fleet._tickets.lost_attempts(frozen))
-    assert [state async for state in fleet.graph.aget_state_history(config)] == history
-    assert await run.result() == result
     second.terminate()
     second.wait(30)
+    # A worker has one attempt at a thread at a time, so by now it has given up the frozen one.
     later = await fleet.ainvoke({"log": []}, config)
-    assert later["log"][3:] == by(a=first, b=first, c=first)
+    assert later["log"] == result["log"] + by(a=first, b=first, c=first)
+    states = [state async for state in fleet.graph.aget_state_history(config)]
+    assert states[5:] == history
+    assert await run.result() == result
 
 
 @pytest.mark.timeout(600)

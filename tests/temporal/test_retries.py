@@ -2,17 +2,17 @@
 
 import asyncio
 import collections
-import threading
 
 import pytest
 from temporalio import activity
 
+from surestep._runs.worker import Worker
+from surestep._storage.rows import overtaken
 from surestep._storage.savers.postgres import PostgresBackend
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.errors import StorageError, ThreadBusyError
 from surestep.func import entrypoint
-from surestep.temporal import RunCancelledError, _attempt, _holding
-from surestep.temporal._tickets import Tickets
+from surestep.temporal import RunCancelledError
 from surestep.types import Command, interrupt
 from tests.support.fleet_graphs import asks, collect, in_sequence, logs, until
 
@@ -58,24 +58,20 @@ async def test_a_failure_at_any_write(tale, stored, fleet_of, redis, name, monke
     expected = [plain(await local.ainvoke(input, config)) for input in inputs]
     writes, failed, longest = collections.Counter(), set(), 8
 
-    def failing(method, position):
-        def call(*args):
-            thread_id = args[position]
-            writes[thread_id] += 1
-            if thread_id != f"{name}-{writes[thread_id]}":
-                return method(*args)
-            failed.add(writes[thread_id])
-            if stored:
-                method(*args)
-            raise StorageError("The connection dropped.")
+    def failing(backend, thread_id, *args, add=PostgresBackend.add):
+        writes[thread_id] += 1
+        if thread_id != f"{name}-{writes[thread_id]}":
+            return add(backend, thread_id, *args)
+        failed.add(writes[thread_id])
+        if stored:
+            add(backend, thread_id, *args)
+        backend.evict(thread_id)
+        raise overtaken(thread_id)
 
-        return call
-
-    monkeypatch.setattr(PostgresBackend, "add", failing(PostgresBackend.add, 1))
-    monkeypatch.setattr(Tickets, "end", failing(Tickets.end, 2))
+    monkeypatch.setattr(PostgresBackend, "add", failing)
 
     async def tell(thread_id):
-        """In the thread numbered n, the nth write of every run fails."""
+        """In the thread numbered n, every run loses its lease at its nth write."""
         results, chunks = [], []
         for input in inputs:
             writes[thread_id] = 0
@@ -173,63 +169,51 @@ async def test_a_thread_that_is_edited_between_attempts_fails_the_run(fleet_of, 
     assert (await fleet.aget_state(config)).values == {"log": ["in", "a", "edit"]}
 
 
-async def test_a_run_that_is_always_cut_short_is_given_up(fleet_of, config, monkeypatch):
+async def test_a_write_that_cannot_succeed_ends_the_run(fleet_of, config, monkeypatch):
     def refuse(*args):
         raise StorageError("The disk is full.")
 
     monkeypatch.setattr(PostgresBackend, "add", refuse)
-    monkeypatch.setattr(_attempt, "MAX_LOST_ATTEMPTS", 2)
     fleet = fleet_of(in_sequence(a=logs("a")).compile())
     async with fleet.worker():
-        with pytest.raises(RuntimeError, match="cut short 2 times"):
+        with pytest.raises(StorageError, match="disk is full"):
             await fleet.ainvoke(IN, config)
 
 
-async def test_a_run_that_is_cancelled_as_its_attempt_begins(fleet_of, config, monkeypatch):
-    confirm = _holding.confirm_current
+@pytest.mark.parametrize("how", ["cancel", "terminate"])
+async def test_a_workflow_that_is_stopped_in_temporal_cancels_its_run(how, fleet_of, client, name):
+    entered = asyncio.Event()
 
-    async def cancel_first():
-        await run._workflow.cancel()
-        while True:
-            await confirm()
-            await asyncio.sleep(0.02)
+    async def hang(state):
+        entered.set()
+        await asyncio.Event().wait()
 
-    monkeypatch.setattr(_holding, "confirm_current", cancel_first)
-    fleet = fleet_of(in_sequence(a=logs("a")).compile())
-    run = await fleet.start(IN, config)
+    fleet = fleet_of(in_sequence(hang=hang).compile(), heartbeat_timeout=2)
     async with fleet.worker():
+        run = await fleet.start(IN, {"thread_id": name})
+        await entered.wait()
+        await getattr(client.get_workflow_handle(f"surestep:{name}"), how)()
         with pytest.raises(RunCancelledError):
             await run.result()
-    assert await fleet.graph.ainvoke({"log": []}, config) == {"log": ["a"]}
 
 
-@pytest.mark.parametrize("cancelled", [False, True])
-@pytest.mark.parametrize("before", [(Tickets, "decode"), (Tickets, "fix_start")])
-async def test_an_attempt_that_wakes_after_later_runs_changes_nothing(
-    before, cancelled, fleet_of, config, monkeypatch
-):
-    frozen, thaw, method = threading.Event(), threading.Event(), getattr(*before)
+async def test_a_worker_whose_heartbeats_stop_keeps_its_run(fleet_of, config, monkeypatch):
+    """So it is when a node blocks the event loop: Temporal gives up, but the lease is renewed."""
+    entries = []
 
-    def freezing(*args):
-        if not frozen.is_set():
-            frozen.set()
-            thaw.wait(60)
-        return method(*args)
+    async def slow(state):
+        entries.append(state)
+        await until(lambda: max(attempts) > 1)
+        return {"log": ["slow"]}
 
-    def heartbeat(beat=activity.heartbeat):
-        if activity.info().attempt > 1:
-            beat()
+    def take_turn(*args, turn=Worker.take_turn, **options):
+        attempts.append(activity.info().attempt)
+        return turn(*args, **options)
 
-    monkeypatch.setattr(*before, freezing)
-    monkeypatch.setattr(activity, "heartbeat", heartbeat)
-    graph = in_sequence(a=logs("a")).compile()
-    fleet = fleet_of(graph, heartbeat_timeout=30 if cancelled else 2)
+    attempts = []
+    monkeypatch.setattr(Worker, "take_turn", take_turn)
+    monkeypatch.setattr(activity, "heartbeat", lambda: None)
+    fleet = fleet_of(in_sequence(slow=slow).compile(), heartbeat_timeout=1)
     async with fleet.worker():
-        run = await fleet.start(IN, config)
-        await until(frozen.is_set)
-        await (run.cancel(patience=0) if cancelled else run.result())
-        later = await fleet.ainvoke({"log": ["later"]}, config)
-        thaw.set()
-        await until(lambda: not fleet._tickets.lost_attempts(run.id))
-    assert later == {"log": ["in", "a"] * (not cancelled) + ["later", "a"]}
-    assert (await fleet.aget_state(config)).values == later
+        assert await fleet.ainvoke(IN, config) == {"log": ["in", "slow"]}
+    assert len(entries) == 1

@@ -7,6 +7,7 @@ import pytest
 import redis as redis_py
 from langchain_core.language_models import GenericFakeChatModel
 
+from surestep._runs.records import Run
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.config import get_stream_writer
@@ -123,11 +124,12 @@ async def test_events_expire_and_are_encrypted_with_the_state(fleet_of, redis, c
 
 
 async def test_a_worker_that_wakes_late_is_not_heard(redis, name):
-    live = _live.Live(redis.url, "test:", None)
+    live = _live.Live(redis.url, "test:", None, bytes)
     for attempt, text in [(1, b"a"), (2, b"b"), (1, b"late"), (2, b"c")]:
-        live.publish(name, _live.Entry("metadata", text, "run", attempt), 60)
-    assert await live.flush(name)
-    entries = await _live.Reader(live, name, "run", _live.FROM_THE_START).take(0)
+        run = Run(run_id="run", thread_id=name, graph_id="", attempt=attempt)
+        live.publish(name, run, "metadata", text)
+    await live.flush(name)
+    entries = await (await live.listen(name, "run", bool, "0")).take(0)
     await live.close()
     assert [entry.data for entry in entries] == [b"a", b"b", b"c"]
 

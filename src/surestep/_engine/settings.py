@@ -36,6 +36,11 @@ The engine awaits it at each action of the specification, in subgraphs too, and 
 differently. Verification uses it to record traces, and to choose the order of tasks.
 """
 
+OWN_THREADS = "__pregel_own_threads"
+"""The ``configurable`` key that gives a run worker threads of its own. Runs that wait for each
+other could otherwise hold all the threads of the shared pool.
+"""
+
 _ADDRESS = {"thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map"}
 _LABELS = _ADDRESS - {"checkpoint_map"} | {"task_id", "run_id", "assistant_id", "graph_id"}
 
@@ -88,6 +93,8 @@ def make_scope(
         scope.context = _as_context(graph.context_schema, options.context)
     if options.durability:
         scope.durability = options.durability
+    if not outer and OWN_THREADS in configurable:
+        scope.concurrency = Concurrency(pool=ThreadPool(64))
     width = config.get("max_concurrency")
     if width is not None and width != scope.concurrency.width:
         if width < 1:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from surestep._extras import needs_extra
 from surestep.cli import CommandError
 
 
@@ -37,17 +38,17 @@ def for_app(
         raise CommandError("A fleet's front ends and workers share a langgraph.json. Name one.")
     if not (arguments.redis and (arguments.db or "").startswith(("postgres://", "postgresql://"))):
         raise CommandError("A fleet needs --redis URL, and --db with a postgresql:// URL.")
-    from surestep.server._fleet import FleetRunner
+    with needs_extra("fleet", "A fleet"):
+        from surestep.temporal._dispatcher import TemporalDispatcher
 
-    runner = partial(
-        FleetRunner,
+    dispatcher = TemporalDispatcher(
         connect=partial(connect, arguments),
         redis=arguments.redis,
         task_queue=arguments.task_queue or "surestep-server",
         heartbeat_timeout=arguments.heartbeat_timeout,
         concurrency=concurrency,
     )
-    return {"runner": runner}
+    return {"dispatcher": dispatcher}
 
 
 async def connect(arguments: argparse.Namespace) -> Any:

@@ -64,7 +64,12 @@ async def _serve_graph(graph: Any, arguments: argparse.Namespace) -> None:
     client = await _fleet_options.connect(arguments)
     try:
         fleet = Fleet(
-            graph, client, arguments.db, redis=arguments.redis, task_queue=arguments.task_queue
+            graph,
+            client,
+            arguments.db,
+            redis=arguments.redis,
+            task_queue=arguments.task_queue,
+            heartbeat_timeout=arguments.heartbeat_timeout,
         )
         worker = fleet.worker(concurrency=arguments.concurrency, grace=arguments.grace)
     except ValueError as error:

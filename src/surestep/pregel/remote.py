@@ -15,6 +15,7 @@ from surestep._extras import needs_extra
 from surestep._langchain.bases import RunnableConfig
 from surestep._langchain.context import find_running, get_config
 from surestep._scheduling import drive
+from surestep._scheduling.waiting import on_waiting_for_run
 from surestep.errors import GraphInterrupt, ParentCommand
 from surestep.pregel import _protocol_json as wire
 from surestep.pregel.protocol import PregelProtocol
@@ -323,6 +324,7 @@ class _Call:
                 options["headers"] = {**trace.to_headers(), **(options.get("headers") or {})}
         thread_id = None if self._named.get("thread_id") is None else self._thread_id
         config = wire.sendable(self._config)
+        on_waiting_for_run.get()()  # The other graph may be served by this very process.
         parts = self._client.runs.stream(
             thread_id, self._graph.assistant_id, config=config, **given, **options
         )

@@ -2,49 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 import attrs
 
+from surestep._core.records import addressed_to, load_progress
+from surestep._runs.records import Json, Run, now, options_of
+from surestep._runs.tables import Sql, Where
+from surestep._storage.sql.database import Transaction
 from surestep.errors import StorageError
-from surestep.server import _assistants, _ending, _threads
-from surestep.server._auth import ANY_USER_ID, Caller
+from surestep.server import _threads
+from surestep.server._access import ANY_USER_ID, Access
 from surestep.server._bodies import Checkpoint, RunBody
 from surestep.server._configs import allowed_keys, configurable_of, overlay
-from surestep.server._database import Database, Sql, Where
+from surestep.server._database import Database, visible
 from surestep.server._errors import Refusal, log, not_found
-from surestep.server._records import Assistant, Json, Run, Thread, now
+from surestep.server._records import Assistant, Thread
 from surestep.server._services import Services
-from surestep.server._terms import Terms, matches
+from surestep.server._terms import Filter
+
+_NO_QUESTION = "0" * 32
 
 
-@attrs.frozen
+@attrs.define
 class Draft:
     """A run that the caller may start, if the thread allows."""
 
     run: Run
-    thread_filter: Terms
+    assistant: Assistant
+    thread_filter: Filter
     new_thread: Thread | None
     """The thread to make if there is none."""
     thread_config: Json
+    again: Callable[[], Awaitable[Draft]]
+    is_addressed: bool = False
+    """Whether it has been given the id of the question that it answers, if it has an answer."""
+
+
+class _AssistantChanged(Exception):
+    pass
+
+
+class _BehindAnswer(Exception):
+    """An answer has arrived while the thread is still acting on an earlier one."""
+
+    def __init__(self, draft: Draft, earlier: Any) -> None:
+        self.draft, self.earlier = draft, earlier
 
 
 async def draft(
-    services: Services,
-    caller: Caller,
-    thread_id: str | None,
-    body: RunBody,
-    extra: Json,
+    services: Services, access: Access, thread_id: str | None, body: RunBody, extra: Json
 ) -> Draft:
     """``extra`` is more for the graph's ``configurable``, such as headers of the request."""
     if body.context and configurable_of(body.config):
         raise Refusal(400, "Give either context or config.configurable. The graph gets it as both.")
     if body.webhook:
         services.webhooks.check(body.webhook)
-    assistant = await _assistants.find(services, caller, body.assistant_id, to_run=True)
+    assistant = await access.assistant(body.assistant_id, to_run=True)
     services.graphs.check(assistant.graph_id)
     run = Run(
         run_id=str(uuid4()),
@@ -52,7 +69,7 @@ async def draft(
         assistant_id=assistant.assistant_id,
         graph_id=assistant.graph_id,
         multitask_strategy=body.multitask_strategy,
-        caller=dict(caller.user) if caller.user else None,
+        caller=dict(access.user) if access.user else None,
         due_at=now(body.after_seconds) if body.after_seconds else None,
     )
     kwargs = _kwargs(assistant, body, temporary=not thread_id and body.on_completion == "delete")
@@ -71,11 +88,11 @@ async def draft(
         "after_seconds": body.after_seconds,
         "kwargs": kwargs,
     }
-    terms = await caller.authorize("threads", "create_run", value)
+    allowed = await access.new_run(thread_id, value)
     for user_id in _user_ids(value["kwargs"]):
         # One that the handler has put there is the server's own choice. To replace any other
         # in silence would give all the users of a backend the same memories.
-        if user_id in asked_for and not caller.may_act_as(user_id):
+        if user_id in asked_for and not access.may_act_as(user_id):
             raise Refusal(
                 403,
                 "user_id is not the caller's identity. Leave it out, or have authenticate give "
@@ -83,20 +100,14 @@ async def draft(
             )
     if "user_id" in thread_config["configurable"]:
         thread_config["configurable"]["user_id"] = _user_ids(value["kwargs"])[0]
-    if thread_id and not terms:
-        # A run shows the thread's state, so a filter on reading holds where it has none itself.
-        try:
-            terms = await caller.authorize("threads", "read", {"thread_id": thread_id})
-        except Refusal:
-            if not caller.handler_for("threads", "create_run"):  # Nothing has allowed the run.
-                raise
     ids = {"graph_id": run.graph_id, "assistant_id": run.assistant_id}
     run.metadata = assistant.metadata | value["metadata"] | ids
-    run.kwargs = value["kwargs"]
+    run.options = options_of(value["kwargs"])
     new_thread = None
     if not thread_id or body.if_not_exists == "create":
-        new_thread = await _new_thread(services, caller, run, value["metadata"] | ids)
-    return Draft(run, terms, new_thread, thread_config)
+        new_thread = await _new_thread(services, access, run, value["metadata"] | ids, thread_id)
+    again = partial(draft, services, access, thread_id, body, extra)
+    return Draft(run, assistant, allowed, new_thread, thread_config, again)
 
 
 def _user_ids(kwargs: Json) -> list[Any]:
@@ -127,67 +138,110 @@ def _kwargs(assistant: Assistant, body: RunBody, *, temporary: bool) -> Json:
 
 
 async def _new_thread(
-    services: Services, caller: Caller, run: Run, metadata: Json
+    services: Services, access: Access, run: Run, metadata: Json, named: str | None
 ) -> Thread | None:
     """A thread that outlasts its run is made only for those who may make threads."""
-    value: Json = {"thread_id": run.thread_id, "metadata": metadata, "if_exists": "raise"}
-    if caller.user and not run.kwargs["temporary"]:
-        if await services.db.count(services.db.threads, Where(thread_id=run.thread_id)):
+    value: Json = {"metadata": metadata, "if_exists": "raise"}
+    if access.user and not run.options.temporary:
+        if named and await services.db.count(services.db.threads, Where(thread_id=named)):
             return None
-        await caller.authorize("threads", "create", value)
+        await access.new_thread(run.thread_id, value, is_named=bool(named))
     return _threads.new(services, run.thread_id, value["metadata"])
 
 
 async def accept(
     services: Services, drafts: Sequence[Draft], along: Callable[[Sql], None] | None = None
-) -> None:
-    """Store all the runs or none, and hand them to the runner. ``along`` joins the transaction."""
-    # Two batches must lock their threads in the same order.
-    drafts = sorted(drafts, key=lambda draft: draft.run.thread_id)
+) -> list[Run]:
+    """Store all the runs or none, and return them as stored. ``along`` joins the transaction."""
+    drafts = list(drafts)
 
-    def store(tx: Sql, at_once: list[bool]) -> list[tuple[Run, bool, list[Run]]]:
-        stored = [_store(tx, services.db, one, may_begin=may) for one, may in zip(drafts, at_once)]
+    def store(tx: Transaction) -> list[tuple[Run, bool, list[Run]]]:
+        # Two batches must lock their threads in the same order.
+        in_order = sorted(drafts, key=lambda draft: draft.run.thread_id)
+        stored = [_store(tx, services.db, draft) for draft in in_order]
         if along:
             along(tx)
         return stored
 
-    with ExitStack() as reserved:
-        at_once = [reserved.enter_context(services.runner.reserve(d.run.thread_id)) for d in drafts]
-        for run, first, displaced in await services.db.transact(store, at_once):
-            # The run is accepted now. If its client were told of a failure, it would send it again.
-            try:
-                await _ending.stop(services, displaced)
-            except StorageError:
-                log.exception("Runs of thread %s will be cancelled in their turn.", run.thread_id)
-            await services.runner.submit(run, first=first)
+    while True:
+        try:
+            stored = await services.db.transact(store)
+            break
+        except _AssistantChanged:
+            services.known_assistants.clear()
+            drafts = [await _redraft(draft) for draft in drafts]
+        except _BehindAnswer as behind:
+            await _address_answer(services, behind.draft, behind.earlier)
+    for run, is_first, cancelled in stored:
+        # The run is accepted now. If its client were told of a failure, it would send it again.
+        try:
+            await services.dispatcher.worker.stop(cancelled)
+        except StorageError:
+            log.exception("Runs of thread %s will be cancelled in their turn.", run.thread_id)
+        await services.dispatcher.wake(run.thread_id, attrs.evolve(run) if is_first else None)
+    by_id = {run.run_id: run for run, _, _ in stored}
+    return [by_id[draft.run.run_id] for draft in drafts]
 
 
-def _store(tx: Sql, db: Database, draft: Draft, *, may_begin: bool) -> tuple[Run, bool, list[Run]]:
+async def _redraft(old: Draft) -> Draft:
+    """Somebody may be listening to the run already, so it keeps its ids."""
+    new = await old.again()
+    new.run.run_id, new.run.thread_id = old.run.run_id, old.run.thread_id
+    if new.new_thread:
+        new.new_thread.thread_id = old.run.thread_id
+    return new
+
+
+def _store(tx: Transaction, db: Database, draft: Draft) -> tuple[Run, bool, list[Run]]:
     """Return the run as stored, whether its thread was free, and the runs that it cancels."""
-    run = attrs.evolve(draft.run)
-    strategy = run.multitask_strategy
-    made = draft.new_thread is not None and db.threads.insert(tx, draft.new_thread)
-    thread = draft.new_thread if made else db.threads.lock(tx, Where(thread_id=run.thread_id))
-    if thread is None or thread.status == "deleting":
-        raise not_found("Thread", run.thread_id)
-    if not (made or matches(thread.metadata, draft.thread_filter)):
-        raise not_found("Thread", run.thread_id)
-    busy, displaced = thread.status == "busy", []
-    if busy and strategy == "reject":
-        raise Refusal(
-            409, f"Thread {run.thread_id} is busy. Wait, or choose another multitask_strategy."
-        )
-    if busy and strategy != "enqueue":
-        displaced = _ending.mark_cancelled(tx, db, Where(thread_id=run.thread_id), strategy, None)
-    if may_begin and not (busy or run.due_at):
-        run.begin_attempt()
-    db.runs.insert(tx, run)
-    db.threads.update(
-        tx,
-        Where(thread_id=run.thread_id),
-        status="busy",
-        metadata=thread.metadata | {"graph_id": run.graph_id, "assistant_id": run.assistant_id},
-        config=draft.thread_config,
-        updated_at=run.created_at,
+    id, assistant = draft.run.thread_id, draft.assistant
+    *made, found, is_current = tx.execute_all(
+        [
+            *([db.threads.inserting(draft.new_thread)] if draft.new_thread else ()),
+            db.threads.locking(visible(thread_id=id)),
+            db.assistants.selecting(
+                Where(assistant_id=assistant.assistant_id, updated_at=assistant.updated_at),
+                columns="1",
+            ),
+        ]
     )
-    return run, not busy, displaced
+    thread = db.threads.decode(found[0]) if found else None
+    if thread is None or not (any(made) or draft.thread_filter.matches(thread.metadata)):
+        raise not_found("Thread", id)
+    if not is_current:
+        raise _AssistantChanged
+    run = attrs.evolve(draft.run, metadata=thread.metadata | draft.run.metadata)
+    is_busy = thread.status == "busy"
+    if is_busy and not draft.is_addressed and _is_bare(_answer_in(run)):
+        newest = db.runs.select(tx, Where(thread_id=id).active(), "ORDER BY arrival DESC LIMIT 1")
+        if newest and (earlier := _answer_in(newest[0])) is not None:
+            raise _BehindAnswer(draft, earlier)
+    cancelled = db.queue.add(tx, run, is_busy=is_busy)
+    changes: Json = {"status": "busy", "config": draft.thread_config, "updated_at": run.created_at}
+    ids = {"graph_id": run.graph_id, "assistant_id": run.assistant_id}
+    if (metadata := thread.metadata | ids) != thread.metadata:
+        changes["metadata"] = metadata
+    tx.defer(*db.threads.updating(Where(thread_id=id), **changes))
+    return run, not is_busy, cancelled
+
+
+def _answer_in(run: Run) -> Any:
+    return None if run.options.checkpoint else (run.options.command or {}).get("resume")
+
+
+def _is_bare(answer: Any) -> bool:
+    return answer is not None and not addressed_to(answer)
+
+
+async def _address_answer(services: Services, draft: Draft, earlier: Any) -> None:
+    """Tie an answer to what has been asked by now, or a second click would answer what is next."""
+    options, answer = draft.run.options, _answer_in(draft.run)
+    config = {"configurable": {"thread_id": draft.run.thread_id, "checkpoint_ns": ""}}
+    head = await services.saver.aget_tuple(config)
+    progress = load_progress(head and head.pending_writes)
+    asked = progress.open_to(answer) or progress.asked()[-1:] or [_NO_QUESTION]
+    draft.is_addressed = True
+    if len(asked) == 1:  # With several, the engine asks for their ids.
+        options.command = {**(options.command or {}), "resume": {asked[0]: answer}}
+        # A repeat may come too late and have no effect, but another answer must not seem to count.
+        options.strict_resume |= answer != earlier

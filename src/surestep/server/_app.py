@@ -6,7 +6,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 from langgraph_sdk import Auth
 from pydantic import ValidationError
@@ -18,28 +18,33 @@ from starlette.responses import Response
 from starlette.routing import Match, Mount, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from surestep._runs.dispatch import Dispatcher
+from surestep._runs.events import Events
+from surestep._runs.local import LocalDispatcher
+from surestep._runs.worker import Worker
 from surestep.checkpoint.sqlite import SqliteSaver
-from surestep.server import _assistants, _routes
-from surestep.server._auth import Caller, authenticator
+from surestep.errors import StorageError
+from surestep.server import _assistants, _http, _json, _routes
+from surestep.server._access import PUBLIC, Access
+from surestep.server._chores import Chores
 from surestep.server._database import Database
 from surestep.server._errors import ConfigError, explain
 from surestep.server._graphs import Graphs
 from surestep.server._guard import Guard
-from surestep.server._http import Call, Handler, reply, reply_to_error
-from surestep.server._inspector import page
+from surestep.server._host import ServerHost
+from surestep.server._http import Call, reply, reply_to_error
 from surestep.server._inspector.served import routes as inspector_routes
-from surestep.server._local.runner import LocalRunner
+from surestep.server._lasting import able_to_cut_off
 from surestep.server._loopback import IN_PROCESS, loopback
-from surestep.server._runner import Runner
 from surestep.server._services import Services
 from surestep.server._settings import Settings
+from surestep.server._users import User, authenticator
 from surestep.server._webhooks import WebhookSender
 from surestep.sql import has_database
 from surestep.store.base import BaseStore
 from surestep.store.memory import InMemoryStore
 
-_CALLER = "surestep.caller"
-_OPEN_PATHS = (*_routes.OPEN_PATHS, *page.PATHS)
+_USER = "surestep.user"
 
 
 def create_app(
@@ -50,7 +55,7 @@ def create_app(
     auth: Auth | None = None,
     database: Any = None,
     descriptions: Mapping[str, str] | None = None,
-    runner: Callable[[Services], Runner] = LocalRunner,
+    dispatcher: Dispatcher | None = None,
     **settings: Any,
 ) -> Server:
     """Return an ASGI application that serves graphs to LangGraph's clients.
@@ -63,8 +68,10 @@ def create_app(
         database: The SQLite or Postgres saver in whose database assistants, threads, runs and
             crons are listed. By default it is ``checkpointer``, or memory if that is neither.
         descriptions: Those of the graphs' own assistants, by name.
+        dispatcher: What makes the server a part of a fleet. The command line supplies it.
         settings: ``http`` and ``webhooks`` as in langgraph.json, ``thread_ttl`` as its
-            ``checkpointer.ttl``, ``grace``, the seconds that steps get to finish at exit, and
+            ``checkpointer.ttl``, ``grace``, the seconds that steps get to finish at exit,
+            ``concurrency``, the most runs at once, ``run_timeout``, in seconds, and
             ``inspector=True`` to serve the inspector at ``/inspector/``.
 
     Raises:
@@ -92,8 +99,8 @@ def create_app(
         auth=auth,
         settings=checked,
         webhooks=WebhookSender(checked, own_app),
+        dispatcher=dispatcher or LocalDispatcher(),
     )
-    services.runner = runner(services)
     server = Server(services, descriptions or {})
     return server
 
@@ -116,9 +123,9 @@ class Server:
         if services.settings.has_inspector:
             enabled += inspector_routes
         self._routes = [
-            Route(path, self._endpoint(path, handler), methods=[method])
-            for method, path, handler in enabled
+            Route(route.path, self._endpoint(route), methods=[route.method]) for route in enabled
         ]
+        self._public_paths = {route.path for route in enabled if route.rule == PUBLIC}
         app = http.app or Starlette(exception_handlers={HTTPException: _as_json})
         self._own_lifespan: Any = app.router.lifespan_context
         self._user_app = app
@@ -138,10 +145,16 @@ class Server:
         """Continue unfinished runs and fire crons while the block lasts, then drain."""
         services = self.services
         async with AsyncExitStack() as stack:
-            await _assistants.add_defaults(services, self._descriptions)
+            await self._prepare_database()
             loopback.connect(self.app)
             self._state = await stack.enter_async_context(self._own_lifespan(self._user_app)) or {}
-            await stack.enter_async_context(services.runner.serving())
+            serving = services.dispatcher.serving(services.saver, self._new_worker, _json.dumps)
+            try:
+                await stack.enter_async_context(serving)
+            except ValueError as error:
+                raise ConfigError(str(error)) from None
+            self._chores = Chores(services)
+            stack.push_async_callback(self._drain)
             if services.store.ttl_config and hasattr(services.store, "start_ttl_sweeper"):
                 await stack.enter_async_context(_sweeping(services.store))
             self._started = True
@@ -150,13 +163,35 @@ class Server:
             finally:
                 self._started = False
 
+    async def _prepare_database(self) -> None:
+        """Refuse at the start a database on which every run would fail."""
+        services = self.services
+        try:
+            for part in services.saver, services.store:
+                if database := getattr(part, "_database", None):
+                    await services.db.call(database.setup)
+            await _assistants.add_defaults(services, self._descriptions)
+        except StorageError as error:
+            raise ConfigError(str(error)) from error
+
+    def _new_worker(self, events: Events, **options: Any) -> Worker:
+        settings = self.services.settings
+        options = {"limit": settings.concurrency, "timeout": settings.run_timeout} | options
+        return Worker(ServerHost(self.services, events), grace=settings.grace, **options)
+
     async def drain(self) -> None:
         """Let running steps finish, put their runs back in the queue, and end all streams.
 
         An HTTP server waits for open streams before it ends the lifespan, so call this first.
         """
         if self._started:
-            await self.services.runner.drain()
+            await self._drain()
+
+    async def _drain(self) -> None:
+        services = self.services
+        await asyncio.gather(
+            self._chores.stop(services.settings.grace), services.dispatcher.drain()
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -165,7 +200,7 @@ class Server:
             async with self._starting:
                 if not self._started:
                     await self._unowned.enter_async_context(self.lifespan())
-        await self._guarded(scope, receive, send)
+        await self._guarded(scope, receive, able_to_cut_off(scope, send))
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["state"] = {**self._state, **scope.get("state", {})}
@@ -173,34 +208,34 @@ class Server:
         if http.enable_custom_route_auth or http.middleware_order == "auth_first":
             found = ((*route.matches(scope), route.path) for route in self._routes)
             _, matched, path = next((f for f in found if f[0] is Match.FULL), (None, {}, None))
-            if path not in _OPEN_PATHS and (path or http.enable_custom_route_auth):
+            if path not in self._public_paths and (path or http.enable_custom_route_auth):
                 # A websocket is authenticated by its handshake, which is a GET.
                 asked = {"method": "GET", **scope, **matched, "type": "http"}
                 try:
                     await self._identify(Request(asked))
                 except Exception as error:
                     return await reply_to_error(error)(scope, receive, send)
-                scope.update({key: asked[key] for key in (_CALLER, "user", "auth") if key in asked})
+                scope.update({key: asked[key] for key in (_USER, "user", "auth") if key in asked})
         await self._user_app(scope, receive, send)
 
-    async def _identify(self, request: Request) -> Caller:
+    async def _identify(self, request: Request) -> User | None:
         scope = request.scope
         if self._authenticate is None or IN_PROCESS in scope:
-            return Caller()
-        if _CALLER not in scope:
-            user = await self._authenticate(request)
+            return None
+        if _USER not in scope:
+            user = scope[_USER] = await self._authenticate(request)
             scope["user"], scope["auth"] = user, AuthCredentials(user.permissions)
-            scope[_CALLER] = Caller(self.services.auth, user)
-        caller: Caller = scope[_CALLER]
-        return caller
+        return cast(User, scope[_USER])
 
-    def _endpoint(self, path: str, handler: Handler) -> Callable[[Request], Any]:
-        is_open = path in _OPEN_PATHS
-
+    def _endpoint(self, route: _http.Route) -> Callable[[Request], Any]:
         async def endpoint(request: Request) -> Response:
             try:
-                caller = Caller() if is_open else await self._identify(request)
-                return await handler(Call(request, self.services, caller))
+                user = None if route.rule == PUBLIC else await self._identify(request)
+                access = Access(self.services, user)
+                response = await route.handler(Call(request, self.services, access))
+                if route.rule not in access.applied:
+                    raise RuntimeError(f"{route.path} did not apply its rule, {route.rule}.")
+                return response
             except Exception as error:
                 return reply_to_error(error)
 

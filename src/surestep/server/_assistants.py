@@ -6,13 +6,11 @@ import copy
 from collections.abc import Mapping
 from uuid import UUID
 
-from surestep.server._auth import Caller
-from surestep.server._database import Database, Sql, Where
-from surestep.server._errors import not_found
+from surestep._runs.tables import Sql, Where
+from surestep.server._database import Database
 from surestep.server._graphs import default_assistant_id
 from surestep.server._records import Assistant
 from surestep.server._services import Services
-from surestep.server._terms import matches
 
 
 def add(tx: Sql, db: Database, assistant: Assistant) -> bool:
@@ -40,25 +38,10 @@ def id_of(services: Services, id_or_graph: str) -> str:
     return default_assistant_id(id_or_graph)
 
 
-async def find(
-    services: Services, caller: Caller, id_or_graph: str, *, to_run: bool = False
-) -> Assistant:
-    id = id_of(services, id_or_graph)
-    terms = []
-    # A graph's own assistant belongs to nobody. Whether it may be run is for `create_run` to say.
-    if not (to_run and id in services.graphs.assistant_ids):
-        value = {"assistant_id": id, "metadata": {}}
-        terms = await caller.authorize("assistants", "read", value)
-    assistant = await _read(services, id)
-    if assistant is None or not matches(assistant.metadata, terms):
-        raise not_found("Assistant", id)
-    return assistant
-
-
-async def _read(services: Services, id: str) -> Assistant | None:
-    db, known = services.db, services.db.known_assistants
+async def read(services: Services, id: str, *, to_run: bool) -> Assistant | None:
+    db, known = services.db, services.known_assistants
     # Only the graphs' own are kept, since clients can make any number of others.
-    if not (services.runner.is_alone and id in services.graphs.assistant_ids):
+    if not (to_run and id in services.graphs.assistant_ids):
         return await db.get(db.assistants, Where(assistant_id=id))
     if id not in known and (found := await db.get(db.assistants, Where(assistant_id=id))):
         known[id] = found

@@ -9,9 +9,9 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
+from surestep._runs.records import Json
 from surestep.server import _json
 from surestep.server._errors import log
-from surestep.server._records import Json
 
 Id = Annotated[str, AfterValidator(lambda text: str(UUID(text)))]
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]  # Postgres cannot store NUL as text.

@@ -8,9 +8,9 @@ from typing import Any
 import attrs
 from pydantic import BaseModel
 
-from surestep.server._auth import User
+from surestep._runs.records import Json
 from surestep.server._bodies import Config, warn_once
-from surestep.server._records import Json
+from surestep.server._users import User
 from surestep.types import Command, Send
 
 _SETTINGS = Config.model_fields.keys()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -12,11 +11,11 @@ from uuid import UUID, uuid5
 import anyio.to_thread
 from langgraph_sdk.runtime import _ExecutionRuntime, _ReadRuntime
 
+from surestep._runs.records import Json
 from surestep.graph import StateGraph
 from surestep.pregel import Pregel
-from surestep.server._configs import context_for
+from surestep.server._configs import context_for, with_server_keys
 from surestep.server._errors import ConfigError, Refusal, log
-from surestep.server._records import Json
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -26,14 +25,6 @@ _ASSISTANTS = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
 
 def default_assistant_id(graph_id: str) -> str:
     return str(uuid5(_ASSISTANTS, graph_id))
-
-
-def output_keys(graph: Graph) -> list[str] | None:
-    """Return the keys of a graph's output, if its state has others too."""
-    keys = graph.output_channels
-    return (
-        None if isinstance(keys, str) or set(keys) >= set(graph.stream_channels_list) else [*keys]
-    )
 
 
 class Graphs:
@@ -52,11 +43,6 @@ class Graphs:
                 if getattr(source, part, None) not in (None, True, False, ours):
                     log.warning("Graph %r has its own %s. The server's replaces it.", name, part)
 
-    def with_saver(self, saver: Any) -> Graphs:
-        other = copy.copy(self)
-        other._saver = saver
-        return other
-
     def check(self, graph_id: str, status: int = 404) -> None:
         if graph_id not in self.names:
             raise Refusal(status, f"Graph {graph_id!r} not found. There are: {self.names}.")
@@ -67,7 +53,7 @@ class Graphs:
     ) -> AsyncIterator[Graph]:
         """Lend a graph. ``purpose`` is what a factory is told as its ``access_context``."""
         if graph := self._ready.get(graph_id):
-            yield graph if graph.checkpointer is self._saver else self._equip(graph_id, graph)
+            yield graph
             return
         self.check(graph_id)
         factory, parameters = self._factories[graph_id]
@@ -77,6 +63,8 @@ class Graphs:
         if purpose == RUNNING and any(parameters.values()):
             typed = context_for(_context_type(factory), context or {})
             runtime = _ExecutionRuntime(**shared, context=typed)
+        if purpose == RUNNING:  # Factories that build a cheap stand-in for schemas look for this.
+            config = with_server_keys(config, None, __is_for_execution__=True)
         given = {name: runtime if wants else config for name, wants in parameters.items()}
         async with AsyncExitStack() as stack:
             if inspect.iscoroutinefunction(factory):

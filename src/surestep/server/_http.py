@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 import attrs
@@ -11,13 +11,13 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from surestep._runs.records import Json
+from surestep._runs.tables import Table, Where
 from surestep.errors import StorageError, ThreadBusyError
 from surestep.server import _json, _views
-from surestep.server._auth import Caller
+from surestep.server._access import Access
 from surestep.server._bodies import Paging
-from surestep.server._database import Table, Where
 from surestep.server._errors import Refusal, explain, log
-from surestep.server._records import Json
 from surestep.server._services import Services
 
 B = TypeVar("B", bound=BaseModel)
@@ -28,7 +28,7 @@ R = TypeVar("R")
 class Call:
     request: Request
     services: Services
-    caller: Caller
+    access: Access
 
     def id(self, name: str) -> str:
         """Return a UUID from the path, in its usual spelling."""
@@ -107,12 +107,20 @@ def reply_to_error(error: Exception) -> Response:
 Handler = Callable[[Call], Awaitable[Response]]
 
 
-class Routes(list[tuple[str, str, Handler]]):
-    """Collects handlers, each with its method and path. The first that matches is used."""
+class Route(NamedTuple):
+    method: str
+    path: str
+    rule: str
+    """What must have allowed a request before it is answered. See `_access`."""
+    handler: Handler
 
-    def __call__(self, method: str, *paths: str) -> Callable[[Handler], Handler]:
+
+class Routes(list[Route]):
+    """Collects handlers. The first route that matches a request is used."""
+
+    def __call__(self, method: str, *paths: str, rule: str) -> Callable[[Handler], Handler]:
         def add(handler: Handler) -> Handler:
-            self.extend((method, path, handler) for path in paths)
+            self.extend(Route(method, path, rule, handler) for path in paths)
             return handler
 
         return add

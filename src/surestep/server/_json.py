@@ -24,6 +24,8 @@ from surestep.types import Interrupt, Send
 MAX_DEPTH = 200
 """How deep a body may nest. It is the limit of pydantic's parser."""
 
+_LONGEST_INTEGER = 14_000
+"""In bits. Python refuses to write, or to read, a number of more than 4,300 digits."""
 _OPTIONS = (
     meteorjson.OPT_NON_STR_KEYS
     | meteorjson.OPT_SERIALIZE_NUMPY
@@ -46,6 +48,10 @@ def dumps(value: Any) -> bytes:
     except TypeError:
         # The fast encoder refuses integers past 64 bits, lone surrogates and keys such as tuples.
         return json.dumps(_walk(value), separators=(",", ":")).encode()
+
+
+def text(value: Any) -> str:
+    return dumps(value).decode()
 
 
 def plain(value: Any) -> Any:
@@ -92,7 +98,12 @@ def _simplify(value: Any) -> Any:
     return pydantic_core.to_jsonable_python(value, fallback=lambda unknown: None)
 
 
-def _walk(value: Any) -> Any:
+def _walk(value: Any, depth: int = 0) -> Any:
+    """Make plain data of any value. A part that cannot be written must not fail a whole reply."""
+    if depth > MAX_DEPTH:  # It contains itself, or is deeper than clients could send it back.
+        return None
+    if isinstance(value, int) and value.bit_length() > _LONGEST_INTEGER:
+        return str(Decimal(value))
     if isinstance(value, str):
         return re.sub("[\ud800-\udfff]", "\ufffd", value)
     if isinstance(value, float):
@@ -100,7 +111,15 @@ def _walk(value: Any) -> Any:
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, dict):
-        return {_walk(str(key)): _walk(item) for key, item in value.items()}
+        return {_key(key): _walk(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [_walk(item) for item in value]
-    return _walk(_simplify(value))
+        return [_walk(item, depth + 1) for item in value]
+    try:
+        simpler = _simplify(value)
+    except Exception:
+        return None
+    return _walk(simpler, depth + 1)
+
+
+def _key(key: Any) -> str:
+    return str(_walk(key if isinstance(key, int) else str(key)))

@@ -14,6 +14,8 @@ import anyio
 import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from surestep._scheduling.waiting import on_waiting_for_run
+
 IN_PROCESS = "surestep.in_process"
 """The key of a scope that `Loopback` made. Nothing that comes over a socket can set it."""
 
@@ -49,11 +51,17 @@ class Loopback:
         if self._target is None:
             raise RuntimeError("get_client() without a URL works once the server has started.")
         app, server_loop = self._target
+        if "/runs" in scope["path"] and (scope["method"] == "GET" or _waits(scope["path"])):
+            on_waiting_for_run.get()()
         caller_loop = asyncio.get_running_loop()
         scope = {**scope, "root_path": "", IN_PROCESS: True}
         # A sync node has a loop of its own. And the request must not seem part of the node's run.
         handle = _on(server_loop, app)
         await handle(scope, _on(caller_loop, receive), _on(caller_loop, send))
+
+
+def _waits(path: str) -> bool:
+    return path.endswith(("/wait", "/stream", "/cancel"))
 
 
 def _on(loop: asyncio.AbstractEventLoop, function: Any) -> Callable[..., Coroutine[Any, Any, Any]]:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessageChunk, message_chunk_to_message
 
+from surestep._runs.host import Namespace, Result
+from surestep._runs.records import Json
 from surestep.constants import TAG_HIDDEN
 from surestep.server import _views
 from surestep.server._graphs import Graph
-from surestep.server._records import Json
 
-Namespace = tuple[str, ...]
-
-_INTERRUPT = "__interrupt__"
 _SOURCES = {"messages-tuple": "messages", "lifecycle": "tasks", "events": "values"}
 """The engine's mode behind each of those that it does not have."""
 _TOOL_EVENTS = {
@@ -33,43 +32,31 @@ def mode_of(event_name: str) -> str:
 
 
 class Translator:
-    """It also learns how the run ended, which saves reading the thread afterwards."""
-
     def __init__(
         self, modes: Sequence[str], subgraphs: bool, publish: Callable[[str, Any], None]
     ) -> None:
         self._modes, self._subgraphs, self._publish = frozenset(modes), subgraphs, publish
-        self.values: Any = None
-        self.paused = False
-        self.interrupts: dict[str, Any] = {}
         self._messages: dict[str | None, Any] = {}
         self._tool_names: dict[str, str] = {}
         self._open_subgraphs: list[Namespace] = []
 
-    async def run(self, graph: Graph, input: Any, config: Any, **options: Any) -> None:
-        sources = {_SOURCES.get(mode, mode) for mode in self._modes} | {"values", "updates"}
-        nested = self._subgraphs or "lifecycle" in self._modes
-        options |= {"stream_mode": list(sources), "subgraphs": nested}
+    def chunks(self, graph: Graph, *args: Any, **options: Any) -> AsyncGenerator[Any, None]:
+        options |= Result.options([_SOURCES.get(mode, mode) for mode in self._modes])
+        options["subgraphs"] = self._subgraphs or "lifecycle" in self._modes
+        stream: Any = (
+            partial(self._among_events, graph) if "events" in self._modes else graph.astream
+        )
+        return stream(*args, **options)  # type: ignore[no-any-return]
 
-        def take(chunk: Any) -> None:
-            self._translate(*(chunk if nested else ((), *chunk)))
-
-        if "events" not in self._modes:
-            chunks: Any = graph.astream(input, config, **options)
-            async with aclosing(chunks):
-                async for chunk in chunks:
-                    take(chunk)
-            return
-        async with aclosing(graph.astream_events(input, config, **options)) as events:
+    async def _among_events(self, graph: Graph, *args: Any, **options: Any) -> AsyncIterator[Any]:
+        async with aclosing(graph.astream_events(*args, **options)) as events:
             async for event in events:
                 if event["event"] == "on_chain_stream" and not event["parent_ids"]:
-                    take(event["data"]["chunk"])
+                    yield event["data"]["chunk"]
                 elif TAG_HIDDEN not in event.get("tags", ()):
                     self._publish("events", event)
 
-    def _translate(self, namespace: Namespace, mode: str, data: Any) -> None:
-        if not namespace:
-            self._note(mode, data)
+    def show(self, namespace: Namespace, mode: str, data: Any) -> None:
         if mode == "tasks" and "lifecycle" in self._modes:
             self._lifecycle(namespace, data)
         if namespace and not self._subgraphs:
@@ -88,14 +75,6 @@ class Translator:
             elif mode == "debug" and data["type"] == "checkpoint":
                 data = data | {"payload": _checkpoint(data["payload"])}
             self._publish(mode + suffix, data)
-
-    def _note(self, mode: str, data: Any) -> None:
-        asked = data.get(_INTERRUPT) if isinstance(data, dict) else None
-        if mode == "values":
-            self.values = {k: v for k, v in data.items() if k != _INTERRUPT} if asked else data
-        elif mode == "updates" and asked is not None:
-            self.paused = True
-            self.interrupts |= {question.id: question for question in asked}
 
     def _message_so_far(self, message: Any, metadata: Json) -> None:
         if message.id not in self._messages:

@@ -7,14 +7,16 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from surestep.errors import StorageError, ThreadBusyError
-from surestep.server import _accepting, _ending, _threads
-from surestep.server._auth import Caller, User
+from surestep._runs.records import now, time_text
+from surestep._runs.tables import Sql, Where
+from surestep.errors import StorageUnavailableError, ThreadBusyError
+from surestep.server import _accepting, _cancelling, _threads
+from surestep.server._access import Access
 from surestep.server._bodies import CronBody
-from surestep.server._database import Sql, Where
 from surestep.server._errors import Refusal, log
-from surestep.server._records import Cron, now, time_text
+from surestep.server._records import Cron
 from surestep.server._services import Services
+from surestep.server._users import User
 
 
 def next_time(cron: Cron) -> str | None:
@@ -26,7 +28,9 @@ def next_time(cron: Cron) -> str | None:
     fields = cron.schedule.split()
     seconds_first = " ".join(fields[5:] + fields[:5])  # The protocol has them last.
     try:
-        time = next(CronSim(seconds_first, datetime.now(zone)), None)
+        # In the hour that repeats when clocks go back, the next time on the clock may be past.
+        times = CronSim(seconds_first, present := datetime.now(zone))
+        time = next((time for time in times if time.timestamp() > present.timestamp()), None)
     except CronSimError as error:
         raise Refusal(
             422, f"schedule: {error}. Give five fields, or six with seconds last."
@@ -53,13 +57,13 @@ async def fire(services: Services, cron: Cron) -> None:
     label = {"cron_id": cron.cron_id}
     body.metadata = cron.metadata | label
     body.on_completion = "keep" if cron.on_run_completed == "keep" else "delete"
-    caller = Caller(services.auth, User(cron.caller) if cron.caller else None)
+    access = Access(services, User.restore(cron.caller))
     try:
-        draft = await _accepting.draft(services, caller, cron.thread_id, body, label)
+        draft = await _accepting.draft(services, access, cron.thread_id, body, label)
         await _accepting.accept(services, [draft], advance)
     except _AlreadyFired:
         pass
-    except StorageError:
+    except StorageUnavailableError:
         raise
     except Exception as error:
         unexpected = not isinstance(error, Refusal)
@@ -67,19 +71,23 @@ async def fire(services: Services, cron: Cron) -> None:
         await db.update(db.crons, still_due, next_run_date=following)
 
 
-async def sweep_threads(services: Services) -> None:
+async def sweep_threads(services: Services) -> bool:
+    """Delete or prune the threads that have expired. Tell whether more may be left."""
     db, limit = services.db, services.settings.thread_ttl.sweep_limit
-
-    def expired(**equal: str) -> Where:
-        return Where(**equal).also("expires_at <= ? AND status <> 'busy'", now())
-
-    for thread in await db.select(db.threads, expired(), f"LIMIT {limit}"):
-        id = thread.thread_id
+    due = Where().also("expires_at <= ? AND status <> 'busy'", now())
+    swept = 0
+    for thread in await db.select(db.threads, due, f"LIMIT {limit}"):
+        id, expiry = thread.thread_id, _threads.expiry_of(thread)
+        unchanged = Where(thread_id=id, expires_at=thread.expires_at, updated_at=thread.updated_at)
         try:
-            if thread.ttl_strategy == "keep_latest":
+            if expiry and expiry > now():
+                await db.update(db.threads, unchanged, expires_at=expiry)
+            elif thread.ttl_strategy == "keep_latest":
                 await services.saver.aprune([id], strategy="keep_latest")
-                await db.update(db.threads, expired(thread_id=id), expires_at=None)
-            elif await db.update(db.threads, expired(thread_id=id), **_threads.hidden()):
-                await _ending.delete_thread(services, id)
+                await db.update(db.threads, unchanged, expires_at=None)
+            elif await db.update(db.threads, unchanged, **_threads.hidden()):
+                await _cancelling.delete_thread(services, id)
         except ThreadBusyError:
             continue  # It is in use, so it is left for the next sweep.
+        swept += 1
+    return swept == limit

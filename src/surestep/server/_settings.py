@@ -83,6 +83,8 @@ class Settings(Section):
     webhooks: Webhooks = Webhooks()
     thread_ttl: ThreadTtl = ThreadTtl()
     grace: float = Field(default=25, ge=0)
+    concurrency: PositiveInt | None = None
+    run_timeout: PositiveFloat | None = None
     inspector: bool | None = False
     """With None, it is served unless there is auth, since it shows more than the API does."""
 

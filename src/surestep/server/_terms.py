@@ -2,7 +2,7 @@
 
 A *term* is the digest of one fact about an object: that the value at some path equals something,
 or is a list that includes something. A record is stored with the terms of its metadata, and a
-filter is a list of terms that must all be among them. So no client's key ever reaches the SQL.
+filter names the terms that must be among them. So no client's key ever reaches the SQL.
 """
 
 from __future__ import annotations
@@ -13,7 +13,12 @@ from collections.abc import Iterator, Mapping
 from hashlib import blake2b
 from typing import Any
 
-Terms = list[str]
+import attrs
+
+from surestep._storage.sql.database import Statement
+from surestep.server._errors import Refusal, log
+
+MAX_TERMS = 200
 
 _canonical = json.JSONEncoder(sort_keys=True, default=str).encode
 
@@ -37,40 +42,99 @@ def terms_of(record: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[
             yield from (_term(here, "includes", item) for item in value)
 
 
-def search_terms(wanted: Mapping[str, Any], path: tuple[str, ...] = ()) -> Terms:
+@attrs.frozen
+class Filter:
+    terms: tuple[str, ...] = ()
+    choices: tuple[tuple[Filter, ...], ...] = ()
+    """Of each group, at least one filter must hold. So an empty group matches nothing."""
+
+    def __and__(self, other: Filter) -> Filter:
+        return Filter(self.terms + other.terms, self.choices + other.choices)
+
+    def matches(self, record: Mapping[str, Any]) -> bool:
+        return self is EVERYTHING or self._holds(set(terms_of(record)))
+
+    def _holds(self, facts: set[str]) -> bool:
+        chosen = (any(one._holds(facts) for one in group) for group in self.choices)
+        return facts.issuperset(self.terms) and all(chosen)
+
+    def condition(self, column: str = "terms") -> Statement:
+        parts, params = [f"has_text({column}, ?) > 0"] * len(self.terms), [*self.terms]
+        for group in self.choices:
+            conditions = [one.condition(column) for one in group]
+            parts.append(f"({' OR '.join(sql for sql, _ in conditions) or 'FALSE'})")
+            params += [param for _, its_params in conditions for param in its_params]
+        if len(params) > MAX_TERMS:
+            raise Refusal(422, f"A filter may have at most {MAX_TERMS} conditions.")
+        return f"({' AND '.join(parts) or 'TRUE'})", params
+
+
+EVERYTHING, NOTHING = Filter(), Filter((), ((),))
+
+
+def search_filter(wanted: Mapping[str, Any], path: tuple[str, ...] = ()) -> Filter:
     """Return the filter for records that contain ``wanted``, at any depth."""
-    terms = []
+    terms: list[str] = []
     for key, value in wanted.items():
         here = (*path, key)
         if isinstance(value, dict):
-            terms += search_terms(value, here)
+            terms += search_filter(value, here).terms
         elif isinstance(value, list):
             terms += [_term(here, "includes", item) for item in value]
         else:
             terms.append(_term(here, "equals", value))
-    return terms
+    return Filter(tuple(terms))
 
 
-def auth_terms(rule: Mapping[str, Any]) -> Terms:
-    """Return the filter that an auth handler's result describes."""
-    terms = []
+def narrowing(added: Mapping[str, Any]) -> Filter:
+    """Every record contains an empty list or dict, so a handler's must be matched exactly."""
+
+    def is_hollow(value: Any) -> bool:
+        return value in ([], {}) or (
+            isinstance(value, dict) and any(map(is_hollow, value.values()))
+        )
+
+    return Filter(tuple(_term((k,), "equals", v) for k, v in added.items() if is_hollow(v)))
+
+
+def auth_filter(result: Any) -> Filter:
+    """Return the filter that an auth handler's result describes, or refuse the request."""
+    if result is None or result is True or result == {}:
+        return EVERYTHING
+    if result is not False:
+        try:
+            return _read_rule(result)
+        except ValueError as error:
+            log.error("An auth handler's result is not understood, and so refuses: %s", error)
+    raise Refusal(403, "Forbidden.")
+
+
+def _read_rule(rule: Any) -> Filter:
+    if not (isinstance(rule, Mapping) and rule):
+        raise ValueError(f"expected None, a bool or a dict with keys, not a {type(rule).__name__}")
+    found = Filter()
     for key, condition in rule.items():
-        has_operator = isinstance(condition, dict) and any(k.startswith("$") for k in condition)
-        for operator, value in (condition if has_operator else {"$eq": condition}).items():
-            if operator == "$eq":
-                terms.append(_term((key,), "equals", value))
-            elif operator == "$contains":
-                items = value if isinstance(value, list) else [value]
-                terms += [_term((key,), "includes", item) for item in items]
-            else:
-                raise ValueError(f"An auth filter can use $eq and $contains, but not {operator}.")
-        if key.startswith("$"):
-            raise ValueError(f"An auth filter's keys are those of the metadata, not {key}.")
-    return terms
+        if key == "$or" and isinstance(condition, list):
+            found &= Filter((), (tuple(map(_read_rule, condition)),))
+        elif key == "$and" and isinstance(condition, list) and condition:
+            found &= Filter((), tuple((_read_rule(part),) for part in condition))
+        elif not isinstance(key, str) or key.startswith("$"):
+            raise ValueError(f"{key!r} is no key of metadata, nor $or or $and with a list")
+        elif isinstance(condition, dict) and any(str(k).startswith("$") for k in condition):
+            for operator, value in condition.items():
+                found &= _read_condition(key, operator, value)
+        else:
+            found &= _read_condition(key, "$eq", condition)
+    return found
 
 
-def matches(record: Mapping[str, Any], terms: Terms) -> bool:
-    return not terms or set(terms_of(record)).issuperset(terms)
+def _read_condition(key: str, operator: str, value: Any) -> Filter:
+    if operator == "$eq":
+        return Filter((_term((key,), "equals", value),))
+    if operator != "$contains":
+        raise ValueError(f"a condition can use $eq and $contains, but not {operator}")
+    items = value if isinstance(value, list) else [value]
+    return Filter(tuple(_term((key,), "includes", item) for item in items)) if items else NOTHING
 
 
 def contains(value: Any, wanted: Any) -> bool:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
 from typing import Any
 
+from surestep._runs.host import output_keys, reply_of
+from surestep._runs.records import Json, now, time_text
+from surestep._runs.tables import Expression, Sql, Where
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
-from surestep.errors import StorageError
-from surestep.server import _views
-from surestep.server._auth import Caller, User
+from surestep.errors import StorageUnavailableError
+from surestep.server import _json
 from surestep.server._bodies import Ttl
 from surestep.server._configs import with_server_keys
-from surestep.server._database import Sql, Where
-from surestep.server._errors import Refusal, log, not_found
-from surestep.server._graphs import Graph, output_keys
-from surestep.server._records import Json, Thread, now
+from surestep.server._errors import Refusal, log
+from surestep.server._graphs import Graph
+from surestep.server._records import Thread
 from surestep.server._services import Services
 from surestep.server._terms import scalars, terms_of
+from surestep.server._users import User
 from surestep.types import StateSnapshot
 
 
@@ -34,38 +37,27 @@ def ttl_columns(ttl: Ttl | None) -> Json:
     return {"ttl_minutes": ttl.ttl, "ttl_strategy": ttl.strategy, "expires_at": now(ttl.ttl * 60)}
 
 
-def state_columns(services: Services, thread: Thread, values: Any) -> Json:
+def expiry_of(thread: Thread) -> str | None:
+    """A thread lives for its TTL from when that was set, or from the last change of its state."""
+    if thread.expires_at is None or thread.ttl_minutes is None or thread.status == "deleting":
+        return thread.expires_at
+    changed = datetime.fromisoformat(thread.state_updated_at)
+    return max(thread.expires_at, time_text(changed + timedelta(minutes=thread.ttl_minutes)))
+
+
+def state_columns(services: Services, values: Any) -> Json:
     """Return what changes in a thread's record when its state does."""
-    columns = {"state_updated_at": now()}
+    columns: Json = {"state_updated_at": (time := now())}
     if indexes_values(services):
-        columns["value_terms"] = " ".join(terms_of(scalars(values)))
-    if thread.ttl_minutes is not None and thread.status != "deleting":
-        columns["expires_at"] = now(thread.ttl_minutes * 60)
-    return columns
+        columns["value_terms"] = " ".join(terms_of(_json.plain(scalars(values))))
+    # A thread that has been pruned has no time of expiry until it changes again.
+    again = "COALESCE(expires_at, CASE WHEN ttl_minutes IS NOT NULL THEN ? END)"
+    return columns | {"expires_at": Expression(again, [time])}
 
 
 def indexes_values(services: Services) -> bool:
     """The digest of a short value gives it away, so an encrypted state has none."""
     return not isinstance(services.saver.serde, EncryptedSerializer)
-
-
-async def find(
-    services: Services,
-    caller: Caller,
-    thread_id: str,
-    action: str = "read",
-    value: Any = None,
-    *,
-    even_hidden: bool = False,
-) -> Thread:
-    """Return a thread on which the caller may do ``action``. ``value`` is for the auth handler."""
-    value = {} if value is None else value
-    value["thread_id"] = thread_id
-    terms = await caller.authorize("threads", action, value)
-    thread = await services.db.get(services.db.threads, Where(thread_id=thread_id).having(terms))
-    if thread is None or (thread.status == "deleting" and not even_hidden):
-        raise not_found("Thread", thread_id)
-    return thread
 
 
 def graph_id_of(thread: Thread) -> str | None:
@@ -102,8 +94,8 @@ async def latest(services: Services, thread: Thread, user: User | None) -> State
         async with open_graph(services, thread, user, "threads.read", {}) as (graph, config):
             snapshot = await graph.aget_state(config)
     except Exception as error:
-        if isinstance(error, StorageError):
-            await services.db.aexecute("SELECT 1")  # This raises if the database is at fault.
+        if isinstance(error, StorageUnavailableError):
+            raise
         log.exception("The state of thread %s cannot be read.", thread.thread_id)
         return None
     return snapshot if snapshot.created_at else None
@@ -116,10 +108,7 @@ async def output(services: Services, thread: Thread, user: User | None, run_id: 
         if (state.metadata or {}).get("run_id") != run_id:
             async for last in graph.aget_state_history(config, filter={"run_id": run_id}, limit=1):
                 state = last
-    values = state.values
-    if keys := output_keys(graph):
-        values = {key: values[key] for key in keys if key in values}
-    return _views.result(values, state.interrupts)
+    return reply_of(state.values, output_keys(graph), state.interrupts)
 
 
 def hidden() -> Json:

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+import attrs
+
+from surestep._runs.records import Json, Run, now
 from surestep.server._errors import Refusal
-from surestep.server._records import Assistant, Cron, Json, Run, Thread, now
+from surestep.server._records import Assistant, Cron, Thread
 from surestep.types import PregelTask, StateSnapshot
 
 _TIMES = ("created_at", "updated_at")
@@ -17,7 +20,7 @@ ASSISTANT = (
 THREAD = ("thread_id", "status", "metadata", "config", "error", *_TIMES, "state_updated_at")
 RUN = (
     *("run_id", "thread_id", "assistant_id", "status", "metadata", "multitask_strategy"),
-    *("kwargs", "cancel_reason", *_TIMES),
+    *("cancel_reason", *_TIMES),
 )
 CRON = (
     *("cron_id", "assistant_id", "thread_id", "user_id", "schedule", "timezone", "end_time"),
@@ -35,7 +38,9 @@ def assistant(record: Assistant) -> Json:
 
 
 def run(record: Run) -> Json:
-    return _fields(record, RUN)
+    options = attrs.asdict(record.options, recurse=False)
+    del options["output_keys"]
+    return _fields(record, RUN) | {"kwargs": options}
 
 
 def cron(record: Cron) -> Json:
@@ -103,10 +108,3 @@ def _task(task: PregelTask) -> Json:
         "state": state(inner) if isinstance(inner, StateSnapshot) else None,
         "result": task.result,
     }
-
-
-def result(values: Any, interrupts: Collection[Any]) -> Any:
-    """What a client that waits for a run is told."""
-    if not interrupts:
-        return values
-    return {**(values if isinstance(values, dict) else {}), "__interrupt__": list(interrupts)}

@@ -14,10 +14,12 @@ from ssl import SSLContext
 import httpx
 from starlette.types import ASGIApp
 
+from surestep._runs.records import now
+from surestep._runs.tables import Where
 from surestep.server import _json
-from surestep.server._database import Database, Where
+from surestep.server._database import Database
 from surestep.server._errors import ConfigError, Refusal, log
-from surestep.server._records import Webhook, now
+from surestep.server._records import Webhook
 from surestep.server._settings import Settings
 
 MAX_ATTEMPTS = 18
@@ -102,8 +104,8 @@ class WebhookSender:
         await db.delete(db.webhooks, where)
 
     async def _post(self, webhook: Webhook) -> int:
-        self.check(webhook.url)
-        url = httpx.URL(webhook.url)
+        self.check(text := webhook.url or webhook.payload["kwargs"]["webhook"])
+        url = httpx.URL(text)
         body = _json.dumps(webhook.payload | {"webhook_sent_at": now()})
         headers = {"content-type": "application/json", **self._headers}
         if not url.host:
@@ -138,8 +140,8 @@ class WebhookSender:
 
 
 async def _send(transport: httpx.AsyncBaseTransport, request: httpx.Request) -> int:
-    """Redirects are not followed, and the reply's body is not read."""
-    async with httpx.AsyncClient(transport=transport) as client:
+    """Redirects are not followed, and the reply's body is not read. The caller limits the time."""
+    async with httpx.AsyncClient(transport=transport, timeout=None) as client:
         return (await client.send(request, stream=True)).status_code
 
 

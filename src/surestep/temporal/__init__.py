@@ -1,9 +1,9 @@
 """Runs graphs on a fleet of Temporal workers, with their threads in Postgres.
 
-A run is a workflow, whose id comes from the thread's, around one activity that drives the
-ordinary engine. Temporal queues it, notices when its worker is lost, and tries it again. It
-sees only ids: what the run was asked and what it answered are on a *ticket* in Postgres.
-The workflow, the worker and the live events also carry a served fleet: see `surestep.server`.
+A run is a record in Postgres, which `surestep._runs` attempts and ends. Temporal only dispatches:
+it chooses a worker, notices when that worker is lost, and chooses another. It sees only ids.
+
+The workflow, the worker and the live events also carry a served fleet: see `_dispatcher`.
 """
 
 from surestep._extras import needs_extra

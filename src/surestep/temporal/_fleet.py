@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
+import asyncio
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from typing import Any
 
+from temporalio import activity
 from temporalio.client import Client
-from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.worker import Worker
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.exceptions import ApplicationError
 
 from surestep._engine.config import merge_configs, thread_id_of
 from surestep._ids import digest
 from surestep._langchain.bases import RunnableConfig
-from surestep._scheduling import current_scheduler
+from surestep._runs.queue import this
+from surestep._runs.records import ACTIVE, Run, RunOptions
+from surestep._runs.tables import Where
+from surestep._runs.worker import Worker
 from surestep._storage.ownership import LEASE
 from surestep.checkpoint.postgres import PostgresSaver
 from surestep.constants import CONF
 from surestep.errors import ThreadBusyError
 from surestep.pregel import Pregel
-from surestep.temporal._attempt import Attempts
 from surestep.temporal._chunks import NO_REDIS, Modes
-from surestep.temporal._errors import RunNotFoundError
 from surestep.temporal._handle import RunHandle
-from surestep.temporal._live import Live
-from surestep.temporal._tickets import Tickets
-from surestep.temporal._worker import make_worker
-from surestep.temporal._workflow import check_timeout, start_workflow, unless_gone, workflow_id
+from surestep.temporal._host import FleetHost
+from surestep.temporal._worker import TemporalWorker
+from surestep.temporal._workflow import check_timeout, start_workflow, workflow_id
 from surestep.types import All, StateSnapshot
 
 _UNNAMED = "LangGraph"
@@ -83,8 +85,7 @@ class Fleet:
         )
         self.graph = graph.copy({"checkpointer": saver})
         self._client, self._heartbeat_timeout = client, heartbeat_timeout
-        self._tickets = Tickets(self.graph, saver)
-        self._live = Live(redis, f"surestep:{client.namespace}:", saver.serde) if redis else None
+        self._host = FleetHost(self.graph, redis, f"surestep:{client.namespace}:")
 
     async def start(
         self,
@@ -110,34 +111,57 @@ class Fleet:
             if (sent.get(key) or sent[CONF].get(key)) not in (None, "", [], "raise"):
                 raise ValueError(f"A fleet's run cannot take {key} in its config. {way_out}")
         modes = Modes(stream_mode, subgraphs)
-        if modes.need_redis and not self._live:
+        if modes.need_redis and not self._host.events:
             raise ValueError(NO_REDIS)
-        options = {
-            "context": context,
-            "output_keys": output_keys,
-            "interrupt_before": interrupt_before,
-            "interrupt_after": interrupt_after,
-        }
-        io, run_id, thread_id = current_scheduler().io, str(uuid.uuid4()), self._thread_id(config)
-        request = {"input": input, "config": sent, "options": options}
-        if modes.need_redis:
-            request["modes"] = [modes.names, subgraphs]
-        await io(self._tickets.submit, run_id, thread_id, request)
+        checkpoint_id = sent[CONF].pop("checkpoint_id", None)
+        options = RunOptions(
+            input=input,
+            config=sent,
+            context=context,
+            checkpoint={"checkpoint_id": checkpoint_id} if checkpoint_id else {},
+            output_keys=output_keys,
+            stream_mode=modes.names if modes.need_redis else [],
+            subgraphs=subgraphs,
+            resumable=True,
+            interrupt_before=interrupt_before,
+            interrupt_after=interrupt_after,
+        )
+        run = Run(
+            run_id=str(uuid.uuid4()),
+            thread_id=self._thread_id(config),
+            graph_id=self.task_queue,
+            multitask_strategy="reject",
+            options=options,
+        )
+        # If the caller is cancelled halfway, the thread must not stay busy with a run that is lost.
+        await asyncio.shield(self._submit(run))
+        return self._handle(run)
+
+    async def _submit(self, run: Run) -> None:
+        db = self._host.db
         try:
-            started = await start_workflow(
+            await db.submit(run)
+        except ThreadBusyError:
+            earlier = await db.find(run.thread_id, None)
+            if earlier.status in ACTIVE and not await self._handle(earlier)._end_if_orphaned(
+                earlier
+            ):
+                raise
+            await db.submit(run)
+        try:
+            await start_workflow(
                 self._client,
-                run_id,
+                run.run_id,
                 self._heartbeat_timeout,
-                id=workflow_id(thread_id),
+                id=workflow_id(run.thread_id),
+                # The thread's last run has ended, but its workflow may have yet to hear of that.
+                id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
                 task_queue=self.task_queue,
-                memo={"run_id": run_id},
+                memo={"run_id": run.run_id},
             )
-        except WorkflowAlreadyStartedError:
-            await io(self._tickets.withdraw, run_id)
-            raise ThreadBusyError(
-                thread_id, "is busy with another run. Wait for it, or cancel it, with attach()"
-            ) from None
-        return self._handle(run_id, thread_id, started.result_run_id)
+        except Exception:
+            await db.delete(db.runs, this(run).also("attempt = 0"))
+            raise
 
     async def attach(self, config: RunnableConfig, run_id: str | None = None) -> RunHandle:
         """Return a handle on one of a thread's runs, by default its newest.
@@ -145,25 +169,13 @@ class Fleet:
         Raises:
             RunNotFoundError: There is no such run.
         """
-        thread_id, execution = self._thread_id(config), None
-        with unless_gone():
-            found = await self._client.get_workflow_handle(workflow_id(thread_id)).describe()
-            newest = await found.memo_value("run_id")
-            if run_id in (None, newest):
-                run_id, execution = newest, found.run_id
-        if run_id is None:
-            raise RunNotFoundError(f"Temporal knows of no run of thread {thread_id!r}.")
-        await current_scheduler().io(self._tickets.extent, run_id, thread_id)
-        return self._handle(run_id, thread_id, execution)
+        return self._handle(await self._host.db.find(self._thread_id(config), run_id))
 
     def _thread_id(self, config: RunnableConfig) -> str:
         return thread_id_of(merge_configs(self.graph.config, config))
 
-    def _handle(self, run_id: str, thread_id: str, execution: str | None) -> RunHandle:
-        workflow = None
-        if execution:  # named, so that a late cancel cannot reach the thread's next run
-            workflow = self._client.get_workflow_handle(workflow_id(thread_id), run_id=execution)
-        return RunHandle(run_id, thread_id, self._tickets, self._live, workflow)
+    def _handle(self, run: Run) -> RunHandle:
+        return RunHandle(run.run_id, run.thread_id, self._host, self._client)
 
     async def ainvoke(self, input: Any, config: RunnableConfig, **options: Any) -> Any:
         """`start` a run and return its result. The run goes on if this call is cancelled."""
@@ -190,7 +202,9 @@ class Fleet:
         """Read a thread from Postgres. It needs no worker."""
         return await self.graph.aget_state(config, subgraphs=subgraphs)
 
-    def worker(self, *, concurrency: int = 100, grace: float = 25, **options: Any) -> Worker:
+    def worker(
+        self, *, concurrency: int = 100, grace: float = 25, **options: Any
+    ) -> TemporalWorker:
         """Return a Temporal worker for this graph. It serves while ``async with`` holds it.
 
         Args:
@@ -199,12 +213,32 @@ class Fleet:
                 that the step's unfinished nodes are cancelled, and run again on another worker.
             options: More arguments for ``temporalio.worker.Worker``.
         """
-        attempt = Attempts(self._tickets, self._live).make
-        return make_worker(
-            self._client, self.task_queue, attempt, concurrency=concurrency, grace=grace, **options
+        runs = Worker(
+            self._host, grace=grace, lease=min(self._heartbeat_timeout, self._host.saver.lease)
+        )
+
+        async def take_turn(run_id: str) -> float | None:
+            db = self._host.db
+            if not (rows := await db.read(db.runs.selecting(Where(run_id=run_id)))):
+                raise ApplicationError(
+                    "The worker's database has no record of this run. Give workers and callers the "
+                    "same database, and each database a Temporal namespace of its own.",
+                    non_retryable=True,
+                )
+            if (run := db.queue.decode(rows[0])).status not in ACTIVE:
+                return None
+            try:
+                return await runs.take_turn(run.thread_id, run, until_aside=True)
+            except asyncio.CancelledError:
+                if (why := activity.cancellation_details()) and why.cancel_requested:
+                    await runs.stop(await db.queue.cancel(run.thread_id, run_id, "interrupt"))
+                raise
+
+        return TemporalWorker(
+            self._client, self.task_queue, runs, concurrency, take_turn, **options
         )
 
     async def aclose(self) -> None:
         """Close the connections to Redis."""
-        if self._live:
-            await self._live.close()
+        if self._host.events:
+            await self._host.events.close()

@@ -13,19 +13,17 @@ import logging
 import re
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
-from typing import Any, NamedTuple
+from typing import Any
 
 from surestep._extras import needs_extra
+from surestep._runs.events import BEGIN, FROM_THE_START, GAP, Event, Events, Listener, gap
+from surestep._runs.records import Run
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 
 log = logging.getLogger("surestep.temporal")
-
-BEGIN = "metadata"
-"""The first event of each attempt."""
-GAP = "gap"
-FROM_THE_START = "0"
 
 KEPT_BYTES = 16 * 2**20
 """The most that is kept of one thread, besides its newest event."""
@@ -36,7 +34,7 @@ _ERASED = "erased"
 _OVERHEAD = 100  # The bytes that an entry takes besides its data.
 _UNSENT_BYTES = 128 * 2**20
 _REMEMBERED_LOSSES = 10_000
-_PATIENCE = 1.0
+_SHORT_WAIT = 1.0
 _TIMEOUT = 10.0
 _AT_ONCE = 500
 _ID = re.compile("([0-9]{1,18})-([0-9]{1,18})")
@@ -59,29 +57,19 @@ end
 redis.call('EXPIRE', key, math.max(ARGV[1], redis.call('TTL', key)))"""
 
 
-class Entry(NamedTuple):
-    name: str
-    data: bytes = b""
-    run_id: str | None = None
-    attempt: int = 0
-    id: str | None = None
-
-
-def _gap(reason: str) -> Entry:
-    return Entry(GAP, b'{"reason":"%b"}' % reason.encode())
-
-
-class Live:
+class Live(Events):
     """One process's way to Redis. If ``serde`` encrypts, so are the events encrypted."""
 
-    def __init__(self, url: str, prefix: str, serde: Any) -> None:
+    def __init__(self, url: str, prefix: str, serde: Any, encode: Callable[[Any], bytes]) -> None:
         with needs_extra("redis", "Streaming from a fleet"):
             from redis.asyncio import Redis, RedisError
         self.failures = RedisError, OSError
         # Each reader that waits has a connection to itself.
-        limits: Any = {"socket_timeout": _TIMEOUT, "socket_connect_timeout": _PATIENCE}
+        limits: Any = {"socket_timeout": _TIMEOUT, "socket_connect_timeout": _SHORT_WAIT}
         self.redis: Any = Redis.from_url(url, protocol=2, max_connections=2**20, **limits)
-        self.prefix = prefix
+        self.prefix, self._encode_data = prefix, encode
+        self.readers: set[Reader] = set()
+        self._closed = False
         self.cipher = serde.cipher if isinstance(serde, EncryptedSerializer) else None
         self._unsent: dict[str, list[Any]] = {}
         """For each thread, the arguments of `_APPEND`."""
@@ -92,7 +80,27 @@ class Live:
         self._newest: asyncio.Task[None] | None = None
         self._failing = False
 
-    def publish(self, thread_id: str, entry: Entry, seconds: int) -> None:
+    async def listen(
+        self, thread_id: str, run_id: str | None, wants: Callable[[str], bool], after: str | None
+    ) -> Reader:
+        reader = Reader(self, thread_id, run_id, wants, after or None)
+        await reader.open()
+        self.readers.add(reader)
+        if self._closed:
+            reader.close()
+        return reader
+
+    def close_listeners(self) -> None:
+        self._closed = True
+        for reader in [*self.readers]:
+            reader.close()
+
+    def publish(self, thread_id: str, run: Run | None, name: str, data: Any) -> None:
+        source = (run.run_id, run.attempt) if run else (None, 0)
+        seconds = FOR_REPLAY if run and run.options.resumable else BRIEFLY
+        self._append(thread_id, Event(name, self._encode_data(data), None, *source), seconds)
+
+    def _append(self, thread_id: str, entry: Event, seconds: int) -> None:
         """Send an event soon, and keep the thread's events for at least ``seconds``."""
         if self._unsent_bytes > _UNSENT_BYTES:
             return self.lose(thread_id)
@@ -100,7 +108,7 @@ class Live:
         arguments[0] = max(arguments[0], seconds)
         if thread_id in self._lost:
             del self._lost[thread_id]
-            arguments += self._encode(_gap("unavailable")._replace(run_id=entry.run_id))
+            arguments += self._encode(gap("unavailable")._replace(run_id=entry.run_id))
         arguments += self._encode(entry)
         self._unsent_bytes += len(entry.data) + _OVERHEAD
         if self._next is None:
@@ -108,7 +116,7 @@ class Live:
             self._next = self._newest = asyncio.create_task(sending, context=Context())
         return None
 
-    def _encode(self, entry: Entry) -> tuple[str, bytes]:
+    def _encode(self, entry: Event) -> tuple[str, bytes]:
         cipher, data = self.cipher.encrypt(entry.data) if self.cipher else (None, entry.data)
         return json.dumps([entry.name, entry.run_id, entry.attempt, cipher]), data
 
@@ -135,28 +143,25 @@ class Live:
             self._failing = True
             for thread_id in batch:
                 if waiting := self._unsent.get(thread_id):
-                    waiting[1:1] = self._encode(_gap("unavailable"))
+                    waiting[1:1] = self._encode(gap("unavailable"))
                 else:
                     self.lose(thread_id)
 
-    async def flush(self, thread_id: str) -> bool:
-        """Wait briefly for what was published. Tell whether the thread's last event arrived."""
+    async def flush(self, thread_id: str) -> None:
         newest = self._newest
         if newest and not newest.done():
-            await asyncio.wait([newest], timeout=_PATIENCE)
-        return (newest is None or newest.done()) and thread_id not in self._lost
+            await asyncio.wait([newest], timeout=_SHORT_WAIT)
 
-    async def erase(self, thread_id: str) -> None:
-        """Drop a thread's events, and close its readers."""
+    async def forget(self, thread_id: str) -> None:
         with suppress(*self.failures):
             await self.redis.delete(self.prefix + thread_id)
-        self.publish(thread_id, Entry(_ERASED), BRIEFLY)
+        self._append(thread_id, Event(_ERASED), BRIEFLY)
         await self.flush(thread_id)
 
     async def check(self) -> str | None:
         """Return why Redis cannot be used, if it cannot."""
         try:
-            await self.redis.eval(_APPEND, 1, self.prefix, 1, *self._encode(Entry("check")))
+            await self.redis.eval(_APPEND, 1, self.prefix, 1, *self._encode(Event("check")))
         except self.failures as error:
             return f"Cannot use Redis, which must be 6.2 or later: {error}"
         return None
@@ -166,15 +171,21 @@ class Live:
         await self.redis.aclose()
 
 
-class Reader:
+class Reader(Listener):
     """Follows one run, or with no ``run_id`` all of a thread. It holds no events itself.
 
     It begins with the event that follows ``after``, or else with the next that is published.
     """
 
-    closed = False
-
-    def __init__(self, live: Live, thread_id: str, run_id: str | None, after: str | None) -> None:
+    def __init__(
+        self,
+        live: Live,
+        thread_id: str,
+        run_id: str | None,
+        wants: Callable[[str], bool],
+        after: str | None,
+    ) -> None:
+        self._wants = wants
         self._live, self._key, self._run_id = live, live.prefix + thread_id, run_id
         self._after = after
         self._position: tuple[int, int] | None = None
@@ -184,12 +195,12 @@ class Reader:
         self._attempts: dict[str | None, int] = {}
         self._gap: str | None = None
         self._in_gap = False
-        self._reading: asyncio.Task[list[Entry]] | None = None
+        self._reading: asyncio.Task[list[Event]] | None = None
 
     async def open(self) -> None:
         """Call this before anything is published that must not be missed."""
         try:
-            async with asyncio.timeout(_PATIENCE * 3):
+            async with asyncio.timeout(_SHORT_WAIT * 3):
                 await self._find_position()
         except self._live.failures:
             self._gap = "unavailable"
@@ -205,11 +216,10 @@ class Reader:
             self._position = newest[0], int(given[2])
             return
         self._position = 0, 0
-        if self._after != FROM_THE_START:
+        if self._after not in FROM_THE_START:
             self._gap = "unknown_id" if found or not given else "expired"
 
-    async def take(self, timeout: float) -> list[Entry]:
-        """Return what has arrived. Nothing means that time ran out, or that it is closed."""
+    async def take(self, timeout: float) -> list[Event]:
         if self.closed:
             return []
         reading = self._reading = asyncio.create_task(self._read(timeout))
@@ -221,10 +231,11 @@ class Reader:
 
     def close(self) -> None:
         self.closed = True
+        self._live.readers.discard(self)
         if self._reading:
             self._reading.cancel()
 
-    async def _read(self, timeout: float) -> list[Entry]:
+    async def _read(self, timeout: float) -> list[Event]:
         deadline, entries = time.monotonic() + timeout, self._due_gap()
         try:
             if self._position is None:
@@ -236,25 +247,26 @@ class Reader:
                 reply = await self._live.redis.xread(streams, _AT_ONCE, left if left > 0 else None)
                 found = reply[0][1] if reply else []
                 for id, fields in found:
-                    entries += self._accept(id, *fields.popitem())
+                    events = self._accept(id, *fields.popitem())
+                    entries += [e for e in events if e.name == GAP or self._wants(e.name)]
                 if len(found) < _AT_ONCE:
                     self._caught_up_at = time.monotonic()
                 if not found and time.monotonic() >= deadline:
                     break
         except self._live.failures:
             self._gap = "unavailable"
-            await asyncio.sleep(min(timeout, _PATIENCE / 2))
+            await asyncio.sleep(min(timeout, _SHORT_WAIT / 2))
         return entries + self._due_gap()
 
-    def _due_gap(self) -> list[Entry]:
+    def _due_gap(self) -> list[Event]:
         """One gap stands for all that is missing between two events."""
         reason, self._gap = self._gap, None
         if reason is None or self._in_gap:
             return []
         self._in_gap = True
-        return [_gap(reason)]
+        return [gap(reason)]
 
-    def _accept(self, id: bytes, head: bytes, data: bytes) -> list[Entry]:
+    def _accept(self, id: bytes, head: bytes, data: bytes) -> list[Event]:
         name, run_id, attempt, cipher = json.loads(head)
         before, self._position = self._position, _place(id)
         began, start = self._position[0], self._position[1] - len(data) - _OVERHEAD
@@ -264,7 +276,7 @@ class Reader:
         # A stream that has expired begins anew. Only one who fell behind can have missed its end.
         anew = start == 0 and time.monotonic() - self._caught_up_at < BRIEFLY
         # The start of a run shows by its first event, whatever is missing of the runs before.
-        seeking = self._after == FROM_THE_START and self._run_id and not self._attempts
+        seeking = self._after in FROM_THE_START and self._run_id and not self._attempts
         if not (seeking or (began, start) == before or anew or (before, start) == ((0, 0), 0)):
             self._gap = self._gap or "expired"
         if self.closed or (self._run_id and run_id != self._run_id and (run_id or name != GAP)):
@@ -277,10 +289,10 @@ class Reader:
         self._attempts[run_id] = attempt
         if seeking and name != BEGIN:
             self._gap = "expired"
-        gap, self._in_gap = self._due_gap(), False
+        due, self._in_gap = self._due_gap(), False
         if cipher and self._live.cipher:
             data = self._live.cipher.decrypt(cipher, data)
-        return [*gap, Entry(name, data, run_id, attempt, id.decode())]
+        return [*due, Event(name, data, id.decode(), run_id, attempt)]
 
 
 def _place(id: bytes) -> tuple[int, int]:

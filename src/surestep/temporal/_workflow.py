@@ -25,7 +25,7 @@ _RETRIES = RetryPolicy(timedelta(seconds=0.1), maximum_interval=timedelta(second
 
 
 def workflow_id(thread_id: str, prefix: str = "surestep") -> str:
-    """Temporal keeps one workflow of an id open at a time, and so one run of a thread."""
+    """Temporal keeps one workflow of an id open at a time, so a thread has at most one."""
     # Some servers take no id longer than 255 bytes.
     return f"{prefix}:{thread_id if len(thread_id.encode()) <= 200 else digest(thread_id)}"
 

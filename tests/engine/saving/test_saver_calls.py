@@ -100,7 +100,7 @@ def long_thread(steps):
 def test_history_is_read_in_pages_that_grow():
     graph, saver = long_thread(90)
     assert [s.metadata["step"] for s in graph.get_state_history(thread())] == [*range(90, -2, -1)]
-    assert saver.limits == [1, 4, 16, 64, 64]
+    assert saver.limits == [1, 16, 64, 64]
 
 
 def test_the_history_of_one_checkpoint_is_one_page():

@@ -1,5 +1,6 @@
 """Databases of other formats: older, newer and LangGraph's."""
 
+import asyncio
 import operator
 import shutil
 import sys
@@ -109,17 +110,19 @@ def test_savers_that_upgrade_at_once_do_it_once(database, restore):
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
 def test_the_fleets_runs_of_format_1_are_kept(database, restore):
     pytest.importorskip("temporalio")
-    from surestep.temporal._tickets import Tickets
+    from surestep.temporal import RunNotFoundError
+    from surestep.temporal._host import FleetHost
 
     restore(1)
     with open_saver(database) as saver:
-        tickets = Tickets(paused_graph(saver), saver)
-        assert tickets.result("ended", "t") == {"log": ["done"]}
-        ticket = tickets.begin("lost", 2)
-        assert ticket.lost_attempts == 1
-        assert tickets.decode(ticket.request)["input"] == Command(resume="yes")
+        host = FleetHost(paused_graph(saver), None, "")
+        assert host.result_of(asyncio.run(host.db.find("t", "ended"))) == {"log": ["done"]}
+        lost = asyncio.run(host.db.find("t", "lost"))
+        assert (lost.status, lost.losses) == ("pending", 1)
+        assert lost.options.input == Command(resume="yes")
         saver.delete_thread("t")
-        assert not tickets.exists("ended")
+        with pytest.raises(RunNotFoundError):
+            asyncio.run(host.db.find("t", "ended"))
 
 
 @pytest.mark.parametrize("version", [1, 2])

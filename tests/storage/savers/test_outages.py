@@ -57,7 +57,7 @@ def latest_log(saver):
 
 
 @pytest.mark.parametrize("delivered", [False, True])
-@pytest.mark.parametrize("statement", [b"WITH rival", b"WITH fence", b"WITH empty"])
+@pytest.mark.parametrize("statement", [b"WITH rival", b"WITH fence", b"token = NULL"])
 def test_a_run_outlives_a_statement_that_was_cut_off(saver, proxy, statement, delivered):
     proxy.cut_at(statement, delivered=delivered)
     graph = single(saver, lambda state: {"log": [1]})

@@ -71,9 +71,11 @@ def test_a_second_read_fetches_only_new_pieces(database):
         config = put(other, thread(), log=log)
         assert latest(saver) == {"log": log}
         put(other, config, log=[*log, "new" * 300])
-        with mock.patch.object(saver._backend, "pieces", wraps=saver._backend.pieces) as fetch:
-            assert latest(saver) == {"log": [*log, "new" * 300]}
-        assert [len(call.args[1]) for call in fetch.call_args_list] == [1]
+        backend, rows = saver._backend, []
+        read = backend.database.read
+        backend.database.read = lambda *args: (rows.extend(found := read(*args)), found)[1]
+        assert latest(saver) == {"log": [*log, "new" * 300]}
+        assert len(rows) == 2  # The checkpoint, and its new piece.
 
 
 def test_history_skips_what_is_pruned_while_it_is_being_read(saver):

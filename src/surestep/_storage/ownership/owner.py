@@ -66,6 +66,7 @@ class Owner:
     """A built-in saver's session, which keeps other processes out."""
     idle = False
     evicted = False
+    freed = False
     finished = False
     """Whether it has ended by itself, and not because it was stopped."""
     error: Exception | None = None
@@ -75,7 +76,17 @@ class Owner:
     """The owner from which this call has borrowed the thread, and to which it gives it back."""
     _stopping = False
 
-    def __init__(self, saver: Any, thread_id: str, activity: Activity | None = None) -> None:
+    def __init__(
+        self,
+        saver: Any,
+        thread_id: str,
+        activity: Activity | None = None,
+        *,
+        lease: float | None = None,
+        reads_head: bool = False,
+    ) -> None:
+        """``lease`` replaces the saver's. ``reads_head`` says that the head is worth fetching."""
+        self.lease, self.reads_head = lease, reads_head or activity is not None
         self.saver, self.thread_id, self.activity = saver, thread_id, activity
         self.token = unique_number()
         self._key = _key_of(saver, thread_id)
@@ -212,6 +223,8 @@ class Owner:
             spawn(lambda: drive(self.evict(BLOCKING, error)))
         elif activity := self.activity:
             activity.cancel(error)
+        elif (borrower := self.present_owner()) and borrower.lender is self:
+            borrower.stop(error)
 
     async def evict(self, scheduler: Scheduler, error: Exception, *, force: bool = False) -> None:
         """Free the thread for a run that cannot do so itself. It can store nothing afterwards.
@@ -257,11 +270,11 @@ class Owner:
             if self.session and not self.lender:
                 await self._call(scheduler, self.session.release, not self.finished)
         finally:
-            self.activity = None
+            self.activity, self.freed = None, True
             with _lock:
                 if _owners.get(self._key) is self:
                     del _owners[self._key]
-                    if self.lender and self.lender.activity:
+                    if self.lender and not self.lender.freed:
                         _owners[self._key] = self.lender
             if self._key in _lines:
                 self._wake_next()

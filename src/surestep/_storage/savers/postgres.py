@@ -269,6 +269,15 @@ class PostgresBackend(SqlBackend):
         with suppress(StorageError):
             self.database.execute_idempotent(self._release, params, self._briefly)
 
+    def releasing(self, thread_id: str, token: int) -> list[Statement]:
+        return [(_RELEASE.format(no_flush=""), (thread_id, token, None))]
+
+    def is_free(self, thread_id: str) -> str:
+        return (
+            f"NOT EXISTS (SELECT FROM surestep_threads t WHERE t.thread_id = {thread_id} "
+            f"AND token IS NOT NULL AND {_NOW} <= sign + lease)"
+        )
+
     def evict(self, thread_id: str, token: int | None = None) -> None:
         """Free a thread from the owner with that token, or else from any."""
         self.database.execute(_END_STUCK_STATEMENT, (thread_id,))

@@ -102,15 +102,16 @@ class Saver(Connected, BaseCheckpointSaver[int]):
     def claim(self, thread_id: str, owner: Owner) -> Session | Rival:
         """Take a thread for one run if it is free, or else say who has it."""
         backend, began = self._backend, time.monotonic()
-        terms = thread_id, owner.token, self.lease, owner.stopping
-        if owner.activity and self.blocking:  # A run or an edit begins by reading the head.
+        seconds = owner.lease or self.lease
+        terms = thread_id, owner.token, seconds, owner.stopping
+        if owner.reads_head and self.blocking:
             known = piece_ids(self._unpacker.recent.get((thread_id, "")) or {})
             grant = backend.claim_and_read(*terms, known)
         else:
             grant = backend.claim(*terms)
         if isinstance(grant, Rival):
             return grant
-        lease = Lease(cast("Lessor", backend), owner, self.lease, began) if self.blocking else None
+        lease = Lease(cast("Lessor", backend), owner, seconds, began) if self.blocking else None
         bypassed = self.is_bypassed_by(owner)
         return RowSession(backend, self._unpacker, owner, grant, lease, bypassed=bypassed)
 

@@ -18,7 +18,7 @@ from surestep._storage.rows import (
 )
 from surestep._storage.savers.saver import Saver
 from surestep._storage.serializer.base import SerializerProtocol
-from surestep._storage.sql.database import Database, Rows, Schema
+from surestep._storage.sql.database import Database, Rows, Schema, Statement
 
 
 def _statements(name: str, blob: str, lease: str) -> list[str]:
@@ -172,6 +172,14 @@ class SqlBackend(Backend):
     def threads_of_run(self, run_id: str) -> list[str]:
         sql = "SELECT DISTINCT thread_id FROM surestep_checkpoints WHERE run_id = ?"
         return [thread_id for (thread_id,) in self.database.read(sql, (run_id,))]
+
+    def is_free(self, thread_id: str) -> str:
+        """Return a condition that holds unless the thread in that column has a live owner."""
+        return "TRUE"
+
+    def releasing(self, thread_id: str, token: int) -> list[Statement]:
+        """Return statements that free a thread in another transaction, if any can."""
+        return []
 
     def census(self) -> list[tuple[str, int, str]]:
         """Return each thread's id, number of checkpoints and newest checkpoint, newest first."""

@@ -43,6 +43,8 @@ class Schema:
     """The table in which LangGraph keeps the same things, and a column that identifies it."""
     upgrades: Mapping[int, Mapping[str, Sequence[str]]] = attrs.Factory(dict)
     """For each earlier version and each dialect, the statements that lead to the next version."""
+    columns: Mapping[str, Mapping[str, str]] = attrs.Factory(dict)
+    """By table, the type of each column that is added wherever it is missing."""
 
     def statements_from(self, version: int, dialect: str) -> Sequence[str]:
         """Return what brings tables of that version, or with 0 no tables, up to date."""
@@ -55,7 +57,10 @@ class Transaction(Protocol):
     def execute(self, sql: str, params: Sequence[Any] = (), /) -> Rows: ...
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]], /) -> None:
-        """Run a statement for each row of parameters. Postgres gets it with the next statement."""
+        """Run a statement for each row of parameters. Each is deferred."""
+
+    def defer(self, sql: str, params: Sequence[Any] = (), /) -> None:
+        """Run a statement whose rows are not needed. Postgres gets it with the next statement."""
 
     def execute_all(self, statements: Sequence[Statement], /) -> list[Rows]:
         """Run statements in order, in one round trip, and return the rows of each."""
@@ -63,7 +68,8 @@ class Transaction(Protocol):
 
 class Database(ABC):
     dialect: ClassVar[str]
-    _COLUMN_EXISTS: ClassVar[str]
+    _COLUMNS: ClassVar[str]
+    """Selects the names of a table's columns."""
     follows_context = False
     """Whether the caller's context variables may decide which tables a statement reaches."""
 
@@ -146,8 +152,22 @@ class Database(ABC):
                 f"{self} keeps its {schema.part} in format {found}, and this release of surestep "
                 f"knows only up to {schema.version}. Upgrade surestep."
             )
+        if self._additions(self._execute):
+            with self._creating() as tx:
+                for statement in self._additions(tx.execute):
+                    tx.execute(statement)
         # Tables that were made in the user's transaction may be gone by the next call.
         return 0 if self._in_users_transaction() else found
+
+    def _additions(self, execute: Callable[[str, Sequence[Any]], Rows]) -> list[str]:
+        return [
+            f"ALTER TABLE {table} ADD COLUMN {column} {columns[column]}"
+            for table, columns in self._schema.columns.items()
+            for column in sorted(columns.keys() - self._columns_of(execute, table))
+        ]
+
+    def _columns_of(self, execute: Callable[[str, Sequence[Any]], Rows], table: str) -> set[str]:
+        return {name for (name,) in execute(self._COLUMNS, (table,))}
 
     def beside(self, schema: Schema) -> Self:
         """Return the same database, on the same connections, for another part's tables."""
@@ -168,7 +188,7 @@ class Database(ABC):
         return self._schema.part in self._versions(self._execute) or self._holds_langgraph_data()
 
     def _versions(self, execute: Callable[[str, Sequence[Any]], Rows]) -> dict[str, int]:
-        if not execute(self._COLUMN_EXISTS, ("surestep_formats", "version")):
+        if not self._columns_of(execute, "surestep_formats"):
             return {}
         return dict(execute("SELECT part, version FROM surestep_formats", ()))
 
@@ -177,7 +197,7 @@ class Database(ABC):
             return False
         table, column = self._schema.langgraph_table
         return bool(
-            self._execute(self._COLUMN_EXISTS, (table, column))
+            column in self._columns_of(self._execute, table)
             and self._execute(f"SELECT 1 FROM {table} LIMIT 1", ())
         )
 

@@ -44,9 +44,9 @@ _BEGIN, _COMMIT = ("BEGIN ISOLATION LEVEL READ COMMITTED", ()), ("COMMIT", ())
 _IDENTIFY = f"""
 SELECT txid_current(), {_SERVER}, extract(epoch FROM now())::text
 WHERE set_config('idle_in_transaction_session_timeout', '10s', true) IS NOT NULL"""
-# The classes of SQLSTATE for a lost connection, a deadlock and a shutdown, and the codes for too
-# many connections and a lock that was not given in time. A full disk does not pass by itself.
-_PASSING = "08", "40", "57P", "53300", "55P03"
+# The classes of SQLSTATE for a lost connection, a deadlock and a shutdown, and the code for too
+# many connections. A full disk does not pass by itself.
+_PASSING = "08", "40", "57P", "53300"
 # After a crash, which resets the statistics, or a failover, an id may have been given out again.
 _FATE = f"""
 SELECT txid_status($1::bigint), {_SERVER} = $2::text
@@ -65,10 +65,9 @@ class PostgresDatabase(Database):
 
     dialect = "postgres"
     # Only in the first schema of the search path: a later one may be another tenant's.
-    _COLUMN_EXISTS = (
-        "SELECT 1 FROM pg_attribute "
-        "WHERE attrelid = to_regclass(quote_ident(current_schema()) || '.' || ?::text) "
-        "AND attname = ?::text"
+    _COLUMNS = (
+        "SELECT attname::text FROM pg_attribute "
+        "WHERE attrelid = to_regclass(quote_ident(current_schema()) || '.' || ?::text)"
     )
 
     def __init__(self, source: Any, schema: Schema, pool_size: int = POOL_SIZE) -> None:
@@ -184,7 +183,7 @@ class PostgresDatabase(Database):
                         # A failover can leave a connection with a server that is now a standby.
                         if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
                             connection.pgconn.finish()
-                        if connection.closed:
+                        if connection.closed or str(error.sqlstate).startswith(_PASSING):
                             raise _TryAgain(str(error)) from error
                     raise
         except psycopg.OperationalError as error:
@@ -199,9 +198,7 @@ class PostgresDatabase(Database):
         except (psycopg.Error, UnicodeEncodeError) as error:
             if isinstance(error, psycopg.ProgrammingError):
                 self._forget_tables()
-            state = getattr(error, "sqlstate", None)
-            may_pass = state.startswith(_PASSING) if state else type(error) is _TryAgain
-            raise self._failure(error, may_pass=may_pass) from error
+            raise self._failure(error, may_pass=type(error) is _TryAgain) from error
 
     @contextmanager
     def _creating(self) -> Iterator[Transaction]:
@@ -224,6 +221,9 @@ class _Transaction:
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
         return self.execute_all([(sql, params)])[0]
+
+    def defer(self, sql: str, params: Sequence[Any] = ()) -> None:
+        self._held.append((sql, params))
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._held += [(sql, params) for params in rows]

@@ -72,6 +72,9 @@ class Link:
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self.connection.executemany(sql, rows)
 
+    def defer(self, sql: str, params: Sequence[Any] = ()) -> None:
+        self.execute(sql, params)
+
     def execute_all(self, statements: Sequence[Statement]) -> list[Rows]:
         return [self.execute(sql, params) for sql, params in statements]
 
@@ -186,7 +189,7 @@ class SqliteDatabase(Database):
     """
 
     dialect = "sqlite"
-    _COLUMN_EXISTS = "SELECT 1 FROM pragma_table_info(?) WHERE name = ?"
+    _COLUMNS = "SELECT name FROM pragma_table_info(?)"
     transaction: Callable[[], AbstractContextManager[Link]]
 
     def __init__(self, source: Any, schema: Schema, *, durable: bool = True) -> None:

@@ -14,8 +14,8 @@ from surestep._engine.program import graph_at
 from surestep._inspection.sources import source_of
 from surestep._inspection.steps import Json
 from surestep.pregel import Pregel
-from surestep.server import _threads
-from surestep.server._database import Where
+from surestep.server._access import AUTHENTICATED, PUBLIC
+from surestep.server._database import visible
 from surestep.server._errors import not_found
 from surestep.server._graphs import Graph
 from surestep.server._http import Call, Routes, reply
@@ -42,12 +42,11 @@ class _Served:
         return {"name": "", "can_act": can_act, "graphs": services.graphs.names}
 
     async def threads(self, offset: int, status: str) -> AsyncIterator[Known]:
-        db, caller = self._call.services.db, self._call.caller
+        db = self._call.services.db
         asked: Json = {"metadata": {}, "values": {}, "status": None, "ids": None}
-        terms = await caller.authorize(
-            "threads", "search", asked | {"limit": _BATCH, "offset": offset}
-        )
-        where = Where().visible().having(terms).among("status", _RECORDED_AS.get(status))
+        asked |= {"limit": _BATCH, "offset": offset}
+        where = await self._call.access.search("threads.search", asked)
+        where.meeting(visible().among("status", _RECORDED_AS.get(status)).condition())
         order = f"ORDER BY updated_at DESC, thread_id LIMIT {_BATCH}"
         while batch := await db.select(db.threads, where, f"{order} OFFSET {offset}"):
             for thread in batch:
@@ -59,7 +58,7 @@ class _Served:
             id = str(UUID(id))
         except ValueError:
             raise not_found("Thread", id) from None
-        return self._known(await _threads.find(self._call.services, self._call.caller, id))
+        return self._known(await self._call.access.thread(id))
 
     def _known(self, thread: Thread) -> Known:
         error = thread.error if thread.status == "error" else None
@@ -77,15 +76,17 @@ async def _read(reader: Reader, call: Call) -> Response:
     return await answer(reader, _Served(call), call.request)
 
 
-routes.extend(("GET", path, partial(_read, reader)) for path, reader in READERS.items())
+_RULES = {"about": AUTHENTICATED, "threads": "threads.search"}
+for _path, _reader in READERS.items():
+    routes("GET", _path, rule=_RULES.get(_reader.__name__, "threads.read"))(partial(_read, _reader))
 
 
-@routes("GET", *page.PATHS)
+@routes("GET", *page.PATHS, rule=PUBLIC)
 async def files(call: Call) -> Response:
     return page.serve(call.request)
 
 
-@routes("GET", "/inspector/api/shape/{assistant_id}")
+@routes("GET", "/inspector/api/shape/{assistant_id}", rule="assistants.read")
 async def shape(call: Call) -> Response:
     """Reply with null for a subgraph that its parent does not declare."""
     async with open_graph(call) as (_, graph):

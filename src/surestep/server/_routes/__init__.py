@@ -2,24 +2,23 @@
 
 from starlette.responses import Response
 
+from surestep.server._access import PUBLIC
 from surestep.server._http import Call, Routes, reply
 from surestep.server._routes import assistants, crons, following, runs, state, store, threads
 from surestep.server._settings import Http
 from surestep.version import __version__
 
 health, meta = Routes(), Routes()
-OPEN_PATHS = ("/ok", "/info")
-"""These need no authentication."""
 
 
-@health("GET", "/ok")
+@health("GET", "/ok", rule=PUBLIC)
 async def ok(call: Call) -> Response:
     if call.request.query_params.get("check_db") in ("1", "true"):
-        await call.services.db.aexecute("SELECT 1")
+        await call.services.db.read(("SELECT 1", ()))
     return reply({"ok": True})
 
 
-@meta("GET", "/info")
+@meta("GET", "/info", rule=PUBLIC)
 async def info(call: Call) -> Response:
     flags = {"assistants": True, "crons": True, "langsmith": False, "strict_resume": True}
     return reply({"name": "surestep", "version": __version__, "flags": flags})

@@ -11,15 +11,16 @@ import attrs
 from pydantic import Field
 from starlette.responses import Response
 
-from surestep.server import _assistants, _ending, _views
+from surestep._runs.records import Json, now
+from surestep._runs.tables import Sql, Where
+from surestep.server import _assistants, _cancelling, _views
 from surestep.server._bodies import Body, ConfigJson, Count, Id, IfExists, Paging, Text
 from surestep.server._configs import configurable_of, overlay, with_server_keys
-from surestep.server._database import Sql, Where
 from surestep.server._errors import Refusal, log, not_found
 from surestep.server._graphs import Graph
 from surestep.server._http import Call, Routes, no_content, reply, reply_page
-from surestep.server._records import Assistant, Json, now
-from surestep.server._terms import search_terms
+from surestep.server._records import Assistant
+from surestep.server._terms import search_filter
 
 routes = Routes()
 _SORTABLE = ("assistant_id", "graph_id", "name", "created_at", "updated_at")
@@ -73,24 +74,26 @@ def _id(call: Call) -> str:
 
 
 async def _find(call: Call) -> Assistant:
-    return await _assistants.find(call.services, call.caller, _id(call))
+    return await call.access.assistant(_id(call))
 
 
-@routes("POST", "/assistants")
+@routes("POST", "/assistants", rule="assistants.create")
 async def create(call: Call) -> Response:
     body, db = await call.body(New), call.services.db
     call.services.graphs.check(body.graph_id)
     id = body.assistant_id or str(uuid4())
     value = body.model_dump() | body.settings({}, {})
     value |= {"assistant_id": id, "name": body.name or "Untitled"}
-    terms = await call.caller.authorize("assistants", "create", value)
+    allowed = await call.access.check("assistants.create", value)
     fields = {key: value[key] for key in Change.model_fields}
     assistant = Assistant(assistant_id=id, **fields)
     if await db.transact(_assistants.add, db, assistant):
         return reply(_views.assistant(assistant))
     if body.if_exists == "do_nothing":
-        terms += await call.caller.authorize("assistants", "read", {"assistant_id": id})
-        if found := await db.get(db.assistants, Where(assistant_id=id).having(terms)):
+        allowed &= await call.access.check("assistants.read", {"assistant_id": id})
+        if found := await db.get(
+            db.assistants, Where(assistant_id=id).meeting(allowed.condition())
+        ):
             return reply(_views.assistant(found))
     raise Refusal(409, f"Assistant {id} already exists.")
 
@@ -99,14 +102,14 @@ async def _matching(call: Call, search: Search) -> Where:
     if search.graph_id:
         call.services.graphs.check(search.graph_id)
     value = search.model_dump(include={"graph_id", "metadata", "limit", "offset"})
-    terms = await call.caller.authorize("assistants", "search", value)
-    where = Where.given(graph_id=search.graph_id).having(terms + search_terms(search.metadata))
+    where = await call.access.search("assistants.search", value)
+    where.meeting(Where.given(graph_id=value.get("graph_id")).condition())
     if search.name:
         where.also("has_text(lower(name), lower(?)) > 0", search.name)
     return where.among("graph_id", call.services.graphs.names)
 
 
-@routes("POST", "/assistants/search")
+@routes("POST", "/assistants/search", rule="assistants.search")
 async def search(call: Call) -> Response:
     body, table = await call.body(Search), call.services.db.assistants
     where = await _matching(call, body)
@@ -114,13 +117,13 @@ async def search(call: Call) -> Response:
     return reply_page([*map(_views.assistant, found)], body, headers)
 
 
-@routes("POST", "/assistants/count")
+@routes("POST", "/assistants/count", rule="assistants.search")
 async def count(call: Call) -> Response:
     db = call.services.db
     return reply(await db.count(db.assistants, await _matching(call, await call.body(Search))))
 
 
-@routes("GET", "/assistants/{assistant_id}")
+@routes("GET", "/assistants/{assistant_id}", rule="assistants.read")
 async def get(call: Call) -> Response:
     return reply(_views.assistant(await _find(call)))
 
@@ -131,23 +134,20 @@ async def _replace(
     """Make the current version whatever ``make`` returns."""
     db, id = call.services.db, _id(call)
     value["assistant_id"] = id
-    terms = await call.caller.authorize("assistants", "update", value)
+    allowed = await call.access.check("assistants.update", value)
 
     def replace(tx: Sql) -> Assistant:
-        old = db.assistants.lock(tx, Where(assistant_id=id).having(terms))
+        old = db.assistants.lock(tx, Where(assistant_id=id).meeting(allowed.condition()))
         if old is None:
             raise not_found("Assistant", id)
         new = attrs.evolve(make(tx, old), created_at=old.created_at, updated_at=now())
         db.assistants.update(tx, Where(assistant_id=id), **attrs.asdict(new, recurse=False))
         return new
 
-    try:
-        return reply(_views.assistant(await db.transact(replace)))
-    finally:
-        db.forget_assistants()
+    return reply(_views.assistant(await db.transact(replace)))
 
 
-@routes("PATCH", "/assistants/{assistant_id}")
+@routes("PATCH", "/assistants/{assistant_id}", rule="assistants.update")
 async def update(call: Call) -> Response:
     body, db = await call.body(Change), call.services.db
     if body.graph_id:
@@ -166,7 +166,7 @@ async def update(call: Call) -> Response:
     return await _replace(call, value, add_version)
 
 
-@routes("POST", "/assistants/{assistant_id}/latest")
+@routes("POST", "/assistants/{assistant_id}/latest", rule="assistants.update")
 async def choose_version(call: Call) -> Response:
     version, db = (await call.body(Version)).version, call.services.db
 
@@ -179,36 +179,34 @@ async def choose_version(call: Call) -> Response:
     return await _replace(call, {"version": version, "metadata": {}}, look_up)
 
 
-@routes("POST", "/assistants/{assistant_id}/versions")
+@routes("POST", "/assistants/{assistant_id}/versions", rule="assistants.read")
 async def versions(call: Call) -> Response:
     body, db = await call.body(Paging), call.services.db
-    where = Where(assistant_id=(await _find(call)).assistant_id).having(search_terms(body.metadata))
+    where = Where(assistant_id=(await _find(call)).assistant_id).meeting(
+        search_filter(body.metadata).condition()
+    )
     body.sort_by = "version"
     found, headers = await call.page(db.versions, where, body, ["version"], "assistant_id")
     return reply_page([*map(_views.assistant, found)], body, headers)
 
 
-@routes("DELETE", "/assistants/{assistant_id}")
+@routes("DELETE", "/assistants/{assistant_id}", rule="assistants.delete")
 async def delete(call: Call) -> Response:
-    db, id, authorize = call.services.db, _id(call), call.caller.authorize
-    terms = await authorize("assistants", "delete", {"assistant_id": id})
-    if not await db.count(db.assistants, Where(assistant_id=id).having(terms)):
+    db, id = call.services.db, _id(call)
+    allowed = await call.access.check("assistants.delete", {"assistant_id": id})
+    if not await db.count(db.assistants, Where(assistant_id=id).meeting(allowed.condition())):
         raise not_found("Assistant", id)
     if call.query(Options).delete_threads:
-        its_own = Where().having(search_terms({"assistant_id": id}))
-        for (thread_id,) in await db.call(db.threads.column_values, db, "thread_id", its_own):
-            allowed = await authorize("threads", "delete", {"thread_id": thread_id})
-            if await db.count(db.threads, Where(thread_id=thread_id).having(allowed)):
-                await _ending.delete_thread(call.services, thread_id)
+        its_own = Where().meeting(search_filter({"assistant_id": id}).condition())
+        for thread_id in await db.column(db.threads, "thread_id", its_own):
+            if await call.access.may("delete", thread_id):
+                await _cancelling.delete_thread(call.services, thread_id)
 
     def remove(tx: Sql) -> None:
         for table in db.assistants, db.versions, db.crons:
             table.delete(tx, Where(assistant_id=id))
 
-    try:
-        await db.transact(remove)
-    finally:
-        db.forget_assistants()
+    await db.transact(remove)
     return no_content()
 
 
@@ -216,10 +214,10 @@ async def delete(call: Call) -> Response:
 async def open_graph(call: Call) -> AsyncIterator[tuple[str, Graph]]:
     assistant = await _find(call)
     config, _ = overlay((assistant.config, assistant.context))
-    if not call.caller.may_act_as(config["configurable"].get("user_id")):
+    if not call.access.may_act_as(config["configurable"].get("user_id")):
         del config["configurable"]["user_id"]
     ids = {"assistant_id": assistant.assistant_id, "graph_id": assistant.graph_id}
-    config = with_server_keys(config, call.caller.user, **ids)
+    config = with_server_keys(config, call.access.user, **ids)
     async with call.services.graphs.open(assistant.graph_id, config, "assistants.read") as graph:
         yield assistant.graph_id, graph
 
@@ -247,20 +245,20 @@ def _schemas(graph_id: str, graph: Graph) -> Json:
     }
 
 
-@routes("GET", "/assistants/{assistant_id}/schemas")
+@routes("GET", "/assistants/{assistant_id}/schemas", rule="assistants.read")
 async def schemas(call: Call) -> Response:
     async with open_graph(call) as (graph_id, graph):
         return reply(_schemas(graph_id, graph))
 
 
-@routes("GET", "/assistants/{assistant_id}/graph")
+@routes("GET", "/assistants/{assistant_id}/graph", rule="assistants.read")
 async def drawing(call: Call) -> Response:
     async with open_graph(call) as (_, graph):
         return reply(graph.get_graph(xray=call.query(Options).xray).to_json())
 
 
-@routes("GET", "/assistants/{assistant_id}/subgraphs")
-@routes("GET", "/assistants/{assistant_id}/subgraphs/{namespace}")
+@routes("GET", "/assistants/{assistant_id}/subgraphs", rule="assistants.read")
+@routes("GET", "/assistants/{assistant_id}/subgraphs/{namespace}", rule="assistants.read")
 async def subgraphs(call: Call) -> Response:
     namespace, recurse = call.request.path_params.get("namespace"), call.query(Options).recurse
     async with open_graph(call) as (graph_id, graph):

@@ -7,15 +7,16 @@ from uuid import uuid4
 import attrs
 from starlette.responses import Response
 
+from surestep._runs.records import Json, now, time_text
+from surestep._runs.tables import Where
 from surestep.server import _assistants, _views
 from surestep.server._bodies import CronBody, Id, Paging, RunBody, Text
-from surestep.server._database import Where
+from surestep.server._database import visible
 from surestep.server._errors import Refusal, not_found
 from surestep.server._http import Call, Routes, no_content, reply, reply_page
-from surestep.server._records import Cron, Json, now, time_text
+from surestep.server._records import Cron
 from surestep.server._routes import runs
 from surestep.server._schedules import next_time
-from surestep.server._terms import search_terms
 
 routes = Routes()
 _SORTABLE = (
@@ -36,10 +37,10 @@ async def _build(call: Call, id: str, thread_id: str | None, body: CronBody, val
     db = call.services.db
     draft = await runs.draft(call, thread_id, body)
     if thread_id and not await db.count(
-        db.threads, Where(thread_id=thread_id).visible().having(draft.thread_filter)
+        db.threads, visible(thread_id=thread_id).meeting(draft.thread_filter.condition())
     ):
         raise not_found("Thread", thread_id)
-    end, user = body.end_time, call.caller.user
+    end, user = body.end_time, call.access.user
     cron = Cron(
         cron_id=id,
         assistant_id=draft.run.assistant_id,
@@ -64,56 +65,48 @@ def _auth_value(id: str, body: CronBody) -> Json:
     return {"cron_id": id, "payload": payload, "metadata": dict(body.metadata), **timing}
 
 
-@routes("POST", "/threads/{thread_id}/runs/crons", "/runs/crons")
+@routes("POST", "/threads/{thread_id}/runs/crons", "/runs/crons", rule="crons.create")
 async def create(call: Call) -> Response:
-    body, db, user = await call.body(CronBody), call.services.db, call.caller.user
+    body, db, user = await call.body(CronBody), call.services.db, call.access.user
     id, thread_id = str(uuid4()), runs.thread_in_path(call)
     value = _auth_value(id, body) | {"thread_id": thread_id, "user_id": user and user.identity}
-    await call.caller.authorize("crons", "create", value)
+    await call.access.check("crons.create", value)
     cron = await _build(call, id, thread_id, body, value)
     await db.add_new(db.crons, cron)
-    await call.services.runner.reschedule()
+    call.services.schedule_changed.set()
     return reply(_views.cron(cron))
 
 
 async def _matching(call: Call, search: Search) -> Where:
     if search.assistant_id:
         search.assistant_id = _assistants.id_of(call.services, search.assistant_id)
-    equal = search.model_dump(include={"assistant_id", "thread_id", "enabled"})
-    value = equal | search.model_dump(include={"metadata", "limit", "offset"})
-    terms = await call.caller.authorize("crons", "search", value)
-    return Where.given(**equal).having(terms + search_terms(search.metadata))
+    keys = {"assistant_id", "thread_id", "enabled", "metadata", "limit", "offset"}
+    return await call.access.crons(search.model_dump(include=keys))
 
 
-@routes("POST", "/runs/crons/search")
+@routes("POST", "/runs/crons/search", rule="crons.search")
 async def search(call: Call) -> Response:
     body, table = await call.body(Search), call.services.db.crons
     found, headers = await call.page(table, await _matching(call, body), body, _SORTABLE, "cron_id")
     return reply_page([*map(_views.cron, found)], body, headers)
 
 
-@routes("POST", "/runs/crons/count")
+@routes("POST", "/runs/crons/count", rule="crons.search")
 async def count(call: Call) -> Response:
     db = call.services.db
     return reply(await db.count(db.crons, await _matching(call, await call.body(Search))))
 
 
 async def _find(call: Call, action: str, value: Json) -> Cron:
-    db, id = call.services.db, call.id("cron_id")
-    value["cron_id"] = id
-    terms = await call.caller.authorize("crons", action, value)
-    cron = await db.get(db.crons, Where(cron_id=id).having(terms))
-    if cron is None:
-        raise not_found("Cron", id)
-    return cron
+    return await call.access.cron(call.id("cron_id"), action, value)
 
 
-@routes("GET", "/runs/crons/{cron_id}")
+@routes("GET", "/runs/crons/{cron_id}", rule="crons.read")
 async def get(call: Call) -> Response:
     return reply(_views.cron(await _find(call, "read", {})))
 
 
-@routes("PATCH", "/runs/crons/{cron_id}")
+@routes("PATCH", "/runs/crons/{cron_id}", rule="crons.update")
 async def update(call: Call) -> Response:
     given, db = await call.json(), call.services.db
     if not isinstance(given, dict) or not isinstance(given.get("metadata") or {}, dict):
@@ -126,17 +119,22 @@ async def update(call: Call) -> Response:
     body = CronBody.model_validate(kept | value["payload"] | {"metadata": metadata})
     new = await _build(call, old.cron_id, old.thread_id, body, _auth_value(old.cron_id, body))
     new.created_at, new.updated_at = old.created_at, now()
+    if new.user_id != old.user_id:  # It goes on running as its creator.
+        changes_run = not value["payload"].keys() <= {*_TIMING, "metadata"}
+        if changes_run and call.access.user and not call.access.has_handler("crons.update"):
+            raise Refusal(403, "Only its creator may change what a cron runs.")
+        new.user_id, new.caller = old.user_id, old.caller
     changes = attrs.asdict(new, recurse=False)
     if all(getattr(old, name) == changes[name] for name in _TIMING):
         del changes["next_run_date"]  # A time that is due this moment must not be skipped.
     await db.update(db.crons, Where(cron_id=old.cron_id), **changes)
-    await call.services.runner.reschedule()
+    call.services.schedule_changed.set()
     return reply(_views.cron(new))
 
 
-@routes("DELETE", "/runs/crons/{cron_id}")
+@routes("DELETE", "/runs/crons/{cron_id}", rule="crons.delete")
 async def delete(call: Call) -> Response:
     cron, db = await _find(call, "delete", {}), call.services.db
     await db.delete(db.crons, Where(cron_id=cron.cron_id))
-    await call.services.runner.reschedule()
+    call.services.schedule_changed.set()
     return no_content()

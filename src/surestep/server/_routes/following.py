@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable, Collection
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
 from pydantic import BeforeValidator
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
 
-from surestep.server import _accepting, _ending, _json, _threads
+from surestep._runs.events import END, FROM_THE_START, GAP, RESULT, Event, Listener
+from surestep._runs.records import ACTIVE, Run
+from surestep._runs.tables import Where
+from surestep.server import _accepting, _cancelling, _json, _threads
 from surestep.server._bodies import AsList, Body, RunBody, StreamMode
-from surestep.server._database import Where
-from surestep.server._ending import PATIENCE
+from surestep.server._cancelling import SILENCE
 from surestep.server._errors import Refusal
 from surestep.server._http import Call, Routes
+from surestep.server._lasting import UNBUFFERED, Chunks, CutOff, Lasting
 from surestep.server._modes import mode_of
-from surestep.server._records import ACTIVE, Run
 from surestep.server._routes import runs
-from surestep.server._runner import END, FROM_THE_START, GAP, RESULT, STATE_UPDATE, Event, Listener
+from surestep.server._routes.state import STATE_UPDATE
 
 run_routes, thread_routes = Routes(), Routes()
-Chunks = AsyncGenerator[bytes, None]
 
 _EVENTS = "text/event-stream"
-_UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 _HEARTBEAT = b": heartbeat\n\n"
 
 
@@ -56,50 +53,6 @@ class Watching(Body):
     stream_modes: _ThreadModes = []
 
 
-class _Lasting(Response):
-    """Sends chunks as they come. When the client leaves, it closes their listener at once."""
-
-    def __init__(
-        self,
-        chunks: Chunks,
-        listener: Listener,
-        media_type: str,
-        headers: dict[str, str],
-        on_disconnect: Callable[[], Awaitable[object]] | None = None,
-    ) -> None:
-        self._chunks, self._listener, self._on_disconnect = chunks, listener, on_disconnect
-        self.status_code, self.media_type, self.background = 200, media_type, None
-        self.init_headers(headers | _UNBUFFERED)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def watch() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            self._listener.close()
-
-        watcher, left = asyncio.create_task(watch()), True
-        try:
-            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            async with aclosing(self._chunks):
-                async for chunk in self._chunks:
-                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
-            left = watcher.done()
-        except _CutOff:
-            # The reply is left unfinished, which is what makes a client come back for the rest.
-            left = watcher.done()
-        else:
-            await send({"type": "http.response.body"})
-        finally:
-            watcher.cancel()
-            self._listener.close()
-            if left and self._on_disconnect:
-                await asyncio.shield(self._on_disconnect())
-
-
-class _CutOff(Exception):
-    """The listener was closed before the run had a result."""
-
-
 def _frame(event: Event, *, with_id: bool = True) -> bytes:
     name = event.name.replace("\n", " ").replace("\r", " ")  # It may hold the names of nodes.
     id = f"id: {event.id}\n" if with_id and event.id else ""
@@ -120,13 +73,13 @@ def _is_outcome(name: str) -> bool:
 
 
 async def _reread(call: Call, run: Run) -> Run | None:
-    return await call.services.db.get(call.services.db.runs, _ending.this(run))
+    return await call.services.db.queue.reread(run)
 
 
 async def _run_events(call: Call, run: Run, listener: Listener, *, joined: bool) -> Chunks:
-    resumable = run.kwargs["resumable"]
+    resumable = run.options.resumable
     # The run may have ended between our reading it and our listening.
-    ended = joined and await _ending.has_ended(call.services, run)
+    ended = joined and await call.services.db.queue.has_ended(run)
     last_id = call.request.headers.get("last-event-id") if resumable else None
     is_back = joined and call.query(Joining).rejoin
     heard: set[str] = set()  # The names of the events since the last gap.
@@ -135,7 +88,7 @@ async def _run_events(call: Call, run: Run, listener: Listener, *, joined: bool)
         yield _made_up(GAP, {"reason": "expired"})
     was_live, last = not ended, None
     while True:
-        if events := await listener.take(0 if ended else PATIENCE):
+        if events := await listener.take(0 if ended else SILENCE):
             for event in events:
                 heard = {GAP} if event.name == GAP else heard
                 heard.add(event.name)
@@ -147,12 +100,12 @@ async def _run_events(call: Call, run: Run, listener: Listener, *, joined: bool)
             if last == END:
                 return
         elif listener.closed:
-            raise _CutOff
+            raise CutOff
         elif ended:
             break
         else:
             yield _HEARTBEAT
-            ended = await _ending.has_ended(call.services, run)
+            ended = await call.services.db.queue.has_ended(run)
     if last_id in FROM_THE_START and not heard:
         heard.add(GAP)
         yield _made_up(GAP, {"reason": "expired"})
@@ -170,12 +123,12 @@ async def _missed_outcome(call: Call, run: Run, heard: set[str]) -> bytes:
     services, stored = call.services, await _reread(call, run)
     if stored and stored.error:
         return b"" if "error" in heard else _made_up("error", stored.error)
-    asked = call.query(Joining).stream_mode or run.kwargs["stream_mode"]
-    modes = {"values", "updates"}.intersection(asked, run.kwargs["stream_mode"]) - heard
+    asked = call.query(Joining).stream_mode or run.options.stream_mode
+    modes = {"values", "updates"}.intersection(asked, run.options.stream_mode) - heard
     thread = await services.db.get(services.db.threads, Where(thread_id=run.thread_id))
     if not (modes and thread and stored and stored.status == "success"):
         return b""
-    result = await _threads.output(services, thread, call.caller.user, run.run_id)
+    result = await _threads.output(services, thread, call.access.user, run.run_id)
     missed = _made_up("values", result) if "values" in modes else b""
     if "updates" in modes and isinstance(result, dict) and "__interrupt__" in result:
         missed += _made_up("updates", {"__interrupt__": result["__interrupt__"]})
@@ -183,28 +136,34 @@ async def _missed_outcome(call: Call, run: Run, heard: set[str]) -> bytes:
 
 
 async def _run_result(call: Call, run: Run, listener: Listener, *, joined: bool) -> Chunks:
-    ended = joined and await _ending.has_ended(call.services, run)
+    ended = joined and await call.services.db.queue.has_ended(run)
     while True:
-        events = await listener.take(0 if ended else PATIENCE)
+        events = await listener.take(0 if ended else SILENCE)
         if results := [event.data for event in events if event.name == RESULT]:
             yield results[0]
             return
         if events or ended:
             break
         if listener.closed:
-            raise _CutOff
+            # This is read only if an application around the server finishes the reply after all.
+            stopping = {
+                "error": "Unavailable",
+                "message": "The server stopped. Join the run again.",
+            }
+            yield _json.dumps({"__error__": stopping})
+            raise CutOff
         yield b"\n"
-        ended = await _ending.has_ended(call.services, run)
+        ended = await call.services.db.queue.has_ended(run)
     services, stored = call.services, await _reread(call, run)
     if stored and stored.error:
         yield _json.dumps({"__error__": stored.error})
         return
     thread = await services.db.get(services.db.threads, Where(thread_id=run.thread_id))
-    if thread is None and stored is None and run.kwargs["temporary"] and not events:
+    if thread is None and stored is None and run.options.temporary and not events:
         lost = {"error": "NotFound", "message": "The run has ended, and its result was not kept."}
         yield _json.dumps({"__error__": lost})
         return
-    user = call.caller.user
+    user = call.access.user
     yield _json.dumps(await _threads.output(services, thread, user, run.run_id) if thread else {})
 
 
@@ -220,17 +179,17 @@ def _follow(
 
     def stop() -> Awaitable[object]:
         reason = "The client disconnected."
-        return _ending.cancel(call.services, run.thread_id, run.run_id, "interrupt", reason)
+        return _cancelling.cancel(call.services, run.thread_id, run.run_id, "interrupt", reason)
 
     media_type = _EVENTS if route == "stream" else "application/json"
-    return _Lasting(chunks, listener, media_type, headers, stop if cancel else None)
+    return Lasting(chunks, listener, media_type, headers, stop if cancel else None)
 
 
 async def _start(call: Call, route: str, wants: Callable[[str], bool]) -> Response:
     body = await call.body(RunBody)
     draft = await runs.draft(call, runs.thread_in_path(call), body)
     run = draft.run
-    listener = await call.services.runner.listen(run.thread_id, run.run_id, wants, None)
+    listener = await call.services.events.listen(run.thread_id, run.run_id, wants, None)
     try:
         await _accepting.accept(call.services, [draft])
     except BaseException:
@@ -241,32 +200,32 @@ async def _start(call: Call, route: str, wants: Callable[[str], bool]) -> Respon
 
 async def _join(call: Call, route: str, wants: Callable[[str], bool]) -> Response:
     options = call.query(Joining)
-    run = await runs.find(call, even_temporary=options.rejoin)
+    run = await runs.find(call)
     cancel = options.cancel_on_disconnect and run.status in ACTIVE
     if cancel:
         await runs.find(call, "update", {"action": "interrupt", "metadata": {}})
-    replays = route == "stream" and run.kwargs["resumable"]
+    replays = route == "stream" and run.options.resumable
     after = call.request.headers.get("last-event-id") if replays else None
-    listener = await call.services.runner.listen(run.thread_id, run.run_id, wants, after)
+    listener = await call.services.events.listen(run.thread_id, run.run_id, wants, after)
     return _follow(call, run, listener, route, joined=True, cancel=cancel)
 
 
-@run_routes("POST", "/threads/{thread_id}/runs/wait", "/runs/wait")
+@run_routes("POST", "/threads/{thread_id}/runs/wait", "/runs/wait", rule="threads.create_run")
 async def wait(call: Call) -> Response:
     return await _start(call, "join", _is_outcome)
 
 
-@run_routes("POST", "/threads/{thread_id}/runs/stream", "/runs/stream")
+@run_routes("POST", "/threads/{thread_id}/runs/stream", "/runs/stream", rule="threads.create_run")
 async def stream(call: Call) -> Response:
     return await _start(call, "stream", _in_modes(()))
 
 
-@run_routes("GET", "/threads/{thread_id}/runs/{run_id}/join")
+@run_routes("GET", "/threads/{thread_id}/runs/{run_id}/join", rule="threads.read")
 async def join(call: Call) -> Response:
     return await _join(call, "join", _is_outcome)
 
 
-@run_routes("GET", "/threads/{thread_id}/runs/{run_id}/stream")
+@run_routes("GET", "/threads/{thread_id}/runs/{run_id}/stream", rule="threads.read")
 async def join_stream(call: Call) -> Response:
     try:
         return await _join(call, "stream", _in_modes(call.query(Joining).stream_mode))
@@ -274,14 +233,14 @@ async def join_stream(call: Call) -> Response:
         if refusal.status != 404:
             raise
         event = _made_up("error", {"error": "NotFound", "message": refusal.detail})
-        return Response(event, headers=_UNBUFFERED, media_type=_EVENTS)
+        return Response(event, headers=UNBUFFERED, media_type=_EVENTS)
 
 
-@thread_routes("GET", "/threads/{thread_id}/stream")
+@thread_routes("GET", "/threads/{thread_id}/stream", rule="threads.read")
 async def watch_thread(call: Call) -> Response:
     options = call.query(Watching)
     modes = {*options.stream_mode, *options.stream_modes} or {"run_modes"}
-    thread = await _threads.find(call.services, call.caller, call.id("thread_id"))
+    thread = await call.access.thread(call.id("thread_id"))
 
     def wants(name: str) -> bool:
         if name == STATE_UPDATE:
@@ -297,9 +256,9 @@ async def watch_thread(call: Call) -> Response:
         return _frame(event)
 
     async def chunks() -> Chunks:
-        while (events := await listener.take(PATIENCE)) or not listener.closed:
+        while (events := await listener.take(SILENCE)) or not listener.closed:
             yield b"".join(map(frame, events)) or _HEARTBEAT
 
     after = call.request.headers.get("last-event-id")
-    listener = await call.services.runner.listen(thread.thread_id, None, wants, after)
-    return _Lasting(chunks(), listener, _EVENTS, {})
+    listener = await call.services.events.listen(thread.thread_id, None, wants, after)
+    return Lasting(chunks(), listener, _EVENTS, {})

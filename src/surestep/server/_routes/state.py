@@ -6,18 +6,20 @@ from typing import Annotated, Any
 
 from starlette.responses import Response
 
+from surestep._runs.records import Json, now
+from surestep._runs.tables import Expression
 from surestep.errors import InvalidUpdateError
 from surestep.server import _threads, _views
 from surestep.server._bodies import AsList, AtCheckpoint, Checkpoint, Limit, Update
 from surestep.server._configs import command_of, with_server_keys
-from surestep.server._database import Sql, Where
+from surestep.server._database import visible
 from surestep.server._errors import Refusal
 from surestep.server._http import Call, Routes, reply
-from surestep.server._records import Json, Thread, now
-from surestep.server._runner import STATE_UPDATE
+from surestep.server._records import Thread
 from surestep.types import StateUpdate
 
 routes = Routes()
+STATE_UPDATE = "state_update"
 
 
 class Reading(AtCheckpoint):
@@ -39,31 +41,36 @@ async def _options(call: Call, kind: type[Any]) -> Any:
     return await call.body(kind) if call.request.method == "POST" else call.query(kind)
 
 
-@routes("GET", "/threads/{thread_id}/state", "/threads/{thread_id}/state/{checkpoint_id}")
-@routes("POST", "/threads/{thread_id}/state/checkpoint")
+@routes(
+    "GET",
+    "/threads/{thread_id}/state",
+    "/threads/{thread_id}/state/{checkpoint_id}",
+    rule="threads.read",
+)
+@routes("POST", "/threads/{thread_id}/state/checkpoint", rule="threads.read")
 async def get(call: Call) -> Response:
     options: Reading = await _options(call, Reading)
     in_path = Checkpoint(checkpoint_id=call.request.path_params.get("checkpoint_id"))
     address = options.address() | in_path.address()
-    thread = await _threads.find(call.services, call.caller, call.id("thread_id"))
+    thread = await call.access.thread(call.id("thread_id"))
     snapshot = None
     if _threads.graph_id_of(thread):
         opening = _threads.open_graph(
-            call.services, thread, call.caller.user, "threads.read", address
+            call.services, thread, call.access.user, "threads.read", address
         )
         async with opening as (graph, config):
             snapshot = await graph.aget_state(config, subgraphs=options.subgraphs)
     return reply(_views.selected(_views.state(snapshot), options.select))
 
 
-@routes("GET", "/threads/{thread_id}/history")
-@routes("POST", "/threads/{thread_id}/history")
+@routes("GET", "/threads/{thread_id}/history", rule="threads.read")
+@routes("POST", "/threads/{thread_id}/history", rule="threads.read")
 async def history(call: Call) -> Response:
     options: History = await _options(call, History)
-    thread = await _threads.find(call.services, call.caller, call.id("thread_id"))
+    thread = await call.access.thread(call.id("thread_id"))
     if not _threads.graph_id_of(thread):
         return reply([])
-    address, user = options.address(), call.caller.user
+    address, user = options.address(), call.access.user
     before: Any = options.before and options.before.checkpoint_id
     before = {"configurable": {"checkpoint_id": before}} if before else None
     async with _threads.open_graph(call.services, thread, user, "threads.read", address) as opened:
@@ -74,10 +81,10 @@ async def history(call: Call) -> Response:
         return reply([_views.selected(_views.state(one), options.select) async for one in found])
 
 
-@routes("POST", "/threads/{thread_id}/state")
+@routes("POST", "/threads/{thread_id}/state", rule="threads.update")
 async def update(call: Call) -> Response:
     body, id = await call.body(Edit), call.id("thread_id")
-    thread = await _threads.find(call.services, call.caller, id, "update", {"metadata": {}})
+    thread = await call.access.thread(id, "update", {"metadata": {}})
     if thread.status == "busy":
         raise Refusal(409, f"Thread {id} is busy. Wait for its runs, or cancel them.")
     made = await edit(call, thread, [[body]], body.address())
@@ -87,7 +94,7 @@ async def update(call: Call) -> Response:
 
 async def edit(call: Call, thread: Thread, steps: list[list[Update]], address: Json) -> Json:
     """Apply steps of updates, and return the address of the checkpoint that they end in."""
-    services, db, user = call.services, call.services.db, call.caller.user
+    services, db, user = call.services, call.services.db, call.access.user
     supersteps = [[_state_update(update) for update in step] for step in steps]
     async with _threads.open_graph(services, thread, user, "threads.update", address) as opened:
         graph, config = opened
@@ -98,18 +105,17 @@ async def edit(call: Call, thread: Thread, steps: list[list[Update]], address: J
         newest = with_server_keys(config, None, checkpoint_ns="", checkpoint_id=None)
         snapshot = await graph.aget_state(newest)
 
-    def record(tx: Sql) -> None:
-        where = Where(thread_id=thread.thread_id).visible()
-        if current := db.threads.lock(tx, where):
-            status = "interrupted" if snapshot.next else "idle"
-            changes = _threads.state_columns(services, current, snapshot.values)
-            changes |= {} if current.status == "busy" else {"status": status}
-            db.threads.update(
-                tx, where, settled_status=status, error=None, updated_at=now(), **changes
-            )
-
-    await db.transact(record)
-    services.runner.publish(thread.thread_id, None, STATE_UPDATE, {"state": _views.state(snapshot)})
+    status = "interrupted" if snapshot.next else "idle"
+    await db.update(
+        db.threads,
+        visible(thread_id=thread.thread_id),
+        status=Expression("CASE WHEN status = 'busy' THEN status ELSE ? END", [status]),
+        settled_status=status,
+        error=None,
+        updated_at=now(),
+        **_threads.state_columns(services, snapshot.values),
+    )
+    services.events.publish(thread.thread_id, None, STATE_UPDATE, {"state": _views.state(snapshot)})
     return _views.checkpoint(made) or {}
 
 

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field
 from starlette.responses import Response
 
+from surestep._runs.records import Json
 from surestep.errors import SerializationError
 from surestep.server._bodies import Body, Count, Text
 from surestep.server._errors import Refusal
 from surestep.server._http import Call, Routes, no_content, reply
-from surestep.server._records import Json
 
 T = TypeVar("T")
 routes = Routes()
@@ -58,16 +58,7 @@ async def _authorized(call: Call, action: str, body: Body, namespace: str = "nam
     value = body.model_dump()
     value["namespace"] = value.pop(namespace)
     names = [name for name in value if name != "namespace"]
-    # Items have no metadata, so only a change of the namespace can confine a user.
-    asked = value["namespace"]
-    is_filtered = await call.caller.authorize("store", action, value)
-    if is_filtered and value["namespace"] == asked:
-        raise Refusal(
-            403,
-            "The auth handler returned a filter, but items have no metadata to filter by. Add an "
-            "@auth.on.store handler that checks or changes the namespace.",
-        )
-    return tuple(value["namespace"] or ()), {name: value[name] for name in names}
+    return await call.access.namespace(action, value), {name: value[name] for name in names}
 
 
 async def _checked(operation: Awaitable[T]) -> T:
@@ -77,7 +68,7 @@ async def _checked(operation: Awaitable[T]) -> T:
         raise Refusal(422, str(error)) from error
 
 
-@routes("PUT", "/store/items")
+@routes("PUT", "/store/items", rule="store.put")
 async def put(call: Call) -> Response:
     namespace, arguments = await _authorized(call, "put", await call.body(Putting))
     if arguments["ttl"] is None:
@@ -86,21 +77,21 @@ async def put(call: Call) -> Response:
     return no_content()
 
 
-@routes("GET", "/store/items")
+@routes("GET", "/store/items", rule="store.get")
 async def get(call: Call) -> Response:
     namespace, arguments = await _authorized(call, "get", call.query(Getting))
     item = await _checked(call.services.store.aget(namespace, **arguments))
     return reply(item and item.dict())
 
 
-@routes("DELETE", "/store/items")
+@routes("DELETE", "/store/items", rule="store.delete")
 async def delete(call: Call) -> Response:
     namespace, arguments = await _authorized(call, "delete", await call.body(Address))
     await _checked(call.services.store.adelete(namespace, **arguments))
     return no_content()
 
 
-@routes("POST", "/store/items/search")
+@routes("POST", "/store/items/search", rule="store.search")
 async def search(call: Call) -> Response:
     prefix, arguments = await _authorized(
         call, "search", await call.body(Search), "namespace_prefix"
@@ -109,7 +100,7 @@ async def search(call: Call) -> Response:
     return reply({"items": [item.dict() for item in items]})
 
 
-@routes("POST", "/store/namespaces")
+@routes("POST", "/store/namespaces", rule="store.list_namespaces")
 async def namespaces(call: Call) -> Response:
     prefix, arguments = await _authorized(
         call, "list_namespaces", await call.body(Listing), "prefix"

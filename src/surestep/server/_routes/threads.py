@@ -9,14 +9,17 @@ from uuid import uuid4
 from pydantic import Field
 from starlette.responses import Response
 
-from surestep.server import _ending, _json, _threads, _views
+from surestep._runs.records import Json, now
+from surestep._runs.tables import Sql, Where
+from surestep.server import _cancelling, _json, _threads, _views
+from surestep.server._access import AUTHENTICATED
 from surestep.server._bodies import Body, Id, NewThread, Paging, ThreadChange
-from surestep.server._database import Sql, Where
+from surestep.server._database import visible
 from surestep.server._errors import Refusal, not_found
 from surestep.server._http import Call, Routes, no_content, order_by, page_headers, reply
-from surestep.server._records import Json, Thread, now
+from surestep.server._records import Thread
 from surestep.server._routes.state import edit
-from surestep.server._terms import contains, scalars, search_terms
+from surestep.server._terms import contains, scalars, search_filter
 
 routes = Routes()
 _SORTABLE = ("thread_id", "status", "created_at", "updated_at", "state_updated_at")
@@ -37,26 +40,28 @@ class Pruning(Body):
 
 
 async def _find(call: Call, action: str = "read", value: Json | None = None) -> Thread:
-    return await _threads.find(call.services, call.caller, call.id("thread_id"), action, value)
+    return await call.access.thread(call.id("thread_id"), action, value)
 
 
 async def _view(call: Call, thread: Thread) -> Json:
-    return _views.thread(thread, await _threads.latest(call.services, thread, call.caller.user))
+    return _views.thread(thread, await _threads.latest(call.services, thread, call.access.user))
 
 
-@routes("POST", "/threads")
+@routes("POST", "/threads", rule="threads.create")
 async def create(call: Call) -> Response:
     body, services, db = await call.body(NewThread), call.services, call.services.db
     id = body.thread_id or str(uuid4())
-    value: Json = {"thread_id": id, "metadata": body.metadata, "if_exists": body.if_exists}
-    terms = await call.caller.authorize("threads", "create", value)
+    value: Json = {"metadata": body.metadata, "if_exists": body.if_exists}
+    allowed = await call.access.new_thread(id, value, is_named=bool(body.thread_id))
     thread = _threads.new(services, id, value["metadata"], body.ttl)
     if not body.thread_id:
         await db.add_new(db.threads, thread)
     elif not await db.transact(db.threads.insert, thread):
         if body.if_exists == "do_nothing":
-            terms += await call.caller.authorize("threads", "read", {"thread_id": id})
-            if found := await db.get(db.threads, Where(thread_id=id).visible().having(terms)):
+            allowed &= await call.access.check("threads.read", {"thread_id": id})
+            if found := await db.get(
+                db.threads, visible(thread_id=id).meeting(allowed.condition())
+            ):
                 return reply(await _view(call, found))
         raise Refusal(409, f"Thread {id} already exists.")
     if not body.supersteps:
@@ -64,7 +69,7 @@ async def create(call: Call) -> Response:
     try:
         await edit(call, thread, [step.updates for step in body.supersteps], {})
     except Exception:
-        await _ending.delete_thread(services, id)
+        await _cancelling.delete_thread(services, id)
         raise
     return reply(await _view(call, await db.get(db.threads, Where(thread_id=id)) or thread))
 
@@ -72,24 +77,27 @@ async def create(call: Call) -> Response:
 async def _matching(call: Call, search: Search) -> tuple[Where, bool]:
     """Return the search's conditions, and whether the states must be read to check the rest."""
     value = search.model_dump(include={"metadata", "values", "status", "limit", "offset", "ids"})
-    terms = await call.caller.authorize("threads", "search", value)
-    where = Where.given(status=search.status).visible().among("thread_id", search.ids)
-    where.having(terms + search_terms(search.metadata))
+    where = await call.access.search("threads.search", value)
+    # The handler may have changed any of these.
+    search.values, ids = value.get("values") or {}, value.get("ids")
+    where.meeting(visible(status=value.get("status")).condition())
+    where.among("thread_id", ids and [*map(str, ids)])
     indexed = scalars(search.values) if _threads.indexes_values(call.services) else {}
-    return where.having(search_terms(indexed), "value_terms"), len(indexed) < len(search.values)
+    where.meeting(search_filter(indexed).condition("value_terms"))
+    return where, len(indexed) < len(search.values)
 
 
 async def _with_values(call: Call, where: Where, search: Search) -> list[str]:
     db, found = call.services.db, []
     order = order_by(search, _SORTABLE, "thread_id")
-    for (id,) in await db.call(db.threads.column_values, db, "thread_id", where, order):
+    for id in await db.column(db.threads, "thread_id", where, order):
         thread = await db.get(db.threads, Where(thread_id=id))
         if thread and contains(_json.plain((await _view(call, thread))["values"]), search.values):
             found.append(id)
     return found
 
 
-@routes("POST", "/threads/search")
+@routes("POST", "/threads/search", rule="threads.search")
 async def search(call: Call) -> Response:
     body, db = await call.body(Search), call.services.db
     where, must_read = await _matching(call, body)
@@ -125,7 +133,7 @@ def _at(value: Any, path: str) -> Any:
     return value
 
 
-@routes("POST", "/threads/count")
+@routes("POST", "/threads/count", rule="threads.search")
 async def count(call: Call) -> Response:
     body, db = await call.body(Search), call.services.db
     where, must_read = await _matching(call, body)
@@ -134,39 +142,41 @@ async def count(call: Call) -> Response:
     return reply(await db.count(db.threads, where))
 
 
-@routes("POST", "/threads/prune")
+@routes("POST", "/threads/prune", rule=AUTHENTICATED)
 async def prune(call: Call) -> Response:
-    body, db, pruned = await call.body(Pruning), call.services.db, 0
+    body, pruned = await call.body(Pruning), 0
     for id in dict.fromkeys(body.thread_ids):
-        terms = await call.caller.authorize("threads", "delete", {"thread_id": id})
-        if not await db.count(db.threads, Where(thread_id=id).visible().having(terms)):
+        allowed = await call.access.check("threads.delete", {"thread_id": id})
+        if not await call.services.db.count(
+            call.services.db.threads, visible(thread_id=id).meeting(allowed.condition())
+        ):
             continue
         if body.strategy == "delete":
-            await _ending.delete_thread(call.services, id)
+            await _cancelling.delete_thread(call.services, id)
         else:
             await call.services.saver.aprune([id], strategy=body.strategy)
         pruned += 1
     return reply({"pruned_count": pruned})
 
 
-@routes("GET", "/threads/{thread_id}")
+@routes("GET", "/threads/{thread_id}", rule="threads.read")
 async def get(call: Call) -> Response:
     thread = await _find(call)
     view = await _view(call, thread)
     if "ttl" in call.request.query_params.get("include", "").split(","):
         ttl = {"strategy": thread.ttl_strategy, "ttl_minutes": thread.ttl_minutes}
-        view["ttl"] = thread.ttl_strategy and ttl | {"expires_at": thread.expires_at}
+        view["ttl"] = thread.ttl_strategy and ttl | {"expires_at": _threads.expiry_of(thread)}
     return reply(view)
 
 
-@routes("PATCH", "/threads/{thread_id}")
+@routes("PATCH", "/threads/{thread_id}", rule="threads.update")
 async def update(call: Call) -> Response:
     body, db, id = await call.body(ThreadChange), call.services.db, call.id("thread_id")
     value: Json = {"thread_id": id, "metadata": body.metadata}
-    terms = await call.caller.authorize("threads", "update", value)
+    allowed = await call.access.check("threads.update", value)
 
     def change(tx: Sql) -> Thread:
-        thread = db.threads.lock(tx, Where(thread_id=id).visible().having(terms))
+        thread = db.threads.lock(tx, visible(thread_id=id).meeting(allowed.condition()))
         if thread is None:
             raise not_found("Thread", id)
         thread.metadata, thread.updated_at = thread.metadata | value["metadata"], now()
@@ -180,17 +190,17 @@ async def update(call: Call) -> Response:
     return reply(await _view(call, thread))
 
 
-@routes("DELETE", "/threads/{thread_id}")
+@routes("DELETE", "/threads/{thread_id}", rule="threads.delete")
 async def delete(call: Call) -> Response:
-    await _ending.delete_thread(call.services, (await _find(call, "delete")).thread_id)
+    await _cancelling.delete_thread(call.services, (await _find(call, "delete")).thread_id)
     return no_content()
 
 
-@routes("POST", "/threads/{thread_id}/copy")
+@routes("POST", "/threads/{thread_id}/copy", rule="threads.read")
 async def copy(call: Call) -> Response:
     source, services, id = await _find(call), call.services, str(uuid4())
-    value: Json = {"thread_id": id, "metadata": dict(source.metadata), "if_exists": "raise"}
-    await call.caller.authorize("threads", "create", value)
+    value: Json = {"metadata": dict(source.metadata), "if_exists": "raise"}
+    await call.access.new_thread(id, value, is_named=False)
     thread = _threads.new(services, id, value["metadata"])
     thread.status = thread.settled_status = source.settled_status
     thread.config, thread.error = source.config, source.error

@@ -1,8 +1,9 @@
 import asyncio
+from contextlib import ExitStack
 
 import pytest
 
-from surestep._suspects import MAX_LOST_ATTEMPTS, Suspects
+from surestep._runs.admission import MAX_LOST_ATTEMPTS, Admission
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -12,13 +13,14 @@ async def test_only_the_run_that_crashes_its_worker_runs_out_of_attempts(neighbo
     lost, rounds = {f"run {number}": 0 for number in range(neighbours)} | {"culprit": 0}, 0
 
     async def attempt(run_id):
-        async with suspects.turn(run_id, lost[run_id]):
+        with ExitStack() as place:
+            await admission.enter(run_id, lost[run_id], place)
             lost[run_id] += 1
             await ended.wait()
             del lost[run_id]
 
     while lost["culprit"] < MAX_LOST_ATTEMPTS:
-        suspects, ended, before = Suspects(), asyncio.Event(), lost["culprit"]
+        admission, ended, before = Admission(None), asyncio.Event(), lost["culprit"]
         tasks = [asyncio.create_task(attempt(run_id)) for run_id in lost]
         await asyncio.sleep(0)
         while lost["culprit"] == before:

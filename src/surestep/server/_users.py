@@ -1,4 +1,4 @@
-"""Asks a `langgraph_sdk.Auth` who is calling, and what they may do."""
+"""Asks a `langgraph_sdk.Auth` who is calling."""
 
 from __future__ import annotations
 
@@ -6,23 +6,15 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from uuid import UUID
 
 import anyio.to_thread
-import attrs
 from langgraph_sdk import Auth
-from langgraph_sdk.auth.types import AuthContext
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from surestep._runs.records import Json
 from surestep.server._errors import ConfigError, Refusal
-from surestep.server._records import Json
-from surestep.server._terms import Terms, auth_terms
 
-ANY_USER_ID = "surestep:any_user_id"
-"""The permission of a backend that acts for users of its own."""
-
-_ID_KEYS = ("assistant_id", "thread_id", "run_id", "cron_id")
 _ARGUMENTS: dict[str, Callable[[Request], Any]] = {
     "request": lambda request: request,
     "scope": lambda request: request.scope,
@@ -51,6 +43,10 @@ class User(Mapping[str, Any]):
         if not found.get("identity"):
             raise Refusal(401, "Authentication gave no identity.")
         return cls(found)
+
+    @classmethod
+    def restore(cls, stored: Json | None) -> User | None:
+        return cls(stored) if stored else None
 
     def __getitem__(self, key: str) -> Any:
         return self._fields[key]
@@ -83,7 +79,7 @@ def _public_attributes(thing: Any) -> Json:
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
+def refusing() -> Iterator[None]:
     try:
         yield
     except (Auth.exceptions.HTTPException, HTTPException) as error:
@@ -106,7 +102,7 @@ def authenticator(auth: Auth) -> Callable[[Request], Awaitable[User]]:
 
     async def authenticate(request: Request) -> User:
         given = {name: _ARGUMENTS[name](request) for name in names}
-        with _refusing():
+        with refusing():
             if is_async:
                 found = function(**given)
             else:
@@ -114,42 +110,3 @@ def authenticator(auth: Auth) -> Callable[[Request], Awaitable[User]]:
             return User.of(await found if inspect.isawaitable(found) else found)
 
     return authenticate
-
-
-@attrs.frozen
-class Caller:
-    """With no user, it is the server's own code or a client of a server without auth."""
-
-    auth: Auth | None = None
-    user: User | None = None
-
-    def may_act_as(self, user_id: Any) -> bool:
-        """Tell whether it may give a graph this ``user_id``, by which graphs file memories."""
-        user = self.user
-        if user is None or user_id is None or str(user_id) == str(user.identity):
-            return True
-        return ANY_USER_ID in (user.permissions or ())
-
-    def handler_for(self, resource: str, action: str) -> Any:
-        """Return the most specific handler that there is for this caller, if any."""
-        if self.auth is None or self.user is None:
-            return None
-        keys = (resource, action), (resource, "*"), ("*", action), ("*", "*")
-        specific = (self.auth._handlers.get(key) for key in keys)
-        handlers = next(filter(None, specific), self.auth._global_handlers)
-        return handlers[-1] if handlers else None
-
-    async def authorize(self, resource: Any, action: Any, value: Json) -> Terms:
-        """Raise, or return the filter on what may be touched. The handler may change ``value``."""
-        if not (handler := self.handler_for(resource, action)):
-            return []
-        for key in _ID_KEYS:
-            if value.get(key):
-                value[key] = UUID(value[key])
-        user: Any = self.user
-        context = AuthContext(user.permissions, user, resource, action)
-        with _refusing():
-            result = await handler(ctx=context, value=value)
-        if result is False:
-            raise Refusal(403, "Forbidden.")
-        return [] if result is None or result is True else auth_terms(result)

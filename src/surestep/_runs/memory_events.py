@@ -9,9 +9,18 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
 
-from surestep.server import _json
-from surestep.server._records import Run
-from surestep.server._runner import FROM_THE_START, GAP, RESULT, Event, Listener
+from surestep._runs.events import (
+    BEGIN,
+    END,
+    FROM_THE_START,
+    GAP,
+    RESULT,
+    Event,
+    Events,
+    Listener,
+    gap,
+)
+from surestep._runs.records import Run
 
 BUFFER_BYTES = 16 * 2**20
 """The most that waits for one client, and the most that is kept of one resumable run."""
@@ -41,15 +50,13 @@ class _Buffer:
         self.size += len(event.data) + _OVERHEAD
 
 
-def _gap(reason: str) -> Event:
-    return Event(GAP, _json.dumps({"reason": reason}))
-
-
 def _number(event: Event) -> int:
     return int(str(event.id).partition("-")[2])
 
 
 class _Listener(Listener):
+    has_ended = False
+
     def __init__(
         self, run_id: str | None, wants: Callable[[str], bool], leave: Callable[[_Listener], None]
     ) -> None:
@@ -58,6 +65,7 @@ class _Listener(Listener):
         self._waiter: asyncio.Future[None] | None = None
 
     def put(self, event: Event) -> None:
+        self.has_ended |= event.name == END
         self._buffer.add(event)
         self._wake()
 
@@ -75,7 +83,7 @@ class _Listener(Listener):
             finally:
                 timer.cancel()
         taken, self._buffer = self._buffer, _Buffer()
-        return [_gap("expired"), *taken.events] if taken.last_dropped else list(taken.events)
+        return [gap("expired"), *taken.events] if taken.last_dropped else list(taken.events)
 
     def close(self) -> None:
         if not self.closed:
@@ -84,8 +92,9 @@ class _Listener(Listener):
             self._wake()
 
 
-class Events:
-    def __init__(self) -> None:
+class MemoryEvents(Events):
+    def __init__(self, encode: Callable[[Any], bytes]) -> None:
+        self._encode, self._closed = encode, False
         self._epoch = str(time.time_ns() // 10**6)  # Tells our ids from an earlier process's.
         self._numbers = itertools.count(1)
         self._listeners: dict[str, set[_Listener]] = {}
@@ -96,10 +105,10 @@ class Events:
         run_id = run.run_id if run else None
         listeners = self._listeners.get(thread_id, ())
         takers = [one for one in listeners if one.run_id in (None, run_id) and one.wants(name)]
-        keep = run is not None and run.kwargs["resumable"] and name != RESULT
+        keep = run is not None and run.options.resumable and name != RESULT
         if not (takers or keep):
             return
-        event = Event(name, _json.dumps(data), f"{self._epoch}-{next(self._numbers)}", run_id)
+        event = Event(name, self._encode(data), f"{self._epoch}-{next(self._numbers)}", run_id)
         for listener in takers:
             listener.put(event)
         if keep and run_id:
@@ -109,7 +118,7 @@ class Events:
         buffer = self._kept.get(key)
         if buffer is None:
             buffer = self._kept[key] = _Buffer()
-            if event.name != "metadata":  # The run's beginning has expired.
+            if event.name != BEGIN:  # The run's beginning has expired.
                 buffer.last_dropped = event._replace(id=f"{self._epoch}-{_number(event) - 1}")
         self._kept.move_to_end(key)
         self._kept_size -= buffer.size
@@ -126,7 +135,7 @@ class Events:
                 return
             self._kept_size -= self._kept.pop(key).size
 
-    def listen(
+    async def listen(
         self, thread_id: str, run_id: str | None, wants: Callable[[str], bool], after: str | None
     ) -> Listener:
         def leave(listener: _Listener) -> None:
@@ -139,6 +148,8 @@ class Events:
         for event in self._replay(thread_id, run_id, after) if after else ():
             if event.name == GAP or wants(event.name):
                 listener.put(event)
+        if self._closed:
+            listener.close()
         return listener
 
     def _replay(self, thread_id: str, run_id: str | None, after: str) -> list[Event]:
@@ -150,16 +161,33 @@ class Events:
         events = [event for buffer in buffers for event in buffer.events if _number(event) > seen]
         events.sort(key=_number)
         if not known and after not in FROM_THE_START:
-            return [_gap("unknown_id"), *events]
+            return [gap("unknown_id"), *events]
         dropped = any(b.last_dropped and _number(b.last_dropped) > seen for b in buffers)
-        return [_gap("expired"), *events] if dropped or (known and not buffers) else events
+        return [gap("expired"), *events] if dropped or (known and not buffers) else events
 
-    def forget(self, thread_id: str) -> None:
+    async def forget(self, thread_id: str) -> None:
         for key in [key for key in self._kept if key[0] == thread_id]:
             self._kept_size -= self._kept.pop(key).size
         for listener in list(self._listeners.get(thread_id, ())):
             listener.close()
 
+    def followed_threads(self) -> list[str]:
+        return [thread_id for thread_id in self._listeners if self.followed(thread_id)]
+
+    def followed(self, thread_id: str) -> set[str]:
+        """Return the ids of a thread's runs that somebody listens to, and has not heard end."""
+        listeners = self._listeners.get(thread_id, ())
+        return {one.run_id for one in listeners if one.run_id and not one.has_ended}
+
+    def ended_elsewhere(self, thread_id: str, run_id: str, status: str) -> None:
+        """End the streams of a run whose events were published in another process."""
+        end = Event(END, self._encode({"run_id": run_id, "status": status}), None, run_id)
+        for listener in self._listeners.get(thread_id, ()):
+            if listener.run_id == run_id and not listener.has_ended:
+                listener.put(gap("unavailable"))
+                listener.put(end)
+
     def close_listeners(self) -> None:
+        self._closed = True
         for listener in [one for listeners in self._listeners.values() for one in listeners]:
             listener.close()

@@ -9,30 +9,33 @@ import asyncio
 import sqlite3
 from collections.abc import Callable
 from contextvars import Context
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import anyio
 
-from surestep.sql import Tables, Transaction
+from surestep._scheduling import current_scheduler
+from surestep._storage.sql.database import Database, Transaction
 
+T = TypeVar("T")
 Work = Callable[[Transaction], Any]
 _LARGEST = 64
 """More at once would keep the connection from the graphs' own writes for too long."""
 
 
 class Batcher:
-    def __init__(self, tables: Tables) -> None:
-        self._tables = tables
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._waiting: list[tuple[Work, asyncio.Future[Any]]] = []
         self._task: asyncio.Task[None] | None = None
 
-    async def transact(self, work: Work) -> Any:
-        done = asyncio.get_running_loop().create_future()
+    async def transact(self, work: Callable[[Transaction], T]) -> T:
+        done: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._waiting.append((work, done))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._commit_all(), context=Context())
         try:
-            return await asyncio.shield(done)
+            return cast(T, await asyncio.shield(done))
         except asyncio.CancelledError:
             # The work goes ahead regardless, and the caller must not clean up before it.
             with anyio.CancelScope(shield=True):
@@ -43,7 +46,8 @@ class Batcher:
         while batch := self._waiting[:_LARGEST]:
             del self._waiting[:_LARGEST]
             try:
-                outcomes = await Tables.transact(self._tables, _do_each, [w for w, _ in batch])
+                each = partial(_do_each, [work for work, _ in batch])
+                outcomes = await current_scheduler().query(self._database.transact, each)
             except Exception as error:
                 outcomes = [(None, error)] * len(batch)
             for (_, done), (result, failure) in zip(batch, outcomes):
@@ -53,7 +57,7 @@ class Batcher:
                     done.set_result(result)
 
 
-def _do_each(tx: Transaction, works: list[Work]) -> list[tuple[Any, Exception | None]]:
+def _do_each(works: list[Work], tx: Transaction) -> list[tuple[Any, Exception | None]]:
     if len(works) == 1:
         return [(works[0](tx), None)]
     outcomes: list[tuple[Any, Exception | None]] = []

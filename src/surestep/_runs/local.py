@@ -1,0 +1,93 @@
+"""The dispatcher that needs nothing but the database. Several processes may each run one."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from contextvars import Context
+from typing import Any
+
+from surestep._runs.dispatch import Dispatcher, log, repeat, sleep
+from surestep._runs.memory_events import MemoryEvents
+from surestep._runs.records import Run
+from surestep._runs.tables import Where
+from surestep._runs.worker import Worker
+
+PERIOD = 1.0
+"""The seconds in which work that another process has left, or has finished, is noticed."""
+_LONGEST_PAUSE = 30.0
+_IDS_IN_A_QUERY = 1000
+
+
+class LocalDispatcher(Dispatcher):
+    events: MemoryEvents
+
+    def __init__(self) -> None:
+        self._threads: dict[str, asyncio.Event] = {}
+        """The threads that have a task here, each with what tells the task to look again."""
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def serving(
+        self, saver: Any, new_worker: Callable[..., Worker], encode: Callable[[Any], bytes]
+    ) -> AsyncIterator[None]:
+        self.events = MemoryEvents(encode)
+        self.worker = new_worker(self.events)
+        self._tasks.add(asyncio.create_task(repeat(self._look_around)))
+        yield
+
+    async def drain(self) -> None:
+        await self.worker.drain()
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:  # A task that waits for a database which is away is left behind.
+            await asyncio.wait(self._tasks, timeout=PERIOD)
+        self.events.close_listeners()
+
+    async def wake(self, thread_id: str, first: Run | None = None) -> None:
+        if changed := self._threads.get(thread_id):
+            changed.set()
+        elif not self.worker.is_draining:
+            changed = self._threads[thread_id] = asyncio.Event()
+            task = asyncio.create_task(self._work(thread_id, changed, first), context=Context())
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _work(self, thread_id: str, changed: asyncio.Event, first: Run | None) -> None:
+        backoff = 0.05
+        try:
+            while not self.worker.is_draining:
+                changed.clear()
+                try:
+                    pause = await self.worker.take_turn(thread_id, first)
+                except Exception:
+                    log.exception("A run of thread %s was cut short, and will go on.", thread_id)
+                    pause = backoff = min(backoff * 4, _LONGEST_PAUSE)
+                else:
+                    if (pause is None or pause > 2 * PERIOD) and not changed.is_set():
+                        return  # A run that is due later will be found again.
+                first = None
+                if pause:
+                    await sleep(pause, changed)
+        finally:
+            del self._threads[thread_id]
+
+    async def _look_around(self) -> float:
+        """Find the runs that nobody has, and the ends of runs that other processes carried out."""
+        queue = self.worker.host.queue
+        for thread_id in await queue.due_threads(within=PERIOD):
+            if thread_id not in self._threads:
+                await self.wake(thread_id)
+        followed = [t for t in self.events.followed_threads() if not self.worker.has_attempt_at(t)]
+        for start in range(0, len(followed), _IDS_IN_A_QUERY):
+            threads = followed[start : start + _IDS_IN_A_QUERY]
+            runs = [run_id for thread_id in threads for run_id in self.events.followed(thread_id)]
+            ended = Where().among("thread_id", threads).among("run_id", runs[:_IDS_IN_A_QUERY])
+            ended.also("status NOT IN ('pending', 'running')")
+            query = queue.runs.selecting(ended, columns="thread_id, run_id, status")
+            for thread_id, run_id, status in await queue.db.read(query):
+                if not self.worker.has_attempt_at(thread_id):
+                    self.events.ended_elsewhere(thread_id, run_id, status)
+        self.events.expire()
+        return PERIOD

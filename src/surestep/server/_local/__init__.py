@@ -1,1 +1,0 @@
-"""The `Runner` of a server that is one process."""
