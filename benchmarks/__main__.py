@@ -5,7 +5,18 @@ import statistics
 import sys
 import time
 
-from benchmarks import agents, breadth, data, engine, floors, limits, peers, report, storage
+from benchmarks import (
+    agents,
+    breadth,
+    data,
+    deployed,
+    engine,
+    floors,
+    limits,
+    peers,
+    report,
+    storage,
+)
 from benchmarks.harness import compare
 
 COMPARED = {
@@ -15,19 +26,23 @@ COMPARED = {
     "breadth": breadth,
     "data": data,
 }
-SECTIONS = [*COMPARED, "floors", "limits", "peers"]
+SECTIONS = ["deployed", *COMPARED, "floors", "limits", "peers"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {SECTIONS}")
 parser.add_argument("-k", default="", metavar="TEXT", help="only workloads with this in their name")
+parser.add_argument("--brief", action="store_true", help="deployed: only on the defaults")
 parser.add_argument("--publish", action="store_true", help="rewrite the figures in docs/")
 options = parser.parse_args()
-if set(options.sections) - set(SECTIONS) or (options.k and options.publish):
+if set(options.sections) - set(SECTIONS) or ((options.k or options.brief) and options.publish):
     parser.error(f"choose among {SECTIONS}, and publish only whole sections")
 
 missed = []
 for section in options.sections or SECTIONS:
-    if section == "limits":
+    if section == "deployed":
+        text, slow = deployed.measure(options.k, brief=options.brief)
+        missed += slow
+    elif section == "limits":
         measures = [measure for measure in limits.MEASURES if options.k in measure.__name__]
         rows = [row for measure in measures for row in measure()]
         text = report.table(["Measure", "surestep", "LangGraph"], rows)

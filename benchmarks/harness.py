@@ -21,14 +21,14 @@ _NAMES = {
 }
 
 
-def load(package, stack=None):
+def load(package, stack=None, **settings):
     """Return an engine's everyday names, ``module(path)`` for others, and a ``stack`` of exits."""
 
     def module(path):
         return importlib.import_module(f"{package}.{path}")
 
     names = {n: getattr(module(path), n) for path, some in _NAMES.items() for n in some.split()}
-    return SimpleNamespace(name=package, module=module, stack=stack, **names)
+    return SimpleNamespace(name=package, module=module, stack=stack, **names, **settings)
 
 
 @dataclass(frozen=True)
@@ -86,15 +86,18 @@ def rounds(workload):
         yield done + 1
 
 
-def compare(workload, clock=time.perf_counter):
-    """Return the round with the median ratio: a slow moment of the machine slows both engines."""
+def compare(workload, clock=time.perf_counter, **settings):
+    """Return the round with the median ratio: a slow moment of the machine slows both engines.
+
+    The workload finds ``settings`` as attributes of the engine that it is given.
+    """
     times = {"surestep": [], "langgraph": [], "floor": []}
     stack = AsyncExitStack()
     with asyncio.Runner() as runner:
         try:
             functions = {}
             for name in ("surestep", "langgraph"):
-                prepared = workload.prepare(load(name, stack))
+                prepared = workload.prepare(load(name, stack, **settings))
                 functions[name] = (
                     runner.run(prepared) if inspect.iscoroutine(prepared) else prepared
                 )
