@@ -45,7 +45,7 @@ class JsonPlusSerializer(SerializerProtocol):
     """Stores values so that they come back equal and of the same type.
 
     The same value always gives the same bytes. Loading builds only data classes whose modules
-    are already imported, and does not call their constructors.
+    are already imported. It calls a constructor only to make an attribute that was not stored.
 
     Args:
         pickle_fallback: Pickle values of types that cannot be stored, and unpickle them.
@@ -110,7 +110,7 @@ class JsonPlusSerializer(SerializerProtocol):
         """Return what is stored of a dataclass, attrs class or model, or None for other values.
 
         The parts are a dict of its ``"class"``, its ``"fields"`` and at times a little more. They
-        hold the record's own items, not copies, so a saver can store large ones piece by piece.
+        hold the record's own items, not copies, so a saver can split the large items.
         """
         return _ENCODERS[bool(self.pickle_fallback)].split_record(value)
 

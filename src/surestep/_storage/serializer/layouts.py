@@ -1,7 +1,8 @@
 """Where the instances of a data class keep their state.
 
 An instance is restored by putting its stored state into a blank object. Its constructor and
-validators ran when it was made, and running them again could change it.
+validators ran when it was made, and running them again could change it. The class's own code runs
+only to make an attribute that was not stored.
 """
 
 import dataclasses
@@ -18,6 +19,7 @@ from uuid import UUID
 import attrs
 
 from surestep._storage.serializer.base import Parts, inherits
+from surestep._storage.serializer.constructors import own_constructor
 
 Default = Callable[[Any], Any]
 """Makes a field's default, given the instance as far as it has been restored."""
@@ -42,9 +44,13 @@ class Layout:
         self.fields: dict[str, Default | None] = {}
         self.required: set[str] = set()
         self.excluded: dict[str, Callable[[Any], object]] = {}
-        """Fields that are not written, each with the test that its value must pass for that."""
+        """Fields that are not written, each with a test that tells which values to leave out."""
         self.post_init: Callable[[Any], object] | None = None
         """Makes the attributes that could not be stored."""
+        self.constructor = own_constructor(cls) if base is object else None
+        """May make them too. It is tried first, since it mostly calls `post_init` as well."""
+        self.aliases: dict[str, str] = {}
+        """The keyword by which the constructor takes a field, where that is not its name."""
         self.caches_hash = False
         parents = [parent for parent in reversed(cls.__mro__) if parent not in base.__mro__]
         members = {name: member for parent in parents for name, member in vars(parent).items()}
@@ -88,8 +94,10 @@ class Layout:
         return parts
 
     def can_remake(self, name: str) -> bool:
-        """Tell whether an instance that is restored without an attribute still gets one."""
-        return self.post_init is not None or (name not in self.slots and hasattr(self.cls, name))
+        """Tell whether a restored instance can get this attribute without its being stored."""
+        if self.post_init or (self.constructor and self.constructor.can_run_with(self.fields)):
+            return True
+        return name not in self.slots and hasattr(self.cls, name)
 
     def restore(self, parts: Parts) -> Any:
         """Undo `split`, though the class may have gained or lost fields since."""
@@ -107,13 +115,17 @@ class Layout:
                     raise ValueError(f"its field {name!r} was not stored, and has no default")
                 is_derived = default is None and name not in self.required
                 remake = remake or is_derived or name in self.excluded
-        if remake and self.post_init is not None:
-            before = copy_containers(fields)
-            self.post_init(instance)
-            # The hook is run for what was not stored. Whatever else it changes is put back.
-            changed = {n: item for n, item in before.items() if not equal(item, fields[n])}
-            self.fill(instance, fields | changed, attributes)
+        if remake and (self.constructor or self.post_init):
+            self._run_hooks(instance, fields, attributes)
         return instance
+
+    def _run_hooks(self, instance: Any, fields: Parts, attributes: Parts) -> None:
+        """Let the class make what was not stored. Whatever else its hooks change is put back."""
+        before, init = copy_containers(fields), self.constructor
+        if not (init and init.run(instance, fields, self.aliases)) and self.post_init:
+            self.post_init(instance)
+        changed = {n: item for n, item in before.items() if not equal(item, fields[n])}
+        self.fill(instance, fields | changed, attributes)
 
     def may_lack(self, name: str, parts: Parts) -> bool:
         return name in self.excluded or name in parts.get("absent", ())
@@ -180,7 +192,7 @@ def plain_layout(cls: Any) -> Layout | None:
 
 
 def _standard_base(cls: type) -> Any:
-    """Return the standard type that ``cls`` extends, if there is no state in C besides its."""
+    """Return the standard type that ``cls`` extends, unless ``cls`` has more state in C."""
     base: Any = next(
         parent
         for parent in cls.__mro__
@@ -191,7 +203,7 @@ def _standard_base(cls: type) -> Any:
         return None
     try:
         object.__new__(cls) if base is object else _convert(_SAMPLES[base], base, cls)
-    except TypeError:  # An extension class, or an abstract one.
+    except TypeError:  # An extension class, or an abstract class.
         return None
     return base
 
@@ -245,6 +257,7 @@ def _declare_attrs(layout: Layout) -> None:
         if default is not None and field.converter is not None:
             default = _converting(default, field)
         layout.declare(field.name, default, field.init)
+        layout.aliases[field.name] = field.alias
     # attrs turns cached properties into slots as well.
     layout.slots &= {*layout.fields, _CACHED_HASH}
     hash_code = getattr(layout.cls.__hash__, "__code__", None)

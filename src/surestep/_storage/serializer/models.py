@@ -1,7 +1,7 @@
 """The layouts of pydantic's classes.
 
 A model goes through its own validation in two cases only: its serializers made what was stored,
-or its fields are no longer those that were stored.
+or its fields are no longer the fields that were stored.
 """
 
 from abc import ABC, abstractmethod
@@ -78,6 +78,8 @@ class _Validating(Layout, ABC):
             self.declare(name, None if field.is_required() else _default(field))
             if test := _always if field.exclude else getattr(field, "exclude_if", None):
                 self.excluded[name] = test
+            choices = getattr(field.validation_alias, "choices", [field.validation_alias])
+            self.aliases[name] = next((c for c in choices if isinstance(c, str)), name)
         decorators = self.cls.__pydantic_decorators__
         modes = {validator.info.mode for validator in decorators.model_validators.values()}
         self.rewrites_input = bool(decorators.root_validators or modes - {"after"})
@@ -87,7 +89,7 @@ class _Validating(Layout, ABC):
 
     def _validate(self, parts: Parts) -> Parts:
         try:
-            # Validators may change their input in place, and it belongs to the caller.
+            # Validators may change their input in place, and the input belongs to the caller.
             return self._construct(copy_containers(parts.get("v", parts["fields"])))
         except pydantic.ValidationError as error:
             forbidden = {e["loc"] for e in error.errors() if e["type"] in _UNKNOWN_FIELD}
@@ -113,7 +115,7 @@ class _Validating(Layout, ABC):
                 raise ValueError(f"what was stored fails its validation: {error}") from error
             return known
         if "dumped" in parts or not self.rewrites_input:
-            # These were validated when the model was made. A second time could change them.
+            # These fields were validated already, and validating twice could change them.
             unchanged = known.keys() - parts.get("dumped", ())
             fields.update((n, known[n]) for n in unchanged if n in fields or n in self.fields)
         return fields
@@ -153,19 +155,19 @@ class _V1Model(_Validating):
         super().__init__(cls)
         for name, field in cls.__fields__.items():
             self.declare(name, None if field.required else _v1_default(field))
+            self.aliases[name] = field.alias
             if field.field_info.exclude is True:
                 self.excluded[name] = _always
         self.rewrites_input = bool(cls.__pre_root_validators__)
         self.post_init = cls._init_private_attributes
 
     def _construct(self, data: Any) -> Parts:
-        aliases = {name: field.alias for name, field in self.cls.__fields__.items()}
-        model = self.cls.parse_obj({aliases.get(name, name): item for name, item in data.items()})
+        model = self.cls.parse_obj({self.aliases.get(n, n): item for n, item in data.items()})
         return {name: item for name, item in model if name in model.__fields_set__}
 
 
 class _Model(_Validating):
-    """Extra fields count as fields, and private ones as attributes."""
+    """Extra fields count as fields, and private attributes as attributes."""
 
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
@@ -225,7 +227,7 @@ class _Model(_Validating):
         parts = {"fields": stored, "dumped": list(changed)}
         if self._is_readable(parts):
             return parts
-        # The model cannot read its own dump, so that is for showing. What it hides stays hidden.
+        # The model cannot read its own dump. Store the fields, but hide what the dump hides.
         masked = {n: d for n, d in changed.items() if n in fields and _same_types(d, fields[n])}
         is_reshaped = not stored.keys() <= fields.keys()
         kept = {name: item for name, item in fields.items() if is_reshaped or name in stored}
@@ -247,7 +249,7 @@ class _Model(_Validating):
         fields = self._current_fields(parts)
         instance = Layout.restore(self, parts | {"fields": fields})
         if fields is not parts["fields"]:
-            state = vars(instance)  # Its order shows in repr() and in dumps.
+            state = vars(instance)  # The order of fields shows in repr() and in dumps.
             _set(instance, "__dict__", {n: state[n] for n in self.fields if n in state} | state)
         given = instance.__pydantic_fields_set__
         given.update(fields)
@@ -292,7 +294,7 @@ class _Model(_Validating):
             for validator in self.after_validators:
                 validator(instance)
         except Exception as error:
-            # It may object to the very field that is excluded, and the rest must still load.
+            # A hook may object to the very field that is excluded, and the rest must still load.
             message = "What was not stored of a %s stays at its default, since its hook raised %s."
             logger.warning(message, type_name(self.cls), type(error).__name__)
 
@@ -316,7 +318,7 @@ def _serialized_fields(cls: Any) -> set[str]:
 
 
 def _serializers(schema: Any, definitions: dict[str, Any]) -> Iterator[Any]:
-    """Yield what a user has added to a schema's dump. Inner models see to their own."""
+    """Yield what a user has added to a schema's dump. Inner models are left to their layouts."""
     if isinstance(schema, list | tuple):
         for item in schema:
             yield from _serializers(item, definitions)
@@ -350,5 +352,5 @@ def _same_types(left: Any, right: Any) -> bool:
 def _differs(dumped: Any, item: Any) -> bool:
     """Tell whether a serializer did more to ``item`` than pydantic does to any value."""
     if hasattr(item, "get_secret_value") and equal(dumped, item.get_secret_value()):
-        return False  # It is stored as a secret, so that it is masked when shown.
+        return False  # The item is stored as a secret, so that it is masked when shown.
     return dumped is not item and not equal(dumped, _dump_any(item, round_trip=True))
