@@ -20,7 +20,7 @@ MESSAGE_TYPES: Final = frozenset(
 expected_types: ContextVar[tuple[Any, ...]] = ContextVar("expected_types", default=())
 """The schemas and annotations of the graph whose thread is being read.
 
-A class defined inside a function cannot be found by name, but these lead to it.
+A class defined inside a function cannot be found by name, but the annotations lead to it.
 """
 
 Parts = dict[str, Any]
@@ -51,7 +51,7 @@ def one_part(tag: str, split: Callable[[Any], Any], join: Callable[[Any], Any]) 
 
 
 class Unstorable(Exception):
-    """A value cannot be written. Each container that this passes adds itself to the trail."""
+    """A value cannot be written. Each container around the value adds itself to the trail."""
 
     def __init__(self, what: str, advice: str) -> None:
         self.what, self.advice = what, advice

@@ -1,7 +1,7 @@
 """Which classes are data, what each is called in storage, and how it is found again.
 
 Finding runs no code that stored bytes choose: it looks in dictionaries, and imports only from
-a fixed list and from the one that the user gave.
+a fixed list and from the list that the user gave.
 """
 
 import inspect
@@ -48,8 +48,8 @@ _BUILT_IN_HINTS: dict[str, Any] = {
     "...": ...,
 }
 
-# Classes written by this process that their names do not lead to, and their namesakes, latest
-# first. One of each shape is kept, so a class that is defined on every request does not pile up.
+# For each name that cannot be imported, the classes that this process has stored under it, latest
+# first. One class of each shape is kept, so a class that every request defines does not pile up.
 _unreachable: dict[str, list[type]] = {}
 
 # The classes of each graph's schemas. Annotations may be unhashable, so the key is their id, and
@@ -87,7 +87,7 @@ def _name_of(cls: type) -> str:
 
 
 def class_namer(cls: type) -> Callable[[], Any]:
-    """Return what gives the stored name of ``cls``, each time that an instance is written."""
+    """Return a function to call for each instance written, which gives the class's name."""
     if getattr(cls, "__pydantic_generic_metadata__", {}).get("origin"):
         with suppress(ValueError):
             described = _describe(cls)
@@ -275,7 +275,7 @@ def _mentioned_by_class(cls: type) -> Iterator[Any]:
     yield from (field.annotation for field in getattr(cls, "__pydantic_fields__", {}).values())
     for base in cls.__mro__:
         for name, annotation in _annotations(base).items():
-            # One at a time: a name that cannot be resolved must not hide the others.
+            # Each annotation is resolved alone, so that a bad name does not hide the others.
             holder = type("_", (), {"__annotations__": {name: annotation}})
             scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
             hint = annotation

@@ -4,13 +4,13 @@ The json module cannot be given the value itself. It would write a tuple as a li
 number and the key ``1`` as ``"1"``. So every decision here goes by a value's exact type.
 """
 
-import gc
-import json.encoder
 from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
+from itertools import chain
+from json import JSONEncoder
 from math import isfinite
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
@@ -29,18 +29,9 @@ _LONG = 16
 _AS_IS = frozenset({str, bool, type(None)})
 _JSON_TYPES = _AS_IS | {int, float, list, dict}
 
-# json.dumps() makes this afresh at each call, which takes longer than writing a small value.
-_write = vars(json.encoder)["c_make_encoder"](
-    markers=None,
-    default=None,
-    encoder=json.encoder.encode_basestring,
-    indent=None,
-    key_separator=":",
-    item_separator=",",
-    sort_keys=False,
-    skipkeys=False,
-    allow_nan=False,
-)
+_to_json = JSONEncoder(
+    ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":")
+).encode
 
 Encode = Callable[["Encoder", Any, int], Any]
 
@@ -69,7 +60,7 @@ class Encoder:
     pickles: bool = False
     """Whether a value that has no form is pickled."""
     is_trial: bool = False
-    """Whether this only finds out if an attribute can be stored."""
+    """Whether this encoder only finds out if an attribute can be stored."""
 
     def dumps(self, value: Any) -> bytes:
         try:
@@ -81,18 +72,17 @@ class Encoder:
 
     def split_record(self, value: Any) -> Parts | None:
         cls: Any = type(value)
-        encode = None if cls in _JSON_TYPES or cls in REGISTERED else _choose(cls)
-        if not isinstance(encode, _Record):
+        if not is_record(cls):
             return None
         try:
-            parts = encode.split(self, value)
+            parts = cast(_Record, _choose(cls)).split(self, value)
         except Unstorable as error:
             raise SerializationError(error.explain()) from error.__cause__
         del parts["$"]
         return parts
 
     def _encode_whole(self, value: Any) -> Any:
-        # A cycle is followed over and over until the depth runs out, so first allow only a little.
+        # A cycle is followed over and over until the depth runs out, so first allow little depth.
         try:
             return self.encode(value, MAX_DEPTH - _USUAL_DEPTH)
         except _TooDeep as error:
@@ -184,26 +174,27 @@ class Encoder:
         return self.encode_members(value, parts, depth - 1, "")
 
     def can_store(self, value: Any) -> bool:
-        """Tell whether an attribute can be stored. One that leads back to its owner cannot."""
+        """Tell whether an attribute can be stored. It cannot if it leads back to its owner."""
         try:
             if self.is_trial:
                 self.encode(value, 0)
             else:
                 Encoder(self.pickles, is_trial=True)._encode_whole(value)
         except (Unstorable, RecursionError) as error:
-            # If each trial inside another got over the cycle, they would take exponential time.
+            # If nested trials each recovered from the cycle, they would take exponential time.
             if self.is_trial and type(error) is not Unstorable:
                 raise
             return False
         return True
 
 
-def _to_json(data: Any) -> str:
-    return "".join(_write(data, 0))
+def is_record(cls: Any) -> bool:
+    """Tell whether the instances of a class are stored as their fields and attributes."""
+    return cls not in _JSON_TYPES and cls not in REGISTERED and type(_choose(cls)) is _Record
 
 
 def _is_embedding(items: list[Any]) -> bool:
-    """Its decimal digits would be slow to write, and long."""
+    """Tell whether this is many floats, whose decimal digits would be slow to write."""
     return len(items) >= _LONG and type(items[0]) is float and set(map(type, items)) == {float}
 
 
@@ -226,8 +217,8 @@ def _is_json(value: Any, depth: int) -> bool:
             return False
         if not (containers := dicts + lists):
             return True
-        keys = set().union(*dicts)
-        if "$" in keys or not set(map(type, keys)) <= {str}:
+        keys = list(chain.from_iterable(dicts))
+        if not set(map(type, keys)) <= {str} or "$" in set(keys):
             return False
         if max(map(len, lists), default=0) >= _LONG and any(map(_is_embedding, lists)):
             return False
@@ -235,10 +226,7 @@ def _is_json(value: Any, depth: int) -> bool:
         size = sum(map(len, containers))
         if size > 32 * len(value) and len(set(map(id, containers))) < len(containers):
             return False
-        # This lists their items, and also the keys of a dict if one is of a subclass of str.
-        level = lists[0] if len(containers) == len(lists) == 1 else gc.get_referents(*containers)
-        if len(level) != size:
-            return False
+        level = list(chain.from_iterable([*lists, *map(dict.values, dicts)]))
     return False
 
 
@@ -270,7 +258,7 @@ def _choose(cls: Any) -> Encode:
     form = _own_form(cls)
     if form is None and (layout := layout_of(cls)):
         return _Record(layout)
-    # Any other subclass of a standard value, such as one written in C, is stored as that value.
+    # Any other subclass of a standard value, such as a class written in C, is stored as that value.
     form = form or next((standard.FORMS[b] for b in cls.__mro__ if b in standard.FORMS), None)
     if form is None:
         return _encode_unsupported

@@ -107,7 +107,7 @@ def _join_index(name: Any, v: Any, freq: str | None = None) -> Any:
     index = _pandas().Index(v, dtype=v.dtype, name=name, tupleize_cols=False)
     try:
         return type(index)(index, freq=freq) if freq else index
-    except ValueError:  # pandas has renamed the frequency, and the times are whole without it.
+    except ValueError:  # pandas has renamed the frequency, and the times are right without it.
         return index
 
 

@@ -15,7 +15,7 @@ _REQUIRED = object()
 
 
 def splitter(cls: type) -> Callable[[Any], Parts] | None:
-    """Return what gives a message's tag and fields. Users' subclasses are stored as models."""
+    """Return a function that gives a message's tag and fields, or None for users' subclasses."""
     if cls is Message:
         return _split_standalone
     kind = next((kind for kind, known in LANGCHAIN_CLASSES.items() if known is cls), None)
@@ -51,7 +51,7 @@ def _extended(parts: Parts, fields: Parts) -> Parts:
 
 
 def reader(kind: str) -> Reader:
-    """Return what makes a message of this type from its stored fields."""
+    """Return a function that makes a message of this type from its stored fields."""
     cls = LANGCHAIN_CLASSES.get(kind)
     if cls is None:
         return partial(from_fields, kind)
@@ -66,8 +66,8 @@ def reader(kind: str) -> Reader:
         for slot in ("__dict__", *(f"__pydantic_{s}__" for s in ("fields_set", "extra", "private")))
     )
 
-    # A whole chat is read on every turn. It was validated when it was made, and filling the
-    # slots directly takes a fraction of the time.
+    # A whole chat is read on every turn. Its messages were validated when they were made, and
+    # filling the slots directly takes a fraction of the time.
     def read_message(fields: dict[str, Any]) -> Any:
         values = blank | fields
         for name, factory in factories:

@@ -111,8 +111,8 @@ class Builder:
 def _member(cls: type[Enum], name: str, value: Any) -> Enum:
     if name in cls.__members__:
         return cls[name]
-    # A text may have been given a new name. A number says nothing, since auto() hands the
-    # number of a removed member to the next one.
+    # A member with the same text has been renamed. The same number proves nothing, since auto()
+    # hands the number of a removed member to the next member.
     for member in cls:
         if type(value) is str and member._value_ == value:
             return member
