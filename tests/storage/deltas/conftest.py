@@ -1,1 +1,6 @@
-from tests.storage.savers.conftest import database, location, saver  # noqa: F401
+from tests.storage.savers.conftest import (  # noqa: F401
+    database,
+    location,
+    pytest_runtest_call,
+    saver,
+)

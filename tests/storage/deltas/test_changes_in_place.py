@@ -17,6 +17,7 @@ from uuid import UUID, uuid4
 import attrs
 import numpy as np
 import pytest
+from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic import BaseModel, Field
 
@@ -340,42 +341,95 @@ def test_a_serializer_that_never_repeats_itself_stores_each_item_a_few_times_at_
     assert stored_bytes(saver) < 3 * (50_000 + 60 * 2000)
 
 
-def test_a_turn_encodes_only_the_new_messages(saver, monkeypatch):
+@pytest.fixture
+def encoded(monkeypatch):
+    """The bytes of each value that the default serializer is asked to write."""
+    written, dumps = [], JsonPlusSerializer.dumps_typed
+
+    def record(self, value):
+        written.append((result := dumps(self, value))[1])
+        return result
+
+    monkeypatch.setattr(JsonPlusSerializer, "dumps_typed", record)
+    return written
+
+
+def test_a_turn_encodes_only_the_new_messages(encoded, saver):
     builder = StateGraph(MessagesState).add_node("a", lambda state: {"messages": ["new"]})
     graph = builder.add_edge(START, "a").compile(saver)
     graph.invoke({"messages": [f"old {n}" for n in range(100)]}, thread())
-    encoded, plaintext = [], saver._unpacker.codec.plaintext
-    monkeypatch.setattr(
-        saver._unpacker.codec, "plaintext", lambda value: encoded.append(value) or plaintext(value)
-    )
+    encoded.clear()
     for _ in range(3):
         graph.invoke({"messages": ["new"]}, thread())
-    assert "new" in repr(encoded)
-    assert "old" not in repr(encoded)
+    assert b"new" in b"".join(encoded)
+    assert b"old" not in b"".join(encoded)
 
 
-def test_a_message_is_encoded_once_for_its_write_and_the_checkpoint(monkeypatch):
-    builder = StateGraph(MessagesState).add_node("a", lambda state: {"messages": ["reply"]})
-    graph = builder.add_edge(START, "a").compile(saver := InMemorySaver())
-    encoded, plaintext = [], saver._unpacker.codec.plaintext
-    monkeypatch.setattr(
-        saver._unpacker.codec, "plaintext", lambda value: encoded.append(value) or plaintext(value)
-    )
-    graph.invoke({"messages": ["old"] * 10}, thread())
-    assert repr(encoded).count("reply") == 1
+def page(n, size=1000):
+    return random.Random(n).randbytes(size // 2).hex()
 
 
-def test_a_change_made_while_a_list_is_being_encoded_is_stored_the_next_time():
+LARGE_VALUES = {
+    "files": lambda: {f"/{n}": {"content": page(n)} for n in range(1000)},
+    "long files": lambda: {f"/{n}": {"content": page(n, 20_000)} for n in range(50)},
+    "records": lambda: [{"n": n, "text": page(n, 100)} for n in range(8000)],
+    "documents": lambda: [Document(page(n)) for n in range(1000)],
+    "models": lambda: [Model(body=page(n, 100)) for n in range(5000)],
+    "images": lambda: [HumanMessage([{"base64": page(n, 300_000)}]) for n in range(12)],
+    "model": lambda: Model(body=Note([Model(body=page(n)) for n in range(1000)])),
+    "text": lambda: page(0, 2_000_000),
+    "bytes": lambda: page(0, 2_000_000).encode(),
+    "array": lambda: np.arange(300_000),
+}
+
+
+@pytest.mark.parametrize("kind", LARGE_VALUES)
+def test_only_what_lies_near_a_change_is_encoded_again(kind, encoded, tmp_path):
+    def cost_of_checkpoint():
+        encoded.clear()
+        session.write([pack(packer, values)])
+        return sum(map(len, encoded))
+
+    with open_saver(str(tmp_path / "db")) as saver:
+        values = {"held": LARGE_VALUES[kind]()}
+        packer = (session := Claim(saver)).packer("", {})
+        whole_cost = cost_of_checkpoint()
+        assert cost_of_checkpoint() < whole_cost / 200
+        session.release()
+        packer, values = resume(session := Claim(saver))
+        assert cost_of_checkpoint() < whole_cost / 200
+        if isinstance(held := values["held"], list | dict):
+            del held[0 if isinstance(held, list) else "/0"]
+            assert cost_of_checkpoint() < whole_cost / 10
+        session.release()
+        assert whole(latest(saver)) == whole(values)
+
+
+@pytest.mark.parametrize("item", [HumanMessage, Document, Note])
+def test_an_item_is_encoded_once_for_its_write_and_the_checkpoint(item, encoded):
+    class State(TypedDict):
+        log: Annotated[list, operator.add]
+
+    builder = StateGraph(State).add_node("a", lambda state: {"log": [item("reply"), item("more")]})
+    graph = builder.add_edge(START, "a").compile(InMemorySaver())
+    graph.invoke({"log": [item("old")] * 10}, thread())
+    assert b"".join(encoded).count(b"reply") == 1
+
+
+@pytest.mark.parametrize("moment", range(24))
+def test_a_change_made_while_a_list_is_being_stored_is_stored_the_next_time(moment):
     class Meddling(JsonPlusSerializer):
         def dumps_typed(self, obj):
-            if obj == [items[-1]]:  # As a node in another OS thread might.
-                items[10].body = "changed"
+            if next(calls) == moment:  # As a node in another OS thread might.
+                items[0].more.append("changed")
             return super().dumps_typed(obj)
 
-    saver, items = InMemorySaver(serde=Meddling()), [Note(n) for n in range(30)]
-    packer = (session := Claim(saver)).packer("", {})
-    session.write([pack(packer, {"items": items}, written=["items"]) for _ in range(2)])
-    assert latest(saver)["items"][10].body == "changed"
+    # The serializer is also called in the midst of each comparison, about the enum.
+    calls, items = count(), [Note(f"{n}" * 1000) for n in range(6)]
+    items[3].more.append(Letter.A)
+    packer = (session := Claim(saver := InMemorySaver(serde=Meddling()))).packer("", {})
+    session.write([pack(packer, {"items": items}) for _ in range(40)])
+    assert latest(saver)["items"][0].more == ["changed"]
 
 
 def test_an_excluded_field_of_a_large_model_is_not_stored():
@@ -390,7 +444,8 @@ def test_an_excluded_field_of_a_large_model_is_not_stored():
     assert latest(saver)["account"].log == account.log
 
 
-def test_a_random_default_of_a_new_field_is_stored_as_the_run_saw_it(monkeypatch):
+@pytest.mark.parametrize("hold", [lambda item: item, lambda item: AIMessage("", extra=item)])
+def test_a_random_default_of_a_new_field_is_stored_as_the_run_saw_it(monkeypatch, hold):
     def deploy(*fields):
         cls = make_dataclass("Deployed", ["n", *fields], namespace={"__module__": __name__})
         monkeypatch.setitem(globals(), "Deployed", cls)
@@ -402,10 +457,10 @@ def test_a_random_default_of_a_new_field_is_stored_as_the_run_saw_it(monkeypatch
 
     builder = StateGraph(State).add_node("a", lambda state: {"n": 1}).add_edge(START, "a")
     graph, old = builder.compile(InMemorySaver()), deploy()
-    graph.invoke({"items": [old(n) for n in range(40)]}, thread())
+    graph.invoke({"items": [hold(old(n)) for n in range(40)]}, thread())
     deploy(("id", Any, field(default_factory=uuid4)))
     returned = graph.invoke({"n": 0}, thread())
-    assert returned["items"][0].id != returned["items"][1].id
+    assert repr(returned["items"]).count("UUID(") == 40
     assert graph.get_state(thread()).values == returned
 
 

@@ -59,3 +59,19 @@ def test_langgraphs_cipher_can_be_used_and_agrees_with_ours():
     theirs = EncryptedSerializer(oracle.EncryptedSerializer.from_pycryptodome_aes(key=KEY).cipher)
     assert aes(key=KEY).loads_typed(theirs.dumps_typed(VALUE)) == VALUE
     assert theirs.loads_typed(aes(key=KEY).dumps_typed(VALUE)) == VALUE
+
+
+@pytest.mark.parametrize("old_keys", [[b"a,b" * 8], [b"a" * 16, b"b" * 16], [b"a" * 32, b"b" * 24]])
+def test_earlier_keys_read_and_never_write(monkeypatch, old_keys):
+    stored = [aes(key=key).dumps_typed(VALUE) for key in old_keys]
+    given, present = aes(key=KEY, old_keys=old_keys), aes(key=KEY)
+    monkeypatch.setenv("SURESTEP_AES_OLD_KEYS", b",".join(old_keys).decode())
+    for serde in given, aes(key=KEY):
+        assert [serde.loads_typed(each) for each in stored] == [VALUE] * len(stored)
+        assert present.loads_typed(serde.dumps_typed(VALUE)) == VALUE
+
+
+@pytest.mark.parametrize("old_keys", [KEY, [KEY, b"short"], [KEY.decode()]])
+def test_unfit_earlier_keys_are_refused(old_keys):
+    with pytest.raises(ValueError, match="old_keys"):
+        aes(key=KEY, old_keys=old_keys)

@@ -9,14 +9,15 @@ from typing import Any, cast
 
 from surestep._storage.deltas.snapshots import Snapshots
 from surestep._storage.serializer.base import SerializerProtocol
+from surestep._storage.serializer.encoding import is_record
 from surestep._storage.serializer.jsonplus import JsonPlusSerializer
 
 Encoded = tuple[str, bytes]
 
 DEFAULT_SERDE = JsonPlusSerializer()
 MARSHAL = "marshal"
-"""It copies plain data several times faster than any codec. It is neither stable across versions
-of Python nor safe on foreign bytes, so it never meets a database."""
+"""marshal copies plain data several times faster than JSON does. Its bytes are neither stable
+across versions of Python nor safe to load from others, so only the memory saver uses it."""
 
 
 class Codec:
@@ -24,15 +25,14 @@ class Codec:
         self.serde, self._in_memory = serde, in_memory
         self.dumps = serde.dumps_typed
         self.is_stock = type(serde) is JsonPlusSerializer
-        """If so, it has no cipher and no code of the user's that must be shown each value."""
+        """If so, there is no cipher, and no code of the user's has to be shown each value."""
         self.marshals = in_memory and self.is_stock
         # Ciphertext differs every time, so encrypted values are compared by their plaintext.
-        wrapped = getattr(serde, "serde", None)
+        wrapped: Any = getattr(serde, "serde", None)
         self._cipher: Any = wrapped and getattr(serde, "cipher", None)
         self.encrypts = bool(self._cipher)
-        inner: Any = wrapped if self.encrypts else serde
-        self._inner = inner
-        self.plaintext: Callable[[Any], Encoded] = inner.dumps_typed
+        self._inner: Any = wrapped if self.encrypts else serde
+        self.plaintext: Callable[[Any], Encoded] = self._inner.dumps_typed
         """Encode a value, but do not encrypt it."""
         self.is_builtin = type(self._inner) is JsonPlusSerializer
         """If so, equal values have equal plaintexts, and records may be taken apart."""
@@ -67,9 +67,12 @@ class Codec:
             return cast(Sequence[Any], many(encoded))
         return list(map(self.loads, encoded))
 
-    def split_record(self, value: Any) -> dict[str, Any] | None:
-        """Take a dataclass or model apart. Another serializer has to be shown it whole."""
-        return self._inner.split_record(value) if self.is_builtin else None
+    def is_record(self, cls: type) -> bool:
+        """Tell whether `split_record` takes instances apart. Another serializer gets them whole."""
+        return self.is_builtin and is_record(cls)
+
+    def split_record(self, value: Any) -> Any:
+        return self._inner.split_record(value)
 
     def join_record(self, parts: dict[str, Any]) -> Any:
         # The saver may have been given another serializer since the record was stored.

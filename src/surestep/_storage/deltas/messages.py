@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 from surestep._messages.classes import LANGCHAIN_CLASSES
-from surestep._storage.deltas.snapshots import Snapshot, is_stock_message
+from surestep._storage.deltas.snapshots import Snapshots, is_stock_message
 
 if LANGCHAIN_CLASSES:
     from pydantic import BaseModel
@@ -20,15 +20,16 @@ if LANGCHAIN_CLASSES:
     _SETTERS = [vars(BaseModel)[slot].__set__ for slot in _SLOTS]
 
 
-def can_keep(taken: Snapshot) -> bool:
-    """Tell whether loading these values always gives the same, and marshal copies their fields."""
-    return taken.holds_builtins and all(map(is_stock_message, set(taken.classes)))
-
-
 class KeptMessages:
     def __init__(self, messages: Sequence[Any]) -> None:
         self._classes = list(map(type, messages))
         self._fields = marshal.dumps(list(map(attrgetter(*_SLOTS), messages)))
+
+    @classmethod
+    def of(cls, parts: Sequence[Any], snapshots: Snapshots) -> KeptMessages | None:
+        """Keep the parts, if they are messages whose fields marshal copies faithfully."""
+        taken = all(map(is_stock_message, map(type, parts))) and snapshots.take(parts)
+        return cls(parts) if taken and not taken.inner_classes else None
 
     def copies(self) -> list[Any]:
         set_values, set_extra, set_given, set_private = _SETTERS

@@ -12,19 +12,14 @@ from surestep.types import Command, Overwrite
 GROUP = ""
 """The format of a piece that has refs and no data."""
 RECORD = "record"
-"""The kind of a dataclass or model, whose parts are those of the dict that its serializer gives."""
+"""The kind of a dataclass or model, which is taken apart as the dict that its serializer gives."""
 
 Levels = list[list[int]]
 """Ids not yet in a group: of batches, of groups, of groups of groups, and so on."""
 
 
-def in_order(levels: Levels) -> list[int]:
-    """Return the ids in the order of their parts."""
-    return [ref for level in reversed(levels) for ref in level]
-
-
 class Outline(NamedTuple):
-    """A split value: its parts are those of the pieces in ``levels``, then ``tail``."""
+    """A value whose parts are the parts of the pieces in ``levels``, and then ``tail``."""
 
     kind: str
     levels: Levels
@@ -32,7 +27,8 @@ class Outline(NamedTuple):
     """The last few parts, which are small and plain."""
 
     def refs(self) -> list[int]:
-        return in_order(self.levels)
+        """Return the ids in the order of their parts."""
+        return [ref for level in reversed(self.levels) for ref in level]
 
     def describe(self) -> list[Any]:
         """Return, as plain data, what must be stored beside `refs`."""
@@ -63,9 +59,9 @@ def take_apart(value: Any) -> tuple[str, Sequence[Any]]:
 
 
 def _slices(text: str) -> Iterator[str]:
-    """Cut at places that stay put as the text grows, without making many pieces of a long one."""
+    """Cut at places that stay put as the text grows, without making many pieces of a long text."""
     start = 0
-    for size in (65536, 1024):
+    for size in (65536, 8192, 1024):
         while len(text) - start >= size:
             yield text[start : start + size]
             start += size

@@ -1,19 +1,20 @@
 """Turns checkpoints and writes into rows.
 
 A row's data is one call of the serializer, on ``[body, outlines]``. The body holds the small
-values in place, and ``None`` for each large one, which ``outlines`` describes.
+values in place, and ``None`` for each large value, which ``outlines`` describes.
 
-In memory, where most rows are never read, a checkpoint's body stays a draft until it is.
+In memory, where most rows are never read, a checkpoint's body stays a draft until it is read.
 """
 
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from surestep._core.retention import lookback_of
 from surestep._storage.deltas.codec import DEFAULT_SERDE, MARSHAL, Codec, Encoded
+from surestep._storage.deltas.metadata import hide
 from surestep._storage.deltas.outlines import Outline
 from surestep._storage.deltas.pieces import Outlines, Splitter
 from surestep._storage.deltas.sizing import SCALARS, is_small
@@ -31,6 +32,9 @@ class RowPacker(Packer):
         self._marshals = codec.marshals
         self._plain_labels = codec.marshals and _ATOMS.issuperset(map(type, labels.values()))
         self._run_id = None if labels.get("run_id") is None else str(labels["run_id"])
+        self._checkpoints = 0
+        self._immutable: dict[str, tuple[str | bytes, Outline]] = {}
+        """The last string or bytes of each key. The same object needs no comparison."""
 
     def checkpoint(self, parent_id: str | None, draft: Draft, metadata: dict[str, Any]) -> Fields:
         id, values = draft[:2]
@@ -51,17 +55,19 @@ class RowPacker(Packer):
         values: dict[str, Any],
         metadata: dict[str, Any],
     ) -> Fields:
-        """``values`` is a part of ``body``. Its large ones are taken out."""
+        """``values`` is a part of ``body``. The large values are taken out."""
         outlines, lookback = {}, lookback_of(values)
         for key, value in values.items():
             if type(value) not in SCALARS and not is_small(value):
-                outlines[key] = _split(self._splitter.split, key, value)
+                outlines[key] = self._split_value(key, value)
                 values[key] = None
-        self._splitter.written.clear()
-        metadata_format, labelled = _dump_metadata(self._labels | metadata, self._plain_labels)
+        self._checkpoints += 1
+        metadata = self._labels | metadata
+        labelled = _dump_metadata(metadata, self._plain_labels)
+        if self._codec.encrypts:
+            labelled = hide(body, metadata, labelled)
         refs, form, data = self._seal(body, outlines, values.items())
-        ns, run_id = self._ns, self._run_id
-        return ns, id, parent_id, run_id, lookback, metadata_format, labelled, refs, form, data
+        return self._ns, id, parent_id, self._run_id, lookback, *labelled, refs, form, data
 
     def writes(
         self, checkpoint_id: str, task_id: str, task_path: str, writes: Sequence[tuple[str, Any]]
@@ -77,7 +83,7 @@ class RowPacker(Packer):
             elif type(value) in SCALARS or is_small(value):
                 body.append([key, value])
             else:
-                outlines[len(body)] = _split(self._splitter.split_write, key, value)
+                outlines[len(body)] = self._split(key, value)
                 body.append([key, None])
         if body:
             refs, form, data = self._seal(body, outlines, writes)
@@ -86,9 +92,23 @@ class RowPacker(Packer):
 
     def _special(self, key: str, value: Any, task_path: str) -> Fields:
         """Return the end of the row of a write that has a slot to itself, such as an error."""
-        outlines = {} if is_small(value) else {0: _split(self._splitter.split_write, key, value)}
+        outlines = {} if is_small(value) else {0: self._split(key, value)}
         body = [[key, None if outlines else value]]
         return WRITES_IDX_MAP[key], task_path, *self._seal(body, outlines, [(key, value)])
+
+    def _split_value(self, key: str, value: Any) -> Outline:
+        if type(value) not in (str, bytes):
+            # Merging pays only for parts that stay, so it is left to longer runs.
+            return self._split(key, value, merge=self._checkpoints % 4 == 3)
+        if key not in self._immutable or self._immutable[key][0] is not value:
+            self._immutable[key] = value, self._split(key, value)
+        return self._immutable[key][1]
+
+    def _split(self, key: str, value: Any, *, merge: bool = False) -> Outline:
+        try:
+            return self._splitter.split(value, merge=merge)
+        except Exception as error:
+            raise _unstorable(key, error) from error
 
     def _seal(
         self, body: Any, outlines: Outlines, named: Iterable[tuple[str, Any]]
@@ -112,13 +132,6 @@ class RowPacker(Packer):
                 except Exception as error:
                     raise _unstorable(key, error) from error
             raise
-
-
-def _split(split: Callable[[Any], Outline], key: str, value: Any) -> Outline:
-    try:
-        return split(value)
-    except Exception as error:
-        raise _unstorable(key, error) from error
 
 
 def _dump_metadata(metadata: dict[str, Any], plain: bool) -> Encoded:

@@ -10,11 +10,11 @@ from typing import Any, Generic, TypeVar
 K = TypeVar("K")
 V = TypeVar("V")
 
-_LIMIT = 32 * 2**20
-
 
 class Recent(Generic[K, V]):
-    """Keeps the values that were put last, up to 32 MB of them. Any OS thread may use it."""
+    """Keeps the values that were put last, up to `limit` bytes. Any OS thread may use it."""
+
+    limit = 32 * 2**20
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -22,19 +22,19 @@ class Recent(Generic[K, V]):
         self._size = 0
 
     def __reduce__(self) -> tuple[type[Any], tuple[()]]:
-        return type(self), ()  # A copy of a saver starts without any.
+        return type(self), ()  # A copy of a saver starts with an empty cache.
 
     def get(self, key: K) -> V | None:
         entry = self._entries.get(key)
         return entry[0] if entry else None
 
     def put(self, key: K, value: V, size: int) -> None:
-        if size <= _LIMIT:
+        if size <= self.limit:
             with self._lock:
                 self._remove(key)
                 self._entries[key] = value, size
                 self._size += size
-                while self._size > _LIMIT:
+                while self._size > self.limit:
                     self._remove(next(iter(self._entries)))
 
     def remove_if(self, test: Callable[[K], bool]) -> None:

@@ -1,6 +1,6 @@
 """Tells how large a value is, and whether it is *plain*: of JSON's types and tuples, exactly.
 
-marshal copies plain data faithfully and fast. It must not be shown anything else: it turns an
+marshal copies plain data faithfully and fast. marshal must not be shown anything else: it turns an
 array into bytes, and may never finish with a cycle.
 """
 
@@ -13,10 +13,10 @@ from surestep.types import Command, Overwrite
 SMALL = 512
 """A value that weighs less than this is plain, and is stored in place."""
 LARGE = 8192
-"""From this weight up, an item of a list is split in its turn."""
+"""From this size up, a string or a part of a value is split in its turn."""
 SCALARS = frozenset({int, float, bool, type(None)})
 CONTAINERS = frozenset({list, dict, tuple})
-WRAPPERS = frozenset({Overwrite, Command})  # They often carry a whole list.
+WRAPPERS = frozenset({Overwrite, Command})  # These often carry a whole list.
 _OPAQUE = 2048  # The weight of anything that is not plain.
 
 
@@ -28,8 +28,8 @@ def unwrap(wrapper: Any) -> list[Any]:
 
 def is_small(value: Any) -> bool:
     """Tell whether a value is stored in place."""
-    # Most steps store a dict or two that hold a list of one name, and weighing those would be
-    # the dearest part of the step. The sum is the one that `weigh` would reach.
+    # Most steps store a dict or two that hold a list of one name, and weighing them would be
+    # the slowest part of the step. `weigh` would reach the same sum.
     if type(value) is dict and len(value) == 1:
         [(key, names)] = value.items()
         if type(key) is str and type(names) is list and len(names) == 1 and type(names[0]) is str:

@@ -1,13 +1,13 @@
 """Tells whether values are still exactly as they were, several times faster than encoding them.
 
 A *snapshot* is bytes that spell out all that a serializer could see of some values. It is only
-ever compared with another. ``==`` would not do: it takes 1, 1.0 and True for one value, ignores
-the order of a dict, never finds NaN again, and has no answer for an array.
+ever compared with another snapshot. ``==`` would not do: it takes 1, 1.0 and True for one value,
+ignores the order of a dict, never finds NaN again, and has no answer for an array.
 
-pickle's walker writes the built-in types, at the speed of C. A dataclass, attrs class or pydantic
-model is written as its class and its attributes, and so are a few common types such as times. Of
-any other object we cannot be sure, so the serializer encodes it. No pickling method of the user's
-is called, and nothing is unpickled.
+The pickler writes the built-in types, at the speed of C. A dataclass, attrs class or pydantic
+model is written as its class and its attributes, and so are a few common types such as times. Any
+other object may keep its state anywhere, so the serializer encodes it. No pickling method of the
+user's is called, and nothing is unpickled.
 """
 
 from __future__ import annotations
@@ -23,9 +23,12 @@ from typing import Any, NamedTuple
 from surestep._messages.classes import LANGCHAIN_CLASSES
 from surestep._storage.serializer.registry import REGISTERED
 
-_LONGEST = 2**25
+NO_LIMIT = 2**25
+"""Even "no limit" must end the walk of a value whose shared references spell out as terabytes."""
+BUILT_IN = frozenset({str, int, float, bool, type(None), list, dict, tuple, bytes, set, frozenset})
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields_set__")
 _MESSAGES = frozenset(LANGCHAIN_CLASSES.values())
+_DOCUMENT = "langchain_core.documents.base.Document"
 _MESSAGE_FIELDS = attrgetter("__dict__", "__pydantic_extra__")
 
 Encode = Callable[[Any], Any]
@@ -33,72 +36,56 @@ Getter = Callable[[Any], tuple[Any, ...]]
 
 
 class Snapshot(NamedTuple):
-    classes: list[type]
-    frames: list[bytes]
     size: int
-    holds_builtins: bool
-    """Whether there are only the built-in types in the values, or in those that are records."""
+    frames: list[bytes]
+    classes: list[type]
+    """The class of each value."""
+    inner_classes: list[type]
+    """The class of each object inside the values that is not of a built-in type."""
 
     @property
     def is_builtin(self) -> bool:
         """Whether the values are wholly of the built-in types, which marshal copies faithfully."""
-        return self.holds_builtins and not any(map(_attributes_of, set(self.classes)))
+        return not self.inner_classes and BUILT_IN.issuperset(self.classes)
 
     def digest(self) -> bytes:
         """Return what only equal snapshots have in common, within this process."""
-        return sha256(b"".join([b"%a" % list(map(id, self.classes)), *self.frames])).digest()
-
-
-class Stretch(NamedTuple):
-    """The parts that one piece leads to, as they were when it was stored."""
-
-    length: int
-    snapshot: Snapshot | None
+        classes = b"%a" % list(map(id, self.classes + self.inner_classes))
+        return sha256(b"".join([classes, *self.frames])).digest()
 
 
 class Snapshots:
-    """Takes and compares the snapshots for one serializer."""
+    """Takes the snapshots for one serializer."""
 
     def __init__(self, encode: Encode, *, is_builtin: bool = False) -> None:
         self._encode = encode
         self._getter_of = _stored_attributes_of if is_builtin else _attributes_of
 
-    def take(self, values: Sequence[Any], limit: int = _LONGEST) -> Snapshot | None:
-        """Return a snapshot, or ``None`` if none can be taken within about ``limit`` bytes."""
-        output, classes = _Output(), list(map(type, values))
-        walker = _Walker(output, self._encode)
-        output.room = limit = min(limit, _LONGEST)
+    def take(self, values: Sequence[Any], limit: int = NO_LIMIT) -> Snapshot | None:
+        """Return a snapshot, or ``None`` if none can be taken within ``limit`` bytes."""
+        try:
+            walker = _idle_walkers.pop()
+        except IndexError:
+            walker = _Walker()
+        output, classes = walker.output, list(map(type, values))
+        frames: list[bytes] = []
+        inner_classes: list[type] = []
+        walker.encode, walker.met = self._encode, inner_classes
+        output.frames, output.room = frames, limit
         try:
             walker.dump(self._states(values, classes))
         except Exception:  # If the values cannot be stored either, encoding them will say why.
-            return None
-        return Snapshot(classes, output.frames, limit - output.room, walker.met_only_builtins)
-
-    def count_unchanged(self, values: Sequence[Any], stretches: Sequence[Stretch]) -> int:
-        """Count the stretches with which ``values`` certainly start, one after another."""
-        if not stretches:
-            return 0
-        # A chat has many stretches of one message, and a walker costs more to make than to use.
-        output, classes = _Output(), list(map(type, values))
-        walker = _Walker(output, self._encode)
-        count = start = 0
-        try:
-            states = self._states(values, classes)
-            for length, kept in stretches:
-                stop = start + length
-                if kept is None or classes[start:stop] != kept.classes:
-                    break
-                output.frames, output.room = [], kept.size
-                walker.dump(states[start:stop])
-                if output.frames != kept.frames:
-                    break
-                count, start = count + 1, stop
-        except Exception:  # No snapshot could be taken now, so the stretch has changed.
-            return count
-        return count
+            return None  # The walker is dropped, since it has stopped halfway.
+        taken = Snapshot(limit - output.room, frames, classes, inner_classes)
+        del output.frames, walker.encode, walker.met
+        _idle_walkers.append(walker)
+        return taken
 
     def _states(self, values: Sequence[Any], classes: list[type]) -> list[Any]:
         """Put each record's attributes in its place. That spares a call of `reducer_override`."""
+        if len(classes) == 1:
+            getter = self._getter_of(classes[0])
+            return [getter(values[0]) if getter else values[0]]
         by_class = {cls: self._getter_of(cls) for cls in set(classes)}
         if len(distinct := set(by_class.values())) == 1:
             [only] = distinct
@@ -108,11 +95,9 @@ class Snapshots:
 
 
 class _Output:
-    room = 0
-    """The bytes left. It ends a walk early, and one that shared references would make endless."""
-
-    def __init__(self) -> None:
-        self.frames: list[bytes] = []
+    frames: list[bytes]
+    room: int
+    """The bytes left. This ends a walk early, which shared references could make endless."""
 
     def write(self, frame: bytes) -> None:
         self.room -= len(frame)
@@ -122,20 +107,25 @@ class _Output:
 
 
 class _Walker(pickle.Pickler):
-    met_only_builtins = True
+    encode: Encode
+    met: list[type]
 
-    def __init__(self, output: _Output, encode: Encode) -> None:
-        super().__init__(output, 4)
+    def __init__(self) -> None:
+        self.output = _Output()
+        super().__init__(self.output, 4)
         self.fast = True  # Without shared references, equal values give equal bytes.
-        self._encode = encode
 
     def reducer_override(self, obj: Any) -> Any:
         """Under protocol 4, pickle asks this about everything but the built-in types."""
-        self.met_only_builtins = False
-        if obj is tuple or obj is bytearray:  # pickle names these in what it writes.
-            return NotImplemented
         cls: Any = type(obj)
-        return tuple, (id(cls), (_attributes_of(cls) or self._encode)(obj))
+        if obj is tuple or obj is bytearray:  # pickle names these classes in what it writes.
+            self.met.append(obj)
+            return NotImplemented
+        self.met.append(cls)
+        return tuple, ((_attributes_of(cls) or self.encode)(obj),)
+
+
+_idle_walkers: list[_Walker] = []  # A walker costs more to make than to use on a small value.
 
 
 def _arguments(value: Any) -> tuple[Any, ...]:
@@ -184,6 +174,17 @@ def _attributes_of(cls: Any) -> Getter | None:
 def is_stock_message(cls: type) -> bool:
     """Tell whether the built-in serializer keeps just its fields, by no code of the user's."""
     return cls in _MESSAGES and cls not in REGISTERED
+
+
+def loads_repeatably(taken: Snapshot) -> bool:
+    """Tell whether the built-in serializer loads these values by no code of the user's."""
+    return all(map(_is_library_class, {*taken.classes, *taken.inner_classes} - BUILT_IN))
+
+
+def _is_library_class(cls: type) -> bool:
+    name = f"{cls.__module__}.{cls.__qualname__}"
+    is_known = cls in _MESSAGES or name in _COMMON or name == _DOCUMENT
+    return is_known and cls not in REGISTERED
 
 
 def _stored_attributes_of(cls: type) -> Getter | None:

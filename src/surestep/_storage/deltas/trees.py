@@ -8,51 +8,55 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
 from surestep._storage.deltas.codec import Codec, Encoded
-from surestep._storage.deltas.messages import KeptMessages, can_keep
+from surestep._storage.deltas.messages import KeptMessages
 from surestep._storage.deltas.outlines import BUILDERS, GROUP, RECORD, Builders, Outline
 from surestep._storage.deltas.recent import Recent
-from surestep._storage.deltas.snapshots import Stretch
+from surestep._storage.deltas.segments import SEGMENT_SIZE, Segment, key_of, runs_of
+from surestep._storage.deltas.snapshots import NO_LIMIT, loads_repeatably
 from surestep._storage.rows import Piece, unpack_refs
 
 _OVERHEAD = 500  # What Python spends on a piece, besides its data.
-HEAD = 4
-"""The number of parts by which an earlier version of a value is looked up."""
 
 PieceKey = tuple[bytes, str, bytes]
 
 
 def piece_key(refs: bytes, plaintext: Encoded) -> PieceKey:
-    """Return what equal pieces have in common. A run may make more of them than fits in memory."""
-    return refs, plaintext[0], sha256(plaintext[1]).digest()
+    """Return what equal pieces have in common. A run may make more pieces than fit in memory."""
+    form, data = plaintext
+    return refs, form, data if len(data) < 32 else sha256(data).digest()
 
 
 class Tree:
     """A piece, with all the pieces that it leads to."""
 
-    __slots__ = ("_ids", "_stretch", "inner", "leaves", "messages", "pieces", "size")
-
     def __init__(self, ref: int, pieces: Mapping[int, Piece]) -> None:
         self.pieces: list[Piece] = []
         self.leaves: list[Piece] = []
-        """The pieces that hold its parts, in order."""
+        """The pieces that hold the tree's parts, in order."""
+        self.groups: dict[int, Piece] = {}
+        """Each group in the tree, by the first id in the group."""
+        self.lengths: list[int] = []
+        """The number of parts in each leaf, once the tree has been loaded."""
         self.inner: dict[int, Tree] = {}
         """The trees of parts that are themselves split."""
         self.messages: KeptMessages | None = None
-        """Its parts, if they are messages and a run has loaded them."""
+        """The parts, if they are messages and have been loaded twice."""
         self._grow((ref,), pieces)
         self.size = sum([len(piece.data) + _OVERHEAD for piece in self.pieces])
         self._ids: dict[PieceKey, int] | None = None
-        self._stretch: Stretch | None = None
+        self._segments: list[Segment] | None = None
 
     def _grow(self, refs: Iterable[int], pieces: Mapping[int, Piece]) -> None:
         for ref in refs:
             piece = pieces[ref]
             self.pieces.append(piece)
             if piece.format == GROUP:
-                self._grow(unpack_refs(piece.refs), pieces)
+                members = unpack_refs(piece.refs)
+                self.groups[members[0]] = piece
+                self._grow(members, pieces)
                 continue
             self.leaves.append(piece)
             for inner in unpack_refs(piece.refs) if piece.refs else ():
@@ -61,7 +65,7 @@ class Tree:
                     self.pieces += self.inner[inner].pieces
 
     def ids(self, codec: Codec) -> Mapping[PieceKey, int] | None:
-        """Return the pieces' ids by content, or None if one is not encrypted as it should be."""
+        """Return the pieces' ids by content, or None if a piece lacks the saver's encryption."""
         if self._ids is None:
             ids = {}
             for number, refs, form, data in self.pieces:
@@ -72,45 +76,66 @@ class Tree:
             self._ids = ids
         return self._ids
 
-    def stretch(self, codec: Codec) -> Stretch:
-        if self._stretch is None:
-            # This loads a copy of its own. If a class has gained a field with a random default,
-            # the run's copy then differs from it, and is stored with the value that the run saw.
-            parts = Joiner(codec).parts(self)
-            taken = codec.snapshots.take(parts)
-            if codec.is_stock and parts and not self.inner and taken and can_keep(taken):
-                self.messages = KeptMessages(parts)
-                # Later runs get copies, in which a set may have another order.
-                taken = codec.snapshots.take(self.messages.copies())
-            self._stretch = Stretch(len(parts), taken)
-        return self._stretch
+    def segments(self, codec: Codec, fresh: Mapping[Tree, list[Any]]) -> list[Segment]:
+        """``fresh`` has the parts of trees that were just loaded, before any node saw them."""
+        if self._segments is None:
+            found = self._snapshot(codec, fresh) if self in fresh and codec.is_builtin else None
+            # If a class has gained a field with a random default, a second copy differs from the
+            # run's copy. So the run's copy is stored, with the value that the run saw.
+            if not (found and all(s.snapshot and loads_repeatably(s.snapshot) for s in found)):
+                found = self._snapshot_of_copy(codec)
+            self._segments = found
+        return self._segments
+
+    def _snapshot_of_copy(self, codec: Codec) -> list[Segment]:
+        joiner = Joiner(codec)
+        try:
+            joiner.parts(self)
+        except Exception:  # Whoever needs the value is told why it cannot be loaded.
+            return []
+        return self._snapshot(codec, dict(joiner.joined))
+
+    def _snapshot(self, codec: Codec, fresh: Mapping[Tree, list[Any]]) -> list[Segment]:
+        take, parts, start = codec.snapshots.take, fresh[self], 0
+        segments: list[Segment] = []
+        for run in runs_of(zip(zip(self.leaves, self.lengths), map(self._size_of, self.leaves))):
+            length = sum([count for _, count in run])
+            limit = SEGMENT_SIZE if run[0][0].refs else NO_LIMIT
+            first = take([parts[start]], limit)
+            taken = first and (first if length == 1 else take(parts[start : start + length]))
+            if taken:
+                segments.append(Segment(key_of(first), [leaf.id for leaf, _ in run], length, taken))
+            # Another serializer may write equal values differently each time. Then only a segment
+            # can tell which parts of a changed value are stored already.
+            if not (taken and codec.is_builtin):
+                for ref in unpack_refs(b"".join([leaf.refs for leaf, _ in run])):
+                    segments += self.inner[ref].segments(codec, fresh)
+            start += length
+        return segments
+
+    def _size_of(self, leaf: Piece) -> int:
+        if not leaf.refs:
+            return len(leaf.data) + _OVERHEAD
+        return sum([self.inner[ref].size for ref in unpack_refs(leaf.refs)])
 
 
 Trees = Mapping[int, Tree]
+Joined = tuple[Tree, list[Any]]
+"""A tree, and the parts that have been loaded from it."""
 
 
 class RecentTrees(Recent[tuple[str, str], Trees]):
     """The trees last read in each thread and namespace, so that a chat's turn fetches only news.
 
-    It cannot go stale: a tree never changes, and is only looked for when a row names it.
+    The cache cannot go stale: a tree never changes, and is only looked for when a row names it.
     """
 
     def forget(self, thread_id: str) -> None:
         self.remove_if(lambda place: place[0] == thread_id)
 
 
-class Joined(NamedTuple):
-    """A value that has been put together."""
-
-    outline: Outline
-    trees: Trees
-    length: int
-    head: list[Any]
-    """Its first parts."""
-
-
 class Joiner:
-    """Builds fresh values, and lists them and the split values inside them in `joined`."""
+    """Builds fresh values, and lists in `joined` the trees that it has loaded for them."""
 
     def __init__(self, codec: Codec, builders: Builders = BUILDERS) -> None:
         self._codec, self._builders = codec, builders
@@ -119,23 +144,31 @@ class Joiner:
     def join(self, outline: Outline, trees: Trees) -> Any:
         """Build a value, which shares its last parts with the outline's tail."""
         parts: list[Any] = []
+        before = len(self.joined)
         for ref in outline.refs():
             parts += self.parts(trees[ref])
         parts += outline.tail
-        self.joined.append(Joined(outline, trees, len(parts), parts[:HEAD]))
-        if outline.kind == RECORD:
-            return self._codec.join_record(BUILDERS["dict"](parts))
-        return self._builders[outline.kind](parts)
+        if outline.kind != RECORD:
+            return self._builders[outline.kind](parts)
+        del self.joined[before:]  # The hooks of the record's class may change its parts.
+        return self._codec.join_record(BUILDERS["dict"](parts))
 
     def parts(self, tree: Tree) -> list[Any]:
-        if tree.messages:
-            return tree.messages.copies()
+        parts = tree.messages.copies() if tree.messages else self._decode(tree)
+        self.joined.append((tree, parts))
+        return parts
+
+    def _decode(self, tree: Tree) -> list[Any]:
         parts: list[Any] = []
+        lengths = []
         contents = self._codec.loads_all([leaf[2:] for leaf in tree.leaves])
         for leaf, content in zip(tree.leaves, contents):
             if leaf.refs:
                 outline = Outline.read(content, iter(unpack_refs(leaf.refs)))
-                parts.append(self.join(outline, tree.inner))
-            else:
-                parts += content
+                content = [self.join(outline, tree.inner)]
+            parts += content
+            lengths.append(len(content))
+        if tree.lengths and self._codec.is_stock:  # A tree that is read twice is read often.
+            tree.messages = KeptMessages.of(parts, self._codec.snapshots)
+        tree.lengths = lengths
         return parts

@@ -7,6 +7,7 @@ from typing import Any
 
 from surestep._core.unreadable import Unreadable
 from surestep._storage.deltas.codec import DEFAULT_SERDE, Codec
+from surestep._storage.deltas.metadata import take_hidden
 from surestep._storage.deltas.outlines import BUILDERS, Outline
 from surestep._storage.deltas.pieces import Unloaded
 from surestep._storage.deltas.trees import Joined, Joiner, RecentTrees, Trees
@@ -28,30 +29,35 @@ class Unpacker:
     def unpack(self, stored: Stored, trees: Trees) -> tuple[CheckpointTuple, list[Joined]]:
         """Decode a checkpoint and its writes. A value that cannot be loaded is `Unreadable`."""
         thread_id, row, write_rows = stored
-        body, outlines = self._open(row)
+        body, outlines = self._open(thread_id, row)
         checkpoint = spell_out(*body) if type(body) is tuple else body
         loaded: list[Joined] = []
         for key, outline in outlines.items():
             checkpoint["channel_values"][key] = self._join(thread_id, key, outline, trees, loaded)
         writes: list[PendingWrite] = []
         for written in sorted(write_rows, key=_ORDER) if len(write_rows) > 1 else write_rows:
-            body, outlines = self._open(written)
+            body, outlines = self._open(thread_id, written)
             for index, (key, value) in enumerate(body):
                 if index in outlines:
-                    value = self._join(thread_id, key, outlines[index], trees, [])
+                    value = self._join(thread_id, key, outlines[index], trees, loaded)
                 writes.append((written.task_id, key, value))
         found = CheckpointTuple(
             config_of(thread_id, row.ns, row.checkpoint_id),
             checkpoint,
-            self.metadata(row),
+            take_hidden(checkpoint) or self._readable_metadata(row),
             config_of(thread_id, row.ns, row.parent_id) if row.parent_id else None,
             writes,
         )
         return found, loaded
 
-    def _open(self, row: CheckpointRow | WritesRow) -> tuple[Any, dict[Any, Outline]]:
+    def _open(
+        self, thread_id: str, row: CheckpointRow | WritesRow
+    ) -> tuple[Any, dict[Any, Outline]]:
         """Return a row's body, which is plain data, and the outlines of its other values."""
-        body, described = self.codec.loads((row.format, row.data))
+        try:
+            body, described = self.codec.loads((row.format, row.data))
+        except SerializationError as error:
+            raise SerializationError(f"Thread {thread_id!r} cannot be read. {error}") from error
         if not described:
             return body, {}
         refs = iter(unpack_refs(row.refs))
@@ -73,6 +79,11 @@ class Unpacker:
         return value
 
     def metadata(self, row: CheckpointRow) -> Any:
+        """Without the saver's cipher, this gives only the metadata that is not encrypted."""
+        hidden = self.codec.encrypts and take_hidden(self.codec.loads((row.format, row.data))[0])
+        return hidden or self._readable_metadata(row)
+
+    def _readable_metadata(self, row: CheckpointRow) -> Any:
         return self.codec.loads((row.metadata_format, row.metadata), DEFAULT_SERDE)
 
 

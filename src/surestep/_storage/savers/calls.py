@@ -31,7 +31,7 @@ class CallPacker(Packer):
         self._versions: dict[str, Any] = {}
         self._version: Any = None
         self._digests: dict[str, bytes | None] = {}
-        """Of each value as it was last stored. A saver may store only those with a new version."""
+        """Each value's digest when last stored. A saver may skip a value whose version is old."""
 
     def follow(self, saved: CheckpointTuple) -> None:
         self._versions = dict(saved.checkpoint["channel_versions"])

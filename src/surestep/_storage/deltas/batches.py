@@ -1,0 +1,66 @@
+"""Cuts small parts into batches, at places that their content chooses.
+
+Two lists that have many parts in common are therefore cut alike there, wherever those parts lie.
+"""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
+from typing import Any
+from zlib import crc32
+
+from surestep._storage.deltas.sizing import SMALL
+from surestep._storage.deltas.snapshots import Snapshot, Snapshots, is_stock_message
+
+_BULK = 8 * SMALL  # The mean size of a batch, where many small parts come at once.
+_NOT_SMALL = bytes(SMALL)
+
+
+def content_of(part: Any, taken: Snapshot | None) -> bytes:
+    """Return bytes by which to cut. A part with `SMALL` or more of them gets its own piece."""
+    # Messages come, go and are replaced one at a time, however short they are.
+    if taken is None or taken.size >= 2 * SMALL or is_stock_message(type(part)):
+        return _NOT_SMALL
+    # An object takes more room when stored than its snapshot does, so about eight make a batch.
+    return marshal.dumps(part, 2) if taken.is_builtin else taken.frames[0].ljust(SMALL - 1)
+
+
+def batch_ends(parts: Sequence[Any], start: int, snapshots: Snapshots) -> Iterator[int]:
+    """Yield where each batch ends, from ``start`` up to the next part that is not small.
+
+    The last few parts of a value are left over, to be its tail, if they are of built-in types.
+    """
+    pending: list[bytes] = []
+    filled = 0
+    for content in chain.from_iterable(_contents(parts, start, snapshots)):
+        size = len(content)
+        if size >= SMALL:
+            yield start + len(pending)
+            return
+        pending.append(content)
+        if (filled := filled + size) >= 4 * _BULK or crc32(content) % _BULK < size:
+            yield (start := start + len(pending))
+            pending, filled = [], 0
+    # Few pieces are quick to store, but the tail is stored at every step and must be short.
+    filled = 0
+    for stop, content in enumerate(pending, start + 1):
+        if (filled := filled + len(content)) >= 4 * SMALL or crc32(content) % SMALL < len(content):
+            yield (start := stop)
+            filled = 0
+    tail = snapshots.take(parts[start:])
+    if not (tail and tail.is_builtin):
+        yield len(parts)
+
+
+def _contents(parts: Sequence[Any], start: int, snapshots: Snapshots) -> Iterator[Iterator[bytes]]:
+    """Yield the contents in ever longer chunks, since the caller may want only the first few."""
+    count = 1
+    while chunk := parts[start : start + count]:
+        whole = snapshots.take(chunk, SMALL * count) if count >= 8 else None
+        if whole and whole.is_builtin:
+            yield map(marshal.dumps, chunk, repeat(2))
+        else:
+            yield (content_of(part, snapshots.take([part], 2 * SMALL)) for part in chunk)
+        start, count = start + count, min(count * 4, 256)
