@@ -28,7 +28,7 @@ def content_of(part: Any, taken: Snapshot | None) -> bytes:
 
 
 def batch_ends(parts: Sequence[Any], start: int, snapshots: Snapshots) -> Iterator[int]:
-    """Yield where each batch ends, from ``start`` up to the next part that is not small.
+    """Yield where each batch ends, from ``start`` on. A part that is not small is a batch alone.
 
     The last few parts of a value are left over, to be its tail, if they are of built-in types.
     """
@@ -36,11 +36,12 @@ def batch_ends(parts: Sequence[Any], start: int, snapshots: Snapshots) -> Iterat
     filled = 0
     for content in chain.from_iterable(_contents(parts, start, snapshots)):
         size = len(content)
-        if size >= SMALL:
-            yield start + len(pending)
-            return
+        if size >= SMALL and pending:
+            yield (start := start + len(pending))
+            pending, filled = [], 0
         pending.append(content)
-        if (filled := filled + size) >= 4 * _BULK or crc32(content) % _BULK < size:
+        filled += size
+        if size >= SMALL or filled >= 4 * _BULK or crc32(content) % _BULK < size:
             yield (start := start + len(pending))
             pending, filled = [], 0
     # Few pieces are quick to store, but the tail is stored at every step and must be short.

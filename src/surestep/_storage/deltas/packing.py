@@ -1,7 +1,7 @@
 """Turns checkpoints and writes into rows.
 
-A row's data is one call of the serializer, on ``[body, outlines]``. The body holds the small
-values in place, and ``None`` for each large value, which ``outlines`` describes.
+A row's data is one call of the serializer, on ``[body, splits]``. The body holds the small
+values in place, and ``None`` for each large value, which ``splits`` describes.
 
 In memory, where most rows are never read, a checkpoint's body stays a draft until it is read.
 """
@@ -15,8 +15,8 @@ from typing import Any
 from surestep._core.retention import lookback_of
 from surestep._storage.deltas.codec import DEFAULT_SERDE, MARSHAL, Codec, Encoded
 from surestep._storage.deltas.metadata import hide
-from surestep._storage.deltas.outlines import Outline
-from surestep._storage.deltas.pieces import Outlines, Splitter
+from surestep._storage.deltas.parts import SplitValue
+from surestep._storage.deltas.pieces import Splits, Splitter
 from surestep._storage.deltas.sizing import SCALARS, is_small
 from surestep._storage.protocols.saver import WRITES_IDX_MAP, Checkpoint
 from surestep._storage.rows import Fields, pack_refs
@@ -33,7 +33,7 @@ class RowPacker(Packer):
         self._plain_labels = codec.marshals and _ATOMS.issuperset(map(type, labels.values()))
         self._run_id = None if labels.get("run_id") is None else str(labels["run_id"])
         self._checkpoints = 0
-        self._immutable: dict[str, tuple[str | bytes, Outline]] = {}
+        self._immutable: dict[str, tuple[str | bytes, SplitValue]] = {}
         """The last string or bytes of each key. The same object needs no comparison."""
 
     def checkpoint(self, parent_id: str | None, draft: Draft, metadata: dict[str, Any]) -> Fields:
@@ -56,17 +56,17 @@ class RowPacker(Packer):
         metadata: dict[str, Any],
     ) -> Fields:
         """``values`` is a part of ``body``. The large values are taken out."""
-        outlines, lookback = {}, lookback_of(values)
+        splits, lookback = {}, lookback_of(values)
         for key, value in values.items():
             if type(value) not in SCALARS and not is_small(value):
-                outlines[key] = self._split_value(key, value)
+                splits[key] = self._split_value(key, value)
                 values[key] = None
         self._checkpoints += 1
         metadata = self._labels | metadata
         labelled = _dump_metadata(metadata, self._plain_labels)
         if self._codec.encrypts:
             labelled = hide(body, metadata, labelled)
-        refs, form, data = self._seal(body, outlines, values.items())
+        refs, form, data = self._seal(body, splits, values.items())
         return self._ns, id, parent_id, self._run_id, lookback, *labelled, refs, form, data
 
     def writes(
@@ -74,7 +74,7 @@ class RowPacker(Packer):
     ) -> list[Fields]:
         rows: list[Fields] = []
         body: list[Any] = []
-        outlines: Outlines = {}
+        splits: Splits = {}
         for key, value in writes:
             if key in WRITES_IDX_MAP:
                 rows.append(
@@ -83,20 +83,20 @@ class RowPacker(Packer):
             elif type(value) in SCALARS or is_small(value):
                 body.append([key, value])
             else:
-                outlines[len(body)] = self._split(key, value)
+                splits[len(body)] = self._split(key, value)
                 body.append([key, None])
         if body:
-            refs, form, data = self._seal(body, outlines, writes)
+            refs, form, data = self._seal(body, splits, writes)
             rows.append((self._ns, checkpoint_id, task_id, 0, task_path, refs, form, data))
         return rows
 
     def _special(self, key: str, value: Any, task_path: str) -> Fields:
         """Return the end of the row of a write that has a slot to itself, such as an error."""
-        outlines = {} if is_small(value) else {0: self._split(key, value)}
-        body = [[key, None if outlines else value]]
-        return WRITES_IDX_MAP[key], task_path, *self._seal(body, outlines, [(key, value)])
+        splits = {} if is_small(value) else {0: self._split(key, value)}
+        body = [[key, None if splits else value]]
+        return WRITES_IDX_MAP[key], task_path, *self._seal(body, splits, [(key, value)])
 
-    def _split_value(self, key: str, value: Any) -> Outline:
+    def _split_value(self, key: str, value: Any) -> SplitValue:
         if type(value) not in (str, bytes):
             # Merging pays only for parts that stay, so it is left to longer runs.
             return self._split(key, value, merge=self._checkpoints % 4 == 3)
@@ -104,20 +104,20 @@ class RowPacker(Packer):
             self._immutable[key] = value, self._split(key, value)
         return self._immutable[key][1]
 
-    def _split(self, key: str, value: Any, *, merge: bool = False) -> Outline:
+    def _split(self, key: str, value: Any, *, merge: bool = False) -> SplitValue:
         try:
             return self._splitter.split(value, merge=merge)
         except Exception as error:
             raise _unstorable(key, error) from error
 
     def _seal(
-        self, body: Any, outlines: Outlines, named: Iterable[tuple[str, Any]]
+        self, body: Any, splits: Splits, named: Iterable[tuple[str, Any]]
     ) -> tuple[bytes, str, bytes]:
         refs, described = b"", []
-        if outlines:
-            for place, outline in outlines.items():
-                refs += pack_refs(outline.refs())
-                described.append([place, outline.describe()])
+        if splits:
+            for place, split in splits.items():
+                refs += pack_refs(split.refs())
+                described.append([place, split.describe()])
         if self._marshals:
             try:
                 return refs, MARSHAL, marshal.dumps([body, described], 2)

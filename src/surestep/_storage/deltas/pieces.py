@@ -22,7 +22,7 @@ from zlib import crc32
 from surestep._core.unreadable import Unreadable
 from surestep._storage.deltas.batches import batch_ends, content_of
 from surestep._storage.deltas.codec import MARSHAL, Codec, Encoded
-from surestep._storage.deltas.outlines import GROUP, RECORD, Levels, Outline, take_apart
+from surestep._storage.deltas.parts import GROUP, RECORD, Levels, SplitValue, take_apart
 from surestep._storage.deltas.segments import SEGMENT_SIZE, KnownSegments, Segment, key_of
 from surestep._storage.deltas.sizing import CONTAINERS, LARGE, SMALL, WRAPPERS
 from surestep._storage.deltas.snapshots import NO_LIMIT, Snapshot
@@ -33,13 +33,13 @@ from surestep._storage.rows import Piece, pack_refs, unpack_refs
 _MAX_DEPTH = 8
 _DIVISIBLE = CONTAINERS | WRAPPERS | {str}
 
-Outlines = dict[Any, Outline]
+Splits = dict[Any, SplitValue]
 
 
 class Unloaded(NamedTuple):
     """What an `Unreadable` keeps, so that its value can be stored again."""
 
-    outline: Outline
+    split: SplitValue
     pieces: Mapping[int, Piece]
     codec: Codec
 
@@ -73,7 +73,7 @@ class Splitter:
                 for segment in tree.segments(self._codec, fresh):
                     self._known.add(segment)
 
-    def split(self, value: Any, depth: int = 0, *, merge: bool = False) -> Outline:
+    def split(self, value: Any, depth: int = 0, *, merge: bool = False) -> SplitValue:
         """Split a value. The result's tail shares its items with the value.
 
         With ``merge``, this takes longer, and the next splits of the same parts are quicker.
@@ -91,7 +91,7 @@ class Splitter:
             start += segment.length
         if merge:
             self._known.merge(segments, parts)
-        return Outline(kind, self._grouped(refs), list(parts[start:]))
+        return SplitValue(kind, self._grouped(refs), list(parts[start:]))
 
     def _segments(self, parts: Sequence[Any], depth: int, merge: bool) -> Iterator[Segment]:
         """Find or make the segments of all the parts, except for the tail."""
@@ -111,8 +111,8 @@ class Splitter:
             if key != last_key and (segment := known.find(key, parts, start, first)):
                 ends = None
             elif len(content_of(part, first)) >= SMALL:
-                splits = divisible and (first is None or first.size >= LARGE)
-                ref = self._nested(part, depth, merge) if splits else self._batch([part], first)
+                nests = divisible and (first is None or first.size >= LARGE)
+                ref = self._nested(part, depth, merge) if nests else self._batch([part], first)
                 known.add(segment := Segment(key, [ref], 1, first))
                 ends = None
             else:
@@ -135,11 +135,11 @@ class Splitter:
     def _nested(self, part: Any, depth: int, merge: bool) -> int:
         """Return the piece of a part that is split in its turn."""
         inside = part if type(part) in _DIVISIBLE else self._codec.split_record(part)
-        outline = self.split(inside, depth, merge=merge)
+        split = self.split(inside, depth, merge=merge)
         if inside is not part:
-            outline = outline._replace(kind=RECORD)
-        content = outline.describe() if outline.levels else [part]
-        return self._piece(pack_refs(outline.refs()), content, self._codec.plaintext(content))
+            split = split._replace(kind=RECORD)
+        content = split.describe() if split.levels else [part]
+        return self._piece(pack_refs(split.refs()), content, self._codec.plaintext(content))
 
     def _grouped(self, refs: list[int]) -> Levels:
         """Gather ids into groups, and those into higher groups. Return the ids that are left."""
@@ -178,21 +178,21 @@ class Splitter:
             self._ids[key] = number
         return number
 
-    def _store_again(self, value: Unreadable) -> Outline:
-        """Return the outline that an unreadable value had. It may come from another thread."""
+    def _store_again(self, value: Unreadable) -> SplitValue:
+        """Return the split form that an unreadable value had. It may come from another thread."""
         if value.stored is None:
             raise value.error
         stored: Unloaded = value.stored
-        outline, pieces, source = stored
+        split, pieces, source = stored
 
         def copy(refs: Iterable[int]) -> list[int]:
             return [ref if ref in self._learnt else copy_piece(pieces[ref]) for ref in refs]
 
         def copy_piece(piece: Piece) -> int:
             refs = pack_refs(copy(unpack_refs(piece.refs)))
-            if piece.format == MARSHAL and source.marshals:  # It must not reach a database.
+            if piece.format == MARSHAL and source.marshals:  # marshal must not reach a database.
                 batch = source.loads((piece.format, piece.data))
                 return self._piece(refs, batch, self._codec.plaintext_of_plain(batch))
             return self._piece(refs, None, (piece.format, piece.data))
 
-        return outline._replace(levels=list(map(copy, outline.levels)))
+        return split._replace(levels=list(map(copy, split.levels)))

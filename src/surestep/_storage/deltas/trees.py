@@ -12,7 +12,7 @@ from typing import Any
 
 from surestep._storage.deltas.codec import Codec, Encoded
 from surestep._storage.deltas.messages import KeptMessages
-from surestep._storage.deltas.outlines import BUILDERS, GROUP, RECORD, Builders, Outline
+from surestep._storage.deltas.parts import BUILDERS, GROUP, RECORD, Builders, SplitValue
 from surestep._storage.deltas.recent import Recent
 from surestep._storage.deltas.segments import SEGMENT_SIZE, Segment, key_of, runs_of
 from surestep._storage.deltas.snapshots import NO_LIMIT, loads_repeatably
@@ -141,15 +141,15 @@ class Joiner:
         self._codec, self._builders = codec, builders
         self.joined: list[Joined] = []
 
-    def join(self, outline: Outline, trees: Trees) -> Any:
-        """Build a value, which shares its last parts with the outline's tail."""
+    def join(self, split: SplitValue, trees: Trees) -> Any:
+        """Build a value, which shares its last parts with the tail of ``split``."""
         parts: list[Any] = []
         before = len(self.joined)
-        for ref in outline.refs():
+        for ref in split.refs():
             parts += self.parts(trees[ref])
-        parts += outline.tail
-        if outline.kind != RECORD:
-            return self._builders[outline.kind](parts)
+        parts += split.tail
+        if split.kind != RECORD:
+            return self._builders[split.kind](parts)
         del self.joined[before:]  # The hooks of the record's class may change its parts.
         return self._codec.join_record(BUILDERS["dict"](parts))
 
@@ -164,8 +164,8 @@ class Joiner:
         contents = self._codec.loads_all([leaf[2:] for leaf in tree.leaves])
         for leaf, content in zip(tree.leaves, contents):
             if leaf.refs:
-                outline = Outline.read(content, iter(unpack_refs(leaf.refs)))
-                content = [self.join(outline, tree.inner)]
+                split = SplitValue.read(content, iter(unpack_refs(leaf.refs)))
+                content = [self.join(split, tree.inner)]
             parts += content
             lengths.append(len(content))
         if tree.lengths and self._codec.is_stock:  # A tree that is read twice is read often.

@@ -8,7 +8,7 @@ from typing import Any
 from surestep._core.unreadable import Unreadable
 from surestep._storage.deltas.codec import DEFAULT_SERDE, Codec
 from surestep._storage.deltas.metadata import take_hidden
-from surestep._storage.deltas.outlines import BUILDERS, Outline
+from surestep._storage.deltas.parts import BUILDERS, SplitValue
 from surestep._storage.deltas.pieces import Unloaded
 from surestep._storage.deltas.trees import Joined, Joiner, RecentTrees, Trees
 from surestep._storage.protocols.saver import CheckpointTuple, PendingWrite
@@ -29,17 +29,17 @@ class Unpacker:
     def unpack(self, stored: Stored, trees: Trees) -> tuple[CheckpointTuple, list[Joined]]:
         """Decode a checkpoint and its writes. A value that cannot be loaded is `Unreadable`."""
         thread_id, row, write_rows = stored
-        body, outlines = self._open(thread_id, row)
+        body, splits = self._open(thread_id, row)
         checkpoint = spell_out(*body) if type(body) is tuple else body
         loaded: list[Joined] = []
-        for key, outline in outlines.items():
-            checkpoint["channel_values"][key] = self._join(thread_id, key, outline, trees, loaded)
+        for key, split in splits.items():
+            checkpoint["channel_values"][key] = self._join(thread_id, key, split, trees, loaded)
         writes: list[PendingWrite] = []
         for written in sorted(write_rows, key=_ORDER) if len(write_rows) > 1 else write_rows:
-            body, outlines = self._open(thread_id, written)
+            body, splits = self._open(thread_id, written)
             for index, (key, value) in enumerate(body):
-                if index in outlines:
-                    value = self._join(thread_id, key, outlines[index], trees, loaded)
+                if index in splits:
+                    value = self._join(thread_id, key, splits[index], trees, loaded)
                 writes.append((written.task_id, key, value))
         found = CheckpointTuple(
             config_of(thread_id, row.ns, row.checkpoint_id),
@@ -52,8 +52,8 @@ class Unpacker:
 
     def _open(
         self, thread_id: str, row: CheckpointRow | WritesRow
-    ) -> tuple[Any, dict[Any, Outline]]:
-        """Return a row's body, which is plain data, and the outlines of its other values."""
+    ) -> tuple[Any, dict[Any, SplitValue]]:
+        """Return a row's body, which is plain data, and the split forms of its other values."""
         try:
             body, described = self.codec.loads((row.format, row.data))
         except SerializationError as error:
@@ -61,19 +61,19 @@ class Unpacker:
         if not described:
             return body, {}
         refs = iter(unpack_refs(row.refs))
-        return body, {place: Outline.read(outline, refs) for place, outline in described}
+        return body, {place: SplitValue.read(split, refs) for place, split in described}
 
     def _join(
-        self, thread_id: str, key: str, outline: Outline, trees: Trees, loaded: list[Joined]
+        self, thread_id: str, key: str, split: SplitValue, trees: Trees, loaded: list[Joined]
     ) -> Any:
         joiner = Joiner(self.codec, self.builders)
         try:
-            value = joiner.join(outline, trees)
+            value = joiner.join(split, trees)
         except (MemoryError, RecursionError):
             raise  # These say nothing about the value.
         except Exception as cause:
-            pieces = {piece.id: piece for ref in outline.refs() for piece in trees[ref].pieces}
-            unloaded = Unloaded(outline, pieces, self.codec)
+            pieces = {piece.id: piece for ref in split.refs() for piece in trees[ref].pieces}
+            unloaded = Unloaded(split, pieces, self.codec)
             return Unreadable(_unreadable(thread_id, key, cause), unloaded)
         loaded += joiner.joined
         return value

@@ -12,7 +12,7 @@ from typing import Any
 
 from surestep._storage.deltas.codec import Codec, Encoded
 from surestep._storage.deltas.metadata import hide_stored
-from surestep._storage.deltas.outlines import GROUP
+from surestep._storage.deltas.parts import GROUP
 from surestep._storage.sql import Database
 from surestep.errors import SerializationError
 

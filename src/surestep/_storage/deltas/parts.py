@@ -18,7 +18,7 @@ Levels = list[list[int]]
 """Ids not yet in a group: of batches, of groups, of groups of groups, and so on."""
 
 
-class Outline(NamedTuple):
+class SplitValue(NamedTuple):
     """A value whose parts are the parts of the pieces in ``levels``, and then ``tail``."""
 
     kind: str
@@ -35,8 +35,8 @@ class Outline(NamedTuple):
         return [self.kind, [len(level) for level in self.levels], self.tail]
 
     @classmethod
-    def read(cls, described: list[Any], refs: Iterator[int]) -> Outline:
-        """Undo `describe`, taking as many ids from ``refs`` as belong to this outline."""
+    def read(cls, described: list[Any], refs: Iterator[int]) -> SplitValue:
+        """Undo `describe`, taking as many ids from ``refs`` as belong to this value."""
         kind, sizes, tail = described
         levels = [[next(refs) for _ in range(size)] for size in reversed(sizes)]
         return cls(kind, levels[::-1], tail)
