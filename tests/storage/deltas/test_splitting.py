@@ -286,6 +286,11 @@ def test_a_growing_value_takes_linear_space(shape):
     assert latest(saver) == {"value": value}
 
 
+def test_a_short_text_of_many_bytes_is_one_piece():
+    put(saver := InMemorySaver(), thread(), pages=["語" * 5000])
+    assert len(saver._backend.rows("t")) == 2
+
+
 def test_encrypted_values_are_shared_too():
     saver, config = InMemorySaver(serde=encrypted()), thread()
     for n in range(40):

@@ -23,9 +23,9 @@ from surestep._core.unreadable import Unreadable
 from surestep._storage.deltas.batches import batch_ends, content_of
 from surestep._storage.deltas.codec import MARSHAL, Codec, Encoded
 from surestep._storage.deltas.parts import GROUP, RECORD, Levels, SplitValue, take_apart
-from surestep._storage.deltas.segments import SEGMENT_SIZE, KnownSegments, Segment, key_of
+from surestep._storage.deltas.segments import NO_KEY, SEGMENT_SIZE, KnownSegments, Segment, key_of
 from surestep._storage.deltas.sizing import CONTAINERS, LARGE, SMALL, WRAPPERS
-from surestep._storage.deltas.snapshots import NO_LIMIT, Snapshot
+from surestep._storage.deltas.snapshots import Snapshot
 from surestep._storage.deltas.trees import Joined, PieceKey, Trees, piece_key
 from surestep._storage.numbers import unique_number
 from surestep._storage.rows import Piece, pack_refs, unpack_refs
@@ -53,7 +53,7 @@ class Splitter:
         self._groups: dict[int, Piece] = {}
         """The last group that started with each id."""
         self._keys: dict[int, int] = {}
-        """The last segment key of each part, by its `id`. A wrong key only costs a comparison."""
+        """The last segment key of each part, by its `id`. A wrong key only costs time."""
         self._learnt: set[int] = set()
         self.unsaved: dict[int, Piece] = {}
 
@@ -104,9 +104,11 @@ class Splitter:
                 start, ends = start + segment.length, None
                 yield segment
                 continue
-            divisible = depth < _MAX_DEPTH and self._is_divisible(type(part))
-            # A part that is larger than a segment is compared as its own parts are split.
-            first = snapshots.take([part], SEGMENT_SIZE if divisible else NO_LIMIT)
+            divisible = depth < _MAX_DEPTH and self._is_divisible(part)
+            if not divisible:
+                first = snapshots.take([part])
+            else:  # A part that is larger than a segment is compared as its own parts are split.
+                first = None if last_key == NO_KEY else snapshots.take([part], SEGMENT_SIZE)
             key = self._keys[id(part)] = key_of(first)
             if key != last_key and (segment := known.find(key, parts, start, first)):
                 ends = None
@@ -124,8 +126,10 @@ class Splitter:
             start += segment.length
             yield segment
 
-    def _is_divisible(self, cls: type) -> bool:
-        return cls in _DIVISIBLE or self._codec.is_record(cls)
+    def _is_divisible(self, part: Any) -> bool:
+        if type(part) is str:
+            return len(part) >= LARGE
+        return type(part) in _DIVISIBLE or self._codec.is_record(type(part))
 
     def _batch(self, batch: list[Any], taken: Snapshot | None) -> int:
         is_plain = taken is not None and taken.is_builtin

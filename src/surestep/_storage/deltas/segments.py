@@ -20,6 +20,8 @@ SEGMENT_SIZE = 60_000
 """The most bytes in a segment of several pieces. Long segments are quicker to compare, but all
 of a segment is encoded again when one part changes. This is just under one frame of pickle's, so
 the snapshot of anything larger is given up at its first frame."""
+NO_KEY = 0
+"""The key of a part that has no snapshot."""
 _KEPT_PER_KEY = 4
 
 
@@ -34,7 +36,7 @@ class Segment(NamedTuple):
 def key_of(first: Snapshot | None) -> int:
     """Two different parts may share a key, so only the ends of a long snapshot are hashed."""
     if first is None:
-        return 0
+        return NO_KEY
     if first.size <= 4096:
         return hash(first.frames[0])
     return hash((first.size, *[frame[:2048] + frame[-2048:] for frame in first.frames]))
