@@ -14,7 +14,7 @@ from surestep._core.unreadable import Unreadable
 from surestep._ids import digest
 from surestep._inspection.steps import Step
 from surestep._storage.deltas.codec import DEFAULT_SERDE, Codec, Encoded
-from surestep._storage.deltas.outlines import BUILDERS, GROUP, Outline
+from surestep._storage.deltas.parts import BUILDERS, GROUP, SplitValue
 from surestep._storage.deltas.trees import Joined, RecentTrees, Trees
 from surestep._storage.deltas.unpacking import Unpacker
 from surestep._storage.rows import Backend, CheckpointRow, Query, Row
@@ -129,7 +129,7 @@ class _PlainUnpacker(Unpacker):
         self._last: dict[str, tuple[str, Any]] = {}
 
     def _join(
-        self, thread_id: str, key: str, outline: Outline, trees: Trees, loaded: list[Joined]
+        self, thread_id: str, key: str, outline: SplitValue, trees: Trees, loaded: list[Joined]
     ) -> Any:
         """A large value that a step did not change is not put together again."""
         if key not in self._last or self._last[key][0] != repr(outline):
