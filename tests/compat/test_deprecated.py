@@ -8,7 +8,7 @@ from typing import Annotated
 
 import pytest
 from langchain_core.language_models import FakeListChatModel
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.tools import tool
 from pydantic import BaseModel
 from typing_extensions import TypedDict
@@ -170,6 +170,43 @@ def config_helpers(use):
     return config.ensure_config(), graph.compile().invoke({"log": []}, given)
 
 
+def agent_helpers(use):
+    agent, tools = use("prebuilt.chat_agent_executor"), use("prebuilt.tool_node")
+    state, open_call = {"messages": [HumanMessage("Hi")]}, {"name": "a", "args": {}, "id": "1"}
+
+    def explain(error: KeyError | OSError) -> str:
+        return "Mine"
+
+    with pytest.raises(ValueError, match="do not have a corresponding ToolMessage"):
+        agent._validate_chat_history([AIMessage("", tool_calls=[open_call])])
+    prompts = None, "Be brief", SystemMessage("Be kind"), lambda state: state["messages"] * 2
+    flags = True, "Sorry", (KeyError,), explain
+    return [
+        [agent._get_prompt_runnable(prompt).invoke(state) for prompt in prompts],
+        [agent._get_state_value(held, "absent", 1) for held in (state, object())],
+        [tools._handle_tool_error(KeyError("k"), flag=flag) for flag in flags],
+        tools._infer_handled_types(explain),
+    ]
+
+
+def node_helpers(use):
+    coerce, main = use("graph.state").coerce_to_runnable, use("pregel.main")
+
+    def twice(numbers):
+        yield from (2 * number for number in numbers)
+
+    def tagged(number, config):
+        return number, config["tags"]
+
+    runnables = [coerce(thing, name="n", trace=False) for thing in (tagged, {"a": twice})]
+    return [
+        [runnable.invoke(1, {"tags": ["t"]}) for runnable in runnables],
+        [main.recast_checkpoint_ns(ns) for ns in ("", "a", "a:id|2|b:id")],
+        main.patch_config({"configurable": {"a": 1}}, configurable={"b": 2})["configurable"],
+        use("graph.state").coerce_timeout_policy(2).run_timeout,
+    ]
+
+
 def small_names(use):
     errors = use("errors")
     code = errors.ErrorCode.MULTIPLE_SUBGRAPHS
@@ -202,6 +239,8 @@ def outcome(program, package):
         parts_of_a_graph,
         checkpoint_helpers,
         config_helpers,
+        agent_helpers,
+        node_helpers,
         small_names,
     ],
 )

@@ -1,6 +1,7 @@
 """Whatever a program can import from LangGraph, it can import here."""
 
 import ast
+import inspect
 import subprocess
 import sys
 import warnings
@@ -32,25 +33,9 @@ def is_public(dotted):
     return not any(part.startswith("_") for part in dotted.split("."))
 
 
-def public_names(module, path):
-    """Yield what a module lists or defines, and the public names and constants that it imports."""
-    yield from getattr(module, "__all__", ())
-    for statement in ast.parse(path.read_text(encoding="utf-8")).body:
-        match statement:
-            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
-                yield name
-            case ast.ClassDef(name=name) | ast.Assign(targets=[ast.Name(id=name)]):
-                yield name
-            case ast.AnnAssign(target=ast.Name(id=name)):
-                yield name
-            case ast.ImportFrom(module=source) if source.startswith("langgraph."):
-                if is_public(source) or source.endswith(("_constants", "_typing")):
-                    yield from (alias.asname or alias.name for alias in statement.names)
-
-
 @pytest.fixture(scope="module")
 def exports():
-    """The public names of LangGraph's own distributions, by module."""
+    """Every name without an underscore in LangGraph's public modules, whoever defined it."""
     found = {}
     for root in langgraph.__path__:
         for path in sorted(Path(root).rglob("*.py")):
@@ -58,10 +43,19 @@ def exports():
             if is_public(inner) and not {"conformance", "mongodb"} & {*inner.split(".")}:
                 with warnings.catch_warnings(action="ignore"):
                     module = import_module(f"langgraph.{inner}")
-                names = filter(is_public, public_names(module, path))
-                found[inner] = {name: getattr(module, name) for name in names}
+                    names = filter(is_public, {*vars(module), *getattr(module, "__all__", ())})
+                    found[inner] = {name: getattr(module, name) for name in names}
+    del found["checkpoint.postgres.base"]["major"], found["checkpoint.postgres.base"]["minor"]
     assert {"graph", "prebuilt", "checkpoint.sqlite.aio", "store.postgres"} <= found.keys()
     return found
+
+
+def imported_from_other_packages(module):
+    for node in ast.walk(ast.parse(inspect.getsource(module))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            source = getattr(node, "module", None) or node.names[0].name
+            if source.partition(".")[0] != "langgraph" and not getattr(node, "level", 0):
+                yield from (alias.asname or alias.name for alias in node.names)
 
 
 def failures(python, source):
@@ -78,6 +72,20 @@ def statements(package, exports):
 
 def test_every_public_name_imports_under_the_alias(exports):
     assert failures(sys.executable, statements("langgraph", exports)) == []
+
+
+def test_other_packages_names_are_the_very_same_objects(exports):
+    compared, different = 0, set()
+    for inner, theirs in exports.items():
+        with warnings.catch_warnings(action="ignore"):
+            ours = vars(import_module(f"surestep.{inner}"))
+            for name in imported_from_other_packages(sys.modules[f"langgraph.{inner}"]):
+                if name in theirs and name not in ADVICE:
+                    compared += 1
+                    found = ours[name] if name in ours else find(f"surestep.{inner}", name)
+                    different |= set() if found is theirs[name] else {name}
+    # The first two come from typing in some modules, and from typing_extensions in others.
+    assert compared > 500 and different == {"TypeVar", "TypedDict"}
 
 
 def test_every_listed_name_imports_without_the_alias(exports):
@@ -104,8 +112,14 @@ def test_the_constants_have_langgraphs_values(exports):
 
 def test_each_name_has_one_meaning():
     assert len({*HOMES, *CONSTANTS, *ADVICE}) == len(HOMES) + len(CONSTANTS) + len(ADVICE)
-    for name, home in HOMES.items():
-        assert name in vars(import_module(f"surestep.{home}"))
+    for home in HOMES.values():
+        assert not home.name or home.name in dir(import_module(home.module))
+
+
+@pytest.mark.parametrize("use", [list, str, len, "{}".format, lambda sql: sql + " LIMIT 1"])
+def test_a_left_out_constant_says_so_when_it_is_read(use):
+    with pytest.raises(NotImplementedError, match="does not provide SELECT_SQL"):
+        use(find("surestep.checkpoint.postgres.base", "SELECT_SQL"))
 
 
 @pytest.mark.parametrize("name", ["StreamTransformer", "NodeBuilder", "NamedBarrierValue"])

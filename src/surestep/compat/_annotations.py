@@ -1,6 +1,5 @@
 """Type variables and aliases of LangGraph's, which other packages annotate with."""
 
-import uuid
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from surestep.channels import BaseChannel
@@ -23,7 +22,6 @@ StateNodeSpec = NodeSpec
 StreamChunk = tuple[tuple[str, ...], str, Any]
 SubgraphStatus = Literal["started"]
 UntypedSerializerProtocol = SerializerProtocol
-UUID = uuid.UUID
 
 # These are TypedDicts, which programs also call.
 ANNIndexConfig = HNSWConfig = IVFFlatConfig = dict

@@ -3,16 +3,22 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Any, TypedDict
 
 from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
+from surestep._engine.program import without_ids
+from surestep._langchain.bases import Runnable
+from surestep._langchain.runnables import RunnableCallable, as_runnable
+from surestep._messages import REMOVE_ALL_MESSAGES, is_message, to_message
 from surestep.checkpoint.base import uuid6
 from surestep.config import get_config
 from surestep.constants import CONF
 from surestep.errors import ErrorCode
 from surestep.runtime import Runtime
-from surestep.store.base import NotProvided
+from surestep.store.base import NOT_PROVIDED, NotProvided
+from surestep.types import TimeoutPolicy
 
 DEFAULT_RUNTIME: Runtime[Any] = Runtime()
 logger = logging.getLogger("surestep")
@@ -50,6 +56,27 @@ def ensure_config(*configs: Any) -> Any:
 def patch_configurable(config: Mapping[str, Any] | None, patch: Mapping[str, Any]) -> Any:
     config = config or {}
     return {**config, CONF: {**config.get(CONF, {}), **patch}}
+
+
+def recast_checkpoint_ns(ns: str) -> str:
+    """Return a namespace with only the names of its nodes: no task ids and no call numbers."""
+    return "|".join(part for part in without_ids(ns).split("|") if not part.isdigit())
+
+
+# Nodes
+
+
+def coerce_to_runnable(thing: Any, *, name: str | None, trace: bool) -> Runnable[Any, Any]:
+    """Make a Runnable of anything that ``add_node`` accepts."""
+    if isinstance(thing, Runnable):
+        return thing
+    if isinstance(thing, dict) or isgeneratorfunction(thing) or isasyncgenfunction(thing):
+        return as_runnable(thing)  # type: ignore[no-any-return]
+    return RunnableCallable(thing, name=name, trace=trace)
+
+
+def coerce_timeout_policy(value: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
+    return TimeoutPolicy.coerce(value)
 
 
 # Checkpoints, as the tests of other savers make them
@@ -108,16 +135,33 @@ def maybe_add_typed_methods(serde: Any) -> Any:
     return serde
 
 
-def _ensure_ttl(ttl_config: Any, ttl: Any) -> Any:
+def _ensure_ttl(ttl_config: Any, ttl: Any = NOT_PROVIDED) -> Any:
     """For the Valkey store: the TTL of an item, which is the store's unless it has its own."""
     return (ttl_config or {}).get("default_ttl") if isinstance(ttl, NotProvided) else ttl
 
 
-def _should_bind_tools(model: Any, tools: Sequence[Any], num_builtin: int = 0) -> bool:
-    """For langgraph-supervisor."""
-    from surestep.prebuilt._models import needs_binding
+def merge_message_writes(state: Sequence[Any], writes: Sequence[Any]) -> list[Any]:
+    """The reducer of deepagents' `DeltaChannel`. Each write is a message or a list of them.
 
-    return needs_binding(model, tools, num_builtin)
+    Unlike `add_messages`, it gives no ids and ignores the removal of an unknown id, so the result
+    is the same however the writes are batched.
+    """
+    merged = [item if is_message(item) else to_message(item) for item in state]
+    positions = {message.id: position for position, message in enumerate(merged)}
+    for write in writes:
+        for item in write if isinstance(write, list) else [write]:
+            message = item if is_message(item) else to_message(item)
+            if message.type == "remove" and message.id == REMOVE_ALL_MESSAGES:
+                merged, positions = [], {}
+            elif message.type == "remove":
+                if message.id in positions:
+                    merged[positions.pop(message.id)] = None
+            elif message.id is not None and message.id in positions:
+                merged[positions[message.id]] = message
+            else:
+                positions[message.id] = len(merged)
+                merged.append(message)
+    return [message for message in merged if message is not None]
 
 
 def revive(serializer: object, stored: dict[str, Any]) -> Any:

@@ -1,16 +1,31 @@
 """Where to find each name that a module of LangGraph's has, and surestep's does not define.
 
-Programs import a name from any module that happens to hold it, and a name means the same in all
-of them. So one table serves every module. It holds only text, so a miss imports nothing.
+Programs import a name from any module that happens to hold it, and a name nearly always means the
+same in all of them. So one table serves every module. The table holds only text, so looking for a
+name that does not exist imports nothing.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 from warnings import warn
 
+from surestep.compat import _reexports
+from surestep.compat._config_keys import CONFIG_KEYS
 from surestep.compat._left_out import ADVICE, stand_in
 from surestep.warnings import LangGraphDeprecatedSinceV10
 
+
+class Home(NamedTuple):
+    module: str
+    name: str
+    """Empty if the module itself is meant."""
+
+    def load(self) -> Any:
+        module = import_module(self.module)
+        return getattr(module, self.name) if self.name else module
+
+
+# ``alias=name`` marks something that surestep calls by another name.
 _NAMES_BY_HOME = {
     "compat._deprecated": """
         ActionRequest HumanInterrupt HumanInterruptConfig HumanResponse MessageGraph
@@ -18,22 +33,29 @@ _NAMES_BY_HOME = {
     "compat._validation": "ValidationNode",
     "compat._helpers": """
         DEFAULT_RUNTIME DeprecatedKwargs InvalidModuleError TranscriptConflictError _ensure_ttl
-        _should_bind_tools copy_checkpoint create_checkpoint create_error_message empty_checkpoint
-        ensure_config logger maybe_add_typed_methods patch_configurable""",
+        _messages_delta_reducer=merge_message_writes coerce_timeout_policy coerce_to_runnable
+        copy_checkpoint create_checkpoint create_error_message empty_checkpoint ensure_config
+        logger maybe_add_typed_methods patch_configurable recast_checkpoint_ns""",
+    "compat._agent_helpers": """
+        _get_prompt_runnable=prompt_runnable _handle_tool_error=explain_tool_error""",
     "compat._annotations": """
         ANNIndexConfig C ChannelProtocol Conn ContextT_contra F GraphCallbacks HNSWConfig
         IVFFlatConfig KeyFuncT LifecyclePayload ManagedValueMapping ManagedValueSpec Messages
         MetadataInput N NodeInputT NodeInputT_contra P Prompt ProtocolEvent R ResponseT Row
         RunnableLike S SendProtocol SerdeEvent SerdeEventListener StateLike StateNodeSpec
         StateSchema StateSchemaType StreamChunk StructuredResponseSchema SubgraphStatus T
-        TransformerFactory U UUID UntypedSerializerProtocol V""",
+        TransformerFactory U UntypedSerializerProtocol V""",
     # The rest are surestep's own, which LangGraph's modules import from one another.
-    "_engine.config": "merge_configs",
+    "_core.action": "is_async_callable=is_async",
+    "_engine.config": "DEFAULT_RECURSION_LIMIT merge_configs",
+    "_fingerprint": "default_cache_key",
     "_keys": "RETURN",
     "_langchain.bases": "RunnableConfig",
     "cache.base": "BaseCache",
     "callbacks": "GraphInterruptEvent GraphResumeEvent",
-    "channels": "BaseChannel BinaryOperatorAggregate DeltaChannel EphemeralValue LastValue Topic",
+    "channels": """
+        BaseChannel BinaryOperatorAggregate DeltaChannel EphemeralValue LastValue Topic
+        UntrackedValue""",
     "channels.base": "MISSING Update Value",
     "checkpoint.base": """
         EXCLUDED_METADATA_KEYS WRITES_IDX_MAP BaseCheckpointSaver ChannelVersions Checkpoint
@@ -47,12 +69,17 @@ _NAMES_BY_HOME = {
     "constants": "CONF CONFIG_KEY_CHECKPOINTER END PREVIOUS START TAG_HIDDEN TASKS",
     "errors": """
         EmptyChannelError ErrorCode GraphBubbleUp GraphDrained GraphInterrupt GraphRecursionError
-        InvalidUpdateError ParentCommand""",
+        InvalidUpdateError NodeError ParentCommand""",
+    "func._task": "SyncAsyncFuture=Future",
     "graph": "StateGraph add_messages",
     "graph._specs": "BranchSpec",
     "graph.message": "REMOVE_ALL_MESSAGES",
     "managed": "RemainingSteps",
     "nodes": "RunnableCallable",
+    "prebuilt._agent": "_validate_chat_history=check_history",
+    "prebuilt._failures": "_infer_handled_types=handled_by",
+    "prebuilt._inputs": "_get_state_value=value_of",
+    "prebuilt._models": "_should_bind_tools=needs_binding",
     "prebuilt.tool_node": "ToolCallWithContext",
     "pregel": "Pregel",
     "pregel._node": "PregelNode",
@@ -68,30 +95,40 @@ _NAMES_BY_HOME = {
     "types": """
         All CachePolicy CheckpointPayload Checkpointer Command Durability GraphOutput Interrupt
         PregelTask RetryPolicy Send StateSnapshot StateUpdate StreamMode StreamPart StreamWriter
-        TaskPayload TaskResultPayload TimeoutPolicy default_retry_on ensure_valid_checkpointer""",
+        TaskPayload TaskResultPayload TimeoutPolicy TracePolicy default_retry_on
+        ensure_valid_checkpointer""",
     "typing": "ContextT InputT OutputT StateT",
     "warnings": """
         LangGraphDeprecatedSinceV05 LangGraphDeprecatedSinceV10 LangGraphDeprecatedSinceV11
         LangGraphDeprecatedSinceV13""",
 }
-HOMES = {name: home for home, names in _NAMES_BY_HOME.items() for name in names.split()}
 
-_PUBLIC_KEYS = "checkpoint_id checkpoint_map checkpoint_ns thread_id"
-_PRIVATE_KEYS = """
-    cache call durability node_finished read resume_map resuming runner_submit runtime scratchpad
-    send stream stream_messages_v2 strict_resume task_id"""
+
+def _entries(text: str) -> list[tuple[str, str]]:
+    """Read a table's text as pairs: LangGraph's name for something, and its own name."""
+    return [(entry.partition("=")[0], entry.rpartition("=")[2]) for entry in text.split()]
+
+
+_ALL_BY_HOME = {f"surestep.{home}": names for home, names in _NAMES_BY_HOME.items()}
+_ALL_BY_HOME |= _reexports.NAMES_BY_HOME
+HOMES = {
+    alias: Home(home, name)
+    for home, names in _ALL_BY_HOME.items()
+    for alias, name in _entries(names)
+} | {alias: Home(module, "") for alias, module in _entries(_reexports.MODULES)}
+
 _MSGPACK_TYPES = """
     CONSTRUCTOR_SINGLE_ARG CONSTRUCTOR_POS_ARGS CONSTRUCTOR_KW_ARGS METHOD_SINGLE_ARG PYDANTIC_V1
     PYDANTIC_V2 NUMPY_ARRAY DELTA_SNAPSHOT TRANSCRIPT_REF"""
-CONSTANTS = {
-    **{f"CONFIG_KEY_{key.upper()}": key for key in _PUBLIC_KEYS.split()},
-    **{f"CONFIG_KEY_{key.upper()}": f"__pregel_{key}" for key in _PRIVATE_KEYS.split()},
+CONSTANTS: dict[str, Any] = {
+    **CONFIG_KEYS,
     **{f"EXT_{name}": code for code, name in enumerate(_MSGPACK_TYPES.split())},
     "CACHE_NS_WRITES": "__pregel_ns_writes",
     "EMPTY_BYTES": b"",
     "EMPTY_SEQ": (),
     "INPUT": "__input__",
     "LATEST_VERSION": 2,
+    "NO_WRITES": "__no_writes__",
     "NS_END": ":",
     "NS_SEP": "|",
     "NULL_TASK_ID": "00000000-0000-0000-0000-000000000000",
@@ -110,15 +147,17 @@ CONSTANTS = {
 
 def find(module: str, name: str) -> Any:
     """Return what ``module.name`` is on LangGraph, or raise `AttributeError`."""
-    if name in CONSTANTS:
-        found: Any = CONSTANTS[name]
+    if exception := _reexports.EXCEPTIONS.get(f"{module.partition('.')[2]}.{name}"):
+        found = Home(*exception).load()
+    elif name in CONSTANTS:
+        found = CONSTANTS[name]
     elif name in HOMES:
-        found = getattr(import_module(f"surestep.{HOMES[name]}"), name)
+        found = HOMES[name].load()
     elif name in ADVICE:
         found = stand_in(name, ADVICE[name])
     else:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     if module == "surestep.constants":
-        advice = "Import it from types" if HOMES.get(name) == "types" else "It is private"
+        advice = "Import it from types" if name in ("Interrupt", "Send") else "It is private"
         warn(f"constants.{name} is deprecated. {advice}.", LangGraphDeprecatedSinceV10, 3)
     return found

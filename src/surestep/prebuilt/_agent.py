@@ -33,7 +33,7 @@ def node(body: Callable[..., Coroutine[Any, Any, Any]]) -> RunnableCallable:
     return RunnableCallable(func, afunc, name=body.__name__)
 
 
-def _read_prompt(prompt: Any) -> list[SystemMessage] | Runnable[Any, Any]:
+def read_prompt(prompt: Any) -> list[SystemMessage] | Runnable[Any, Any]:
     if prompt is None:
         return []
     if isinstance(prompt, str | SystemMessage):
@@ -52,7 +52,7 @@ def _read_prompt(prompt: Any) -> list[SystemMessage] | Runnable[Any, Any]:
 class Agent:
     model: Any
     """A Runnable, or a function of the state and the runtime that returns one."""
-    prompt: list[SystemMessage] | Runnable[Any, Any] = attrs.field(converter=_read_prompt)
+    prompt: list[SystemMessage] | Runnable[Any, Any] = attrs.field(converter=read_prompt)
     """Messages to put first, or what makes the model's whole input from the state."""
     response_format: Any
     name: str | None
@@ -68,7 +68,7 @@ class Agent:
             # Or a hook that chooses only at times would leave the model with an old conversation.
             cleared = {MODEL_INPUT: []}
         messages = value_of(state, "messages")
-        _check_history(messages)
+        check_history(messages)
         input = [*self.prompt, *messages] if isinstance(self.prompt, list) else self.prompt
         while isinstance(input, Runnable):  # A prompt function may return a template to fill.
             input = await invoke(input, state, config, blocking=blocking)
@@ -112,7 +112,8 @@ def unanswered(calls: Sequence[ToolCall], messages: Sequence[Any]) -> list[ToolC
     return [call for call in calls if call["id"] not in answered]
 
 
-def _check_history(messages: Sequence[Any]) -> None:
+def check_history(messages: Sequence[Any]) -> None:
+    """Raise `ValueError` if a tool call has no result."""
     calls = [call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls]
     if open_calls := unanswered(calls, messages):
         raise ValueError(

@@ -90,16 +90,16 @@ class ErrorPolicy:
     """A tool node's ``handle_tool_errors``, in whichever form it was given."""
 
     def __init__(self, given: Any) -> None:
-        self._explain: Callable[[Exception], Any] = _explain_any
+        self.explain: Callable[[Exception], Any] = _explain_any
         self._caught: tuple[Any, ...] = (Exception,)
         if not given:
             self._caught = ()
         elif isinstance(given, str):
-            self._explain = lambda error: given
+            self.explain = lambda error: given
         elif isinstance(given, type | tuple):
             self._caught = _exception_types(given if isinstance(given, tuple) else (given,))
         elif callable(given):
-            self._explain, self._caught = given, _handled_by(given)
+            self.explain, self._caught = given, handled_by(given)
         elif given is not True:
             raise ValueError(
                 f"Got unexpected type of `handle_tool_errors`: {given!r}. Give a bool, a text, "
@@ -112,14 +112,14 @@ class ErrorPolicy:
         for_graph = isinstance(error, GraphBubbleUp) or is_invalid_resume(error)
         if for_graph or not isinstance(error, self._caught):
             raise error
-        return error_message(call, self._explain(error))
+        return error_message(call, self.explain(error))
 
 
 def _explain_any(error: Exception) -> str:
     return TOOL_CALL_ERROR_TEMPLATE.format(error=repr(error))
 
 
-def _handled_by(handler: Callable[..., Any]) -> tuple[Any, ...]:
+def handled_by(handler: Callable[..., Any]) -> tuple[Any, ...]:
     """Read the exception types from the annotation of a handler's first parameter."""
     parameters = inspect.signature(handler, eval_str=True).parameters.values()
     annotation = next((parameter.annotation for parameter in parameters), Any)

@@ -26,8 +26,8 @@ class Batch:
     """Whether the state is just a list of messages, as updates then must be."""
 
 
-def value_of(state: Any, key: str) -> Any:
-    return state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
+def value_of(state: Any, key: str, default: Any = None) -> Any:
+    return state.get(key, default) if isinstance(state, Mapping) else getattr(state, key, default)
 
 
 def last_ai_message(messages: Sequence[Any]) -> AIMessage | None:
