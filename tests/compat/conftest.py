@@ -12,17 +12,31 @@ import pytest
 from tests.support.fake_services import wait_until
 
 
+def copy_environment(folder, leave_out=lambda name: False):
+    """Make a virtual environment that links to what is installed here. Return its interpreter."""
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    for entry in Path(site.getsitepackages()[0]).iterdir():
+        if not leave_out(entry.name):
+            (packages / entry.name).symlink_to(entry)
+    return str(folder / "bin" / "python")
+
+
 @pytest.fixture(scope="session")
 def bare_python(tmp_path_factory):
     """An interpreter with all that is installed here, except LangGraph's own distributions."""
-    folder = tmp_path_factory.mktemp("bare")
-    venv.create(folder, symlinks=True)
-    packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
-    kept = ("langgraph_supervisor", "langgraph_swarm")
-    for entry in Path(site.getsitepackages()[0]).iterdir():
-        if entry.name.startswith(kept) or not entry.name.startswith("langgraph"):
-            (packages / entry.name).symlink_to(entry)
-    return str(folder / "bin" / "python")
+
+    def is_langgraphs(name):
+        others = ("langgraph_supervisor", "langgraph_swarm")
+        return name.startswith("langgraph") and not name.startswith(others)
+
+    return copy_environment(tmp_path_factory.mktemp("bare"), is_langgraphs)
+
+
+@pytest.fixture
+def own_python(tmp_path):
+    """An interpreter with all that is installed here, whose environment a test may change."""
+    return copy_environment(tmp_path / "environment")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The alias, and the three ways to install it. Each test has a process of its own."""
+"""The alias, and the ways to install it. Each test has a process of its own."""
 
 import signal
 import socket
@@ -7,10 +7,12 @@ import sys
 import textwrap
 import urllib.request
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from tests.support.fake_services import child_env, wait_until
+from tests.support.type_checking import CHECKERS, complaints
 
 INSTALL = "import surestep.compat; surestep.compat.install()\n"
 ENGINE = "__import__('langgraph.graph').graph.StateGraph.__module__.partition('.')[0]"
@@ -98,6 +100,69 @@ def test_the_platforms_client_is_the_real_one_if_it_is_installed(run, bare_pytho
 def test_importing_installs_nothing_and_installing_late_is_refused(run):
     code = f"import surestep.compat; assert {ENGINE} == 'langgraph'; surestep.compat.install()"
     assert "LangGraph has already been imported" in run(sys.executable, "-c", code, status=1)
+
+
+@pytest.mark.parametrize(("children", "engine"), [(True, "surestep"), (False, "langgraph")])
+def test_children_inherit_the_alias(run, children, engine):
+    code = f"""
+        import os, subprocess, sys, surestep.compat
+        for _ in range(2):
+            surestep.compat.install(children={children})
+        assert os.environ["PYTHONPATH"].split(os.pathsep)[{int(children)}:] == ["mine"]
+        subprocess.run([sys.executable, "-c", "print({ENGINE})"])
+    """
+    assert run(sys.executable, "-c", textwrap.dedent(code), PYTHONPATH="mine").strip() == engine
+
+
+def packages_of(python):
+    return next(Path(python).parents[1].glob("lib/*/site-packages"))
+
+
+def test_one_command_switches_an_environment_and_another_switches_it_back(run, own_python):
+    alias = own_python, "-m", "surestep", "alias"
+    engine = own_python, "-I", "-c", f"print({ENGINE})"  # -I makes Python ignore PYTHONPATH.
+    before = sorted(packages_of(own_python).iterdir())
+    run(*alias, "status", status=1)
+    assert "Restart" in run(*alias, "on")
+    assert "is on" in run(*alias, "on") == run(*alias, "status")
+    assert run(*engine) == "surestep\n"
+    loaded = run(own_python, "-c", "import sys; print(*sys.modules)").split()
+    assert "surestep.compat" in loaded and "typing" not in loaded
+    assert "is off" in run(*alias, "off")
+    assert run(*engine) == "langgraph\n"
+    assert sorted(packages_of(own_python).iterdir()) == before
+
+
+def test_another_packages_stubs_are_left_alone(run, own_python):
+    theirs = packages_of(own_python) / "langgraph-stubs"
+    theirs.mkdir()
+    assert "another package's" in run(own_python, "-m", "surestep", "alias", "on", status=2)
+    assert "is off" in run(own_python, "-m", "surestep", "alias", "off")
+    assert theirs.is_dir()
+
+
+TYPED_AGENT = """
+    # pyright: reportUnnecessaryTypeIgnoreComment=error
+    from langchain.agents import create_agent
+    from langgraph.checkpoint.mongodb import MongoDBSaver
+    from langgraph.graph import MessageGraph
+    from langgraph.graph.state import RunnableConfig
+    from langgraph.store.memory import InMemoryStore
+    from surestep.checkpoint.memory import InMemorySaver
+    from surestep.pregel import Pregel
+
+    def build(other: MongoDBSaver, config: RunnableConfig, old: MessageGraph) -> None:
+        create_agent("model", checkpointer=other)
+        agent = create_agent("model", checkpointer=InMemorySaver(), store=InMemoryStore())
+        Pregel.get_state(agent, config)
+        create_agent("model", checkpointer=InMemoryStore())  # type: ignore
+"""
+
+
+def test_type_checkers_follow_the_environments_alias(run, own_python, tmp_path):
+    run(own_python, "-m", "surestep", "alias", "on", files={"agent.py": TYPED_AGENT})
+    for checker in CHECKERS:
+        assert complaints(checker, ["agent.py"], tmp_path, own_python) == ""
 
 
 def test_the_pytest_plugin_comes_before_conftest(run):

@@ -1,7 +1,6 @@
 """Whatever a program can import from LangGraph, it can import here."""
 
 import ast
-import inspect
 import subprocess
 import sys
 import warnings
@@ -51,7 +50,7 @@ def exports():
 
 
 def imported_from_other_packages(module):
-    for node in ast.walk(ast.parse(inspect.getsource(module))):
+    for node in ast.walk(ast.parse(Path(module.__file__).read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             source = getattr(node, "module", None) or node.names[0].name
             if source.partition(".")[0] != "langgraph" and not getattr(node, "level", 0):
@@ -84,8 +83,8 @@ def test_other_packages_names_are_the_very_same_objects(exports):
                     compared += 1
                     found = ours[name] if name in ours else find(f"surestep.{inner}", name)
                     different |= set() if found is theirs[name] else {name}
-    # The first two come from typing in some modules, and from typing_extensions in others.
-    assert compared > 500 and different == {"TypeVar", "TypedDict"}
+    # BaseUser must not need the SDK. The others come now from typing, now from typing_extensions.
+    assert compared > 500 and different == {"BaseUser", "TypeVar", "TypedDict", "Unpack"}
 
 
 def test_every_listed_name_imports_without_the_alias(exports):

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 from typing import Any, NoReturn
 
 from surestep import compat
@@ -39,15 +38,13 @@ def _run(arguments: argparse.Namespace) -> NoReturn:
         raise CommandError("Name a program: `surestep run app.py` or `surestep run -m MODULE`.")
     elif not os.path.exists(words[0]):
         raise CommandError(f"There is no file {words[0]!r}. To run a module, put -m before it.")
-    # Through the environment, the alias also reaches the processes that the program starts.
-    paths = [str(Path(compat.__file__).with_name("_startup")), os.environ.get("PYTHONPATH")]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    compat.install()  # The program and the processes that it starts inherit the alias.
     if arguments.if_busy:
-        environment["SURESTEP_IF_BUSY"] = arguments.if_busy
+        os.environ["SURESTEP_IF_BUSY"] = arguments.if_busy
     command = [sys.executable, *words]
     if sys.platform == "win32":  # There, exec returns at once and splits arguments at spaces.
-        program = subprocess.Popen(command, env=environment)
+        program = subprocess.Popen(command)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the program by itself.
         sys.exit(program.wait())
     # Replacing this process leaves signals, the terminal and the exit status to the program.
-    os.execve(sys.executable, command, environment)
+    os.execv(sys.executable, command)

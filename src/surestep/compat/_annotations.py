@@ -10,7 +10,6 @@ from surestep.types import Send
 C, F, N, R, S, T, U, V = map(TypeVar, "CFNRSTUV")
 P = ParamSpec("P")
 KeyFuncT = TypeVar("KeyFuncT")
-NodeInputT = TypeVar("NodeInputT")
 ResponseT = TypeVar("ResponseT")
 StateSchema = TypeVar("StateSchema")
 ContextT_contra = TypeVar("ContextT_contra", contravariant=True)
@@ -28,6 +27,6 @@ ANNIndexConfig = HNSWConfig = IVFFlatConfig = dict
 LifecyclePayload = ProtocolEvent = Row = SerdeEvent = dict
 
 Conn = GraphCallbacks = ManagedValueMapping = ManagedValueSpec = Messages = MetadataInput = Any
-Prompt = RunnableLike = SerdeEventListener = StateLike = StructuredResponseSchema = Any
+Prompt = RunnableLike = SerdeEventListener = StructuredResponseSchema = Any
 TransformerFactory = Any
 StateSchemaType = type[StateSchema]

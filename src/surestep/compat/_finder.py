@@ -7,27 +7,27 @@
 
 A module of the second or third kind finds the names that it lacks in ``_names.py``.
 
-The hook is installed in every process that ``surestep run`` leads to, so it imports next to
-nothing until it is asked for something.
+The hook may be installed in every process of an environment, so it imports next to nothing, not
+even ``typing``, until it is asked for a part of LangGraph.
 """
 
 from __future__ import annotations
 
 import importlib
-import importlib.util
-from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
-from typing import Any
 
-from surestep._compat_names import add_compat_names
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
-_SHARED = ("", "cache", "checkpoint", "store")
+SHARED_PACKAGES = ("", "cache", "checkpoint", "store")
 _SDK = ("langgraph_sdk", "langgraph_sdk.client", "langgraph_sdk.schema")
-_PRIVATE = """
+PRIVATE_MODULES = """
     _internal _internal._config _internal._constants _internal._pydantic _internal._runnable
     _internal._scratchpad _internal._typing graph._branch graph._node pregel._algo pregel._call
-    pregel._read pregel._write stream._mux stream._types"""
+    pregel._messages pregel._read pregel._write stream._mux stream._types"""
 
 
 class Finder:
@@ -37,7 +37,7 @@ class Finder:
         top, _, inner = name.partition(".")
         if top != "langgraph":
             return None
-        if inner in _SHARED:
+        if inner in SHARED_PACKAGES:
             spec = _package(name, lambda module: None)
             if theirs := PathFinder.find_spec(name, path):
                 spec.submodule_search_locations = theirs.submodule_search_locations
@@ -47,20 +47,25 @@ class Finder:
         if _is_ours(inner):
             loader: Any = _AliasLoader()
             return ModuleSpec(name, loader)
-        if inner in _PRIVATE.split():
-            return _package(name, lambda module: add_compat_names(name))
+        if inner in PRIVATE_MODULES.split():
+            return _package(name, _add_names)
         return None
 
     def find_distributions(self, context: Any = None) -> list[Any]:
         """Answer `importlib.metadata`, for packages that check LangGraph's version."""
-        from surestep.compat._releases import named
+        name = (getattr(context, "name", None) or "").lower().replace("_", "-")
+        if not name.startswith("langgraph"):  # So lists of what is installed stay true.
+            return []
+        from surestep.compat._releases import VERSIONS, Release
 
-        return named(getattr(context, "name", None))
+        return [Release(name)] if name in VERSIONS else []
 
 
 def _is_ours(inner: str) -> bool:
+    from importlib.util import find_spec
+
     try:
-        return importlib.util.find_spec(f"surestep.{inner}") is not None
+        return find_spec(f"surestep.{inner}") is not None
     except ModuleNotFoundError:  # nor is its parent
         return False
 
@@ -80,7 +85,7 @@ class _AliasLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         module.__spec__ = self._own_spec  # which the import system has just replaced
-        add_compat_names(module.__name__)
+        _add_names(module)
         if self._inner == "graph.state":
             from surestep._core.harmless import VETTED_MODULES
 
@@ -90,6 +95,12 @@ class _AliasLoader:
             from surestep.compat._helpers import revive
 
             module.JsonPlusSerializer._reviver = revive
+
+
+def _add_names(module: ModuleType) -> None:
+    from surestep._compat_names import add_compat_names
+
+    add_compat_names(module.__name__)
 
 
 def _add_version(module: ModuleType) -> None:

@@ -41,8 +41,8 @@ _NAMES_BY_HOME = {
     "compat._annotations": """
         ANNIndexConfig C ChannelProtocol Conn ContextT_contra F GraphCallbacks HNSWConfig
         IVFFlatConfig KeyFuncT LifecyclePayload ManagedValueMapping ManagedValueSpec Messages
-        MetadataInput N NodeInputT NodeInputT_contra P Prompt ProtocolEvent R ResponseT Row
-        RunnableLike S SendProtocol SerdeEvent SerdeEventListener StateLike StateNodeSpec
+        MetadataInput N NodeInputT_contra P Prompt ProtocolEvent R ResponseT Row
+        RunnableLike S SendProtocol SerdeEvent SerdeEventListener StateNodeSpec
         StateSchema StateSchemaType StreamChunk StructuredResponseSchema SubgraphStatus T
         TransformerFactory U UntypedSerializerProtocol V""",
     # The rest are surestep's own, which LangGraph's modules import from one another.
@@ -51,7 +51,7 @@ _NAMES_BY_HOME = {
     "_fingerprint": "default_cache_key",
     "_keys": "RETURN",
     "_langchain.bases": "RunnableConfig",
-    "cache.base": "BaseCache",
+    "cache.base": "BaseCache FullKey Namespace ValueT",
     "callbacks": "GraphInterruptEvent GraphResumeEvent",
     "channels": """
         BaseChannel BinaryOperatorAggregate DeltaChannel EphemeralValue LastValue Topic
@@ -62,6 +62,7 @@ _NAMES_BY_HOME = {
         CheckpointMetadata CheckpointTuple DeltaChannelHistory PendingWrite SerializerProtocol
         get_checkpoint_id get_checkpoint_metadata get_serializable_checkpoint_metadata
         writes_sort_key""",
+    "checkpoint.serde.base": "CipherProtocol",
     "checkpoint.serde.encrypted": "EncryptedSerializer",
     "checkpoint.serde.jsonplus": "JsonPlusSerializer",
     "checkpoint.serde.types": "ERROR INTERRUPT RESUME SCHEDULED",
@@ -69,35 +70,37 @@ _NAMES_BY_HOME = {
     "constants": "CONF CONFIG_KEY_CHECKPOINTER END PREVIOUS START TAG_HIDDEN TASKS",
     "errors": """
         EmptyChannelError ErrorCode GraphBubbleUp GraphDrained GraphInterrupt GraphRecursionError
-        InvalidUpdateError NodeError ParentCommand""",
+        InvalidUpdateError NodeError ParentCommand is_invalid_resume""",
     "func._task": "SyncAsyncFuture=Future",
     "graph": "StateGraph add_messages",
     "graph._specs": "BranchSpec",
     "graph.message": "REMOVE_ALL_MESSAGES",
-    "managed": "RemainingSteps",
+    "graph._signatures": "StateNode",
+    "graph.state": "CompiledStateGraph",
+    "managed.is_last_step": "IsLastStepManager RemainingSteps RemainingStepsManager",
     "nodes": "RunnableCallable",
     "prebuilt._agent": "_validate_chat_history=check_history",
     "prebuilt._failures": "_infer_handled_types=handled_by",
     "prebuilt._inputs": "_get_state_value=value_of",
     "prebuilt._models": "_should_bind_tools=needs_binding",
-    "prebuilt.tool_node": "ToolCallWithContext",
+    "prebuilt.tool_node": "ToolCallWithContext ToolNode",
     "pregel": "Pregel",
     "pregel._node": "PregelNode",
     "pregel.protocol": "PregelProtocol",
     "runtime": "BaseUser ExecutionInfo RunControl Runtime ServerInfo",
     "store.base": """
-        NOT_PROVIDED BaseStore GetOp Item ListNamespacesOp MatchCondition NamespacePath NotProvided
-        Op PutOp Result SearchItem SearchOp TTLConfig ensure_embeddings get_text_at_path
-        tokenize_path validate_op_namespace""",
+        NOT_PROVIDED BaseStore GetOp IndexConfig Item ListNamespacesOp MatchCondition NamespacePath
+        NotProvided Op PutOp Result SearchItem SearchOp TTLConfig ensure_embeddings
+        get_text_at_path tokenize_path validate_op_namespace""",
     "store.base.batch": "AsyncBatchedBaseStore",
     "store.postgres.base": "PoolConfig PostgresIndexConfig",
     "store.sqlite.base": "SqliteIndexConfig",
     "types": """
         All CachePolicy CheckpointPayload Checkpointer Command Durability GraphOutput Interrupt
-        PregelTask RetryPolicy Send StateSnapshot StateUpdate StreamMode StreamPart StreamWriter
-        TaskPayload TaskResultPayload TimeoutPolicy TracePolicy default_retry_on
+        Overwrite PregelTask RetryPolicy Send StateSnapshot StateUpdate StreamMode StreamPart
+        StreamWriter TaskPayload TaskResultPayload TimeoutPolicy TracePolicy default_retry_on
         ensure_valid_checkpointer""",
-    "typing": "ContextT InputT OutputT StateT",
+    "typing": "ContextT InputT NodeInputT OutputT StateLike StateT",
     "warnings": """
         LangGraphDeprecatedSinceV05 LangGraphDeprecatedSinceV10 LangGraphDeprecatedSinceV11
         LangGraphDeprecatedSinceV13""",

@@ -27,8 +27,8 @@ NAMES_BY_HOME = {
     "types": "FunctionType MappingProxyType NoneType TracebackType UnionType",
     "typing": """
         TYPE_CHECKING Annotated Any ClassVar Generic Literal NamedTuple NoReturn NotRequired
-        Protocol Required Self TypeGuard Union cast final get_args get_origin get_type_hints
-        overload runtime_checkable""",
+        Protocol Required Self TypeAlias TypeGuard Union cast final get_args get_origin
+        get_type_hints overload runtime_checkable""",
     "typing_extensions": "TypeAliasType TypeVar TypedDict Unpack deprecated is_typeddict override",
     "uuid": "UUID uuid4 uuid5",
     "warnings": "warn",
@@ -72,9 +72,9 @@ NAMES_BY_HOME = {
 
 MODULES = """
     aiosqlite asyncio cf=concurrent.futures collections concurrent contextlib copy dataclasses
-    decimal functools importlib inspect json logging ls=langsmith operator orjson ormsgpack os
-    pathlib pickle queue random re shutil sqlite3 sqlite_vec sys threading time typing
-    util=importlib.util uuid warnings weakref"""
+    decimal functools importlib inspect json logging ls=langsmith operator orjson=meteorjson
+    ormsgpack os pathlib pickle queue random re shutil sqlite3 sqlite_vec sys
+    threading time typing util=importlib.util uuid warnings weakref"""
 
 # The few names that mean something else in one module: each with its home and its name there.
 EXCEPTIONS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 VERSIONS = {"langgraph": "1.3.6", "langgraph-checkpoint": "4.4.2", "langgraph-prebuilt": "1.2.0"}
 
 
-class _Release(Distribution):
+class Release(Distribution):
     def __init__(self, name: str) -> None:
         self._metadata = (
             f"Metadata-Version: 2.1\nName: {name}\nVersion: {VERSIONS[name]}\n"
@@ -19,9 +19,3 @@ class _Release(Distribution):
 
     def locate_file(self, path: str | os.PathLike[str]) -> Path:
         return Path(__file__).parent / path
-
-
-def named(name: str | None) -> list[Distribution]:
-    """Answer only a question about one name, so that lists of what is installed stay true."""
-    name = (name or "").lower().replace("_", "-")
-    return [_Release(name)] if name in VERSIONS else []
