@@ -1,18 +1,19 @@
-"""A user's typed program passes a strict type checker, and runs."""
+"""Type checkers accept a user's typed program, which also runs, and report a user's mistakes."""
 
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
+import pytest
+
+from tests.support.type_checking import CHECKERS, complaints
+
 PROGRAM = Path(__file__).parent / "support" / "typed_program.py"
+MISTAKES = PROGRAM.with_name("typed_mistakes.py")
 
 
-def test_program_passes_strict_mypy(pytestconfig):
-    cache = pytestconfig.cache.mkdir("mypy")
-    command = ["mypy", "--strict", "--follow-imports=silent", f"--cache-dir={cache}", PROGRAM]
-    checked = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True)
-    assert checked.returncode == 0, checked.stdout + checked.stderr
+@pytest.mark.parametrize("checker", CHECKERS)
+def test_a_checker_reports_the_mistakes_and_nothing_else(checker, pytestconfig):
+    assert complaints(checker, [PROGRAM, MISTAKES], pytestconfig.cache.mkdir(checker)) == ""
 
 
 def test_program_runs():

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Generic, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, runtime_checkable
 
 from surestep._compat_names import add_compat_names
 from surestep._langchain.context import RUNTIME, find_running, get_config
@@ -12,6 +12,17 @@ from surestep.typing import ContextT
 
 if TYPE_CHECKING:
     from surestep._storage.protocols.store import BaseStore
+
+    class _Fields(TypedDict, total=False):
+        context: Any
+        store: BaseStore | None
+        stream_writer: Callable[[Any], None]
+        heartbeat: Callable[[], None]
+        previous: Any
+        execution_info: ExecutionInfo | None
+        server_info: ServerInfo | None
+        control: RunControl | None
+
 
 __all__ = ["BaseUser", "ExecutionInfo", "RunControl", "Runtime", "ServerInfo", "get_runtime"]
 
@@ -42,6 +53,18 @@ class BaseUser(Protocol):
 
     @property
     def identity(self) -> str: ...
+
+    if TYPE_CHECKING:  # A server's users have these too, but `isinstance` asks only for the above.
+
+        @property
+        def display_name(self) -> str: ...
+        @property
+        def is_authenticated(self) -> bool: ...
+        @property
+        def permissions(self) -> Sequence[str]: ...
+        def __getitem__(self, key: str) -> Any: ...
+        def __contains__(self, key: str) -> bool: ...
+        def __iter__(self) -> Iterator[str]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +119,7 @@ class Runtime(Generic[ContextT]):
         given = ((f.name, getattr(other, f.name), f.default) for f in fields(other))
         return replace(self, **{name: new for name, new, default in given if new is not default})
 
-    def override(self, **overrides: Any) -> Runtime[ContextT]:
+    def override(self, **overrides: Unpack[_Fields]) -> Runtime[ContextT]:
         return replace(self, **overrides)
 
     def patch_execution_info(self, **overrides: Any) -> Runtime[ContextT]:

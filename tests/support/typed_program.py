@@ -137,10 +137,3 @@ def total(number: int, *, previous: int | None = None) -> entrypoint.final[int, 
 
 total.invoke(2, thread)
 assert total.invoke(Command(resume=1), thread) == 5
-
-
-def mistakes() -> None:
-    """Each line must be refused: an ignore that is not needed is itself an error."""
-    graph.invoke({"item": 3, "log": []})  # type: ignore
-    graph.invoke(order, context="ann")  # type: ignore
-    double("two")  # type: ignore

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from surestep._langchain.bases import INSTALLED
 from surestep._messages import standalone
@@ -51,6 +51,10 @@ else:
     RemoveMessage = standalone.RemoveMessage
     _WHOLE, _CHUNK = Message, ()
     _convert = standalone.parse
+
+if TYPE_CHECKING:
+    MessageLike: TypeAlias = langchain.MessageLikeRepresentation | Message
+    Messages: TypeAlias = MessageLike | Sequence[MessageLike]
 
 
 # The answers are kept because isinstance() on a pydantic class is slow.

@@ -1,13 +1,20 @@
 """``add_messages``: merging updates into a conversation by message id."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import attrgetter
-from typing import Any, Final, Literal
+from typing import TYPE_CHECKING, Any, Final, Literal, overload
 
 from surestep._messages import openai
 from surestep._messages.classes import is_whole
 from surestep._messages.ids import identified, is_batch, prepare
+
+if TYPE_CHECKING:
+    from surestep._messages.classes import Messages
+
+Format = Literal["langchain-openai"] | None
 
 REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 """As the id of a ``RemoveMessage``: drop every message that comes before it."""
@@ -15,9 +22,11 @@ REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 _id_of = attrgetter("id")
 
 
-def add_messages(
-    left: Any = None, right: Any = None, *, format: Literal["langchain-openai"] | None = None
-) -> Any:
+@overload
+def add_messages(left: Messages, right: Messages, *, format: Format = None) -> list[Any]: ...
+@overload
+def add_messages(*, format: Format = None) -> Callable[[Messages, Messages], list[Any]]: ...
+def add_messages(left: Any = None, right: Any = None, *, format: Format = None) -> Any:
     """Merge the messages of ``right`` into those of ``left``, and return a new list.
 
     A message replaces the one that has its id, and is otherwise appended. A ``RemoveMessage``

@@ -6,6 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from enum import Enum
+from types import UnionType
 from typing import Any, Generic, Self, TypeVar
 
 from surestep.errors import EmptyChannelError
@@ -15,6 +16,8 @@ __all__ = ["MISSING", "BaseChannel", "ValueChannel"]
 Value = TypeVar("Value")
 Update = TypeVar("Update")
 Checkpoint = TypeVar("Checkpoint")
+TypeLike = Callable[..., Any] | UnionType
+"""A class, or a form such as ``list[int]`` or ``int | None``."""
 
 
 class _Missing(Enum):  # so that it is still itself after a deep copy

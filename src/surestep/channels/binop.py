@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import chain
 from typing import Any, get_origin
 
-from surestep.channels.base import MISSING, Value, ValueChannel
+from surestep.channels.base import MISSING, TypeLike, Value, ValueChannel
 from surestep.errors import InvalidUpdateError
 from surestep.types import Overwrite
 
@@ -45,9 +45,9 @@ class BinaryOperatorAggregate(ValueChannel[Value]):
 
     reducer: Callable[..., Any]
 
-    def __init__(self, typ: Any, operator: Callable[[Any, Any], Any]) -> None:
-        origin = get_origin(typ) or typ
-        self._factory = _CONCRETE.get(origin, origin)
+    def __init__(self, typ: TypeLike, operator: Callable[[Any, Any], Any]) -> None:
+        origin: Any = get_origin(typ) or typ
+        self._factory: Any = _CONCRETE.get(origin, origin)
         super().__init__(typ)
         self.operator = self.reducer = operator
         # `add_messages` brings a linear way to take many writes, and gives messages their ids.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from surestep._messages import give_ids
-from surestep.channels.base import Value
+from surestep.channels.base import TypeLike, Value
 from surestep.channels.binop import BinaryOperatorAggregate
 
 __all__ = ["DeltaChannel"]
@@ -20,7 +20,7 @@ class DeltaChannel(BinaryOperatorAggregate[Value]):
     def __init__(
         self,
         reducer: Callable[[Any, Sequence[Any]], Any],
-        typ: Any = None,
+        typ: TypeLike | None = None,
         *,
         snapshot_frequency: int = 100,
     ) -> None:

@@ -1,8 +1,6 @@
 """A channel for a value that only the next step should see."""
 
-from typing import Any
-
-from surestep.channels.base import Value
+from surestep.channels.base import TypeLike, Value
 from surestep.channels.last_value import LastValue
 
 __all__ = ["EphemeralValue"]
@@ -13,6 +11,6 @@ class EphemeralValue(LastValue[Value]):
 
     fades = True
 
-    def __init__(self, typ: Any, guard: bool = True) -> None:
+    def __init__(self, typ: TypeLike, guard: bool = True) -> None:
         super().__init__(typ)
         self.guard = guard

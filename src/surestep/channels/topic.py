@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from surestep.channels.base import MISSING, Value, ValueChannel
+from surestep.channels.base import MISSING, TypeLike, Value, ValueChannel
 
 __all__ = ["Topic"]
 
@@ -14,7 +14,7 @@ class Topic(ValueChannel[Sequence[Value]]):
     A write is one item or a list of items.
     """
 
-    def __init__(self, typ: Any, accumulate: bool = False) -> None:
+    def __init__(self, typ: TypeLike, accumulate: bool = False) -> None:
         super().__init__(typ)
         self.accumulate = accumulate
         self.fades = not accumulate

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, get_args, get_origin
 
 from surestep._core.action import action_of, annotations_of, name_of
 from surestep._core.outcome import Outcome, read_result
@@ -25,6 +25,7 @@ from surestep.typing import ContextT
 
 if TYPE_CHECKING:
     from surestep.cache.base import BaseCache
+    from surestep.graph._signatures import NoOptions
     from surestep.store.base import BaseStore
 
 R = TypeVar("R")
@@ -54,7 +55,7 @@ class entrypoint(Generic[ContextT]):
         cache_policy: CachePolicy | None = None,
         retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
         timeout: float | timedelta | TimeoutPolicy | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[NoOptions],
     ) -> None:
         context_schema = renamed(kwargs, "config_schema", context_schema)
         retry_policy = renamed(kwargs, "retry", retry_policy)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from surestep._core.action import action_of, name_of
 from surestep._core.topology import Node
@@ -17,19 +17,22 @@ from surestep.graph._specs import Policies
 from surestep.types import CachePolicy, RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future as _FutureBase
+
     from surestep.cache.base import BaseCache
+    from surestep.graph._signatures import TaskOptions
+else:
+    _FutureBase = Protocol  # The object itself is a future of the caller's scheduler.
 
 P = ParamSpec("P")
 T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
 
-class Future(Protocol[T_co]):
+class Future(_FutureBase[T]):
     """In sync code, call ``result()``. In async code, await it."""
 
-    def result(self) -> T_co: ...
-
-    def __await__(self) -> Generator[Any, None, T_co]: ...
+    def __await__(self) -> Generator[Any, None, T]:
+        raise NotImplementedError
 
 
 class TaskFunction(Generic[P, T]):
@@ -74,11 +77,15 @@ class _Decorator(Protocol):
 
 
 @overload
-def task(__func_or_none__: Callable[P, Awaitable[T]], **kwargs: Any) -> TaskFunction[P, T]: ...
+def task(
+    __func_or_none__: Callable[P, Awaitable[T]], **options: Unpack[TaskOptions]
+) -> TaskFunction[P, T]: ...
 @overload
-def task(__func_or_none__: Callable[P, T], **kwargs: Any) -> TaskFunction[P, T]: ...
+def task(
+    __func_or_none__: Callable[P, T], **options: Unpack[TaskOptions]
+) -> TaskFunction[P, T]: ...
 @overload
-def task(__func_or_none__: None = None, **kwargs: Any) -> _Decorator: ...
+def task(__func_or_none__: None = None, **options: Unpack[TaskOptions]) -> _Decorator: ...
 def task(
     __func_or_none__: Callable[..., Any] | None = None,
     *,

@@ -1,5 +1,6 @@
 """Keywords that have been renamed, and that nobody knows."""
 
+from collections.abc import Iterable
 from typing import Any
 from warnings import warn
 
@@ -13,7 +14,7 @@ _RENAMED = {
 }
 
 
-def renamed(kwargs: dict[str, Any], old: str, value: Any) -> Any:
+def renamed(kwargs: Any, old: str, value: Any) -> Any:
     """Take ``old`` out of ``kwargs``, and return it unless its successor has a ``value``."""
     if old not in kwargs:
         return value
@@ -23,7 +24,7 @@ def renamed(kwargs: dict[str, Any], old: str, value: Any) -> Any:
     return given if value is None else value
 
 
-def warn_of_unknown(kwargs: dict[str, Any]) -> None:
+def warn_of_unknown(kwargs: Iterable[str]) -> None:
     """LangGraph ignores these, so to raise would stop a dependency that cannot be edited."""
     for name in kwargs:
         warn(f"Unexpected keyword argument {name!r} is ignored.", stacklevel=3)

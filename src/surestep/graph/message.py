@@ -21,6 +21,9 @@ if TYPE_CHECKING or INSTALLED:
 else:
     AnyMessage = Any
 
+if TYPE_CHECKING:
+    from surestep._messages.classes import MessageLike
+
 __all__ = [
     "REMOVE_ALL_MESSAGES",
     "AnyMessage",
@@ -37,19 +40,19 @@ class MessagesState(TypedDict):
     messages: Annotated[list[AnyMessage], add_messages]
 
 
-def push_message(message: Any, *, state_key: str | None = "messages") -> Any:
+def push_message(message: "MessageLike", *, state_key: str | None = "messages") -> AnyMessage:
     """Send a message to the ``messages`` stream now, and write it to ``state_key``.
 
     Raises `ValueError` if it has no id.
     """
     task: Any = running()
-    message = to_message(message)
-    if message.id is None:
+    whole: AnyMessage = to_message(message)
+    if whole.id is None:
         raise ValueError("Message ID is required: give the message an id before pushing it.")
-    task.stream_message(message)
+    task.stream_message(whole)
     if state_key:
-        task.write([(state_key, message)])
-    return message
+        task.write([(state_key, whole)])
+    return whole
 
 
 add_compat_names(__name__)

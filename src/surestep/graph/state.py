@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, Unpack, overload
 
 from typing_extensions import TypeVar
 
@@ -32,18 +32,26 @@ from surestep.graph._specs import (
 )
 from surestep.pregel import Pregel
 from surestep.types import All, CachePolicy, Checkpointer, RetryPolicy, TimeoutPolicy, TracePolicy
-from surestep.typing import ContextT, StateT
+from surestep.typing import ContextT, NodeInputT, StateLike, StateT
 
 if TYPE_CHECKING:
     from surestep.cache.base import BaseCache
+    from surestep.graph._signatures import (
+        AnyNode,
+        Destinations,
+        ErrorHandler,
+        NodeOptions,
+        NoOptions,
+        PathMap,
+        Router,
+        StateNode,
+    )
     from surestep.store.base import BaseStore
 
 __all__ = ["END", "START", "CompiledStateGraph", "StateGraph"]
 
-InputT = TypeVar("InputT", default=StateT)
-OutputT = TypeVar("OutputT", default=StateT)
-StateNode: TypeAlias = "Callable[..., Any | Awaitable[Any]] | Runnable[Any, Any]"
-PathMap: TypeAlias = Mapping[Any, str] | Sequence[str] | None
+InputT = TypeVar("InputT", bound=StateLike, default=StateT)
+OutputT = TypeVar("OutputT", bound=StateLike, default=StateT)
 
 _RESERVED_KEYS = {getattr(reserved, name) for name in reserved.__all__}
 
@@ -66,7 +74,7 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         *,
         input_schema: type[InputT] | None = None,
         output_schema: type[OutputT] | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[NoOptions],
     ) -> None:
         context_schema = renamed(kwargs, "config_schema", context_schema)
         input_schema = renamed(kwargs, "input", input_schema)
@@ -117,18 +125,46 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         self._add_schema(hint)
         return hint
 
+    @overload
     def add_node(
         self,
-        node: str | StateNode,
-        action: StateNode | None = None,
+        node: StateNode[NodeInputT, ContextT],
+        *,
+        input_schema: type[NodeInputT] | None = None,
+        error_handler: ErrorHandler[ContextT] | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> Self: ...
+    @overload  # This one tells a checker the type of a lambda's parameter.
+    def add_node(
+        self,
+        node: str,
+        action: StateNode[StateT, ContextT],
+        *,
+        error_handler: ErrorHandler[ContextT] | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> Self: ...
+    @overload
+    def add_node(
+        self,
+        node: str,
+        action: StateNode[NodeInputT, ContextT],
+        *,
+        input_schema: type[NodeInputT] | None = None,
+        error_handler: ErrorHandler[ContextT] | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> Self: ...
+    def add_node(
+        self,
+        node: Any,
+        action: Any = None,
         *,
         defer: bool = False,
         metadata: dict[str, Any] | None = None,
         input_schema: type[Any] | None = None,
         retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
         cache_policy: CachePolicy | None = None,
-        error_handler: StateNode | None = None,
-        destinations: Mapping[str, str] | Sequence[str] | None = None,
+        error_handler: ErrorHandler[ContextT] | None = None,
+        destinations: Destinations = None,
         timeout: float | timedelta | TimeoutPolicy | None = None,
         trace_policy: TracePolicy | None = None,
         **kwargs: Any,
@@ -186,7 +222,7 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         *,
         retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
         cache_policy: CachePolicy | None = None,
-        error_handler: StateNode | None = None,
+        error_handler: ErrorHandler[ContextT] | None = None,
         timeout: float | timedelta | TimeoutPolicy | None = None,
     ) -> Self:
         """Set the policies of every node that has none of its own. Subgraphs keep theirs."""
@@ -221,7 +257,7 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         self.waiting_edges.add((tuple(starts), end))
         return self
 
-    def add_conditional_edges(self, source: str, path: StateNode, path_map: PathMap = None) -> Self:
+    def add_conditional_edges(self, source: str, path: Router, path_map: PathMap = None) -> Self:
         """After ``source``, run what the router ``path`` returns: names, `Send`s or END.
 
         ``path_map`` translates its results into names, or is a list of those that it may return.
@@ -248,7 +284,9 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         branches[name] = BranchSpec(action, self._schema_from(first), ends)
         return self
 
-    def add_sequence(self, nodes: Sequence[StateNode | tuple[str, StateNode]]) -> Self:
+    def add_sequence(
+        self, nodes: Sequence[AnyNode[ContextT] | tuple[str, AnyNode[ContextT]]]
+    ) -> Self:
         """Add nodes, as functions or ``(name, function)``, with an edge from each to the next."""
         if not nodes:
             raise ValueError("Sequence requires at least one node.")
@@ -267,7 +305,7 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         """Short for ``add_edge(START, key)``."""
         return self.add_edge(START, key)
 
-    def set_conditional_entry_point(self, path: StateNode, path_map: PathMap = None) -> Self:
+    def set_conditional_entry_point(self, path: Router, path_map: PathMap = None) -> Self:
         """Short for ``add_conditional_edges(START, path, path_map)``."""
         return self.add_conditional_edges(START, path, path_map)
 
@@ -288,11 +326,11 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         *,
         cache: BaseCache[Any] | None = None,
         store: BaseStore | None = None,
-        interrupt_before: All | Sequence[str] | None = None,
-        interrupt_after: All | Sequence[str] | None = None,
+        interrupt_before: All | list[str] | tuple[str, ...] | None = None,
+        interrupt_after: All | list[str] | tuple[str, ...] | None = None,
         debug: bool = False,
         name: str | None = None,
-        transformers: Sequence[Any] | None = None,
+        transformers: Sequence[Callable[..., Any]] | None = None,
     ) -> CompiledStateGraph[StateT, ContextT, InputT, OutputT]:
         """Return a graph that can run. Later changes to the builder do not affect how it runs.
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 from typing_extensions import TypedDict
 
 from surestep._langchain.context import get_config, running
+from surestep.graph.message import AnyMessage
 
 __all__ = [
     "AnyUIMessage",
@@ -39,7 +40,7 @@ def push_ui_message(
     *,
     id: str | None = None,
     metadata: dict[str, Any] | None = None,
-    message: Any = None,
+    message: AnyMessage | dict[str, Any] | None = None,
     state_key: str | None = "ui",
     merge: bool = False,
 ) -> UIMessage:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic
+from typing import Any, Generic, TypedDict, Unpack
 
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -49,6 +49,13 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
         return core_schema.any_schema(serialization=nothing)
 
 
+class _RequestFields(TypedDict, total=False):
+    tool_call: ToolCall
+    tool: BaseTool | None
+    state: Any
+    runtime: ToolRuntime[Any, Any]
+
+
 @dataclass
 class ToolCallRequest:
     """A call on its way to a tool. ``tool`` is None if the node has none of that name."""
@@ -58,7 +65,7 @@ class ToolCallRequest:
     state: Any
     runtime: ToolRuntime[Any, Any]
 
-    def override(self, **overrides: Any) -> ToolCallRequest:
+    def override(self, **overrides: Unpack[_RequestFields]) -> ToolCallRequest:
         """Return a copy with some fields replaced."""
         return replace(self, **overrides)
 

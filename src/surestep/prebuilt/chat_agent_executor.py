@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from langchain_core.messages import SystemMessage
 from langchain_core.runnables import Runnable
@@ -28,6 +28,10 @@ from surestep.prebuilt._routing import Routes, router
 from surestep.prebuilt.tool_node import ToolNode
 from surestep.store.base import BaseStore
 from surestep.types import Checkpointer
+from surestep.typing import StateLike
+
+if TYPE_CHECKING:
+    from surestep.graph._signatures import NoOptions
 
 __all__ = [
     "AgentState",
@@ -40,17 +44,18 @@ __all__ = [
 ]
 
 _Step = Runnable[Any, Any] | Callable[..., Any]
+_Schema = type | dict[str, Any]
 
 
 def create_react_agent(
-    model: str | _Step,
+    model: str | Runnable[Any, Any] | Callable[[Any, Any], Any],
     tools: Sequence[BaseTool | Callable[..., Any] | dict[str, Any]] | ToolNode,
     *,
     prompt: str | SystemMessage | _Step | None = None,
-    response_format: Any = None,
+    response_format: _Schema | tuple[str, _Schema] | None = None,
     pre_model_hook: _Step | None = None,
     post_model_hook: _Step | None = None,
-    state_schema: type[Any] | None = None,
+    state_schema: type[StateLike] | None = None,
     context_schema: type[Any] | None = None,
     checkpointer: Checkpointer = None,
     store: BaseStore | None = None,
@@ -59,7 +64,7 @@ def create_react_agent(
     debug: bool = False,
     version: Literal["v1", "v2"] = "v2",
     name: str | None = None,
-    **kwargs: Any,
+    **kwargs: Unpack[NoOptions],
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
     """Return a graph that goes between the nodes ``"agent"`` and ``"tools"`` until it is done.
 

@@ -37,6 +37,7 @@ from surestep.prebuilt._requests import (
 )
 from surestep.prebuilt._results import Results, msg_content_output
 from surestep.runtime import Runtime
+from surestep.typing import StateLike
 
 __all__ = [
     "INVALID_TOOL_NAME_ERROR_TEMPLATE",
@@ -202,7 +203,9 @@ def _config_of_branch(config: RunnableConfig) -> RunnableConfig:
     return own
 
 
-def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
+def tools_condition(
+    state: StateLike, messages_key: str = "messages"
+) -> Literal["tools", "__end__"]:
     """Route to the node ``"tools"`` if the last message has tool calls, and else to the end."""
     # Calling only builtins lets an async run see that this needs no worker thread.
     if isinstance(state, Mapping):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, cast
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Self, cast
 from warnings import warn
 
 from surestep._core.topology import Topology
@@ -22,12 +22,15 @@ from surestep.pregel import _schemas
 from surestep.pregel._node import PregelNode
 from surestep.pregel._running import RunMethods
 from surestep.pregel.protocol import PregelProtocol
-from surestep.types import ensure_valid_checkpointer
+from surestep.types import Command, ensure_valid_checkpointer
 from surestep.typing import ContextT, InputT, OutputT, StateT
 from surestep.warnings import LangGraphDeprecatedSinceV10
 
 if TYPE_CHECKING:
+    from langchain_core.runnables.schema import StreamEvent
     from pydantic import BaseModel
+
+    from surestep.drawing import Picture
 
 _NO_VERSION_3 = (
     "surestep does not provide version 3 event streams. "
@@ -42,6 +45,7 @@ class Pregel(  # type: ignore[misc]
 ):
     """Made by ``StateGraph.compile`` and ``@entrypoint``. With langchain-core, a Runnable."""
 
+    context_schema: type[ContextT] | None
     input_type: Any = Any
     output_type: Any = Any
     input_channels = START
@@ -141,7 +145,9 @@ class Pregel(  # type: ignore[misc]
 
     # Pictures
 
-    def get_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Any:
+    def get_graph(
+        self, config: RunnableConfig | None = None, *, xray: int | bool = False
+    ) -> Picture:
         """Return a drawable graph. ``xray`` opens subgraphs: all, or so many levels."""
         from surestep.drawing import picture_of
 
@@ -149,7 +155,7 @@ class Pregel(  # type: ignore[misc]
 
     async def aget_graph(
         self, config: RunnableConfig | None = None, *, xray: int | bool = False
-    ) -> Any:
+    ) -> Picture:
         """Like `get_graph`."""
         return self.get_graph(config, xray=xray)
 
@@ -183,7 +189,7 @@ class Pregel(  # type: ignore[misc]
         return self._json_schema(self.output_type, "Output")
 
     def get_context_jsonschema(self) -> dict[str, Any] | None:
-        return self.context_schema and _schemas.declared_json_schema(self.context_schema)
+        return _schemas.declared_json_schema(self.context_schema) if self.context_schema else None
 
     def config_schema(self, *, include: Sequence[str] | None = None) -> type[BaseModel]:
         """Return a pydantic model of a config whose ``configurable`` is the context. Deprecated."""
@@ -209,9 +215,14 @@ class Pregel(  # type: ignore[misc]
         """Left out: LangChain has it only for version 3."""
         raise NotImplementedError(_NO_VERSION_3)
 
-    def astream_events(
-        self, input: Any, config: Any = None, *, version: Any = "v2", **kwargs: Any
-    ) -> Any:
+    def astream_events(  # type: ignore[override]
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        version: Literal["v1", "v2"] = "v2",
+        **kwargs: Any,
+    ) -> AsyncGenerator[StreamEvent, None]:
         """Stream LangChain's events, of version 1 or 2."""
         if version not in ("v1", "v2"):
             raise NotImplementedError(_NO_VERSION_3)
@@ -225,4 +236,4 @@ class Pregel(  # type: ignore[misc]
         events = super().astream_events(
             input, config, version=version, event_reader=reader, **kwargs
         )
-        return reader.read(events)
+        return cast("AsyncGenerator[StreamEvent, None]", reader.read(events))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from functools import partial
-from typing import Any, Generic, Literal, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, Unpack, overload
 
 from surestep._engine.loop import results
 from surestep._engine.options import read_options
@@ -30,6 +30,20 @@ Modes = StreamMode | Sequence[StreamMode]
 Nodes = All | Sequence[str] | None
 Version = Literal["v1", "v2"]
 
+if TYPE_CHECKING:
+
+    class RunOptions(TypedDict, total=False):
+        """The keywords that do not affect the type of a run's result."""
+
+        print_mode: Modes
+        output_keys: str | Sequence[str] | None
+        interrupt_before: Nodes
+        interrupt_after: Nodes
+        durability: Durability | None
+        control: RunControl | None
+        debug: bool | None
+        checkpoint_during: bool | None
+
 
 class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
     @overload
@@ -41,7 +55,8 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
         context: ContextT | None = None,
         version: Literal["v2"],
         stream_mode: Literal["values"] = "values",
-        **kwargs: Any,
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
     ) -> GraphOutput[OutputT]: ...
     @overload
     def invoke(
@@ -50,7 +65,10 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
         config: RunnableConfig | None = None,
         *,
         context: ContextT | None = None,
-        **kwargs: Any,
+        version: Version = "v1",
+        stream_mode: Modes = "values",
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
     ) -> dict[str, Any] | Any: ...
     def invoke(
         self,
@@ -115,7 +133,8 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
         context: ContextT | None = None,
         version: Literal["v2"],
         stream_mode: Literal["values"] = "values",
-        **kwargs: Any,
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
     ) -> GraphOutput[OutputT]: ...
     @overload
     async def ainvoke(
@@ -124,7 +143,10 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
         config: RunnableConfig | None = None,
         *,
         context: ContextT | None = None,
-        **kwargs: Any,
+        version: Version = "v1",
+        stream_mode: Modes = "values",
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
     ) -> dict[str, Any] | Any: ...
     async def ainvoke(
         self,
@@ -169,9 +191,10 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
         config: RunnableConfig | None = None,
         *,
         context: ContextT | None = None,
-        stream_mode: Modes | None = None,
         version: Literal["v2"],
-        **kwargs: Any,
+        stream_mode: Modes | None = None,
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
     ) -> Iterator[StreamPart[StateT, OutputT]]: ...
     @overload
     def stream(
@@ -180,8 +203,22 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
         config: RunnableConfig | None = None,
         *,
         context: ContextT | None = None,
+        version: Literal["v1"] = "v1",
+        stream_mode: Literal["values", "updates"] | None = None,
+        subgraphs: Literal[False] = False,
+        **options: Unpack[RunOptions],
+    ) -> Iterator[dict[str, Any] | Any]: ...
+    @overload
+    def stream(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        version: Version = "v1",
         stream_mode: Modes | None = None,
-        **kwargs: Any,
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
     ) -> Iterator[Any]: ...
     def stream(
         self,
@@ -235,9 +272,10 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
         config: RunnableConfig | None = None,
         *,
         context: ContextT | None = None,
-        stream_mode: Modes | None = None,
         version: Literal["v2"],
-        **kwargs: Any,
+        stream_mode: Modes | None = None,
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
     ) -> AsyncGenerator[StreamPart[StateT, OutputT], None]: ...
     @overload
     def astream(
@@ -246,8 +284,22 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
         config: RunnableConfig | None = None,
         *,
         context: ContextT | None = None,
+        version: Literal["v1"] = "v1",
+        stream_mode: Literal["values", "updates"] | None = None,
+        subgraphs: Literal[False] = False,
+        **options: Unpack[RunOptions],
+    ) -> AsyncGenerator[dict[str, Any] | Any, None]: ...
+    @overload
+    def astream(
+        self,
+        input: InputT | Command[Any] | None,
+        config: RunnableConfig | None = None,
+        *,
+        context: ContextT | None = None,
+        version: Version = "v1",
         stream_mode: Modes | None = None,
-        **kwargs: Any,
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
     ) -> AsyncGenerator[Any, None]: ...
     async def astream(
         self,
@@ -291,7 +343,7 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
 
     def batch(
         self,
-        inputs: Sequence[Any],
+        inputs: Sequence[InputT | Command[Any] | None],
         config: RunnableConfig | Sequence[RunnableConfig] | None = None,
         *,
         return_exceptions: bool = False,
@@ -306,7 +358,7 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
 
     async def abatch(
         self,
-        inputs: Sequence[Any],
+        inputs: Sequence[InputT | Command[Any] | None],
         config: RunnableConfig | Sequence[RunnableConfig] | None = None,
         *,
         return_exceptions: bool = False,
