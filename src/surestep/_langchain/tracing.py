@@ -8,7 +8,7 @@ from contextvars import copy_context
 from functools import partial
 from inspect import iscoroutinefunction
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
 from langchain_core.callbacks import manager as managers
@@ -18,7 +18,7 @@ from langchain_core.tracers import context as tracing
 from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
 from langchain_core.tracers.langchain import LangChainTracer
 from langchain_core.tracers.log_stream import LogStreamCallbackHandler
-from langsmith.run_helpers import _set_tracing_context
+from langsmith.utils import tracing_is_enabled
 
 from surestep._engine.spans import Span, Work
 from surestep._langchain.listeners import StreamListener, handlers_in
@@ -64,19 +64,25 @@ def _may_add_handlers() -> bool:
 
     Having it configure a manager would tell, but adds a third to a short run. It adds none while
     its functions are unpatched, none of its hooks is set, and debugging and LangSmith are off.
+
+    langchain-core has no public way to ask about the first two. If a release renames the private
+    names that are read here, the answer is True, which costs only time.
     """
+    hooks = getattr(tracing, "_configure_hooks", None)
+    if hooks is None:
+        return True
     for function in (
-        managers._configure,
+        getattr(managers, "_configure", None),
         CallbackManager.configure,
         CallbackManager.__init__,
         AsyncCallbackManager.__init__,
     ):
         if _home(function) not in (_MANAGERS, _BASES):
             return True
-    for variable, _, _, switch in tracing._configure_hooks:
+    for variable, _, _, switch in hooks:
         if variable.get() is not None or (switch and switch in os.environ):
             return True
-    return bool(get_debug() or tracing._tracing_v2_is_enabled())
+    return bool(get_debug() or tracing.tracing_v2_callback_var.get() or tracing_is_enabled())
 
 
 def _home(function: Any) -> str | None:
@@ -131,10 +137,14 @@ class _ChainSpan(Span):
             await call
 
     def enter(self) -> None:
-        # This is what LangSmith's get_current_run_tree() returns inside a node.
-        for handler in self._run.handlers if self._work.kind != "graph" else ():
-            if isinstance(handler, LangChainTracer):
-                _set_tracing_context({"parent": handler.run_map.get(str(self._run.run_id))})
+        """Make this span what LangSmith's ``get_current_run_tree()`` returns inside a node."""
+        is_traced = any(isinstance(handler, LangChainTracer) for handler in self._run.handlers)
+        if is_traced and self._work.kind != "graph":
+            # LangChain sets the span in a copy of the context, but the node runs in this context.
+            with configs.set_config_context(cast("Any", self._work.config)) as context:
+                for variable, value in context.items():
+                    if variable is not configs.var_child_runnable_config:
+                        variable.set(value)
 
     async def end(self, output: Any) -> None:
         run, work = self._run, self._work

@@ -22,6 +22,7 @@ ContextT = TypeVar("ContextT", default=None)
 StateT = TypeVar("StateT", default=dict[str, Any])
 
 
+# langchain-core hides a parameter with a bare annotation only if its class has this private base.
 @dataclass
 class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
     """Given to a tool that has a parameter of this type, which the model never sees."""
