@@ -1,13 +1,19 @@
-"""Real LangGraph's objects in a surestep graph, without the alias, give errors that say so."""
+"""Real LangGraph's objects in a surestep graph, without the alias, work or say why not."""
 
+import operator
+from importlib import import_module
+from typing import Annotated, NotRequired, TypedDict
+
+import langgraph.channels
 import langgraph.graph
+import langgraph.managed.base
 import langgraph.prebuilt
 import langgraph.types as theirs
 import pytest
 
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.func import entrypoint
-from surestep.graph import START
+from surestep.graph import START, StateGraph
 from surestep.prebuilt import ToolNode
 from tests.support.graphs import Log, asks, chain, logs, thread
 
@@ -45,6 +51,62 @@ def test_its_injections_are_refused():
 
     with pytest.raises(TypeError, match="in tool 'look' is LangGraph's ToolRuntime"):
         ToolNode([look])
+
+
+def history_with_marks_of(package):
+    channels, managed = import_module(f"{package}.channels"), import_module(f"{package}.managed")
+
+    class State(TypedDict):
+        secret: Annotated[str, channels.UntrackedValue]
+        shared: NotRequired[Annotated[str, channels.UntrackedValue(str, guard=False)]]
+        brief: Annotated[str, channels.EphemeralValue]
+        any: Annotated[str, channels.AnyValue]
+        last: Annotated[str, channels.LastValue(str)]
+        topic: Annotated[list, channels.Topic(str, accumulate=True)]
+        total: Annotated[str, channels.BinaryOperatorAggregate(str, operator.add)]
+        delta: Annotated[str, channels.DeltaChannel(lambda text, writes: text + "".join(writes))]
+        left: managed.RemainingSteps
+        is_last: managed.IsLastStep
+
+    seen = []
+    both = dict.fromkeys(["shared", "any", "topic", "total", "delta"], "x")
+    builder = chain(State, a=lambda state: {**both, "secret": "s", "brief": "b", "last": "l"})
+    builder.add_node("b", lambda state: both).add_edge(START, "b")
+    builder.add_sequence([("c", seen.append), ("d", seen.append)]).add_edge("a", "c")
+    graph = builder.compile(InMemorySaver())
+    graph.invoke({}, {**thread(), "recursion_limit": 4})
+    return seen, [state.values for state in graph.get_state_history(thread())]
+
+
+def test_its_channels_and_managed_values_work():
+    seen, stored = history_with_marks_of("langgraph")
+    assert (seen, stored) == history_with_marks_of("surestep")
+    assert (seen[0]["secret"], seen[0]["left"]) == ("s", 2)
+    assert not any("secret" in values for values in stored)
+
+
+class Secret(langgraph.channels.UntrackedValue): ...
+
+
+class Step(langgraph.managed.base.ManagedValue): ...
+
+
+@pytest.mark.parametrize("mark", [Secret, Secret(str), Step, langgraph.channels.NamedBarrierValue])
+def test_its_other_marks_are_refused(mark):
+    with pytest.raises(TypeError, match=r"Key 'key' is marked with \w+, which is built on LangG"):
+        StateGraph(TypedDict("State", {"key": Annotated[str, mark]}))
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"retry_policy": theirs.RetryPolicy()},
+        {"timeout": theirs.TimeoutPolicy(run_timeout=1)},
+    ],
+)
+def test_its_policies_are_refused(option):
+    with pytest.raises(TypeError, match=r"is LangGraph's \w+Policy"):
+        StateGraph(Log).add_node("a", logs("a"), **option)
 
 
 def their_graph():

@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, get_args, get_origin, get_type_hint
 import attrs
 from typing_extensions import NotRequired, ReadOnly, Required, is_typeddict  # noqa: UP035
 
+from surestep._core.mixing import own_mark
 from surestep.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel, LastValue
 from surestep.channels.base import MISSING, ValueChannel
 from surestep.managed.is_last_step import Managed
@@ -86,11 +87,11 @@ def field_names(kind: type) -> tuple[str, ...]:
 
 def read_schema(schema: Any) -> Schema:
     if is_root(schema):
-        return Schema({ROOT: _channel(ROOT, *_unwrap(schema))}, {})
+        return Schema({ROOT: _channel(ROOT, *_unwrap(ROOT, schema))}, {})
     kind = get_origin(schema) or schema
     channels, managed = {}, {}
     for name, annotation, default in fields_of(kind):
-        typ, marks = _unwrap(annotation)
+        typ, marks = _unwrap(name, annotation)
         if found := [mark for mark in marks if isinstance(mark, Managed)]:
             managed[name] = found[0]
             continue
@@ -128,13 +129,13 @@ def _default(kind: Any, name: str) -> Default:
     return None
 
 
-def _unwrap(annotation: Any) -> tuple[Any, list[Any]]:
+def _unwrap(key: str, annotation: Any) -> tuple[Any, list[Any]]:
     """Split an annotation into its type and its marks, in whichever order they are nested."""
     marks: list[Any] = []
     while get_origin(annotation) in (Annotated, Required, NotRequired, ReadOnly):
         annotation, *inner = get_args(annotation)
         marks[:0] = inner
-    return annotation, marks
+    return annotation, [own_mark(key, mark) for mark in marks]
 
 
 def _channel(key: str, typ: Any, marks: list[Any]) -> ValueChannel[Any]:

@@ -12,6 +12,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 import attrs
 
 from surestep._core.action import Action, action_of, annotations_of, name_of
+from surestep._core.mixing import refuse_langgraphs
 from surestep._core.schema import Schema
 from surestep._engine.program import Program
 from surestep._langchain.bases import Runnable
@@ -27,12 +28,14 @@ _GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 def _retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
     if isinstance(given, RetryPolicy):
         return (given,)
+    refuse_langgraphs(type(given), "retry_policy")  # It would pass for a tuple of policies.
     if given and not isinstance(given, list | tuple):
         raise TypeError(f"retry_policy takes RetryPolicy(...) or a list of them, not {given!r}.")
     return tuple(given or ())
 
 
 def _timeout(given: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
+    refuse_langgraphs(type(given), "timeout")
     return None if given is None else TimeoutPolicy.coerce(given)
 
 
