@@ -16,7 +16,7 @@ from langgraph.checkpoint.serde import encrypted as their_encryption
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.cli import main
 from surestep.errors import StorageError
-from surestep.migrate import _copying
+from surestep.migrate import _copying, is_closed
 
 
 class State(TypedDict):
@@ -173,9 +173,10 @@ def test_one_database_stays_closed_until_nothing_is_left_behind(databases, migra
     assert "thread 'damaged'" in output and "1 copied" in output
     with pytest.raises(StorageError, match="surestep migrate"):
         databases.saver("surestep", database)
+    assert heard(theirs, "good") == ["good"]
     migrate(database, database, "--partial", status=1)
     assert heard(chat("surestep", databases.saver("surestep", database)), "good") == ["good"]
-    assert heard(theirs, "good") == ["good"]
+    assert is_closed(database)
 
 
 def test_a_file_from_before_task_paths_were_stored(sqlite, migrate):

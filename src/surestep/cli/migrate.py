@@ -1,4 +1,4 @@
-"""``surestep migrate``."""
+"""``surestep migrate`` and ``surestep reopen``."""
 
 import argparse
 import sys
@@ -6,31 +6,52 @@ from collections import Counter
 from time import monotonic
 from typing import Any
 
+from surestep.cli._database import DATABASE_HELP
+
 
 def register(commands: Any) -> None:
     summary = "copy threads and stored items from LangGraph's database"
     parser = commands.add_parser("migrate", help=summary, description=summary)
-    parser.add_argument("source", help="a SQLite file or a postgresql:// URL; it is only read")
+    parser.add_argument("source", help=DATABASE_HELP)
     parser.add_argument("target", help="the same, and it may be the same database")
     parser.add_argument(
         "--partial",
         action="store_true",
-        help="when the two are the same, open it to surestep even if something is left behind",
+        help="close the source to LangGraph even if something is left behind",
     )
     parser.add_argument(
         "--deleted",
         choices=("delete", "keep"),
         help="what to do with earlier copies of what the source no longer has",
     )
+    ending = parser.add_mutually_exclusive_group()
+    ending.add_argument(
+        "--final",
+        action="store_const",
+        const=True,
+        help="then close the source to LangGraph; the default if the two are the same database",
+    )
+    ending.add_argument(
+        "--rehearse",
+        dest="final",
+        action="store_const",
+        const=False,
+        help="leave the source to LangGraph; the default if the two are different databases",
+    )
     parser.set_defaults(run=_migrate)
+
+    summary = "give a database that `migrate` has closed back to LangGraph"
+    parser = commands.add_parser("reopen", help=summary, description=summary)
+    parser.add_argument("database", help=DATABASE_HELP)
+    parser.set_defaults(run=_reopen)
 
 
 def _migrate(arguments: argparse.Namespace) -> int:
-    from surestep.migrate import migrate
+    from surestep.migrate import is_closed, migrate
 
     counts = Counter({"copied": 0, "already copied": 0, "left behind": 0})
     reported = monotonic()
-    options = {"partial": arguments.partial, "deleted": arguments.deleted}
+    options = {name: getattr(arguments, name) for name in ("partial", "deleted", "final")}
     for result, total in migrate(arguments.source, arguments.target, **options):
         counts[result.status] += 1
         if result.reason:
@@ -39,4 +60,17 @@ def _migrate(arguments: argparse.Namespace) -> int:
             reported = monotonic()
             print(f"{min(counts.total(), total)} of {total} done", file=sys.stderr)
     print("Threads and items: " + ", ".join(f"{n} {status}" for status, n in counts.items()) + ".")
+    if is_closed(arguments.source):
+        print("The source is closed to LangGraph. `surestep reopen` gives it back.")
+    elif counts["left behind"]:
+        print("LangGraph can still use the source.")
+    else:
+        print("LangGraph can still use the source. To switch, stop it and migrate with --final.")
     return int(counts["left behind"] > 0)
+
+
+def _reopen(arguments: argparse.Namespace) -> None:
+    from surestep.migrate import reopen
+
+    reopen(arguments.database)
+    print("LangGraph can use the database again. It knows nothing of what surestep has done since.")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any, Literal
 
 from surestep._extras import needs_extra
@@ -19,6 +19,7 @@ from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.errors import StorageError
 
 with needs_extra("migrate", "Migrating"):
+    from surestep.migrate._closing import close_tables, reopen_tables, reserve_name
     from surestep.migrate._copying import (
         ClasslessSerializer,
         Result,
@@ -30,7 +31,7 @@ with needs_extra("migrate", "Migrating"):
     from surestep.migrate._ledger import Ledger
     from surestep.migrate._source import PostgresSource, Source, SqliteSource
 
-__all__ = ["Result", "migrate"]
+__all__ = ["Result", "is_closed", "migrate", "reopen"]
 
 
 def migrate(
@@ -39,21 +40,24 @@ def migrate(
     *,
     partial: bool = False,
     deleted: Literal["delete", "keep"] | None = None,
+    final: bool | None = None,
 ) -> Iterator[tuple[Result, int]]:
     """Copy each thread and then each item, and yield its result with the number of them all.
 
     If ``LANGGRAPH_AES_KEY`` is set, it decrypts the source's threads and encrypts the target's.
 
     Args:
-        source: The path of a SQLite file, or a ``postgresql://`` URL. It is only read.
+        source: The path of a SQLite file, or a ``postgresql://`` URL.
         target: The same, and it may be the same database. surestep's tables are made in it.
-        partial: Let savers and stores open a target that holds LangGraph's tables even if
-            something was left behind. It would then seem not to exist.
+        partial: Finish even if something was left behind. It would then seem not to exist.
         deleted: What to do with an unused copy whose original is no longer in the source. By
             default it is left behind, since the source may only be another than last time.
+        final: After copying everything, close the source's tables to LangGraph. By default that
+            is done if the target is the same database. Otherwise the source is only read.
 
     Raises:
-        StorageError: A database cannot be used, or the source holds nothing of LangGraph's.
+        StorageError: A database cannot be used, the source holds nothing of LangGraph's, or it
+            cannot be closed.
     """
     serde: Any = ClasslessSerializer()
     if "LANGGRAPH_AES_KEY" in os.environ:
@@ -61,21 +65,20 @@ def migrate(
             serde = EncryptedSerializer.from_pycryptodome_aes(serde)
         except ValueError as error:
             raise StorageError(f"LANGGRAPH_AES_KEY is not a key. {error}") from error
-    with closing(_reader(source, getattr(serde, "cipher", None))) as reader:
-        has_threads, has_items = reader.has_threads, reader.has_items
-        if not (has_threads or has_items):
+    saver, store = _writers(target, serde)
+    with _connect(source, getattr(serde, "cipher", None)) as reader, saver, store:
+        if not reader.tables:
             raise StorageError("The source has no table of LangGraph's checkpoints or store.")
-        threads = reader.threads() if has_threads else []
-        total = len(threads) + (reader.count_items() if has_items else 0)
-
-        def copy_all(database: Database, copy: Any) -> Iterator[tuple[Result, int]]:
+        everything = {"checkpoints": saver._database, "store": store.database}
+        databases = {table: everything[table] for table in reader.tables}
+        for database in databases.values():
             database.setup(migrating=True)
-            complete = True
-            for result in copy(Ledger(database)):
-                complete &= result.status != "left behind"
-                yield result, total
-            if complete or partial:
-                database.mark_migrated()
+        if final is None:
+            with _connect(target) as other:
+                final = other.identity() == reader.identity()
+        fingerprint = reader.fingerprint() if final and reader.open_tables else None
+        threads = reader.threads()
+        total = len(threads) + reader.count_items()
 
         def all_threads(ledger: Ledger) -> Iterator[Result]:
             yield from (copy_thread(reader, saver, ledger, id) for id in threads)
@@ -90,12 +93,52 @@ def migrate(
             if deleted != "keep":
                 yield from stale_items(store, ledger, present, delete=deleted == "delete")
 
-        saver, store = _writers(target, serde)
-        with saver, store:
-            if has_threads:
-                yield from copy_all(saver._database, all_threads)
-            if has_items:
-                yield from copy_all(store.database, all_items)
+        complete = True
+        for table, database in databases.items():
+            copy = all_threads if table == "checkpoints" else all_items
+            for result in copy(Ledger(database)):
+                complete &= result.status != "left behind"
+                yield result, total
+        if fingerprint and (complete or partial):
+            _close(source, fingerprint)
+        _hand_over(target, databases)
+
+
+def is_closed(database: str) -> bool:
+    """Tell whether LangGraph can use none of the tables of a saver or store in a database."""
+    with _connect(database) as reader:
+        return not reader.open_tables
+
+
+def reopen(database: str) -> None:
+    """Give a database back to LangGraph, with its threads and items as they were when it closed.
+
+    Raises:
+        StorageError: No migration has closed the database, or it cannot be changed.
+    """
+    with _connect(database, writable=True) as writer:
+        if not reopen_tables(writer):
+            raise StorageError("No migration has closed this database to LangGraph.")
+
+
+def _close(source: str, fingerprint: str) -> None:
+    try:
+        with _connect(source, writable=True) as writer:
+            close_tables(writer, fingerprint)
+    except StorageError as error:
+        raise StorageError(
+            f"The source's tables were copied, but could not be closed. {error} Stop every "
+            "process that uses them, and migrate again as their owner."
+        ) from error
+
+
+def _hand_over(target: str, databases: dict[str, Database]) -> None:
+    """Open the target to surestep and to nobody else, unless LangGraph can still use it."""
+    with _connect(target, writable=True) as writer:
+        for table, database in databases.items():
+            if table not in writer.open_tables:
+                database.mark_migrated()
+                reserve_name(writer, table)
 
 
 def _is_postgres(database: str) -> bool:
@@ -104,13 +147,19 @@ def _is_postgres(database: str) -> bool:
     return "://" in database
 
 
-def _reader(source: str, cipher: Any) -> Source:
-    if _is_postgres(source):
+@contextmanager
+def _connect(database: str, cipher: Any = None, *, writable: bool = False) -> Iterator[Source]:
+    source: Source
+    if _is_postgres(database):
         with needs_extra("postgres", "Reading from Postgres"):
-            return PostgresSource(source, cipher)
-    if not os.path.isfile(source):
-        raise StorageError(f"There is no file {source!r}.")
-    return SqliteSource(source, cipher)
+            source = PostgresSource(database, cipher)
+    elif os.path.isfile(database):
+        source = SqliteSource(database, cipher, writable=writable)
+    else:
+        raise StorageError(f"There is no file {database!r}.")
+    with closing(source):
+        source.find_tables()
+        yield source
 
 
 def _writers(target: str, serde: Any) -> tuple[SqlSaver, SqlStore]:

@@ -1,9 +1,10 @@
-"""Reads the tables of LangGraph's savers and stores, over a connection that cannot write."""
+"""Reads the tables of LangGraph's savers and stores."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import os
 import sqlite3
 from abc import ABC, abstractmethod
 from array import array
@@ -22,6 +23,13 @@ from surestep.migrate._values import decode
 
 Rows = list[tuple[Any, ...]]
 _AT = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
+
+MAIN_TABLES = {"checkpoints": "checkpoint_ns", "store": "prefix"}
+"""The table that LangGraph's saver cannot do without, its store's, and a column of each."""
+CLOSED = "_before_surestep"
+"""Ends the name of such a table once it has been closed to LangGraph."""
+MARKER = "closed_by_surestep"
+"""A column of the view that then has the table's name."""
 
 
 class Header(NamedTuple):
@@ -43,16 +51,37 @@ class TaskWrites(NamedTuple):
 class Source(ABC):
     _connection: Any
     _errors: type[Exception]
+    dialect: str
     _BEGIN: str
     _WRITES: str
     _VALUE: str
     _EMBEDDING: str
     _HAS_COLUMN: str
+    _HAS_NAME: str
 
     def __init__(self, cipher: CipherProtocol | None) -> None:
         self._cipher = cipher
+        self.tables: dict[str, str] = {}
+        """For each of the `MAIN_TABLES` that the database has, the name that it has now."""
 
-    def _rows(self, sql: str, *params: Any) -> Rows:
+    def find_tables(self) -> None:
+        self.tables = {}
+        for table, column in MAIN_TABLES.items():
+            if self.has(table, column) and not self.has(table, MARKER):
+                self.tables[table] = table
+            elif self.has(table + CLOSED, column):
+                self.tables[table] = table + CLOSED
+
+    @property
+    def open_tables(self) -> list[str]:
+        """The main tables that LangGraph can use."""
+        return [table for table, name in self.tables.items() if name == table]
+
+    @abstractmethod
+    def identity(self) -> object:
+        """Return a value that is equal for two connections only if they reach the same tables."""
+
+    def rows(self, sql: str, *params: Any) -> Rows:
         with self._reporting():
             cursor = self._connection.execute(sql, params)
             return cursor.fetchall() if cursor.description else []
@@ -62,7 +91,7 @@ class Source(ABC):
         try:
             yield
         except self._errors as error:
-            raise StorageError(f"Cannot read the source: {str(error).strip()}") from error
+            raise StorageError(f"Cannot use LangGraph's tables: {str(error).strip()}") from error
 
     def close(self) -> None:
         self._connection.close()
@@ -70,33 +99,47 @@ class Source(ABC):
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """Let the reads in a block see one moment, even if LangGraph is still at work."""
-        self._rows(self._BEGIN)
+        self.rows(self._BEGIN)
         try:
             yield
         finally:
-            self._rows("ROLLBACK")
+            self.rows("ROLLBACK")
 
-    def _has(self, table: str, column: str) -> bool:
-        return bool(self._rows(self._HAS_COLUMN, table, column))
+    def has(self, table: str, column: str) -> bool:
+        return bool(self.rows(self._HAS_COLUMN, table, column))
 
-    @property
-    def has_threads(self) -> bool:
-        return self._has("checkpoints", "checkpoint_ns")
+    def has_name(self, name: str) -> bool:
+        """Tell whether any table or view has this name."""
+        return bool(self.rows(self._HAS_NAME, name))
 
-    @property
-    def has_items(self) -> bool:
-        return self._has("store", "prefix")
+    def fingerprint(self) -> str:
+        """Return a digest that changes whenever any thread or item does."""
+        digest = hashlib.sha256()
+        for thread_id in self.threads():
+            digest.update(ascii((thread_id, self.mark(thread_id))).encode())
+        for page in self.items():  # A mere read may put off an item's expiry, so that is left out.
+            digest.update(ascii([(i.namespace, i.key, i.value) for i in page]).encode())
+        return digest.hexdigest()
 
     # Threads
 
+    @property
+    def _checkpoints(self) -> str:
+        return self.tables["checkpoints"]
+
     def threads(self) -> list[str]:
-        return [id for (id,) in self._rows("SELECT DISTINCT thread_id FROM checkpoints ORDER BY 1")]
+        if "checkpoints" not in self.tables:
+            return []
+        rows = self.rows(f"SELECT DISTINCT thread_id FROM {self._checkpoints} ORDER BY 1")
+        return [id for (id,) in rows]
 
     def mark(self, thread_id: str) -> str:
         """Return a digest that changes whenever the thread does."""
-        ids = self._rows("SELECT checkpoint_id FROM checkpoints WHERE thread_id = ?", thread_id)
+        ids = self.rows(
+            f"SELECT checkpoint_id FROM {self._checkpoints} WHERE thread_id = ?", thread_id
+        )
         # Only writes with a negative index are ever replaced.
-        writes = self._rows(
+        writes = self.rows(
             f"SELECT checkpoint_id, task_id, idx, CASE WHEN idx < 0 THEN {self._VALUE} END "
             f"FROM {self._WRITES} WHERE thread_id = ?",
             thread_id,
@@ -104,9 +147,9 @@ class Source(ABC):
         return hashlib.sha256(repr([sorted(ids), sorted(map(repr, writes))]).encode()).hexdigest()
 
     def headers(self, thread_id: str) -> list[Header]:
-        rows = self._rows(
+        rows = self.rows(
             "SELECT checkpoint_ns, checkpoint_id, parent_checkpoint_id, metadata "
-            "FROM checkpoints WHERE thread_id = ?",
+            f"FROM {self._checkpoints} WHERE thread_id = ?",
             thread_id,
         )
         return [Header(thread_id, ns, id, up, self._json(data) or {}) for ns, id, up, data in rows]
@@ -116,11 +159,11 @@ class Source(ABC):
 
     @cached_property
     def _path(self) -> str:
-        return "task_path" if self._has(self._WRITES, "task_path") else "''"
+        return "task_path" if self.has(self._WRITES, "task_path") else "''"
 
     def writes(self, header: Header) -> dict[str, TaskWrites]:
         """Return a checkpoint's pending writes by task, in the order in which they are merged."""
-        rows = self._rows(
+        rows = self.rows(
             f"SELECT {self._path}, task_id, idx, channel, type, {self._VALUE} "
             f"FROM {self._WRITES} WHERE {_AT}",
             *header[:3],
@@ -134,14 +177,17 @@ class Source(ABC):
     # Stores
 
     def count_items(self) -> int:
-        return int(self._rows("SELECT count(*) FROM store")[0][0])
+        table = self.tables.get("store")
+        return int(self.rows(f"SELECT count(*) FROM {table}")[0][0]) if table else 0
 
     def items(self) -> Iterator[list[StoredItem]]:
         """Yield the store's items, a page at a time."""
-        life = "ttl_minutes, expires_at" if self._has("store", "ttl_minutes") else "NULL, NULL"
+        if not (table := self.tables.get("store")):
+            return
+        life = "ttl_minutes, expires_at" if self.has(table, "ttl_minutes") else "NULL, NULL"
         sign, last = ">=", ("", "")
-        while rows := self._rows(
-            f"SELECT prefix, key, value, created_at, updated_at, {life} FROM store "
+        while rows := self.rows(
+            f"SELECT prefix, key, value, created_at, updated_at, {life} FROM {table} "
             f"WHERE (prefix, key) {sign} (?, ?) ORDER BY prefix, key LIMIT 200",
             *last,
         ):
@@ -169,8 +215,8 @@ class Source(ABC):
 
     def _vectors(self, *bounds: str) -> dict[tuple[str, str], list[Sequence[float]]]:
         found = defaultdict(list)
-        if self._has("store_vectors", "embedding"):
-            for prefix, key, vector in self._rows(
+        if self.has("store_vectors", "embedding"):
+            for prefix, key, vector in self.rows(
                 f"SELECT prefix, key, {self._EMBEDDING} FROM store_vectors "
                 "WHERE (prefix, key) >= (?, ?) AND (prefix, key) <= (?, ?) ORDER BY field_name",
                 *bounds,
@@ -191,18 +237,27 @@ class Source(ABC):
 
 
 class SqliteSource(Source):
+    dialect = "sqlite"
     _errors = sqlite3.Error
     _BEGIN, _WRITES, _VALUE, _EMBEDDING = "BEGIN", "writes", "value", "embedding"
     _HAS_COLUMN = "SELECT 1 FROM pragma_table_info(?) WHERE name = ?"
+    _HAS_NAME = "SELECT 1 FROM pragma_table_info(?)"
 
-    def __init__(self, path: str, cipher: CipherProtocol | None) -> None:
+    def __init__(self, path: str, cipher: CipherProtocol | None, *, writable: bool) -> None:
         super().__init__(cipher)
+        self._file = Path(path).resolve()
         with self._reporting():
-            uri = f"{Path(path).resolve().as_uri()}?mode=ro"
+            uri = f"{self._file.as_uri()}?mode={'rw' if writable else 'ro'}"
             self._connection = sqlite3.connect(uri, uri=True, isolation_level=None)
 
+    def identity(self) -> object:
+        status = os.stat(self._file)
+        return status.st_dev, status.st_ino
+
     def checkpoint(self, header: Header) -> dict[str, Any]:
-        [row] = self._rows(f"SELECT type, checkpoint FROM checkpoints WHERE {_AT}", *header[:3])
+        [row] = self.rows(
+            f"SELECT type, checkpoint FROM {self._checkpoints} WHERE {_AT}", *header[:3]
+        )
         return dict(decode(row[0], row[1], self._cipher))
 
     def _json(self, stored: Any) -> Any:
@@ -216,9 +271,11 @@ class SqliteSource(Source):
 
 
 class PostgresSource(Source):
+    dialect = "postgres"
     _BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
     _WRITES, _VALUE, _EMBEDDING = "checkpoint_writes", "blob", "embedding::real[]"
     _HAS_COLUMN = "SELECT 1 FROM pg_attribute WHERE attrelid = to_regclass(?) AND attname = ?"
+    _HAS_NAME = "SELECT 1 WHERE to_regclass(?) IS NOT NULL"
 
     def __init__(self, url: str, cipher: CipherProtocol | None) -> None:
         import psycopg
@@ -227,15 +284,23 @@ class PostgresSource(Source):
         self._errors = psycopg.Error
         with self._reporting():
             self._connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
-        self._rows("SET default_transaction_read_only = on")
 
-    def _rows(self, sql: str, *params: Any) -> Rows:
-        return super()._rows(sql.replace("?", "%s"), *params)
+    def identity(self) -> object:
+        # Two URLs can differ in every part and still lead to one database, as through a pooler.
+        return self.rows(
+            "SELECT extract(epoch FROM pg_postmaster_start_time()), current_database(), "
+            "to_regclass('checkpoints')::oid, to_regclass('store')::oid"
+        )
+
+    def rows(self, sql: str, *params: Any) -> Rows:
+        return super().rows(sql.replace("%", "%%").replace("?", "%s"), *params)
 
     def checkpoint(self, header: Header) -> dict[str, Any]:
-        [(checkpoint,)] = self._rows(f"SELECT checkpoint FROM checkpoints WHERE {_AT}", *header[:3])
+        [(checkpoint,)] = self.rows(
+            f"SELECT checkpoint FROM {self._checkpoints} WHERE {_AT}", *header[:3]
+        )
         versions = checkpoint["channel_versions"]
-        blobs = self._rows(
+        blobs = self.rows(
             "SELECT channel, type, blob FROM checkpoint_blobs "
             "JOIN unnest(?::text[], ?::text[]) AS wanted (channel, version) "
             "USING (channel, version) "
