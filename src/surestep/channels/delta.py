@@ -30,7 +30,7 @@ class DeltaChannel(BinaryOperatorAggregate[Value]):
         self.snapshot_frequency = snapshot_frequency
         self.declared_type = typ
         self._fold = lambda current, writes: reducer(current, list(writes))
-        self.prepare = give_ids
+        self.prepare = self.prepare or give_ids
         self.appends, self.adds = True, False
 
     def prepare_overwrite(self, value: Any, seed: Any) -> Any:

@@ -11,7 +11,6 @@ from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
 from surestep._engine.program import without_ids
 from surestep._langchain.bases import Runnable
 from surestep._langchain.runnables import RunnableCallable, as_runnable
-from surestep._messages import REMOVE_ALL_MESSAGES, is_message, to_message
 from surestep.checkpoint.base import uuid6
 from surestep.config import get_config
 from surestep.constants import CONF
@@ -138,30 +137,6 @@ def maybe_add_typed_methods(serde: Any) -> Any:
 def _ensure_ttl(ttl_config: Any, ttl: Any = NOT_PROVIDED) -> Any:
     """For the Valkey store: the TTL of an item, which is the store's unless it has its own."""
     return (ttl_config or {}).get("default_ttl") if isinstance(ttl, NotProvided) else ttl
-
-
-def merge_message_writes(state: Sequence[Any], writes: Sequence[Any]) -> list[Any]:
-    """The reducer of deepagents' `DeltaChannel`. Each write is a message or a list of them.
-
-    Unlike `add_messages`, it gives no ids and ignores the removal of an unknown id, so the result
-    is the same however the writes are batched.
-    """
-    merged = [item if is_message(item) else to_message(item) for item in state]
-    positions = {message.id: position for position, message in enumerate(merged)}
-    for write in writes:
-        for item in write if isinstance(write, list) else [write]:
-            message = item if is_message(item) else to_message(item)
-            if message.type == "remove" and message.id == REMOVE_ALL_MESSAGES:
-                merged, positions = [], {}
-            elif message.type == "remove":
-                if message.id in positions:
-                    merged[positions.pop(message.id)] = None
-            elif message.id is not None and message.id in positions:
-                merged[positions[message.id]] = message
-            else:
-                positions[message.id] = len(merged)
-                merged.append(message)
-    return [message for message in merged if message is not None]
 
 
 def revive(serializer: object, stored: dict[str, Any]) -> Any:

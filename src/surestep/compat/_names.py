@@ -33,7 +33,7 @@ _NAMES_BY_HOME = {
     "compat._validation": "ValidationNode",
     "compat._helpers": """
         DEFAULT_RUNTIME DeprecatedKwargs InvalidModuleError TranscriptConflictError _ensure_ttl
-        _messages_delta_reducer=merge_message_writes coerce_timeout_policy coerce_to_runnable
+        coerce_timeout_policy coerce_to_runnable
         copy_checkpoint create_checkpoint create_error_message empty_checkpoint ensure_config
         logger maybe_add_typed_methods patch_configurable recast_checkpoint_ns""",
     "compat._agent_helpers": """
@@ -51,6 +51,7 @@ _NAMES_BY_HOME = {
     "_fingerprint": "default_cache_key",
     "_keys": "RETURN",
     "_langchain.bases": "RunnableConfig",
+    "_messages.delta": "_messages_delta_reducer=merge_message_writes",
     "cache.base": "BaseCache FullKey Namespace ValueT",
     "callbacks": "GraphInterruptEvent GraphResumeEvent",
     "channels": """
