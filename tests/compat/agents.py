@@ -498,6 +498,29 @@ def deep_store_backend(**given):
     return create_deep_agent(says(*lines), backend=backend, **given)
 
 
+@scenario()
+def deep_large_result(**given):
+    from deepagents import create_deep_agent
+
+    @tool
+    def report() -> str:
+        """Return more than fits in a conversation, so that it is put in a file."""
+        return "A line of the report.\n" * 5000
+
+    return create_deep_agent(says(call("report"), call("ls", path="/"), "Long."), [report], **given)
+
+
+@scenario()
+def deep_trimming(**given):
+    from deepagents import create_deep_agent
+
+    @m.before_model
+    def trim(state, runtime):
+        return {"messages": [RemoveMessage(message.id) for message in state["messages"][:-2]]}
+
+    return create_deep_agent(says(ADD, ADD, "Three."), [add], middleware=[trim], **given)
+
+
 @scenario("yes", "very")
 def supervisor(**given):
     from langgraph_supervisor import create_supervisor

@@ -68,8 +68,8 @@ def test_a_supervisor_that_hands_over_to_two_agents_at_once_hears_from_both(tran
 
 
 RENTAL = '''
+import pkgutil
 import sys
-from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from surestep.graph.state import CompiledStateGraph
 
@@ -78,7 +78,7 @@ def rental_price(bikes: int, hours: int) -> str:
     return f"{bikes * hours * 6} EUR"
 
 model = ChatOpenAI(model="any", api_key="unused", base_url=sys.argv[1])
-agent = create_agent(model, [rental_price])
+agent = pkgutil.resolve_name(sys.argv[2])(model, [rental_price])
 assert isinstance(agent, CompiledStateGraph)
 for message, metadata in agent.stream({"messages": "Seven bikes"}, stream_mode="messages"):
     if message.text:
@@ -86,14 +86,16 @@ for message, metadata in agent.stream({"messages": "Seven bikes"}, stream_mode="
 '''
 
 
-def test_create_agent_streams_tokens_from_a_real_client(bare_python, tmp_path):
+@pytest.mark.parametrize("maker", ["langchain.agents:create_agent", "deepagents:create_deep_agent"])
+def test_an_agent_streams_tokens_from_a_real_client(bare_python, tmp_path, maker):
     (tmp_path / "app.py").write_text(RENTAL)
     with FakeOpenAI([call("rental_price", bikes=7, hours=3), "Pay 126 EUR."]) as api:
-        command = [bare_python, "-m", "surestep", "run", "app.py", api.base_url]
+        command = [bare_python, "-m", "surestep", "run", "app.py", api.base_url, maker]
         output = subprocess.check_output(command, cwd=tmp_path, env=child_env(), text=True)
     assert output.splitlines() == ["tools 126 EUR", "model Pay", "model 126", "model EUR."]
-    assert [request.roles for request in api.requests] == [["user"], ["user", "assistant", "tool"]]
-    assert api.requests[0].tools == ["rental_price"]
+    roles = [[role for role in request.roles if role != "system"] for request in api.requests]
+    assert roles == [["user"], ["user", "assistant", "tool"]]
+    assert "rental_price" in api.requests[0].tools
 
 
 def test_agents_that_langgraph_paused_resume_under_the_alias(bare_python, tmp_path):

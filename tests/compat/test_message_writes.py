@@ -42,7 +42,7 @@ def test_the_reducers_agree_and_leave_the_state_alone(state, writes):
 def test_every_form_of_message_gets_an_id_that_lasts(message, wrap):
     state = TypedDict("State", {"messages": Annotated[list, DeltaChannel(ours)]})
     update = {"messages": wrap(message)}
-    graph = chain(state, a=lambda state: update).compile(InMemorySaver())
+    graph = chain(State, a=lambda state: update).compile(InMemorySaver())
     returned = graph.invoke(update, thread())["messages"]
     graph.update_state(thread(), update)
     stored = graph.get_state(thread()).values["messages"]

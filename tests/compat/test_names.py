@@ -1,9 +1,12 @@
 """Whatever a program can import from LangGraph, it can import here."""
 
 import ast
+import re
+import site
 import subprocess
 import sys
 import warnings
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, TypedDict
@@ -17,6 +20,7 @@ from surestep.graph import StateGraph
 from tests.support.fake_services import child_env
 from tests.support.graphs import chain, logs
 
+CENSUS = Path(__file__).with_name("census.txt")
 IMPORT_EACH = """
 import ast, sys, surestep.compat
 surestep.compat.install()
@@ -96,10 +100,43 @@ def test_every_listed_name_imports_without_the_alias(exports):
 
 
 def test_what_published_packages_import_needs_no_langgraph(bare_python):
-    census = Path(__file__).with_name("census.txt").read_text()
+    census = CENSUS.read_text()
     *others, last = failures(bare_python, census + "from langgraph.graph import CompiledGraph")
     assert others == []
     assert "cannot import name 'CompiledGraph'" in last
+
+
+def imports_of_installed_packages():
+    """Yield ``(module, name)`` for each name that an agent library here imports from LangGraph."""
+    for package in Path(site.getsitepackages()[0]).iterdir():
+        if re.match("deepagents|langchain|langgraph_|langmem|trustcall", package.name):
+            for path in package.rglob("*.py"):
+                if re.search(rb"(from|import) langgraph\b", source := path.read_bytes()):
+                    yield from imports_of(source)
+
+
+def imports_of(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom) and not node.level:
+            pairs = [(node.module, alias.name) for alias in node.names]
+        else:
+            pairs = [(a.name, "__name__") for a in node.names] if type(node) is ast.Import else []
+        yield from (pair for pair in pairs if pair[0].partition(".")[0] == "langgraph")
+
+
+def test_what_installed_packages_import_needs_no_langgraph(bare_python):
+    def works_on_langgraph(statement):
+        with suppress(ImportError), warnings.catch_warnings(action="ignore"):
+            exec(statement, {})
+            return True
+
+    found = set(imports_of_installed_packages())
+    wanted = [*filter(works_on_langgraph, (f"from {m} import {name}" for m, name in found))]
+    assert len(wanted) > 50
+    assert failures(bare_python, "\n".join(wanted)) == []
+    # A package that begins to import a left-out name may well go on to call it.
+    known = {name for _, name in imports_of(CENSUS.read_text())}
+    assert {name for _, name in found if name in ADVICE} <= known
 
 
 def test_the_constants_have_langgraphs_values(exports):

@@ -1,7 +1,7 @@
 """Small helpers of LangGraph's, which exist here because other packages call them."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from inspect import isasyncgenfunction, isgeneratorfunction
