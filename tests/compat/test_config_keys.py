@@ -11,7 +11,7 @@ from surestep.runtime import Runtime
 from tests.support.graphs import chain, logs, thread
 
 NAMES = {name.removeprefix("CONFIG_KEY_") for name in vars(theirs) if "CONFIG_KEY_" in name}
-GIVEN_BY_CALLERS = {"CACHE", "DURABILITY", "NODE_FINISHED", "RUNNER_SUBMIT"}
+GIVEN_BY_CALLERS = {"CACHE", "DURABILITY", "RUNNER_SUBMIT"}
 
 
 def key(name):

@@ -40,7 +40,9 @@ def test_the_reducers_agree_and_leave_the_state_alone(state, writes):
 @pytest.mark.parametrize("message", ["Hi", ("user", "Hi"), {"role": "user", "content": "Hi"}])
 @pytest.mark.parametrize("wrap", [lambda message: message, lambda message: [message]])
 def test_every_form_of_message_gets_an_id_that_lasts(message, wrap):
-    state = TypedDict("State", {"messages": Annotated[list, DeltaChannel(ours)]})
+    class State(TypedDict):
+        messages: Annotated[list, DeltaChannel(ours)]
+
     update = {"messages": wrap(message)}
     graph = chain(State, a=lambda state: update).compile(InMemorySaver())
     returned = graph.invoke(update, thread())["messages"]

@@ -3,11 +3,12 @@
 from warnings import warn
 
 _PUBLIC = "checkpoint_id checkpoint_map checkpoint_ns thread_id"
-_GIVEN_BY_CALLERS = "cache durability node_finished runner_submit runtime"
+_GIVEN_BY_CALLERS = "cache durability runner_submit runtime"
 _GIVEN_TO_NODES = "read read_state send task_id"
 _UNUSED = {
     "call": "Call a function that has @task.",
     "node_error": "Give the error handler a parameter `error`.",
+    "node_finished": "Use stream_mode='tasks'.",
     "replay_state": "Read the thread with get_state_history.",
     "resume_map": "Call interrupt(), which returns the answer.",
     "resuming": "Put a GraphCallbackHandler with on_resume in the config's callbacks.",
