@@ -28,6 +28,9 @@ from surestep.callbacks import GraphCallbackHandler
 _BASES, _MANAGERS = "langchain_core.callbacks.base", "langchain_core.callbacks.manager"
 # The tracers of these packages (Langfuse and OpenLLMetry) do not derive from LangChain's.
 _TRACING_PACKAGES = ("langfuse.", "opentelemetry.")
+# langchain-core has no public way to show its hooks and patches. If a release renames these two,
+# every run configures a callback manager, which costs only time.
+_CAN_INSPECT = hasattr(managers, "_configure") and hasattr(tracing, "_configure_hooks")
 
 
 class CallbackTracer:
@@ -64,22 +67,18 @@ def _may_add_handlers() -> bool:
 
     Having it configure a manager would tell, but adds a third to a short run. It adds none while
     its functions are unpatched, none of its hooks is set, and debugging and LangSmith are off.
-
-    langchain-core has no public way to ask about the first two. If a release renames the private
-    names that are read here, the answer is True, which costs only time.
     """
-    hooks = getattr(tracing, "_configure_hooks", None)
-    if hooks is None:
+    if not _CAN_INSPECT:
         return True
     for function in (
-        getattr(managers, "_configure", None),
+        managers._configure,
         CallbackManager.configure,
         CallbackManager.__init__,
         AsyncCallbackManager.__init__,
     ):
         if _home(function) not in (_MANAGERS, _BASES):
             return True
-    for variable, _, _, switch in hooks:
+    for variable, _, _, switch in tracing._configure_hooks:
         if variable.get() is not None or (switch and switch in os.environ):
             return True
     return bool(get_debug() or tracing.tracing_v2_callback_var.get() or tracing_is_enabled())
