@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 
@@ -132,11 +133,23 @@ def test_a_target_with_threads_of_langgraphs_own_stays_closed_to_surestep(shop):
 
 def test_a_table_of_the_users_that_is_named_store_is_left_alone(sqlite):
     source, target = Shop(sqlite).with_an_order(), sqlite.new()
-    connection = sqlite.enter_context(sqlite3.connect(target, isolation_level=None))
+    connection = sqlite.enter_context(closing(sqlite3.connect(target, isolation_level=None)))
     connection.executescript("CREATE TABLE store (city); INSERT INTO store VALUES ('Oslo')")
     run("migrate", source, target)
     run("reopen", target)
     assert connection.execute("SELECT * FROM store").fetchall() == [("Oslo",)]
+
+
+def test_emptying_the_closed_tables_never_deletes_the_copies(sqlite):
+    shop = Shop(sqlite)
+    database = shop.with_an_order()
+    run("migrate", database, database)
+    sqlite.enter_context(closing(sqlite3.connect(database))).executescript(
+        "DELETE FROM checkpoints_before_surestep; DELETE FROM store_before_surestep"
+    )
+    run("migrate", database, database, "--deleted", "delete")
+    shop.approve("surestep", database)
+    assert shop.paid == ["surestep"] and sqlite.store("surestep", database).get(("a",), "k")
 
 
 def test_a_file_that_an_earlier_release_closed_can_be_reopened(sqlite, tmp_path):

@@ -79,10 +79,12 @@ def migrate(
         fingerprint = reader.fingerprint() if final and reader.open_tables else None
         threads = reader.threads()
         total = len(threads) + reader.count_items()
+        # The tables whose deletions count. Emptying a closed table is only tidying up.
+        followed = [] if deleted == "keep" else reader.open_tables
 
         def all_threads(ledger: Ledger) -> Iterator[Result]:
             yield from (copy_thread(reader, saver, ledger, id) for id in threads)
-            if deleted != "keep":
+            if "checkpoints" in followed:
                 yield from stale_threads(saver, ledger, set(threads), delete=deleted == "delete")
 
         def all_items(ledger: Ledger) -> Iterator[Result]:
@@ -90,7 +92,7 @@ def migrate(
             for page in reader.items():
                 present.update((item.namespace, item.key) for item in page)
                 yield from copy_items(store, ledger, page)
-            if deleted != "keep":
+            if "store" in followed:
                 yield from stale_items(store, ledger, present, delete=deleted == "delete")
 
         complete = True
