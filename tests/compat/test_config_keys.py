@@ -5,10 +5,12 @@ import warnings
 import pytest
 from langgraph._internal import _constants as theirs
 
+from surestep.cache.memory import InMemoryCache
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.compat._names import find
 from surestep.runtime import Runtime
-from tests.support.graphs import chain, logs, thread
+from surestep.types import CachePolicy
+from tests.support.graphs import chain, counts, logs, thread
 
 NAMES = {name.removeprefix("CONFIG_KEY_") for name in vars(theirs) if "CONFIG_KEY_" in name}
 GIVEN_BY_CALLERS = {"CACHE", "DURABILITY", "RUNNER_SUBMIT"}
@@ -40,3 +42,16 @@ def test_a_caller_gives_a_saver_and_a_runtime():
     graph = chain(a=lambda state, runtime: {"value": runtime.context}).compile()
     graph.invoke({}, thread(**{key("CHECKPOINTER"): saver, key("RUNTIME"): runtime}))
     assert saver.get(thread())["channel_values"]["value"] == "Ann"
+
+
+def test_a_caller_gives_a_cache():
+    graph = chain(a=counts()).set_node_defaults(cache_policy=CachePolicy()).compile()
+    config = {"configurable": {key("CACHE"): InMemoryCache()}}
+    assert [graph.invoke({}, config)["log"] for _ in range(2)] == [[1], [1]]
+
+
+@pytest.mark.parametrize(("keyword", "checkpoints"), [(None, 1), ("sync", 3)])
+def test_a_caller_gives_a_durability_unless_the_keyword_does(keyword, checkpoints):
+    graph = chain(a=logs("a")).compile(InMemorySaver())
+    graph.invoke({}, thread(**{key("DURABILITY"): "exit"}), durability=keyword)
+    assert len([*graph.get_state_history(thread())]) == checkpoints

@@ -212,6 +212,7 @@ def small_names(use):
     code = errors.ErrorCode.MULTIPLE_SUBGRAPHS
     return [
         errors.create_error_message(message="No", error_code=code),
+        use("checkpoint.base.id").UUID("1f0a3c5e-7b2d-6e41-8000-0123456789ab").time,
         use("runtime").DEFAULT_RUNTIME.override(context=1).context,
         use("prebuilt.interrupt").HumanResponse(type="accept", args=None),
         use("prebuilt.interrupt").HumanInterrupt.__required_keys__,

@@ -8,16 +8,22 @@ accepted earlier in a file can affect what it accepts later.
 # ruff: noqa: B018
 
 import concurrent.futures
+import sqlite3
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypedDict
 
+import aiosqlite
 import attrs
+import psycopg
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
+from psycopg_pool import AsyncConnectionPool
 
 from surestep.channels import Topic
 from surestep.checkpoint.memory import InMemorySaver
+from surestep.checkpoint.postgres import PostgresSaver
+from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.config import RunnableConfig
 from surestep.errors import NodeError
 from surestep.func import entrypoint, task
@@ -99,6 +105,8 @@ def correct(model: BaseChatModel, runtime: Runtime[Mine]) -> None:
     for _, (token, _) in graph.stream(None, stream_mode=["messages"]):
         token.content
     add_messages([AIMessage("a")], [("user", "b"), {"role": "user", "content": "c"}])
+    PostgresSaver(psycopg.connect()), PostgresSaver(AsyncConnectionPool())
+    SqliteSaver(sqlite3.connect("threads.db")), SqliteSaver(aiosqlite.connect("threads.db"))
     concurrent.futures.wait([double(1)])
     if runtime.server_info and (user := runtime.server_info.user):
         user.display_name, user["team"]
@@ -157,6 +165,8 @@ def in_the_rest(model: BaseChatModel, runtime: Runtime[Mine]) -> None:
     runtime.override(contxt=None)  # type: ignore
     add_messages([], 3)  # type: ignore
     push_message(AIMessage("a")).txt  # type: ignore
+    PostgresSaver(sqlite3.connect("threads.db"))  # type: ignore
+    SqliteSaver(psycopg.connect())  # type: ignore
     Topic(3)  # type: ignore
     tools_condition("a")  # type: ignore
     create_react_agent(plain, [])  # type: ignore

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
 from typing import Any
+from warnings import warn
 
 import attrs
 
@@ -13,7 +14,7 @@ from surestep._core.outcome import Outcome
 from surestep._core.schema import is_model
 from surestep._core.view import View
 from surestep._engine.config import Config, configurable_of, merge_configs
-from surestep._engine.options import DEFAULTS, Options
+from surestep._engine.options import DEFAULTS, Options, read_options
 from surestep._engine.program import Program
 from surestep._engine.spans import tracers
 from surestep._engine.streaming.audience import Audience
@@ -41,6 +42,8 @@ OWN_THREADS = "__pregel_own_threads"
 other could otherwise hold all the threads of the shared pool.
 """
 
+_CACHE, _DURABILITY, _SUBMIT = "__pregel_cache", "__pregel_durability", "__pregel_runner_submit"
+_CALLERS_KEYS = frozenset({_CACHE, _DURABILITY, _SUBMIT})
 _ADDRESS = {"thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map"}
 _LABELS = _ADDRESS - {"checkpoint_map"} | {"task_id", "run_id", "assistant_id", "graph_id"}
 
@@ -89,6 +92,8 @@ def make_scope(
         scope.store = graph.store
     if graph.cache is not None:
         scope.cache = graph.cache
+    if configurable and not _CALLERS_KEYS.isdisjoint(configurable):
+        _apply_callers_keys(scope, configurable)
     if options.context is not None:
         scope.context = _as_context(graph.context_schema, options.context)
     if options.durability:
@@ -105,6 +110,29 @@ def make_scope(
     else:
         scope.tracers = [tracer for tracer in tracers if tracer.listens(config)]
     return scope
+
+
+def _apply_callers_keys(scope: Scope, configurable: Config) -> None:
+    """Honour LangGraph's ``CONFIG_KEY_CACHE``, ``_DURABILITY`` and ``_RUNNER_SUBMIT``."""
+    scope.cache = configurable.get(_CACHE, scope.cache)
+    if _DURABILITY in configurable and not scope.parent:
+        scope.durability = (
+            read_options(None, durability=configurable[_DURABILITY]).durability or "sync"
+        )
+    if (reference := configurable.get(_SUBMIT)) is None:
+        return
+    if scope.scheduler.is_async:
+        warn(
+            "CONFIG_KEY_RUNNER_SUBMIT has no effect on an async run. Use invoke or stream.",
+            stacklevel=6,
+        )
+        return
+    scope.submit = reference()
+    if scope.submit is None:
+        raise ValueError(
+            "CONFIG_KEY_RUNNER_SUBMIT is a weak reference to a function that no longer exists. "
+            "Keep the function, or the object whose method it is, until the run ends."
+        )
 
 
 def _arguments(scope: Scope, options: Options, input: Any) -> tuple[Any, ...]:
@@ -128,6 +156,8 @@ def _nest(scope: Scope, scheduler: Scheduler, outer: Task, parent: Task | None) 
             f"Graphs are nested more than {MAX_DEPTH} deep at node {outer.node.name!r}. "
             "Does a graph call itself without end?"
         )
+    if not scheduler.is_async:
+        scope.submit = around.submit
     if parent:
         scope.durability, scope.cache = around.durability, around.cache
         scope.concurrency = around.concurrency

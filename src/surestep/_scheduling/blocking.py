@@ -28,12 +28,27 @@ class _Wakeup(Wakeup):
         self.is_set = False
 
 
+class _SubmitPool:
+    """Gives each job to a caller's function, which may run the job at once."""
+
+    def __init__(self, submit: Callable[..., object]) -> None:
+        self._submit = submit
+
+    def submit(self, job: Job) -> None:
+        self._submit(job.run)
+
+    def run_waiting(self) -> None:
+        pass
+
+
 class _Group(Group):
     """Cancelling drops what has not begun. A thread cannot be stopped."""
 
-    def __init__(self, scheduler: Scheduler, wakeup: Wakeup, width: int) -> None:
+    def __init__(
+        self, scheduler: Scheduler, wakeup: Wakeup, pool: ThreadPool | _SubmitPool
+    ) -> None:
         super().__init__(scheduler, wakeup)
-        self._pool = ThreadPool(width)
+        self._pool = pool
 
     def start(self, context: Context, work: Work, *args: Any) -> Job:
         job = Job(context, lambda: drive(work(*args)), (), self._reap)
@@ -62,7 +77,11 @@ class BlockingScheduler(Scheduler):
         return _Wakeup()
 
     def group(self, wakeup: Wakeup | None = None, width: int | None = None) -> Group:
-        return _Group(self, wakeup or _Wakeup(), width or 32)
+        return _Group(self, wakeup or _Wakeup(), ThreadPool(width or 32))
+
+    def submitting_group(self, submit: Callable[..., object]) -> Group:
+        """Return a group whose work runs wherever ``submit(function)`` runs it."""
+        return _Group(self, _Wakeup(), _SubmitPool(submit))
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

@@ -29,7 +29,7 @@ def _draw(arguments: argparse.Namespace) -> None:
     elif not (form := _FORMATS.get(output.suffix.lower(), "")):
         raise CommandError(f"The name of {output} must end in one of {', '.join(_FORMATS)}.")
     picture = load_graph(arguments.graph).get_graph(xray=arguments.xray)
-    draw = {
+    draw: dict[str, Any] = {
         "png": picture.draw_mermaid_png,
         "svg": picture.draw_mermaid_svg,
         "mermaid": picture.draw_mermaid,

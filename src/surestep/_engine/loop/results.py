@@ -94,6 +94,8 @@ class Reader:
             yield chunk
 
     def _may_speak_early(self) -> bool:
+        if self._run.scope.submit:  # The step must not leave the caller's thread unasked.
+            return False
         tasks = self._run.tasks
         if len(tasks) != 1:
             return bool(tasks)

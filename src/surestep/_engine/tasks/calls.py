@@ -190,9 +190,8 @@ class Calls:
         )
 
     def _group(self, scheduler: Scheduler) -> Group:
-        width = self._task.scope.concurrency.width
         return self._groups.get(scheduler) or self._groups.setdefault(
-            scheduler, scheduler.group(width=width)
+            scheduler, self._task.scope.group(scheduler)
         )
 
     async def _repeat(self, scheduler: Scheduler) -> None:

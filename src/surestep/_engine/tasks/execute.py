@@ -46,7 +46,7 @@ async def execute_all(tasks: Sequence[Task], scheduler: Scheduler) -> None:
     """Run those of a step's tasks that have no outcome yet, side by side."""
     scope = tasks[0].scope
     siblings = _Siblings([task for task in sends_first(tasks) if task.outcome is None])
-    group = scheduler.group(width=scope.concurrency.width)
+    group = scope.group(scheduler)
     try:
         for started, task in enumerate(siblings.tasks, 1):
             group.start(scope.variables.copy(), execute, task, scheduler, siblings)

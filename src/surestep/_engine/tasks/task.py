@@ -34,7 +34,15 @@ from surestep._fingerprint import digest_arguments
 from surestep._ids import task_id
 from surestep._langchain.context import RUNTIME, TASK
 from surestep._langchain.listeners import ProgressListener, add_listener
-from surestep._scheduling import CancelScope, Scheduler, Semaphore, ThreadPool, current_scheduler
+from surestep._scheduling import (
+    BLOCKING,
+    CancelScope,
+    Group,
+    Scheduler,
+    Semaphore,
+    ThreadPool,
+    current_scheduler,
+)
 from surestep.channels.base import MISSING
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, PREVIOUS
 from surestep.errors import GraphInterrupt, NodeError
@@ -74,6 +82,8 @@ class Scope(Lazy):
     store: Any = None
     cache: Any = None
     concurrency: Concurrency = _UNLIMITED
+    submit: Callable[..., object] | None = None
+    """The caller's own way to run a sync run's tasks, in place of worker threads."""
 
     outer: Task | None = None
     """The task that the run was started in, even if it has a thread of its own."""
@@ -89,6 +99,12 @@ class Scope(Lazy):
     audience: Audience | None = None
     tracers: Sequence[Tracer] = ()
     probe: Callable[[str, Any, Scheduler], Awaitable[None]] | None = None
+
+    def group(self, scheduler: Scheduler) -> Group:
+        """Return a group for tasks that run side by side."""
+        if self.submit and not scheduler.is_async:
+            return BLOCKING.submitting_group(self.submit)
+        return scheduler.group(width=self.concurrency.width)
 
     @lazy
     def call_id(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from surestep._compat_names import add_compat_names
 from surestep._storage.ownership import LEASE, IfBusy
@@ -12,6 +12,15 @@ from surestep._storage.sql.postgres import POOL_SIZE
 from surestep.checkpoint.serde.base import SerializerProtocol
 
 __all__ = ["PostgresSaver"]
+
+
+class _Pool(Protocol):
+    def getconn(self) -> Any: ...
+
+
+class _Connection(Protocol):
+    @property
+    def pgconn(self) -> Any: ...
 
 
 class PostgresSaver(SqlSaver):
@@ -30,7 +39,7 @@ class PostgresSaver(SqlSaver):
 
     def __init__(
         self,
-        conn: Any,
+        conn: str | _Pool | _Connection,
         pipe: object = None,
         serde: SerializerProtocol | None = None,
         *,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from surestep._storage.ownership import LEASE, IfBusy
 from surestep._storage.savers.sqlite import SqliteBackend
@@ -11,6 +11,10 @@ from surestep._storage.savers.tables import SqlSaver
 from surestep.checkpoint.serde.base import SerializerProtocol
 
 __all__ = ["SqliteSaver"]
+
+
+class _Connection(Protocol):
+    def executescript(self, script: str, /) -> Any: ...
 
 
 class SqliteSaver(SqlSaver):
@@ -27,7 +31,7 @@ class SqliteSaver(SqlSaver):
 
     def __init__(
         self,
-        conn: Any,
+        conn: str | os.PathLike[str] | _Connection,
         *,
         serde: SerializerProtocol | None = None,
         lease: float = LEASE,
