@@ -27,6 +27,7 @@ from surestep._storage.stores.builtin import (
 )
 from surestep._storage.stores.copies import Shape, capture, reproduce
 from surestep._storage.stores.filters import matcher
+from surestep._storage.stores.table import check_length
 from surestep.store.base import (
     GetOp,
     IndexConfig,
@@ -195,6 +196,7 @@ def _record(op: PutOp, vectors: bytes) -> _Record | None:
     namespace = checked(namespace)
     if value is None:
         return None
+    check_length(namespace, key)
     value = fields(op)
     shape: Shape = []
     try:

@@ -1,5 +1,6 @@
 import copy
 import datetime as dt
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -112,6 +113,21 @@ def test_a_value_that_cannot_be_kept_fails_its_whole_batch(store, bad):
 def test_unsound_namespaces_are_refused(store, namespace):
     with pytest.raises(InvalidNamespaceError):
         store.put(namespace, "k", {})
+
+
+@pytest.mark.parametrize(("last", "size"), [("a", 1), ("😀", 4), ("\0", 6)])
+@pytest.mark.parametrize("part", ["key", "label"])
+def test_an_address_works_up_to_the_limit_and_is_refused_past_it(store, part, last, size):
+    def address(length):
+        noise = random.Random(0).randbytes(length).hex()  # Postgres compresses an index's entries.
+        text = noise[: length - len("a.") - size] + last
+        return (("a",), text) if part == "key" else ((text,), "a")
+
+    store.put(*address(2600), {})
+    with pytest.raises(ValueError, match=r"^The item .{,99} take 2,601 bytes.* limit is 2,600"):
+        store.batch([PutOp(NS, "k", {}), PutOp(*address(2601), {})])
+    assert store.get(*address(10_000)) is store.delete(*address(10_000)) is None
+    assert [(item.namespace, item.key) for item in store.search(())] == [address(2600)]
 
 
 def test_a_batch_cannot_write_to_an_unsound_namespace(store):

@@ -5,9 +5,10 @@ from decimal import Decimal
 from http import HTTPStatus
 
 import pytest
+from langgraph.store import base as oracle_base
 from langgraph.store.memory import InMemoryStore as Oracle
 
-from surestep.store.base import PutOp
+from surestep.store.base import BaseStore, LiteralLabel, PutOp
 from surestep.store.memory import InMemoryStore
 
 NS = ("things",)
@@ -121,3 +122,36 @@ def test_namespace_listings_agree_with_langgraph(store):
             "offset": rng.choice([0, 0, 2]),
         }
         assert store.list_namespaces(**options) == oracle.list_namespaces(**options), options
+
+
+class Foreign(BaseStore):
+    """Stands for a store from another package, which takes every star for a wildcard."""
+
+    def __init__(self):
+        self.inner = Oracle()
+
+    def batch(self, ops):
+        return self.inner.batch([getattr(oracle_base, type(op).__name__)(*op) for op in ops])
+
+    async def abatch(self, ops):
+        return self.batch(ops)
+
+
+def put_stars(store):
+    for namespace in ("!", "x"), ("*", "*"), ("*", "x"), ("ada", "*"), ("ada", "x"):
+        store.put(namespace, "k", {})
+    return LiteralLabel("*")
+
+
+def test_a_literal_star_is_no_wildcard(store):
+    star = put_stars(store)
+    assert store.list_namespaces(prefix=(star, "*"), limit=2) == [("*", "*"), ("*", "x")]
+    assert store.list_namespaces(prefix=("*", star), limit=2) == [("*", "*"), ("ada", "*")]
+    assert store.list_namespaces(prefix=("*", star), max_depth=1) == [("*",), ("ada",)]
+    assert store.list_namespaces(suffix=(star,)) == [("*", "*"), ("ada", "*")]
+
+
+async def test_a_literal_star_confines_a_store_from_another_package():
+    star = put_stars(store := Foreign())
+    listing = await store.alist_namespaces(prefix=(star,))
+    assert listing == store.list_namespaces(prefix=(star,)) == [("*", "*"), ("*", "x")]

@@ -6,9 +6,22 @@ from typing import Any, Literal, NamedTuple
 from surestep._storage.protocols.items import Item, SearchItem
 
 NamespacePath = tuple[str, ...]
-"""Labels to match, where ``"*"`` stands for any one label."""
+"""Labels to match, where ``"*"`` stands for any one label unless it is a `LiteralLabel`."""
 
 NamespaceMatchType = Literal["prefix", "suffix"]
+
+
+class LiteralLabel(str):
+    """A label that ``list_namespaces`` matches as it is spelled, even if that is ``"*"``.
+
+    Use it for a label that someone else chose, such as a user's id.
+    """
+
+    __slots__ = ()
+
+
+def is_wildcard(label: str) -> bool:
+    return label == "*" and not isinstance(label, LiteralLabel)
 
 
 class GetOp(NamedTuple):

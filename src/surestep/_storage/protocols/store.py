@@ -9,6 +9,7 @@ from surestep._storage.protocols.operations import (
     GetOp,
     InvalidNamespaceError,
     ListNamespacesOp,
+    LiteralLabel,
     MatchCondition,
     NamespacePath,
     Op,
@@ -121,10 +122,11 @@ class BaseStore(ABC):
     ) -> list[tuple[str, ...]]:
         """Give a page of the namespaces that hold items, each cut to ``max_depth`` labels.
 
-        In ``prefix`` and ``suffix``, ``"*"`` stands for any one label.
+        In ``prefix`` and ``suffix``, ``"*"`` stands for any one label. Wrap a label of
+        ``prefix`` in `LiteralLabel` to match only that very text.
         """
         op = _list_op(prefix, suffix, max_depth, limit, offset)
-        return self.batch([op])[0]  # type: ignore[return-value]
+        return _confined(self.batch([op])[0], prefix)
 
     async def aget(
         self, namespace: tuple[str, ...], key: str, *, refresh_ttl: bool | None = None
@@ -175,7 +177,7 @@ class BaseStore(ABC):
     ) -> list[tuple[str, ...]]:
         """The async form of `list_namespaces`."""
         op = _list_op(prefix, suffix, max_depth, limit, offset)
-        return (await self._submit(op))[0]  # type: ignore[return-value]
+        return _confined((await self._submit(op))[0], prefix)
 
     def _submit(self, op: Op) -> Awaitable[list[Result]]:
         """The way from the async methods to `abatch`, on which a subclass may gather calls."""
@@ -237,3 +239,12 @@ def _list_op(
     if suffix:
         conditions.append(MatchCondition("suffix", checked(suffix)))
     return ListNamespacesOp(tuple(conditions), max_depth, limit, offset)
+
+
+def _confined(namespaces: Any, prefix: NamespacePath | None) -> list[tuple[str, ...]]:
+    """Enforce literal labels, which a store from another package may have taken for wildcards."""
+    found: list[tuple[str, ...]] = namespaces
+    for place, label in enumerate(prefix or ()):
+        if isinstance(label, LiteralLabel):
+            found = [name for name in found if len(name) <= place or name[place] == label]
+    return found

@@ -7,6 +7,7 @@ batch that fails has written nothing.
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
+from itertools import takewhile
 from typing import Any
 
 from surestep._storage.protocols.embeddings import IndexConfig
@@ -17,6 +18,7 @@ from surestep._storage.protocols.operations import (
     PutOp,
     Result,
     SearchOp,
+    is_wildcard,
 )
 from surestep._storage.protocols.store import BaseStore, TTLConfig
 from surestep._storage.stores.sweeper import Sweeper
@@ -131,7 +133,7 @@ def literal_prefix(op: ListNamespacesOp) -> Namespace:
     """Give labels with which every namespace in a listing must begin."""
     for kind, path in op.match_conditions or ():
         if kind == "prefix":
-            return tuple(path[: path.index("*")] if "*" in path else path)
+            return tuple(takewhile(lambda label: not is_wildcard(label), path))
     return ()
 
 
@@ -150,6 +152,6 @@ def _meeting(condition: MatchCondition, namespaces: Iterable[Namespace]) -> list
         raise ValueError(f"Unsupported match type: {kind!r}. Use 'prefix' or 'suffix'.")
     found = [namespace for namespace in namespaces if len(namespace) >= len(path)]
     for place, label in enumerate(path, 0 if kind == "prefix" else -len(path)):
-        if label != "*":
+        if not is_wildcard(label):
             found = [namespace for namespace in found if namespace[place] == label]
     return found

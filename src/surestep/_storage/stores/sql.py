@@ -39,6 +39,7 @@ from surestep._storage.stores.queries import Address, Found, Items, now
 from surestep._storage.stores.table import (
     Row,
     StoredItem,
+    check_length,
     from_path,
     from_text,
     from_time,
@@ -222,6 +223,7 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
         )
 
     def _encode(self, namespace: Namespace, key: str, value: Any) -> tuple[str, bytes]:
+        check_length(namespace, key)
         try:
             return self._serde.dumps_typed(value)
         except SerializationError as error:

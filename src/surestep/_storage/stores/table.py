@@ -1,6 +1,7 @@
 """The table of the SQL stores, and the forms that items take in it."""
 
 import re
+import reprlib
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -12,6 +13,8 @@ from surestep._storage.protocols.operations import checked
 from surestep._storage.sql import Schema
 from surestep._storage.stores.builtin import Namespace
 
+# An entry of a Postgres index holds 2,704 bytes, including a header and the item's time.
+_LONGEST_ADDRESS = 2600
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _UNSAFE = re.compile("[\\\\\0\ud800-\udfff]")
@@ -90,6 +93,20 @@ class StoredItem:
     """The time to live in minutes, which a read starts again."""
     expires_at: datetime | None = None
     vectors: Sequence[Sequence[float]] = Factory(list)
+
+
+def check_length(namespace: Namespace, key: str) -> None:
+    """Refuse what Postgres could not index. Every store does, so that a test shows the mistake."""
+    text = f"{'.'.join(namespace)}.{key}"
+    # No character is stored as more than six bytes.
+    if 6 * len(text) <= _LONGEST_ADDRESS:
+        return
+    if (size := len(to_text(text).encode())) > _LONGEST_ADDRESS:
+        raise ValueError(
+            f"The item {reprlib.repr(key)} in {reprlib.repr(namespace)} was not stored. Its "
+            f"namespace and key take {size:,} bytes together, and the limit is "
+            f"{_LONGEST_ADDRESS:,}. Use a hash of the long text, and keep the text in the value."
+        )
 
 
 def to_text(text: str) -> str:
