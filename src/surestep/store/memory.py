@@ -27,6 +27,7 @@ from surestep._storage.stores.builtin import (
 )
 from surestep._storage.stores.copies import Shape, capture, reproduce
 from surestep._storage.stores.filters import matcher
+from surestep._storage.stores.matrix import Ranker
 from surestep._storage.stores.table import check_length
 from surestep.store.base import (
     GetOp,
@@ -67,6 +68,7 @@ class InMemoryStore(BuiltinStore):
         self._data: dict[Namespace, dict[str, _Record]] = {}
         # The same namespaces under each of their prefixes, so that a search meets no others.
         self._under: dict[Namespace, dict[Namespace, dict[str, _Record]]] = {}
+        self._ranker = self._index and Ranker(self._index.score, room=16 << 20)
         self._size = 0
         self._hides = False  # Whether any item may be expired, and must then be passed over.
         self._lock = threading.RLock()
@@ -91,13 +93,15 @@ class InMemoryStore(BuiltinStore):
 
     def _apply(self, ops: Iterable[Op], vectors: Vectors) -> list[Result]:
         results: list[Result] = []
-        writes: list[tuple[PutOp, _Record | None]] = []
+        writes: list[_Record | tuple[Namespace, str]] = []
+        now = None
         with self._lock:
             for op in ops:
                 if isinstance(op, GetOp):
                     results.append(self._get(op))
                 elif isinstance(op, PutOp):
-                    writes.append((op, _record(op, vectors.get(len(results), b""))))
+                    now = now or datetime.now(UTC)
+                    writes.append(self._change(op, vectors.get(len(results), b""), now))
                     results.append(None)
                 elif isinstance(op, SearchOp):
                     results.append(self._search(op, vectors.get(len(results))))
@@ -105,12 +109,30 @@ class InMemoryStore(BuiltinStore):
                     results.append(self._list(op))
                 else:
                     raise unknown(op)
-            for op, record in writes:
-                if record is None:
-                    self._remove(tuple(op.namespace), op.key)
+            for change in writes:
+                if isinstance(change, _Record):
+                    self._add(change)
                 else:
-                    self._add(record)
+                    self._remove(*change)
         return results
+
+    def _change(self, op: PutOp, vectors: bytes, now: datetime) -> _Record | tuple[Namespace, str]:
+        """Give the record that a put adds, or the address that it deletes."""
+        namespace, key, value, _, ttl = op
+        if value is None:
+            return checked(namespace), key
+        # An address that is in use has been checked already.
+        if type(namespace) is not tuple or key not in self._data.get(namespace, ()):
+            check_length(namespace := checked(namespace), key)
+        shape: Shape = []
+        given = value if type(value) is dict else fields(op)
+        try:
+            copied = capture(given, shape)
+        except Exception as error:
+            raise unstorable(namespace, key, f"Its value cannot be copied: {error}.") from error
+        ttl = None if ttl is None else lifetime(op)
+        expiry = math.inf if ttl is None else time.time() + ttl
+        return _Record(namespace, key, copied, shape, now, now, vectors, ttl, expiry)
 
     def _get(self, op: GetOp) -> Item | None:
         namespace, key, refresh = op
@@ -127,10 +149,11 @@ class InMemoryStore(BuiltinStore):
             passes = matcher(op.filter)
             found = (record for record in found if passes(record.value))
         scores: dict[_Record, float] = {}
-        if query and self._index:
+        if query and self._ranker:
             candidates = list(found)
             embedded = [record for record in candidates if record.vectors]
-            ranking = self._index.rank(query, [record.vectors for record in embedded])
+            ids = [record.vectors for record in embedded]  # The bytes serve as their own id.
+            ranking = self._ranker.rank(query, ids, lambda new: [(n, ids[n], ids[n]) for n in new])
             scores = {embedded[n]: score for n, score in islice(ranking, stop)}
             found = chain(scores, (record for record in candidates if not record.vectors))
         items = []
@@ -191,25 +214,8 @@ class InMemoryStore(BuiltinStore):
         return len(expired)
 
 
-def _record(op: PutOp, vectors: bytes) -> _Record | None:
-    namespace, key, value, _, ttl = op
-    namespace = checked(namespace)
-    if value is None:
-        return None
-    check_length(namespace, key)
-    value = fields(op)
-    shape: Shape = []
-    try:
-        value = capture(value, shape)
-    except Exception as error:
-        raise unstorable(namespace, key, f"Its value cannot be copied: {error}.") from error
-    ttl = None if ttl is None else lifetime(op)
-    now, expiry = datetime.now(UTC), math.inf if ttl is None else time.time() + ttl
-    return _Record(namespace, key, value, shape, now, now, vectors, ttl, expiry)
-
-
 def _read(kind: type[ItemT], record: _Record, refresh: bool) -> ItemT:
     if record.ttl is not None and refresh:
         record.expiry = time.time() + record.ttl
-    value = reproduce(record.value, record.shape)
+    value = reproduce(record.value, record.shape) if record.shape else record.value.copy()
     return make(kind, record.namespace, record.key, value, record.created_at, record.updated_at)

@@ -14,6 +14,7 @@ from langgraph.store.postgres import PostgresStore as LangGraphPostgresStore
 from langgraph.store.sqlite import SqliteStore as LangGraphSqliteStore
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
+from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.errors import SerializationError, StorageError
 from surestep.store.base import PutOp
 from surestep.store.postgres import AsyncPostgresStore, PostgresStore
@@ -67,6 +68,15 @@ def test_a_database_in_each_format_opens(tmp_path, version):
     path = tmp_path / "store.db"
     path.write_bytes((Path(__file__).parent / "fixtures" / f"format-{version}.db").read_bytes())
     with SqliteStore(path, index=INDEX) as store:
+        assert_holds_the_items(store)
+        assert_takes_more(store)
+
+
+def test_an_encrypted_database_opens(tmp_path):
+    path = tmp_path / "store.db"
+    path.write_bytes((Path(__file__).parent / "fixtures" / "format-2-encrypted.db").read_bytes())
+    serde = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16)
+    with SqliteStore.from_conn_string(path, index=INDEX, serde=serde) as store:
         assert_holds_the_items(store)
         assert_takes_more(store)
 
@@ -205,12 +215,13 @@ def test_asyncio_connections_and_pools_are_accepted(postgres_url):
     asyncio.run(main())
 
 
-def test_a_store_works_again_after_postgres_restarts(postgres, postgres_url):
+def test_a_store_works_again_after_postgres_restarts(postgres, postgres_url, monkeypatch):
     with PostgresStore(postgres_url) as store:
         store.put(NS, "k", {"n": 1})
         postgres.stop()
         try:
-            with pytest.raises(StorageError):
+            with monkeypatch.context() as patch, pytest.raises(StorageError):
+                patch.setattr("surestep._storage.sql.postgres.TIMEOUT", 0.2)
                 store.put(NS, "k", {"n": 2})
         finally:
             postgres.start()

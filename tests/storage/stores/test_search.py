@@ -22,6 +22,11 @@ VALUES = [
     *(200, 200.0, HTTPStatus.OK, Decimal("2E+2"), -2, 10**16, 1e16, 'a"\\\n\0\ud800', [200.0]),
     *({"x": {"y": {"z": 1}}}, dt.date(2025, 1, 1), dt.date(2026, 1, 1)),
 ]
+# Values in whose JSON a field's name is found in the wrong place.
+LOOK_ALIKES = [
+    *({"w": {"v": -5, "x": -5}, "v": 200}, {"w": [{"v": 200}]}, {'w"v': -5, "v": 1}),
+    *({"w": '"v":-5', "v": 200}, {"wx": -5, "v.x": 200}, {"v": 5e-324}, {"v": -(10**40)}),
+]
 
 
 def keys(store, filter, **page):
@@ -60,7 +65,7 @@ def test_filters_agree_with_langgraph(store):
 
 def test_sql_filters_agree_with_those_in_memory(open_sql):
     sql, memory = open_sql(), InMemoryStore()
-    values = [{}, {"v.x": 1}, *({"v": value} for value in VALUES)]
+    values = [{}, {"v.x": 1}, *LOOK_ALIKES, *({"v": value} for value in VALUES)]
     fill(sql, values)
     fill(memory, values)
     for operand in VALUES:

@@ -2,6 +2,7 @@ import asyncio
 import datetime as dt
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import numpy as np
@@ -10,12 +11,16 @@ from langchain_core.embeddings import Embeddings
 from langgraph.store import base as oracle_base
 from langgraph.store.memory import InMemoryStore as Oracle
 
-from surestep._storage.stores import nearest as _nearest
-from surestep._storage.stores import vectors as _vectors
+from surestep._storage.stores import matrix, nearest
 from surestep.store.base import PutOp, ensure_embeddings, get_text_at_path, tokenize_path
 from surestep.store.memory import InMemoryStore
+from surestep.store.sqlite import SqliteStore
 
 NS = ("notes",)
+every_store = pytest.mark.parametrize(
+    "open_store", ["memory", "sqlite", "encrypted", "postgres", "pgvector"], indirect=True
+)
+sql_stores = pytest.mark.parametrize("open_sql", ["sqlite", "postgres", "pgvector"], indirect=True)
 
 
 def embed(texts):
@@ -43,10 +48,10 @@ def scores(items):
     return [(item.key, item.score and round(item.score, 4)) for item in items]
 
 
+@every_store
 @pytest.mark.parametrize("with_numpy", [True, False])
 def test_ranking_agrees_with_langgraph(open_store, monkeypatch, with_numpy):
-    monkeypatch.setattr(_vectors, "_HAS_NUMPY", with_numpy)
-    monkeypatch.setattr(_vectors, "_BLOCK", 200)
+    monkeypatch.setattr(matrix, "_HAS_NUMPY", with_numpy)
 
     def scatter(texts):
         return [[rng.gauss() for _ in range(3)] for rng in map(random.Random, texts)]
@@ -103,6 +108,15 @@ def test_sync_callers_give_an_async_model_one_lasting_loop():
     assert [loop.is_running() for loop in loops] == [True]
 
 
+@every_store
+def test_pages_of_equal_scores_join_up(open_store):
+    store, keys = open_store(index=index()), ["", "\\,", ",", *"abcdefg"]
+    store.batch([PutOp(NS, key, {"text": "a"}) for key in keys])
+    pages = [store.search(NS, query="a", limit=3, offset=offset) for offset in (0, 3, 6, 9)]
+    assert sorted(item.key for page in pages for item in page) == sorted(keys)
+
+
+@every_store
 def test_an_item_is_found_by_its_present_text_alone(open_store):
     store = open_store(index=index())
     store.put(NS, "changed", {"text": "a"})
@@ -114,6 +128,19 @@ def test_an_item_is_found_by_its_present_text_alone(open_store):
     assert scores(store.search(NS, query="a")) == [("own field", 1), ("changed", 0), *unscored]
 
 
+def test_simultaneous_searches_share_a_matrix_that_grows_and_shrinks(monkeypatch):
+    def visit(user):
+        for n in range(1, 80):
+            store.put((user,), str(n % 9), {"text": user * n + "c"})
+            assert store.search((user,), query=user, limit=1)[0].key == str(n % 9)
+
+    monkeypatch.setattr(nearest, "_ROOM", 100)
+    with SqliteStore(":memory:", index=index(distance_type="inner_product")) as store:
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(visit, "abc"))
+        assert store._nearest.__self__._ranker._matrix.size() < 400
+
+
 def test_a_batch_embeds_each_text_once():
     calls = []
     store = InMemoryStore(index=index(lambda texts: calls.append(texts) or embed(texts)))
@@ -122,6 +149,7 @@ def test_a_batch_embeds_each_text_once():
     assert scores(store.search(NS, query="a", limit=2)) == [("0", 1), ("2", 1)]
 
 
+@sql_stores
 @pytest.mark.parametrize(
     ("distance", "expected"),
     [("inner_product", [("far", 4), ("near", 1)]), ("l2", [("near", -1), ("far", -3)])],
@@ -143,9 +171,10 @@ def test_a_faulty_model_changes_nothing(open_store, vectors, message):
     assert store.get(NS, "k") is None
 
 
+@sql_stores
 @pytest.mark.parametrize("room", [0, 1 << 20])
 def test_a_search_sees_what_another_process_changed(open_sql, monkeypatch, room):
-    monkeypatch.setattr(_nearest, "_MOST_REMEMBERED", room)
+    monkeypatch.setattr(nearest, "_ROOM", room)
     reader, writer = open_sql(index=index()), open_sql(index=index())
     writer.batch([PutOp(NS, str(n), {"text": "a" + "b" * n}) for n in range(300)])
     assert scores(reader.search(NS, query="a", limit=1)) == [("0", 1)]
@@ -155,6 +184,7 @@ def test_a_search_sees_what_another_process_changed(open_sql, monkeypatch, room)
     assert [item.key for item in reader.search(NS, query="a", limit=2)] == ["7", "2"]
 
 
+@sql_stores
 def test_a_change_of_model_is_noticed(open_sql):
     open_sql(index=index()).put(NS, "k", {"text": "a"})
     store = open_sql(index=index(lambda texts: [[1, 0]]))

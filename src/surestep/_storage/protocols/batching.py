@@ -60,7 +60,7 @@ class GatheringStore(BaseStore):
                 calls[0][1].set_exception(error)
         finally:
             for _, answer in calls:
-                answer.cancel()  # One is still open only if this task was cancelled.
+                answer.cancel()  # An answer is still open only if this task was cancelled.
 
 
 class AsyncBatchedBaseStore(GatheringStore):
@@ -73,7 +73,7 @@ class AsyncBatchedBaseStore(GatheringStore):
     def __init__(self) -> None:
         super().__init__()
         self._loop = asyncio.get_running_loop()
-        self._task: asyncio.Task[None] | None = None  # Subclasses look for one to stop.
+        self._task: asyncio.Task[None] | None = None  # Subclasses look here for a task to stop.
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Run ``abatch`` on the store's loop, and wait for it."""

@@ -19,6 +19,8 @@ from surestep._storage.protocols.operations import (
     checked,
 )
 
+_new = tuple.__new__  # Builds a named tuple in half of its constructor's time.
+
 
 class NotProvided:
     """The type of a default that must be told apart from ``None``."""
@@ -189,7 +191,7 @@ class BaseStore(ABC):
         return not self.ttl_config or self.ttl_config.get("refresh_on_read", True)
 
     def _get_op(self, namespace: tuple[str, ...], key: str, refresh_ttl: bool | None) -> GetOp:
-        return GetOp(checked(namespace), str(key), self._refreshes(refresh_ttl))
+        return _new(GetOp, (checked(namespace), str(key), self._refreshes(refresh_ttl)))
 
     def _search_op(
         self,
@@ -223,7 +225,7 @@ class BaseStore(ABC):
             raise NotImplementedError(
                 f"TTL is not supported by {type(self).__name__}: put {key!r} without a ttl."
             )
-        return PutOp(namespace, str(key), value, index, ttl)
+        return _new(PutOp, (namespace, str(key), value, index, ttl))
 
 
 def _list_op(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _OPERATORS = ("$eq", "$ne", *_ORDERINGS)
 _NUMERAL = re.compile(r"[-+]?\.?\d")
-_LIKE = "like"  # What a bare list or empty dict asks for: that shape, with matching members.
+LIKE = "like"  # What a bare list or empty dict asks for: that shape, with matching members.
 
 Test = Callable[[Any], bool]
 
@@ -37,7 +37,7 @@ def conditions(wanted: Any, path: tuple[Any, ...] = ()) -> Iterator[Condition]:
                     f"Use one of {', '.join(_OPERATORS)}."
                 )
     else:
-        yield Condition(path, _LIKE if isinstance(wanted, dict | list | tuple) else "$eq", wanted)
+        yield Condition(path, LIKE if isinstance(wanted, dict | list | tuple) else "$eq", wanted)
 
 
 def matcher(wanted: Any, path: tuple[Any, ...] = ()) -> Test:
@@ -46,17 +46,7 @@ def matcher(wanted: Any, path: tuple[Any, ...] = ()) -> Test:
     return tests[0] if len(tests) == 1 else lambda value: all(test(value) for test in tests)
 
 
-def required_values(filter: dict[str, Any]) -> Iterator[str | int]:
-    """Give strings and numbers whose JSON is in the text of any JSON value that passes a filter."""
-    for _, name, operand in conditions(filter):
-        is_list = name == _LIKE and not isinstance(operand, dict)
-        for value in operand if is_list else [operand] if name == "$eq" else ():
-            # 0 and 1 equal false and true, and a long number may be written with an exponent.
-            if type(value) is str or (type(value) is int and 1 < abs(value) < 10**15):
-                yield value
-
-
-def _as_number(value: Any) -> float | None:
+def as_number(value: Any) -> float | None:
     """Give the number that a value is or spells, if any."""
     if isinstance(value, (int, float)):
         return value
@@ -100,11 +90,11 @@ def _comparison(condition: Condition) -> Callable[[Any], Any]:
         compare: Callable[[Any, Any], Any] = operator.eq if name == "$eq" else operator.ne
         if isinstance(operand, int | float):  # So that 0.1 finds Decimal("0.1").
             return lambda value: compare(
-                value if type(value) is int or isinstance(value, str) else _as_number(value),
+                value if type(value) is int or isinstance(value, str) else as_number(value),
                 operand,
             )
         return partial(compare, operand)
-    if name == _LIKE:
+    if name == LIKE:
         if isinstance(operand, dict):
             return lambda value: isinstance(value, Mapping)
         members = [matcher(member, path) for member in operand]
@@ -113,12 +103,12 @@ def _comparison(condition: Condition) -> Callable[[Any], Any]:
             and len(value) == len(members)
             and all(test(member) for test, member in zip(members, value))
         )
-    compare, number = _ORDERINGS[name], _as_number(operand)
+    compare, number = _ORDERINGS[name], as_number(operand)
     if number is None:
         return lambda value: compare(value, operand)
 
     def compare_as_numbers(value: Any) -> Any:
-        found = _as_number(value)
+        found = as_number(value)
         return compare(value, operand) if found is None else compare(found, number)
 
     return compare_as_numbers

@@ -1,61 +1,51 @@
 """Search by meaning in a database that knows nothing of vectors.
 
-The database picks the candidates, and this process ranks them. Fetching their vectors would take
-most of the time, so they are remembered by their digest, which cannot go stale.
+The database lists the candidates, this process ranks them, and the database gives the best rows.
 """
 
-from collections.abc import Iterator, Mapping
-from hashlib import blake2b
-from itertools import islice
-from typing import Any
+from collections.abc import Callable, Iterator
+from itertools import groupby, islice
+from operator import itemgetter
 
-from surestep._storage.stores.queries import CHUNK, Clause, Found, Items
+from surestep._storage.stores.codec import Codec
+from surestep._storage.stores.matrix import Ranker
+from surestep._storage.stores.narrowing import Clause
+from surestep._storage.stores.queries import Items, chunks
+from surestep._storage.stores.table import Found
 from surestep._storage.stores.vectors import Index
 
-_MOST_REMEMBERED = 256 << 20  # Bytes.
+Scored = dict[Found, float]
+"""Rows and their scores, best first."""
+Search = Callable[[bytes, str, Clause, int], Iterator[Scored]]
+"""The signature of `Nearest.search`."""
 
-
-def vector_columns(vectors: bytes | None) -> tuple[int | None, bytes | None]:
-    """Give a row's ``vectors_id`` and ``vectors``."""
-    if not vectors:
-        return None, None
-    return int.from_bytes(blake2b(vectors, digest_size=8).digest(), signed=True), vectors
+_ROOM = 256 << 20
+_FETCHED_AT_ONCE = 16 << 20  # Bytes of vectors, if each item has one.
 
 
 class Nearest:
-    def __init__(self, items: Items, index: Index) -> None:
-        self._items, self._index = items, index
-        self._known: dict[int, bytes] = {}
-        self._size = 0
+    def __init__(self, items: Items, index: Index, codec: Codec) -> None:
+        self._items, self._codec = items, codec
+        self._ranker = Ranker(index.score, _ROOM)
 
-    def search(
-        self, query: bytes, path: str, narrowed: Clause, size: int
-    ) -> Iterator[dict[Found, float]]:
+    def search(self, query: bytes, path: str, narrowed: Clause, size: int) -> Iterator[Scored]:
         """Give the rows under a path and their scores, best first, in pages that grow."""
-        rows, vectors = self._candidates(path, narrowed)
-        ranking = iter(self._index.rank(query, vectors))
-        while best := {rows[n][:2]: score for n, score in islice(ranking, size)}:
+        ids, paths, keys = self._items.embedded(path, narrowed)
+
+        def load(missing: list[int]) -> Iterator[tuple[int, str, bytes]]:
+            for some in chunks(missing, 1 + _FETCHED_AT_ONCE // len(query)):
+                places = {(paths[place], keys[place]): place for place in some}
+                # The id is read again, since the item may have been replaced since it was listed.
+                for address, id, column in self._items.vectors(places):
+                    yield places[address], id, self._codec.vectors(address, column)
+
+        # Equal scores are put in order of address, so that pages join up.
+        ranking = (
+            (address, score)
+            for score, tied in groupby(self._ranker.rank(query, ids, load), itemgetter(1))
+            for address in sorted((paths[place], keys[place]) for place, _ in tied)
+        )
+        while best := dict(islice(ranking, size)):
             found = self._items.fetch(best)
             yield {found[address]: best[address] for address in best if address in found}
             size *= 8
-
-    def _candidates(self, path: str, narrowed: Clause) -> tuple[list[Any], list[bytes]]:
-        known = self._known  # Another thread may start afresh, but takes nothing out of this.
-        rows = self._items.embedded(path, narrowed, "namespace, key, vectors_id")
-        missing = [row[2] for row in rows if row[2] not in known]
-        if 0 < len(missing) <= CHUNK:
-            self._remember(
-                dict(self._items.embedded(path, narrowed, "vectors_id, vectors", missing))
-            )
-        if all(id in known for id in missing):
-            return rows, [known[row[2]] for row in rows]
-        # Many are new, or one was replaced just now.
-        rows = self._items.embedded(path, narrowed, "namespace, key, vectors_id, vectors")
-        self._remember({row[2]: row[3] for row in rows})
-        return rows, [row[3] for row in rows]
-
-    def _remember(self, vectors: Mapping[int, bytes]) -> None:
-        self._size += sum(len(vectors[id]) for id in vectors if id not in self._known)
-        self._known.update(vectors)
-        if self._size > _MOST_REMEMBERED:
-            self._known, self._size = {}, 0

@@ -1,93 +1,36 @@
-"""Every statement that the SQL stores run."""
+"""The statements that the SQL stores run. `PostgresItems` replaces some, to save round trips."""
 
-import json
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+from surestep._storage.protocols.operations import ListNamespacesOp
 from surestep._storage.serializer.base import FORMAT
 from surestep._storage.sql import Database
-from surestep._storage.sql.database import Transaction
-from surestep._storage.stores.table import Row, past
+from surestep._storage.sql.database import Rows, Statement, Transaction
+from surestep._storage.stores.builtin import Namespace, listed, literal_prefix, page
+from surestep._storage.stores.narrowing import SQLITE, Clause
+from surestep._storage.stores.table import TAG, Address, Found, Row, from_path, past, to_path
 
 T = TypeVar("T")
-Address = tuple[str, str]
-"""A namespace and a key, as the table spells them."""
-Statement = tuple[str, Sequence[Any]]
 
-CHUNK = 256
+FOUND = ", ".join(Found._fields)
+NEWEST_FIRST = "ORDER BY updated_at DESC, namespace DESC, key DESC"
+LIVE = " AND (expires_at IS NULL OR expires_at > ?)"
+
+_CHUNK = 256
 _LARGEST_PAGE = 8192
 _TICK = 16_000  # The microseconds for which the clock of Windows stands still.
 _last_moment = 0
 _AT = "WHERE namespace = ? AND key = ?"
-_LIVE = " AND (expires_at IS NULL OR expires_at > ?)"
-_NEWEST_FIRST = "ORDER BY updated_at DESC, namespace DESC, key DESC"
 _REPLACE = "ON CONFLICT (namespace, key) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in Row._fields[3:]
 )
-_TAG = b'{"$":'  # Begins each value that JSON has no type for.
-
-
-class Clause(NamedTuple):
-    """More tests for a ``WHERE``, each beginning with ``AND``."""
-
-    sql: str = ""
-    params: tuple[Any, ...] = ()
-
-
-class Found(NamedTuple):
-    """What a read needs of a row."""
-
-    namespace: str
-    key: str
-    created_at: int
-    updated_at: int
-    ttl: int | None
-    format: str
-    value: bytes
-
-    def is_plain(self) -> bool:
-        """Tell whether it has only JSON's types, so that any program can read it."""
-        return self.format == FORMAT and _TAG not in self.value
-
-
-_FOUND = f"SELECT {', '.join(Found._fields)} FROM surestep_items"
-
-
-def _as_values(rows: list[Row]) -> Statement:
-    places = f"({','.join('?' * len(Row._fields))})"
-    return f"VALUES {','.join([places] * len(rows))}", list(chain.from_iterable(rows))
-
-
-def _as_json(rows: list[Row]) -> Statement:
-    """Pass many rows as one parameter, since psycopg is slow to pass thousands."""
-    if len(rows) == 1:
-        return _as_values(rows)
-    text = json.dumps([row._asdict() for row in rows], default=lambda blob: f"\\x{blob.hex()}")
-    return "SELECT * FROM json_populate_recordset(NULL::surestep_items, ?::json)", [text]
-
-
-class _Dialect(NamedTuple):
-    contains: str
-    row_id: str
-    is_among: str
-    unless_locked: str
-    source: Callable[[list[Row]], Statement]
-
-
-_DIALECTS = {
-    "sqlite": _Dialect("instr(value, ?) > 0", "rowid", "rowid IN ({})", "", _as_values),
-    "postgres": _Dialect(
-        "position(? IN value) > 0",
-        "ctid",
-        "ctid = ANY(ARRAY({}))",
-        "FOR UPDATE SKIP LOCKED",
-        _as_json,
-    ),
-}
+# In a stored address, only the letter u can follow a backslash.
+_SEPARATOR = "\\,"
 
 
 def now() -> int:
@@ -99,46 +42,41 @@ def now() -> int:
 
 
 class Items:
-    """The table of items. With ``omit_expired``, an expired row counts as absent."""
+    """The table of items. With ``omit_expired``, an expired row counts as absent.
+
+    A read that is told to ``renew`` may start the time to live of the rows that it gives again.
+    """
+
+    syntax = SQLITE
+    _ROW_ID = "rowid"
+    _IS_AMONG = "rowid IN ({})"
+    _UNLESS_LOCKED = ""
+    _JOINED = "group_concat"
 
     def __init__(self, database: Database, omit_expired: bool) -> None:
-        self._database = database
-        self._dialect = _DIALECTS[database.dialect]
+        self.database = database
         self._omit_expired = omit_expired
 
-    def containing(self, texts: Sequence[bytes]) -> Clause:
-        """Rule out the rows whose value is plain JSON and lacks one of ``texts``.
+    def setup(self) -> None:
+        self.database.setup()
 
-        A value with a tag always passes, since an enum or a Decimal may equal what it does not
-        spell.
-        """
-        if not texts:
-            return Clause()
-        contains = self._dialect.contains
-        has_all = " AND ".join([contains] * len(texts))
-        return Clause(f" AND ({has_all} OR {contains})", (*texts, _TAG))
-
-    def fetch(self, addresses: Iterable[Address]) -> dict[Address, Found]:
-        keys = defaultdict(list)
-        for namespace, key in addresses:
-            keys[namespace].append(key)
+    def fetch(self, addresses: Collection[Address], *, renew: bool = False) -> dict[Address, Found]:
         return {
             row[:2]: Found._make(row)
-            for namespace in keys
-            for some in _chunks(keys[namespace])
-            for row in self._database.execute(
-                f"{_FOUND} WHERE namespace = ? AND key IN ({','.join('?' * len(some))}){_LIVE}",
-                (namespace, *some, self._horizon()),
-            )
+            for select in self._selects_at(FOUND, addresses)
+            for row in self._found(select, renew=renew)
         }
 
-    def newest(self, path: str, narrowed: Clause, skip: int, size: int) -> Iterator[list[Found]]:
+    def newest(
+        self, path: str, narrowed: Clause, size: int, *, renew: bool = False
+    ) -> Iterator[list[Found]]:
         """Give the rows under a path, newest first, in pages that grow from ``size``."""
         rest = narrowed
         while True:
             size = min(size, _LARGEST_PAGE)
-            chosen, params = self._page(path, rest, skip, size)
-            rows = self._database.execute(f"{_FOUND} WHERE {chosen} {_NEWEST_FIRST}", params)
+            chosen, params = self._page(path, rest, 0, size)
+            select = f"SELECT {FOUND} FROM surestep_items WHERE {chosen} {NEWEST_FIRST}"
+            rows = self._found((select, params), renew=renew)
             yield list(map(Found._make, rows))
             if len(rows) < size:
                 return
@@ -146,59 +84,83 @@ class Items:
                 f"{narrowed.sql} AND (updated_at, namespace, key) < (?, ?, ?)",
                 (*narrowed.params, rows[-1][3], *rows[-1][:2]),
             )
-            skip, size = 0, 8 * size
+            size, renew = 8 * size, False  # The caller may use only a part of a later page.
 
-    def are_plain(self, path: str, count: int) -> bool:
-        """Tell whether `is_plain` holds for the ``count`` newest rows under a path."""
-        chosen, params = self._page(path, Clause(), 0, count)
-        return not self._database.execute(
-            f"SELECT 1 FROM surestep_items WHERE {chosen} "
-            f"AND (format <> ? OR {self._dialect.contains}) LIMIT 1",
-            (*params, FORMAT, _TAG),
+    def newest_after(self, path: str, skip: int, size: int) -> list[Found] | None:
+        """Give a page of the rows under a path, or None unless all before it are plain JSON."""
+        skipped, before = self._page(path, Clause(), 0, skip)
+        chosen, params = self._page(path, Clause(), skip, size)
+        rows = self._query(
+            f"SELECT {FOUND}, tagged FROM (SELECT EXISTS (SELECT 1 FROM surestep_items WHERE "
+            f"{skipped} AND (format <> ? OR {self.syntax.contains()})) AS tagged) AS skipped "
+            f"LEFT JOIN (SELECT {FOUND} FROM surestep_items WHERE {chosen}) AS page ON true "
+            f"{NEWEST_FIRST}",
+            (*before, FORMAT, TAG, *params),
+        )
+        return (
+            None if rows[0][-1] else [Found._make(row[:-1]) for row in rows if row[1] is not None]
         )
 
     def _page(self, path: str, narrowed: Clause, skip: int, size: int) -> Statement:
         """Give the test that picks a stretch of the rows under a path, newest first."""
         # The index has the namespace's own rows in order. Only those below it need sorting.
-        below, bounds = self._under(path, narrowed, path + "\x01")
-        row = f"SELECT {self._dialect.row_id} AS id, updated_at, namespace, key"
-        best = f"{_NEWEST_FIRST} LIMIT {skip + size:d}"
-        chosen = self._dialect.is_among.format(
+        below, bounds = self.under(path, narrowed, path + "\x01")
+        row = f"SELECT {self._ROW_ID} AS id, updated_at, namespace, key"
+        best = f"{NEWEST_FIRST} LIMIT {skip + size:d}"
+        chosen = self._IS_AMONG.format(
             f"SELECT id FROM (SELECT * FROM ({row} FROM surestep_items "
-            f"WHERE namespace = ?{_LIVE}{narrowed.sql} {best}) AS own UNION ALL "
+            f"WHERE namespace = ?{LIVE}{narrowed.sql} {best}) AS own UNION ALL "
             f"SELECT * FROM ({row} FROM surestep_items {below} {best}) AS below) AS candidates "
-            f"{_NEWEST_FIRST} LIMIT {size:d} OFFSET {skip:d}"
+            f"{NEWEST_FIRST} LIMIT {size:d} OFFSET {skip:d}"
         )
-        return chosen, (path, self._horizon(), *narrowed.params, *bounds)
+        return chosen, (path, self.horizon(), *narrowed.params, *bounds)
 
-    def embedded(
-        self, path: str, narrowed: Clause, columns: str, ids: Sequence[int] = ()
-    ) -> list[tuple[Any, ...]]:
-        """Give columns of the rows under a path that have vectors, or have those of ``ids``."""
-        where, params = self._under(path, narrowed)
-        which = f"IN ({','.join('?' * len(ids))})" if ids else "IS NOT NULL"
-        return self._database.execute(
-            f"SELECT {columns} FROM surestep_items {where} AND vectors_id {which} "
-            "ORDER BY namespace, updated_at, key",
-            (*params, *ids),
+    def embedded(self, path: str, narrowed: Clause) -> list[list[str]]:
+        """Give three columns of the rows under a path that have vectors: id, namespace and key."""
+        where, params = self.under(path, narrowed)
+        # A long text for each column is read many times faster than a row for each item.
+        columns = ["CAST(vectors_id AS TEXT)", "namespace", "key"]
+        [texts] = self._query(
+            f"SELECT {', '.join(f'{self._JOINED}({column}, ?)' for column in columns)} "
+            f"FROM surestep_items {where} AND vectors_id IS NOT NULL",
+            (*[_SEPARATOR] * len(columns), *params),
         )
+        return [[] if text is None else text.split(_SEPARATOR) for text in texts]
 
-    def paths(self, path: str, ending: str, after: str, size: int) -> list[str]:
-        """Give, in order, paths of namespaces under ``path`` that may end as ``ending`` does."""
-        pattern = "%" + re.sub(r"[^a-zA-Z0-9.]+", "%", ending)
-        ends = Clause(" AND namespace LIKE ?", (pattern,)) if ending else Clause()
-        where, params = self._under(path, ends, after)
-        rows = self._database.execute(
-            f"SELECT DISTINCT namespace FROM surestep_items {where} ORDER BY namespace LIMIT ?",
-            (*params, size),
-        )
-        return [found for (found,) in rows]
+    def vectors(self, addresses: Collection[Address]) -> Iterator[tuple[Address, str, bytes]]:
+        """Give the address, the id and the ``vectors`` column of those rows that have vectors."""
+        for select in self._selects_at("namespace, key, vectors_id, vectors", addresses):
+            for namespace, key, id, vectors in self._query(*select):
+                if vectors:
+                    yield (namespace, key), str(id), vectors
+
+    def namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
+        start, stop = page(op)
+        suffixes = [labels for kind, labels in op.match_conditions or () if kind == "suffix"]
+        narrowed = Clause()
+        if suffixes:  # The pattern lets through more than it must. `listed` has the last word.
+            pattern = "%" + re.sub(r"[^a-zA-Z0-9.]+", "%", to_path(suffixes[0]))
+            narrowed = Clause(" AND namespace LIKE ?", (pattern,))
+        names: dict[Namespace, None] = {}
+        after, size = "", max(stop, 1)
+        while len(names) < stop:
+            where, params = self.under(to_path(literal_prefix(op)), narrowed, after)
+            select = f"SELECT DISTINCT namespace FROM surestep_items {where} ORDER BY 1 LIMIT ?"
+            paths = [path for (path,) in self._query(select, (*params, size))]
+            names |= dict.fromkeys(listed(op, map(from_path, paths)))
+            if len(paths) < size or () in names:
+                break
+            # Whatever else lies under the last name would only give that name again.
+            cut = from_path(paths[-1])[: op.max_depth]
+            done = op.max_depth is not None and len(cut) == op.max_depth and cut in names
+            after, size = past(to_path(cut)) if done else paths[-1] + "\x01", 2 * size
+        return list(names)[start:stop]
 
     def everything(self) -> Iterator[Row]:
         sign, last = ">=", ("", "")
-        while rows := self._database.execute(
+        while rows := self._query(
             f"SELECT {', '.join(Row._fields)} FROM surestep_items "
-            f"WHERE (namespace, key) {sign} (?, ?) ORDER BY namespace, key LIMIT {CHUNK}",
+            f"WHERE (namespace, key) {sign} (?, ?) ORDER BY namespace, key LIMIT {_CHUNK}",
             last,
         ):
             yield from map(Row._make, rows)
@@ -214,50 +176,101 @@ class Items:
         # All writers lock rows in the same order, so that none can deadlock with another.
         for deleting, run in groupby(sorted(changes), lambda address: changes[address] is None):
             if deleting:
-                statements += [(f"DELETE FROM surestep_items {_AT}", address) for address in run]
+                statements += self._deletes(list(run))
                 continue
-            for some in _chunks(filter(None, map(changes.get, run))):
-                source, params = self._dialect.source(some)
+            for source, params in self._sources(filter(None, map(changes.get, run))):
                 insert = f"INSERT INTO surestep_items AS item {source} {_REPLACE}"
                 statements.append((f"{insert}, created_at = {created}", params))
-        self._run(statements)
+        if statements:
+            self._commit(statements, filter(None, changes.values()))
 
-    def renew(self, addresses: Iterable[Address]) -> None:
+    def rewrite(self, change: Callable[[Row], Row]) -> int:
+        """Change how each row is encoded, unless it is written meanwhile. Give their number."""
+        update = (
+            "UPDATE surestep_items SET format = ?, value = ?, vectors_id = ?, vectors = ? "
+            f"{_AT} AND value = ? AND coalesce(vectors_id, 0) = ?"
+        )
+        count = 0
+        for rows in chunks(self.everything()):
+            self._for_each(
+                update,
+                [(*change(row)[-4:], *row[:2], row.value, row.vectors_id or 0) for row in rows],
+            )
+            count += len(rows)
+        return count
+
+    def renew(self, addresses: Collection[Address]) -> None:
         """Start the time to live of rows again."""
         update, moment = f"UPDATE surestep_items SET expires_at = ttl + ? {_AT}", now()
-        self._run([(update, (moment, *address)) for address in sorted(addresses)])
+        self._for_each(update, [(moment, *address) for address in addresses])
 
     def sweep(self) -> int:
         """Delete the expired rows, some at a time so that no writer waits for long."""
-        due = self._dialect.is_among.format(
-            f"SELECT {self._dialect.row_id} FROM surestep_items WHERE expires_at <= ? "
-            f"LIMIT 10000 {self._dialect.unless_locked}"
+        due = self._IS_AMONG.format(
+            f"SELECT {self._ROW_ID} FROM surestep_items WHERE expires_at <= ? "
+            f"LIMIT 10000 {self._UNLESS_LOCKED}"
         )
         delete, moment = f"DELETE FROM surestep_items WHERE {due} RETURNING 1", now()
-        return sum(iter(lambda: len(self._database.execute(delete, (moment,))), 0))
+        return sum(iter(lambda: len(self.database.execute(delete, (moment,))), 0))
 
-    def _run(self, statements: list[Statement]) -> None:
-        def run_all(transaction: Transaction) -> None:
-            for sql, run in groupby(statements, lambda statement: statement[0]):
-                transaction.execute_many(sql, [params for _, params in run])
+    def under(self, path: str, narrowed: Clause, start: str = "") -> Statement:
+        """Give the ``WHERE`` for the live rows under a path, from the path ``start`` on."""
+        test, bounds = in_range(path, start)
+        return f"WHERE {test}{LIVE}{narrowed.sql}", (*bounds, self.horizon(), *narrowed.params)
 
-        if len(statements) == 1:
-            self._database.execute(*statements[0])
-        else:
-            self._database.transact(run_all)
-
-    def _under(self, path: str, narrowed: Clause, start: str = "") -> Statement:
-        end, bounds = (" AND namespace < ?", (past(path),)) if path else ("", ())
-        return (
-            f"WHERE namespace >= ?{end}{_LIVE}{narrowed.sql}",
-            (max(path, start), *bounds, self._horizon(), *narrowed.params),
-        )
-
-    def _horizon(self) -> int:
+    def horizon(self) -> int:
+        """Give the parameter of `LIVE`."""
         return now() if self._omit_expired else -(1 << 62)
 
+    def _query(self, sql: str, params: Sequence[Any]) -> Rows:
+        return self.database.execute(sql, params)
 
-def _chunks(things: Iterable[T]) -> Iterator[list[T]]:
+    def _found(self, select: Statement, *, renew: bool) -> Rows:
+        """Run a query for the columns of `Found`."""
+        return self._query(*select)
+
+    def _selects_at(self, columns: str, addresses: Collection[Address]) -> Iterator[Statement]:
+        keys = defaultdict(list)
+        for namespace, key in addresses:
+            keys[namespace].append(key)
+        for namespace in keys:
+            for some in chunks(keys[namespace]):
+                yield (
+                    f"SELECT {columns} FROM surestep_items "
+                    f"WHERE namespace = ? AND key IN ({','.join('?' * len(some))}){LIVE}",
+                    (namespace, *some, self.horizon()),
+                )
+
+    def _sources(self, rows: Iterable[Row]) -> Iterator[Statement]:
+        """Give the part of an ``INSERT`` that yields rows, for some of them at a time."""
+        places = f"({','.join('?' * len(Row._fields))})"
+        for some in chunks(rows):
+            yield f"VALUES {','.join([places] * len(some))}", list(chain.from_iterable(some))
+
+    def _deletes(self, addresses: list[Address]) -> list[Statement]:
+        return [(f"DELETE FROM surestep_items {_AT}", address) for address in addresses]
+
+    def _commit(self, statements: list[Statement], rows: Iterable[Row]) -> None:
+        """Run, as one transaction, the statements that write ``rows``."""
+
+        def run_all(transaction: Transaction) -> None:
+            for statement in statements:
+                transaction.execute(*statement)
+
+        self.database.transact(run_all)
+
+    def _for_each(self, sql: str, rows: list[tuple[Any, ...]]) -> None:
+        self.database.transact(lambda transaction: transaction.execute_many(sql, rows))
+
+
+def in_range(path: str, start: str = "") -> Statement:
+    """Give the test that a row is under a path, and not before the path ``start``."""
+    if not path:
+        return "namespace >= ?", (start,)
+    return "namespace >= ? AND namespace < ?", (max(path, start), past(path))
+
+
+def chunks(things: Iterable[T], size: int = _CHUNK) -> Iterator[list[T]]:
     rest = iter(things)
-    while some := list(islice(rest, CHUNK)):
+    while some := list(islice(rest, size)):
         yield some

@@ -13,6 +13,12 @@ from surestep._storage.protocols.operations import checked
 from surestep._storage.sql import Schema
 from surestep._storage.stores.builtin import Namespace
 
+Address = tuple[str, str]
+"""A namespace and a key, as the table spells them. A namespace's text is called its path."""
+
+TAG = b'{"$":'
+"""Begins each stored value that JSON has no type for."""
+
 # An entry of a Postgres index holds 2,704 bytes, including a header and the item's time.
 _LONGEST_ADDRESS = 2600
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -75,8 +81,21 @@ class Row(NamedTuple):
     format: str
     value: bytes
     vectors_id: int | None
-    """A digest of the vectors, by which a process can tell that it has them already."""
+    """A digest of the vectors, by which a process can tell that it has fetched them already."""
     vectors: bytes | None
+
+
+class Found(NamedTuple):
+    """What a read needs of a row."""
+
+    namespace: str
+    key: str
+    created_at: int
+    updated_at: int
+    ttl: int | None
+    """None if there is nothing to renew: the row does not expire, or the read has renewed it."""
+    format: str
+    value: bytes
 
 
 @frozen(kw_only=True)

@@ -1,4 +1,4 @@
-"""Turning texts into vectors, and ranking items by them.
+"""Turning texts into vectors, and packing vectors into bytes.
 
 A packed vector is its number of dimensions, its length, then its components: little-endian, of
 32 bits each. An item's vectors lie one after another.
@@ -6,11 +6,8 @@ A packed vector is its number of dimensions, its length, then its components: li
 
 import asyncio
 import math
-import operator
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from importlib.util import find_spec
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from anyio import to_thread
@@ -19,17 +16,23 @@ from surestep._storage.protocols.embeddings import EmbeddingsLambda, IndexConfig
 from surestep._storage.protocols.operations import Op, PutOp, SearchOp
 from surestep._storage.protocols.paths import get_text_at_path, tokenize_path
 
-_HAS_NUMPY = find_spec("numpy") is not None
-_BLOCK = 1 << 19  # Bytes to multiply at a time. More would only fall out of the processor's cache.
-
 Score = Callable[[Any, float, Any], Any]
 """From the dot product of two vectors and their lengths. It works on arrays of them, too."""
 
-_SCORES: dict[str, Score] = {
-    "cosine": lambda dot, a, b: dot / (a * b + 1e-300),  # A vector of zeros scores 0.
-    "inner_product": lambda dot, a, b: dot,
-    "l2": lambda dot, a, b: -(abs(a * a + b * b - 2 * dot) ** 0.5),
-}
+
+def _cosine(dot: Any, a: float, b: Any) -> Any:
+    return dot / (a * b + 1e-300)  # A vector of zeros scores 0.
+
+
+def _inner_product(dot: Any, a: float, b: Any) -> Any:
+    return dot
+
+
+def _l2(dot: Any, a: float, b: Any) -> Any:
+    return -(abs(a * a + b * b - 2 * dot) ** 0.5)
+
+
+_SCORES: dict[str, Score] = {"cosine": _cosine, "inner_product": _inner_product, "l2": _l2}
 
 
 class Index:
@@ -38,9 +41,10 @@ class Index:
     def __init__(self, config: IndexConfig) -> None:
         self.model = ensure_embeddings(config.get("embed"))
         self._paths = _steps(config.get("fields") or config.get("text_fields") or "$")
-        self._distance = str(config.get("distance_type", "cosine"))
-        if self._distance not in _SCORES:
-            raise ValueError(f"distance_type is {self._distance!r}, not one of {list(_SCORES)}.")
+        self.distance = str(config.get("distance_type", "cosine"))
+        if self.distance not in _SCORES:
+            raise ValueError(f"distance_type is {self.distance!r}, not one of {list(_SCORES)}.")
+        self.score = _SCORES[self.distance]
 
     def texts(self, op: PutOp) -> list[str]:
         """Give the texts by which an item is to be found."""
@@ -67,24 +71,6 @@ class Index:
         if on_asyncio and len(queries) > 1:  # They may come from as many callers.
             return vectors + await asyncio.gather(*map(self.model.aembed_query, queries))
         return vectors + [await self.model.aembed_query(query) for query in queries]
-
-    def rank(self, query: bytes, items: Sequence[bytes]) -> Iterator[tuple[int, float]]:
-        """Give the places and scores of items, best first. An item's closest vector counts."""
-        size, header = len(query), query[:4]
-        if odd := [vectors for vectors in items if vectors[:4] != header]:
-            raise ValueError(
-                f"The query's vector has {dimensions(query)} dimensions, but a stored one has "
-                f"{dimensions(odd[0])}. Search with the embedding model that the items were "
-                "put with, or put them again."
-            )
-        scores: list[float] = []
-        for start in range(0, len(items), step := 1 + _BLOCK // size):
-            scores += _scores(_SCORES[self._distance], query, b"".join(items[start : start + step]))
-        if len(scores) != len(items):
-            each = iter(scores)
-            scores = [max(islice(each, len(vectors) // size)) for vectors in items]
-        order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
-        return ((n, scores[n]) for n in order)
 
 
 class Texts:
@@ -133,19 +119,3 @@ def dimensions(vectors: bytes) -> int:
 
 def _steps(paths: Any) -> list[list[str]]:
     return [tokenize_path(path) for path in ([paths] if isinstance(paths, str) else paths)]
-
-
-def _scores(score: Score, query: bytes, vectors: bytes) -> list[float]:
-    if _HAS_NUMPY:
-        import numpy
-
-        rows = numpy.frombuffer(vectors, "<f4").reshape(-1, len(query) // 4)
-        asked = numpy.frombuffer(query, "<f4")
-        dots = numpy.einsum("ij,j->i", rows[:, 2:], asked[2:])
-        return list(score(dots.astype(float), float(asked[1]), rows[:, 1].astype(float)).tolist())
-    layout = struct.Struct(f"<4x{dimensions(query) + 1}f")
-    length, *wanted = layout.unpack(query)
-    return [
-        score(sum(map(operator.mul, wanted, row[1:])), length, row[0])
-        for row in layout.iter_unpack(vectors)
-    ]

@@ -3,8 +3,10 @@
 import os
 from typing import Any, Self
 
+from surestep._storage.serializer.base import SerializerProtocol
 from surestep._storage.sql.sqlite import SqliteDatabase
-from surestep._storage.stores.sql import Deserializer, SqlStore
+from surestep._storage.stores.codec import Codec, Deserializer
+from surestep._storage.stores.sql import SqlStore
 from surestep._storage.stores.table import SCHEMA
 from surestep.store.base import IndexConfig, TTLConfig
 
@@ -17,7 +19,8 @@ class SqliteStore(SqlStore):
     """Keeps items in a file that the processes of one machine, and a saver, can share.
 
     ``conn`` is a ``sqlite3`` connection made with ``check_same_thread=False``, an ``aiosqlite``
-    connection, or a path. ``deserializer`` reads a value's stored JSON in place of the codec.
+    connection, or a path. ``serde`` writes and reads values, and an ``EncryptedSerializer`` also
+    encrypts their vectors. ``deserializer`` reads a value's JSON in place of ``serde``.
     """
 
     database: SqliteDatabase
@@ -29,8 +32,9 @@ class SqliteStore(SqlStore):
         deserializer: Deserializer | None = None,
         index: IndexConfig | None = None,
         ttl: TTLConfig | None = None,
+        serde: SerializerProtocol | None = None,
     ) -> None:
-        super().__init__(SqliteDatabase(conn, SCHEMA), deserializer, index, ttl)
+        super().__init__(SqliteDatabase(conn, SCHEMA), Codec(serde, deserializer), index, ttl)
 
     @classmethod
     def from_conn_string(
@@ -39,9 +43,10 @@ class SqliteStore(SqlStore):
         *,
         index: IndexConfig | None = None,
         ttl: TTLConfig | None = None,
+        serde: SerializerProtocol | None = None,
     ) -> Self:
         """Open a path, or ``":memory:"``. Leaving a ``with`` block closes it, but is optional."""
-        return cls(conn_string, index=index, ttl=ttl)
+        return cls(conn_string, index=index, ttl=ttl, serde=serde)
 
     @property
     def conn(self) -> Any:
