@@ -108,7 +108,13 @@ def get(store, text):
     return store.get(*note(int(text) % PLAIN)[:2]).value
 
 
-def delete(store, text):
+def put_and_delete(store, text):
+    put(store, text)
+    return store.delete(("drafts",), "newest")
+
+
+def delete_nothing(store, text):
+    """surestep commits a receipt even so, and LangGraph has nothing to commit."""
     return store.delete(("drafts",), text)
 
 
@@ -145,7 +151,10 @@ def _workload(name, call, size, times, target=None):
 
 
 WORKLOADS = [
-    *(_workload(f"Store {call.__name__}", call, PLAIN, 50, 0.95) for call in (put, get, delete)),
+    _workload("Store put", put, PLAIN, 50, 0.95),
+    _workload("Store get", get, PLAIN, 50, 0.95),
+    _workload("Store put and delete", put_and_delete, PLAIN, 25, 0.95),
+    _workload("Store delete of an absent item", delete_nothing, PLAIN, 50),
     *(_workload(f"{name}, of 100,000", call, PLAIN, 3) for name, call in _OVER_100_000.items()),
     *(
         _workload(
