@@ -1,4 +1,5 @@
 import struct
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,22 +12,8 @@ pytestmark = pytest.mark.parametrize("open_sql", ["sqlite", "postgres", "pgvecto
 SEARCHES = [{}, {"filter": {"likes": "soup"}}, {"offset": 1}, {"query": "any"}]
 
 
-def aes(letter):
-    return EncryptedSerializer.from_pycryptodome_aes(key=letter * 16)
-
-
-class Rotating:
-    """A cipher that writes with a new key, and also reads what an old key wrote."""
-
-    def __init__(self, new, old):
-        self.new, self.old = aes(new).cipher, aes(old).cipher
-        self.encrypt = self.new.encrypt
-
-    def decrypt(self, name, data):
-        try:
-            return self.new.decrypt(name, data)
-        except SerializationError:
-            return self.old.decrypt(name, data)
+def aes(letter, **more):
+    return EncryptedSerializer.from_pycryptodome_aes(key=letter * 16, **more)
 
 
 def stored_bytes(store):
@@ -88,19 +75,20 @@ def test_an_item_whose_class_is_gone_is_reencrypted_and_left_out_of_searches(ope
 
 
 def test_a_rotation_keeps_what_live_writers_do(open_sql):
-    class Interrupted(Rotating):
-        def decrypt(self, name, data):
-            if live_writes:
-                writer.batch(live_writes.pop())
-            return super().decrypt(name, data)
+    def decrypt(name, data):
+        if live_writes:
+            writer.batch(live_writes.pop())
+        return both.decrypt(name, data)
 
+    both = aes(b"b", old_keys=[b"a" * 16]).cipher
+    interrupted = SimpleNamespace(encrypt=both.encrypt, decrypt=decrypt)
     old, writer = open_sql(serde=aes(b"a")), open_sql(serde=aes(b"b"))
     old.batch([PutOp(NS, str(n), {"n": n}, ttl=5) for n in range(300)])
     before = {item.key: item for item in old.export_items()}
     with pytest.raises(SerializationError, match="key is wrong"):
         writer.reencrypt_items()
     live_writes = [[PutOp(NS, "0", {"n": "new"}), PutOp(NS, "1", None)]]
-    open_sql(serde=EncryptedSerializer(Interrupted(b"b", b"a"))).reencrypt_items()
+    open_sql(serde=EncryptedSerializer(interrupted)).reencrypt_items()
     after = {item.key: item for item in writer.export_items()}
     assert after.pop("0").value == {"n": "new"}
     assert after == {key: item for key, item in before.items() if key not in ("0", "1")}
