@@ -5,9 +5,10 @@ from decimal import Decimal
 from http import HTTPStatus
 
 import pytest
+from langgraph.store import base as oracle_base
 from langgraph.store.memory import InMemoryStore as Oracle
 
-from surestep.store.base import PutOp
+from surestep.store.base import BaseStore, LiteralLabel, PutOp
 from surestep.store.memory import InMemoryStore
 
 NS = ("things",)
@@ -20,6 +21,11 @@ VALUES = [
     *([], [1, 2], (1, 2), [{"x": 1, "y": 2}], {}, {"x": 1}, {"x": "a", "y": None}),
     *(200, 200.0, HTTPStatus.OK, Decimal("2E+2"), -2, 10**16, 1e16, 'a"\\\n\0\ud800', [200.0]),
     *({"x": {"y": {"z": 1}}}, dt.date(2025, 1, 1), dt.date(2026, 1, 1)),
+]
+# Values in whose JSON a field's name is found in the wrong place.
+LOOK_ALIKES = [
+    *({"w": {"v": -5, "x": -5}, "v": 200}, {"w": [{"v": 200}]}, {'w"v': -5, "v": 1}),
+    *({"w": '"v":-5', "v": 200}, {"wx": -5, "v.x": 200}, {"v": 5e-324}, {"v": -(10**40)}),
 ]
 
 
@@ -59,7 +65,7 @@ def test_filters_agree_with_langgraph(store):
 
 def test_sql_filters_agree_with_those_in_memory(open_sql):
     sql, memory = open_sql(), InMemoryStore()
-    values = [{}, {"v.x": 1}, *({"v": value} for value in VALUES)]
+    values = [{}, {"v.x": 1}, *LOOK_ALIKES, *({"v": value} for value in VALUES)]
     fill(sql, values)
     fill(memory, values)
     for operand in VALUES:
@@ -121,3 +127,36 @@ def test_namespace_listings_agree_with_langgraph(store):
             "offset": rng.choice([0, 0, 2]),
         }
         assert store.list_namespaces(**options) == oracle.list_namespaces(**options), options
+
+
+class Foreign(BaseStore):
+    """Stands for a store from another package, which takes every star for a wildcard."""
+
+    def __init__(self):
+        self.inner = Oracle()
+
+    def batch(self, ops):
+        return self.inner.batch([getattr(oracle_base, type(op).__name__)(*op) for op in ops])
+
+    async def abatch(self, ops):
+        return self.batch(ops)
+
+
+def put_stars(store):
+    for namespace in ("!", "x"), ("*", "*"), ("*", "x"), ("ada", "*"), ("ada", "x"):
+        store.put(namespace, "k", {})
+    return LiteralLabel("*")
+
+
+def test_a_literal_star_is_no_wildcard(store):
+    star = put_stars(store)
+    assert store.list_namespaces(prefix=(star, "*"), limit=2) == [("*", "*"), ("*", "x")]
+    assert store.list_namespaces(prefix=("*", star), limit=2) == [("*", "*"), ("ada", "*")]
+    assert store.list_namespaces(prefix=("*", star), max_depth=1) == [("*",), ("ada",)]
+    assert store.list_namespaces(suffix=(star,)) == [("*", "*"), ("ada", "*")]
+
+
+async def test_a_literal_star_confines_a_store_from_another_package():
+    star = put_stars(store := Foreign())
+    listing = await store.alist_namespaces(prefix=(star,))
+    assert listing == store.list_namespaces(prefix=(star,)) == [("*", "*"), ("*", "x")]
