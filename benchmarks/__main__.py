@@ -16,6 +16,7 @@ from benchmarks import (
     peers,
     report,
     storage,
+    stores,
 )
 from benchmarks.harness import compare
 
@@ -25,6 +26,7 @@ COMPARED = {
     "storage": storage,
     "breadth": breadth,
     "data": data,
+    "stores": stores,
 }
 SECTIONS = ["deployed", *COMPARED, "floors", "limits", "peers"]
 

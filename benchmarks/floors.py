@@ -76,8 +76,7 @@ def measure():
             with server.transaction():
                 server.execute("INSERT INTO t VALUES (%s)", [ROW])
 
-        # Only so can a client whose connection is lost find out whether its write has held.
-        yield "The same between `BEGIN` and `COMMIT`, as a store's put is", median(in_transaction)
+        yield "The same between `BEGIN` and `COMMIT`", median(in_transaction)
         yield "One empty query to Postgres", median(lambda: server.execute("SELECT 1").fetchall())
         yield "The same from asyncio, in a worker thread", asyncio.run(from_a_loop(server))
         yield (

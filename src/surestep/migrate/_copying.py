@@ -17,7 +17,7 @@ from surestep.migrate._ledger import Ledger, Marks, digest
 from surestep.migrate._source import Header, Source
 from surestep.migrate._thread import Converted, Thread
 from surestep.migrate._values import Unconvertible
-from surestep.store.base import GetOp, InvalidNamespaceError
+from surestep.store.base import GetOp
 
 Status = Literal["copied", "already copied", "left behind", "deleted"]
 
@@ -155,7 +155,7 @@ def copy_items(store: SqlStore, ledger: Ledger, items: list[StoredItem]) -> list
     """Copy a page of items in one transaction or, if one of them is refused, one by one."""
     try:
         return _copy_items(store, ledger, items)
-    except (Unconvertible, SerializationError, InvalidNamespaceError, TypeError) as error:
+    except (Unconvertible, SerializationError, ValueError, TypeError) as error:
         if len(items) == 1:
             return [Result(_name(items[0]), "left behind", str(error))]
     return [result for item in items for result in copy_items(store, ledger, [item])]
