@@ -160,9 +160,11 @@ theorem lawsAreNotEnough :
     result (fork.rename swap) (fun node _ => writes (swap node)) ≠ result fork fun node _ => writes node :=
   ⟨fun _ _ _ => rfl, fun _ _ _ => rfl, by decide +kernel⟩
 
-theorem explored : ∃ f, Explored (app.graph []) (·.StaysWithin fun _ => []) [[START], [1, 2]] f ∧
-    sorted f.due = sorted (world.store.state []).frontier.due :=
-  pathsIncludeEveryRun _ _ _ _ [] _ steps _ ran (history _ (by simp)).1 fun step has =>
-    subsetsOfTargetsCover _ _ _ _ (by unfold Outcome.StaysWithin; revert step; decide)
+theorem explored : ∃ f, Explored (app.graph []) (·.StaysWithin fun _ => []) [[], [START], [1, 2]] f := by
+  have search := pathsIncludeEveryRun _ _ _ _ [] (·.StaysWithin fun _ => []) ran
+  rw [(history world (by simp)).1] at search
+  refine (search (by simp) fun step has => subsetsOfTargetsCover _ _ _ _ ?_).imp fun _ => And.left
+  exact (by decide : ∀ step ∈ steps, ∀ o ∈ step, ∀ n ∈ o.goto ++ o.sends.map (·.node), n ∈ [])
+    step (by simpa using has)
 
 end Surestep.Example

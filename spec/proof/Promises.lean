@@ -216,13 +216,17 @@ def Covers (g : Graph) (listed : Outcome Unit → Prop) (step : List (Outcome V)
     sorted (o.startsNow g) = sorted (real.flatMap (·.startsNow g)) ∧
     sorted (o.startsLater g) = sorted (real.flatMap (·.startsLater g))
 
-/-- Take the run of a subgraph, or of a thread's first input. If the listed outcomes cover its steps,
-the search finds a path with the same nodes at each step, and with the same nodes due after them. -/
+def Move.ran : Move V → List Node
+  | .step outcomes => sorted (outcomes.map (·.task.node))
+  | _ => []
+
+/-- Take a history in which no caller gave a Command. If the listed outcomes cover its steps, the
+search finds a path with the same nodes at each step, and with the same nodes due after them. -/
 def Promise.PathsIncludeEveryRun : Prop :=
-  ∀ (V : Type) (app : App V) events w ns input (steps : List (List (Outcome V))) listed, run app events = some w →
-    w.store.history ns = .input input [] :: steps.map Move.step →
-    (∀ step ∈ steps, Covers (app.graph ns) listed step) →
-    ∃ f, Explored (app.graph ns) listed (steps.map fun step => sorted (step.map (·.task.node))) f ∧
+  ∀ (V : Type) (app : App V) events w ns listed, run app events = some w →
+    (∀ command late, .command command late ∉ w.store.history ns) →
+    (∀ step, .step step ∈ w.store.history ns → Covers (app.graph ns) listed step) →
+    ∃ f, Explored (app.graph ns) listed ((w.store.history ns).map Move.ran) f ∧
       sorted f.due = sorted (w.store.state ns).frontier.due
 
 def Outcome.StaysWithin (targets : Node → List Node) (o : Outcome V) : Prop :=

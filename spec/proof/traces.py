@@ -159,7 +159,9 @@ class _Call:
             case ("pause", _, questions):
                 for question in sorted(questions):
                     self._add("ask", question=_question(question))
-            case ("answers", _):
+            case ("answers", stored):
+                # Which question an answer with no id is for, only the engine may know.
+                self._offered = self._offered or stored
                 self._give_answers()
             case ("command", _):
                 log, goto = self._command

@@ -7,12 +7,13 @@ variable {V : Type}
 def Frontier.distinct (f : Frontier Unit) : Frontier Unit :=
   { f with sends := (sorted (f.sends.map (·.node))).map (⟨·, []⟩) }
 
-/-- `Explored g listed path f` says that the search reaches `f` by way of `path`, which has the set
-of nodes that ran at each step. Each task may have any outcome that is `listed` for its node. -/
+/-- `Explored g listed path f` says that the search reaches `f` by way of `path`. A path has the set
+of nodes that ran at each step, and `[]` for each input. A task may have any `listed` outcome. -/
 inductive Explored (g : Graph) (listed : Outcome Unit → Prop) :
     List (List Node) → Frontier Unit → Prop
-  | init : Explored g listed [] (Frontier.enter {})
-  | next {path f outcomes} : Explored g listed path f →
+  | blank : Explored g listed [] {}
+  | input {path f} : Explored g listed path f → Explored g listed (path ++ [[]]) f.enter
+  | step {path f outcomes} : Explored g listed path f →
       f.due ≠ [] →
       outcomes.map (·.task.node) = f.due →
       (∀ o ∈ outcomes, listed o) →

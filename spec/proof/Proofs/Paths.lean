@@ -76,45 +76,32 @@ theorem Explored.follow {g listed path f'} {f : Frontier V} {step} (h : Explored
   have ⟨due, arrived, deferred⟩ := advance_alike (g := g) alike (by simpa only [ran, nodes] using alike.due)
     (same fun node has => (picked node has).2.2.1) (same fun node has => (picked node has).2.2.2)
   rw [sorted_eq_iff.2 alike.due]
-  refine ⟨_, h.next ?_ nodes (List.forall_mem_map.2 fun n has => (picked n has).1), fun n => ?_, arrived, deferred⟩
+  refine ⟨_, h.step ?_ nodes (List.forall_mem_map.2 fun n has => (picked n has).1), fun n => ?_, arrived, deferred⟩
   · simpa only [ne_eq, List.eq_nil_iff_forall_not_mem, alike.due] using busy
   · rw [due]; simp [Frontier.distinct, Frontier.due]
 
-theorem Stored.unstarted (h : Stored app th) {ns} (empty : th.history ns = []) :
-    th.state ns = app.blank ns := by
-  induction h with
-  | new => rfl
-  | change _ change ih => cases change with
-    | questions | result => exact ih empty
-    | @move at' => by_cases same : ns = at' <;> simp_all
-
-theorem Stored.explored (h : Stored app th) {ns input listed} {steps : List _}
-    (history : th.history ns = .input input [] :: steps.map Move.step)
-    (covers : ∀ step ∈ steps, Covers (app.graph ns) listed step) :
-    ∃ f, Explored (app.graph ns) listed (steps.map fun step => sorted (step.map (·.task.node))) f ∧
+theorem Stored.explored (h : Stored app th) {ns listed}
+    (unsteered : ∀ command late, .command command late ∉ th.history ns)
+    (covers : ∀ step, .step step ∈ th.history ns → Covers (app.graph ns) listed step) :
+    ∃ f, Explored (app.graph ns) listed ((th.history ns).map Move.ran) f ∧
       Alike (th.state ns).frontier f := by
-  induction h generalizing steps with
-  | new => cases history
-  | @change th _ stored change ih =>
+  induction h with
+  | new => exact ⟨_, .blank, by simp [Frontier.due], by simp, by simp⟩
+  | @change th _ _ change ih =>
+    have earlier := (change.extends_history ns).subset
+    obtain ⟨f, explored, alike⟩ :=
+      ih (fun _ _ has => unsteered _ _ (earlier has)) fun _ has => covers _ (earlier has)
     cases change with
-    | questions | result => exact ih history covers
+    | questions | result => exact ⟨f, explored, alike⟩
     | @move at' m next moves =>
       by_cases same : ns = at'
-      case neg => simpa [same] using ih (by simpa [same] using history) covers
+      case neg => simpa [same] using ⟨f, explored, alike⟩
       subst same
-      simp only [move_history, move_state, if_true] at history ⊢
-      obtain rfl | ⟨steps, step, rfl⟩ := steps.eq_nil_or_concat
-      · obtain ⟨empty, rfl⟩ := List.append_singleton_inj (bs := []).1 history
-        have : next.frontier = (th.state ns).frontier.enter := by
-          generalize same : Move.input input [] = m at moves
-          cases moves <;> first | rfl | cases same
-        rw [this, stored.unstarted empty, blank_frontier]
-        exact ⟨_, .init, fun _ => .rfl, rfl, rfl⟩
-      · simp only [List.concat_eq_append, List.map_append, ← List.cons_append, List.map_singleton,
-          List.append_singleton_inj] at history covers ⊢
-        obtain ⟨history, rfl⟩ := history
-        obtain ⟨f, explored, alike⟩ := ih history fun _ has => covers _ (List.mem_append_left _ has)
-        cases moves with | step _ busy saved h =>
+      simp only [move_history, move_state, if_true, List.map_append] at unsteered covers ⊢
+      cases moves with
+      | input | enter => exact ⟨_, explored.input, fun _ => .rfl, alike.arrived, alike.deferred⟩
+      | command => exact absurd (List.mem_append_right _ (.head _)) (unsteered _ _)
+      | step _ busy saved h =>
         have nodes (tasks : List Task) (saved : ∀ t ∈ tasks, (th.results (t :: ns)).isSome) :
             (tasks.filterMap (th.outcome ns)).map (·.task.node) = tasks.map (·.node) := by
           induction tasks with
@@ -123,12 +110,12 @@ theorem Stored.explored (h : Stored app th) {ns input listed} {steps : List _}
             obtain ⟨r, h⟩ := Option.isSome_iff_exists.1 (saved t (by simp))
             simp [Thread.outcome, h, outcomeOf, ih (by grind)]
         have ran := (nodes _ saved).trans (plan_nodes _)
-        rw [ran, (commit_eq h).2.2.1]
+        rw [List.map_singleton, Move.ran, ran, (commit_eq h).2.2.1]
         exact explored.follow alike (by simpa [← plan_nodes]) ran (covers _ (by simp))
 
 theorem pathsIncludeEveryRun : Promise.PathsIncludeEveryRun := by
-  intro V app events w ns input steps listed h history covers
-  obtain ⟨f, explored, alike⟩ := (worldOk h).stored.explored history covers
+  intro V app events w ns listed h unsteered covers
+  obtain ⟨f, explored, alike⟩ := (worldOk h).stored.explored unsteered covers
   exact ⟨f, explored, (sorted_eq_iff.2 alike.due).symm⟩
 
 theorem subsetsOfTargetsCover : Promise.SubsetsOfTargetsCover := by
