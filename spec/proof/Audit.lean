@@ -28,6 +28,6 @@ def audit : CoreM Unit := do
     if proofs.isEmpty then logError m!"{promise.name} has no proof."
     else unless proofs.any fun proof => examples.any (·.getUsedConstantsAsSet.contains proof.name) do
       logError m!"{promise.name} has no example."
-  IO.println s!"{promises.size} promises are proved, each with an example, from Lean's own axioms"
+  IO.println s!"{promises.size} promises are proved, each with an example, from Lean's own axioms."
 
 #eval audit

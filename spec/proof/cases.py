@@ -14,6 +14,7 @@ from spec.proof.graphs import describe
 from surestep.types import Send
 
 REFUSED = "the event cannot happen"
+DISAGREE = "The model and the code disagree"
 
 
 @attrs.define
@@ -59,7 +60,9 @@ class Case:
         return {
             "writes": self.writes(writes),
             "goto": [number_of(target) for target in targets if isinstance(target, str)],
-            "sends": [{"node": number_of(s.node), "input": self.writes(s.arg.items())} for s in sends],
+            "sends": [
+                {"node": number_of(s.node), "input": self.writes(s.arg.items())} for s in sends
+            ],
         }
 
     def to_json(self):
@@ -79,16 +82,16 @@ class Case:
 
 
 def arrivals(frontier):
-    """Return the pairs of a join and a source that it has heard from, in a frontier of the model."""
+    """Return each join of the model's frontier, paired with each source that has run."""
     return {(Join(frozenset(j["sources"]), j["target"]), node) for j, node in frontier["arrived"]}
 
 
-def compare(program, cases):
+def compare(command, cases):
     """Run the model on ``cases``, and count their events. Raises `Failure` if any differs."""
     text = "".join(json.dumps(case.to_json()) + "\n" for case in cases)
-    output = subprocess.run([program], input=text, stdout=subprocess.PIPE, text=True, check=True)
+    output = subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True)
     pairs = zip(cases, output.stdout.splitlines(), strict=True)
     if stories := [story for case, line in pairs if (story := case.disagreement(json.loads(line)))]:
-        summary = f"The model and the code disagree on {len(stories)} of {len(cases)} cases."
+        summary = f"{DISAGREE} on {len(stories)} of {len(cases)} cases."
         raise Failure(f"{min(stories, key=len)}\n{summary}")
     return Counter(event.action for case in cases for event in case.events)

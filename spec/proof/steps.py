@@ -20,8 +20,8 @@ _ROUTED_STEPS = 4
 """After this many steps the nodes of a subgraph choose no targets, so that the subgraph ends."""
 
 
-def record(seeds):
-    return [_Player(seed).play() for seed in seeds]
+def record(number, seed):
+    return [_Player(f"{seed}/{n}").play() for n in range(number)]
 
 
 def random_graph(rng, depth=0):
