@@ -5,7 +5,7 @@ open Lean
 
 def standardAxioms := [``propext, ``Classical.choice, ``Quot.sound]
 
-/-- The definitions and theorems of this project, including any in the file that is being checked. -/
+/-- The definitions and theorems of this project, including any in this file. -/
 def ours (env : Environment) : Array ConstantInfo := Id.run do
   let mut found := env.constants.map₂.toArray.map (·.2)
   for name in env.header.moduleNames, data in env.header.moduleData do
@@ -26,7 +26,8 @@ def audit : CoreM Unit := do
   for promise in promises do
     let proofs := all.filter fun info => info.isTheorem && info.type.isConstOf promise.name
     if proofs.isEmpty then logError m!"{promise.name} has no proof."
-    else unless proofs.any fun proof => examples.any (·.getUsedConstantsAsSet.contains proof.name) do
+    else unless proofs.any fun proof =>
+      examples.any (·.getUsedConstantsAsSet.contains proof.name) do
       logError m!"{promise.name} has no example."
   IO.println s!"{promises.size} promises are proved, each with an example, from Lean's own axioms."
 

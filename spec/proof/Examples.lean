@@ -4,8 +4,9 @@ import Proofs.Paths
 import Proofs.Reducers
 import Proofs.Sequential
 /-!
-Each theorem is applied here to a case that meets its premises, so no promise is empty. Lean's kernel
-runs the model to check the premises. Most cases use one story, on this graph, which adds numbers:
+Each theorem is applied here to a case that meets its premises, so no promise is empty. Lean's
+kernel runs the model to check the premises. Most cases use one story on this graph, whose only key
+adds numbers:
 
     START -> 1, which asks a question
           -> 2, a subgraph:  START -> 1, a subgraph:  START -> 1
@@ -72,10 +73,12 @@ def code : Code Nat := fun path _ =>
   if path = [one] then writes 300 else if path = [one, one, two] then writes 20 else {}
 
 def steps : List (List (Outcome Nat)) :=
-  [[{ writes 1 with task := entry }], [{ writes 300 with task := one }, { writes 20 with task := two }]]
+  [[{ writes 1 with task := entry }],
+   [{ writes 300 with task := one }, { writes 20 with task := two }]]
 
 theorem history : ∀ w ∈ [world, calmWorld],
-    w.store.history [] = .input [⟨0, 1⟩] [] :: steps.map Move.step ∧ plan (w.store.state []) = [] := by
+    w.store.history [] = .input [⟨0, 1⟩] [] :: steps.map Move.step ∧
+    plan (w.store.state []) = [] := by
   decide +kernel
 
 def savedPath (event : Event Nat) : Option Path :=
@@ -135,7 +138,8 @@ theorem kept : ∃ moves, world.store.history [] =
   (noUpdateIsLost _ app firstHalf secondHalf _ _ (Option.some_get _).symm ran).1 []
 
 /-- Client 0 still has its result of 700, and the fence refuses it. -/
-theorem fenced : ((world.clients 0).jobs [one]).isSome ∧ (world.next app ⟨0, .save [one]⟩).isNone := by
+theorem fenced :
+    ((world.clients 0).jobs [one]).isSome ∧ (world.next app ⟨0, .save [one]⟩).isNone := by
   decide +kernel
 
 theorem grouped (values) : merge schema values [⟨0, 2⟩, ⟨0, 3⟩] = merge schema values [⟨0, 5⟩] :=
@@ -155,12 +159,15 @@ theorem renamed :
 both laws of `check_reducer`, and yet the names of the nodes then decide the result. -/
 theorem lawsAreNotEnough :
     let first : Nat → Nat → Nat := fun old _ => old
-    let result g code := (stateAfter ⟨[0], fun _ => first, fun _ => none⟩ g code [] 2).map (·.values 0)
+    let result g code :=
+      (stateAfter ⟨[0], fun _ => first, fun _ => none⟩ g code [] 2).map (·.values 0)
     Associative first ∧ Commutative first ∧
-    result (fork.rename swap) (fun node _ => writes (swap node)) ≠ result fork fun node _ => writes node :=
+    result (fork.rename swap) (fun node _ => writes (swap node)) ≠
+    result fork fun node _ => writes node :=
   ⟨fun _ _ _ => rfl, fun _ _ _ => rfl, by decide +kernel⟩
 
-theorem explored : ∃ f, Explored (app.graph []) (·.StaysWithin fun _ => []) [[], [START], [1, 2]] f := by
+theorem explored :
+    ∃ f, Explored (app.graph []) (·.StaysWithin fun _ => []) [[], [START], [1, 2]] f := by
   have search := pathsIncludeEveryRun _ _ _ _ [] (·.StaysWithin fun _ => []) ran
   rw [(history world (by simp)).1] at search
   refine (search (by simp) fun step has => subsetsOfTargetsCover _ _ _ _ ?_).imp fun _ => And.left

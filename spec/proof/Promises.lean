@@ -60,9 +60,11 @@ def Promise.ShownIsSaved : Prop :=
 /-- If nodes are functions, two threads that agree up to some point, such as the same first input,
 and then run to the end, take the same steps and end in the same state. -/
 def Promise.ResultIsUnique : Prop :=
-  ∀ (V : Type) (app : App V) code events₁ events₂ w₁ w₂ earlier (steps₁ steps₂ : List (List (Outcome V))),
+  ∀ (V : Type) (app : App V) code events₁ events₂ w₁ w₂ earlier
+      (steps₁ steps₂ : List (List (Outcome V))),
     run app events₁ = some w₁ → run app events₂ = some w₂ →
-    (∀ w ∈ [w₁, w₂], w.store.Follows code ∧ w.store.HasNoLateCommand ∧ plan (w.store.state []) = []) →
+    (∀ w ∈ [w₁, w₂],
+      w.store.Follows code ∧ w.store.HasNoLateCommand ∧ plan (w.store.state []) = []) →
     w₁.store.history [] = earlier ++ steps₁.map Move.step →
     w₂.store.history [] = earlier ++ steps₂.map Move.step →
     steps₁ = steps₂ ∧ w₁.store.state [] = w₂.store.state []
@@ -70,7 +72,8 @@ def Promise.ResultIsUnique : Prop :=
 /-! ## 2. Each write is merged once -/
 
 /-- No task is merged twice, and only saved outcomes are merged. A node's saved outcome has been
-merged once its step is over, and so has every outcome inside a subgraph that has handed back. -/
+merged once its step is over, or the subgraph around it has handed back. START is left out, since
+newer input replaces input that no node has seen. -/
 def Promise.TasksAreMergedOnce : Prop :=
   ∀ (V : Type) (app : App V) events w ns, run app events = some w →
     ((w.store.merged ns).map (·.task)).Nodup ∧
@@ -84,7 +87,8 @@ def authors (app : App V) (thread : Thread V) : Nat → Path → Outcome V → L
   | 0, ns, o => [(o.task :: ns, o)]
   | depth + 1, ns, o =>
     if app.isSubgraph ns o.task ∧ o.task.send = none then
-      (withoutInput (thread.merged (o.task :: ns))).flatMap (authors app thread depth (o.task :: ns))
+      let inner := o.task :: ns
+      (withoutInput (thread.merged inner)).flatMap (authors app thread depth inner)
     else [(o.task :: ns, o)]
 
 def Move.writes (writesOf : Outcome V → List (Write V)) : Move V → List (Write V)
@@ -97,8 +101,10 @@ def Promise.WritesAreMergedOnce : Prop :=
   ∀ (V : Type) (app : App V) events w ns depth key reducer,
     run app events = some w → app.reducer key = some reducer →
     let authorsOf := authors app w.store depth ns
-    let writes := (w.store.history ns).flatMap (Move.writes fun o => (authorsOf o).flatMap (·.2.writes))
-    (w.store.state ns).values key = reduce reducer ((app.blank ns).values key) (writesTo key writes) ∧
+    let writes :=
+      (w.store.history ns).flatMap (Move.writes fun o => (authorsOf o).flatMap (·.2.writes))
+    (w.store.state ns).values key =
+      reduce reducer ((app.blank ns).values key) (writesTo key writes) ∧
     (((w.store.merged ns).flatMap authorsOf).map (·.1)).Nodup
 
 /-- A task that was shown is not running, and cannot start, in any client that can still write.
@@ -132,8 +138,9 @@ def World.HasHeard (w : World V) (path : Path) (heard : List V) : Prop :=
   (∃ result, w.store.results path = some result ∧ result.heard = heard) ∨
   ∃ id read, w.isCurrent (w.clients id) ∧ (w.clients id).jobs path = some (.running read heard)
 
-/-- Each `interrupt()` returns the newest answer to that very question. So an answer reaches no other
-question, replaces an older answer after a stop or a crash, and does nothing once its task is saved. -/
+/-- Each `interrupt()` returns the newest answer to that very question. So an answer reaches no
+other question, replaces an older answer even after a stop or a crash, and has no effect once its
+question is closed. -/
 def Promise.NewestAnswerCounts : Prop :=
   ∀ (V : Type) (app : App V) events w path heard number answer,
     run app events = some w → w.HasHeard path heard → heard[number]? = some answer →
@@ -157,7 +164,8 @@ def Promise.NoUpdateIsLost : Prop :=
   ∀ (V : Type) (app : App V) events later before after,
     run app events = some before → run app (events ++ later) = some after →
     (∀ ns, ∃ moves, after.store.history ns = before.store.history ns ++ moves) ∧
-    (∀ path result, before.store.results path = some result → after.store.results path = some result) ∧
+    (∀ path result,
+      before.store.results path = some result → after.store.results path = some result) ∧
     (after.store.history []).filterMap Move.request = (events ++ later).filterMap Event.request
 
 /-! ## 5. What the reducer laws buy -/
@@ -173,7 +181,8 @@ def Commutative (reducer : V → V → V) : Prop :=
 /-- With an associative reducer, consecutive writes can be replaced by one write of their total. -/
 def Promise.GroupingChangesNothing : Prop :=
   ∀ (V : Type) (schema : Schema V) values key reducer before (group : List V) total after,
-    schema.reducer key = some reducer → Associative reducer → reduce reducer none group = some total →
+    schema.reducer key = some reducer → Associative reducer →
+    reduce reducer none group = some total →
     merge schema values (before ++ group.map (Write.mk key) ++ after) =
     merge schema values (before ++ [Write.mk key total] ++ after)
 
@@ -185,9 +194,10 @@ def Graph.rename (name : Node → Node) (g : Graph) : Graph :=
     joins := g.joins.map (Join.rename name), deferred := g.deferred.map name }
 
 def Reply.rename (name : Node → Node) (reply : Reply V) : Reply V :=
-  { reply with goto := reply.goto.map name, sends := reply.sends.map fun s => ⟨name s.node, s.input⟩ }
+  { reply with goto := reply.goto.map name
+               sends := reply.sends.map fun s => ⟨name s.node, s.input⟩ }
 
-/-- The state of one graph after an input and some steps, if its nodes are functions of their view. -/
+/-- The state of one graph after an input and some steps, if its nodes are functions. -/
 def stateAfter (schema : Schema V) (g : Graph) (code : Node → View V → Reply V)
     (input : List (Write V)) : Nat → Option (State V)
   | 0 => begin schema { values := schema.empty } input
@@ -232,7 +242,7 @@ def Promise.PathsIncludeEveryRun : Prop :=
 def Outcome.StaysWithin (targets : Node → List Node) (o : Outcome V) : Prop :=
   ∀ target ∈ o.goto ++ o.sends.map (·.node), target ∈ targets o.task.node
 
-/-- Given any over-approximation of each node's targets, listing all their subsets covers any step. -/
+/-- Take any over-approximation of each node's targets. Its subsets cover every step. -/
 def Promise.SubsetsOfTargetsCover : Prop :=
   ∀ (V : Type) g targets (step : List (Outcome V)),
     (∀ o ∈ step, o.StaysWithin targets) → Covers g (·.StaysWithin targets) step

@@ -114,7 +114,7 @@ class _Player:
         node, task = topology.nodes[name], _task(state, due)
         given = send.arg if send else state.values
         start, writes = case.add(0, "start", task=task, ns=ns), []
-        if name != START:
+        if name != START:  # START is given its input as writes, and not as a state.
             start.expect(self._grouped(given.items()), self._model_writes)
         if name == START:
             outcome = read_result(topology, node, given)

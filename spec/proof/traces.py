@@ -12,7 +12,7 @@ from spec import scenarios
 from spec.graphs import _slowly, digest, name_of
 from spec.proof.cases import Case, arrivals
 from spec.proof.graphs import compile_graph, state_class
-from spec.recording import current_call
+from spec.recording import NO_COMMAND, current_call
 from surestep.types import Command, Send, interrupt
 
 _KEYS = {"log": ("add", [])}
@@ -110,7 +110,7 @@ class _Call:
 
     def __init__(self, case, client):
         self._case, self._client = case, client
-        self._offered = ()
+        self._offered, self._command = (), NO_COMMAND
         self._starts, self._writes, self._targets = {}, defaultdict(list), defaultdict(list)
         self._add("load")
 

@@ -85,7 +85,8 @@ def defer (g : Graph) (f : Frontier V) : Frontier V :=
   let waiting := sorted (f.deferred ++ f.nodes.filter (· ∈ g.deferred))
   let others := sorted (f.nodes.filter (· ∉ g.deferred))
   if others.isEmpty && f.sends.isEmpty then
-    { f with nodes := waiting, deferred := [], arrived := f.arrived.filter (!complete f.arrived ·.1) }
+    { f with nodes := waiting, deferred := []
+             arrived := f.arrived.filter (!complete f.arrived ·.1) }
   else
     { f with nodes := others, deferred := waiting }
 

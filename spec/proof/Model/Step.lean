@@ -64,7 +64,8 @@ def commit (schema : Schema V) (g : Graph) (s : State V) (outcomes : List (Outco
     values := merge schema s.values writes
     step := s.step + 1
     frontier := advance g s.frontier outcomes
-    wrote := s.wrote ++ (withoutInput outcomes).flatMap fun o => o.writes.filter (!isEcho schema o ·) }
+    wrote := s.wrote ++
+      (withoutInput outcomes).flatMap fun o => o.writes.filter (!isEcho schema o ·) }
 
 /-- Takes new input. The step that was due is abandoned, except for the writes of `finished`. -/
 def begin (schema : Schema V) (s : State V) (input : List (Write V))
@@ -120,8 +121,9 @@ structure Given (V : Type) where
 gets only what the subgraph's nodes wrote. Any other key gets its final value. -/
 def handBack (schema : Schema V) (task : Task) (final : State V) : Given V :=
   let values := asWrites schema.keys final.values
-  { writes := if task.send.isSome then values
-              else final.wrote.filter (!schema.isPlain ·.key) ++ values.filter (schema.isPlain ·.key)
+  { writes :=
+      if task.send.isSome then values
+      else final.wrote.filter (!schema.isPlain ·.key) ++ values.filter (schema.isPlain ·.key)
     echoes := (values.map (·.key)).filter fun key =>
       schema.isPlain key && (writesTo key final.wrote).isEmpty }
 

@@ -22,7 +22,8 @@ theorem AnswersOk.effect {events q} {event : Event V} (ok : AnswersOk th events 
     (h : Effect app th event.action th') : AnswersOk th' (events ++ [event]) q := by
   have ⟨closed, newest, heard⟩ := ok
   have snoc := newestAnswer_snoc q events event
-  have any : (events ++ [event]).any (closes q) = (events.any (closes q) || closes q event) := by simp
+  have any : (events ++ [event]).any (closes q) = (events.any (closes q) || closes q event) :=
+    by simp
   generalize events.any (closes q) = was at *
   have unchanged (quiet : closes q event = false ∧ answerTo q event = none)
       (same : th'.results = th.results ∧ th'.asked = th.asked ∧ th'.answers = th.answers) :

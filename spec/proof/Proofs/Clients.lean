@@ -9,7 +9,8 @@ def Heard (th : Thread V) (path : Path) (heard : List V) : Prop :=
 /-- A job's task is still due, and what the job has read and heard is what the thread holds. -/
 def Fits (app : App V) (th : Thread V) : Path → Job V → Prop
   | [], _ => False
-  | t :: ns, .running read heard => th.isDue (t :: ns) ∧ Heard th (t :: ns) heard ∧ read = th.state ns
+  | t :: ns, .running read heard =>
+    th.isDue (t :: ns) ∧ Heard th (t :: ns) heard ∧ read = th.state ns
   | t :: ns, .finished r =>
     th.isDue (t :: ns) ∧ Heard th (t :: ns) r.heard ∧ th.view app (th.state ns) t ns = some r.view
 
@@ -101,7 +102,8 @@ theorem ClientOk.withJob {store revision me} (ok : ClientOk app store revision m
     · exact ‹other = path› ▸ fits current j has
     · exact ok.jobs current other j has⟩
 
-theorem WorldOk.withClient (ok : WorldOk app w) {me} (id) (mine : ClientOk app w.store w.revision me) :
+theorem WorldOk.withClient (ok : WorldOk app w) {me} (id)
+    (mine : ClientOk app w.store w.revision me) :
     WorldOk app (w.withClient id me) :=
   ⟨ok.stored, fun other => by
     have := ok.clients other
@@ -239,7 +241,8 @@ theorem Effect.requests {event : Event V} (h : Effect app th event.action th') :
     case command | enter => obtain ⟨_, _, rfl⟩ := added; simp [Event.request, Move.request]
     case commit => obtain ⟨_, _, _, rfl⟩ := added; grind [Event.request, Move.request]
 
-theorem Effect.saves {action path r} (h : Effect app th action th') (saved : th'.results path = some r) :
+theorem Effect.saves {action path r} (h : Effect app th action th')
+    (saved : th'.results path = some r) :
     th.results path = some r ∨ action = .save path := by
   obtain ⟨_, rfl⟩ | ⟨entry, writes, -, added⟩ := h
   · exact .inl saved

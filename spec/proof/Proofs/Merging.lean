@@ -8,12 +8,14 @@ theorem flatMap_congr {A B : Type} {xs : List A} {f g : A → List B} (h : ∀ x
   simp only [List.flatMap_def, List.map_congr_left h]
 
 @[simp, grind =] theorem move_merged {ns m next other} :
-    (th.move ns m next).merged other = th.merged other ++ if other = ns then m.outcomes else [] := by
+    (th.move ns m next).merged other =
+    th.merged other ++ if other = ns then m.outcomes else [] := by
   by_cases same : other = ns <;> simp [Thread.merged, same]
 
 /-- A move merges every saved outcome of the step and ends that step, or else merges none. -/
 theorem Moves.outcomes {ns m next} (h : Moves app th ns m next) (sound : Sound app th) :
-    m.outcomes = (plan (th.state ns)).filterMap (th.outcome ns) ∧ next.step = (th.state ns).step + 1 ∨
+    m.outcomes = (plan (th.state ns)).filterMap (th.outcome ns) ∧
+      next.step = (th.state ns).step + 1 ∨
     m.outcomes = [] ∧ ∀ t ∈ plan (th.state ns), t.node = START ∨ t ∈ plan next := by
   cases h with
   | input => grind [Move.outcomes, Thread.finished, begin]
@@ -76,7 +78,8 @@ theorem writesTo_filter {keep : Write V → Bool} {writes}
   exact List.filter_congr (by grind [Schema.isPlain])
 
 theorem writesTo_competing (outcomes) :
-    writesTo key (competing app.toSchema outcomes) = writesTo key (outcomes.flatMap (·.writes)) := by
+    writesTo key (competing app.toSchema outcomes) =
+    writesTo key (outcomes.flatMap (·.writes)) := by
   simp only [competing, writesTo_flatMap]
   exact flatMap_congr fun _ _ => writesTo_filter reduced (by grind [isEcho])
 
@@ -100,7 +103,8 @@ theorem Stored.values (h : Stored app th) (ns) : (th.state ns).values key =
         split <;> simp only [writesTo_competing reduced]
       | command h => simp [steer_eq h, merge, reduced, Move.writes]
       | step _ _ _ h =>
-        simp [(commit_eq h).1, merge, reduced, Move.writes, Move.outcomes, writesTo_competing reduced]
+        simp [(commit_eq h).1, merge, reduced, Move.writes, Move.outcomes,
+          writesTo_competing reduced]
 
 theorem Stored.wrote (h : Stored app th) (t up) : writesTo key (th.state (t :: up)).wrote =
     writesTo key ((withoutInput (th.merged (t :: up))).flatMap (·.writes)) := by
@@ -117,7 +121,8 @@ theorem Stored.wrote (h : Stored app th) (t up) : writesTo key (th.state (t :: u
       | enter => simpa [begin, Move.outcomes] using ih
       | step _ _ _ h =>
         simp only [move_state, move_merged, if_true, (commit_eq h).2.2.2, writesTo_append,
-          ih, withoutInput, List.filter_append, List.flatMap_append, Move.outcomes, writesTo_flatMap]
+          ih, withoutInput, List.filter_append, List.flatMap_append, Move.outcomes,
+            writesTo_flatMap]
         congr 1
         exact flatMap_congr fun _ _ => writesTo_filter reduced (by grind [isEcho])
 
@@ -132,7 +137,8 @@ theorem Stored.authors_writes (h : Stored app th) (depth ns o) (merged : o ∈ t
     case isTrue shared =>
       obtain ⟨r, saved, same⟩ := Option.map_eq_some_iff.1 ((h.ledger ns).saved o merged).1
       have given := (h.sound.ended _ _ _ saved).2 shared.1
-      have plain (writes : List (Write V)) : writesTo key (writes.filter (app.isPlain ·.key)) = [] := by
+      have plain (writes : List (Write V)) :
+          writesTo key (writes.filter (app.isPlain ·.key)) = [] := by
         simp +contextual [writesTo, Schema.isPlain, reduced]
       conv => rhs; rw [← same]
       simp only [outcomeOf, given, Option.getD_some, handBack, shared.2, Option.isSome_none,

@@ -29,7 +29,8 @@ theorem defer_alike {g} {f : Frontier V} {f' : Frontier W}
     simp only [Frontier.due, List.mem_append, (not_or.1 (h n)).2, (not_or.1 (mt (now n).1 (h n))).2]
   · rw [if_neg (mt (idle f).1 (by simpa only [now] using h)), if_neg (mt (idle f').1 h)]
     refine ⟨fun n => ?_, rfl, rfl⟩
-    simpa only [Frontier.due, List.mem_append, mem_sorted, List.mem_filter, decide_eq_true_eq] using now n
+    simpa only [Frontier.due, List.mem_append, mem_sorted, List.mem_filter,
+      decide_eq_true_eq] using now n
 
 theorem advance_alike {g} {f : Frontier V} {f' : Frontier W} {step step'} (alike : Alike f f')
     (ran : ∀ n, n ∈ step.map (·.task.node) ↔ n ∈ step'.map (·.task.node))
@@ -66,17 +67,21 @@ theorem Explored.follow {g listed path f'} {f : Frontier V} {step} (h : Explored
   simp only [ran, alike.due, sorted_eq_iff] at picked
   have nodes : (f'.due.map pick).map (·.task.node) = f'.due :=
     List.map_map.trans ((List.map_congr_left fun n has => (picked n has).2.1).trans (List.map_id _))
-  have due o (has : o ∈ step) : o.task.node ∈ f'.due := (alike.due _).1 (ran ▸ List.mem_map_of_mem has)
-  have same {targets : Outcome V → List Node} {targets' : Outcome Unit → List Node} (h : ∀ node ∈ f'.due,
+  have due o (has : o ∈ step) : o.task.node ∈ f'.due :=
+    (alike.due _).1 (ran ▸ List.mem_map_of_mem has)
+  have same {targets : Outcome V → List Node} {targets' : Outcome Unit → List Node}
+      (h : ∀ node ∈ f'.due,
       ∀ n, n ∈ targets' (pick node) ↔ n ∈ (step.filter (·.task.node = node)).flatMap targets) n :
       n ∈ step.flatMap targets ↔ n ∈ (f'.due.map pick).flatMap targets' := by
     simp only [List.flatMap_map, List.mem_flatMap, List.mem_filter, decide_eq_true_eq] at h ⊢
     exact ⟨fun ⟨o, a, b⟩ => ⟨_, due o a, (h _ (due o a) n).2 ⟨o, ⟨a, rfl⟩, b⟩⟩,
       fun ⟨node, a, b⟩ => ((h node a n).1 b).imp fun _ p => ⟨p.1.1, p.2⟩⟩
-  have ⟨due, arrived, deferred⟩ := advance_alike (g := g) alike (by simpa only [ran, nodes] using alike.due)
+  have ⟨due, arrived, deferred⟩ :=
+    advance_alike (g := g) alike (by simpa only [ran, nodes] using alike.due)
     (same fun node has => (picked node has).2.2.1) (same fun node has => (picked node has).2.2.2)
   rw [sorted_eq_iff.2 alike.due]
-  refine ⟨_, h.step ?_ nodes (List.forall_mem_map.2 fun n has => (picked n has).1), fun n => ?_, arrived, deferred⟩
+  refine ⟨_, h.step ?_ nodes (List.forall_mem_map.2 fun n has => (picked n has).1), fun n => ?_,
+    arrived, deferred⟩
   · simpa only [ne_eq, List.eq_nil_iff_forall_not_mem, alike.due] using busy
   · rw [due]; simp [Frontier.distinct, Frontier.due]
 

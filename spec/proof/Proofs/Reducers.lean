@@ -44,7 +44,8 @@ theorem conflict_perm {schema} {a b : List (Write V)} (h : a ~ b) :
     conflict schema a = conflict schema b := by
   simp only [conflict, (writesTo_perm h _).length_eq, h.any_eq]
 
-theorem merge_perm {schema values} {a b : List (Write V)} (lawful : Lawful schema values) (h : a ~ b)
+theorem merge_perm {schema values} {a b : List (Write V)} (lawful : Lawful schema values)
+    (h : a ~ b)
     (fine : ¬ conflict schema b) : merge schema values a = merge schema values b := by
   funext key
   have perm := writesTo_perm h key
@@ -82,7 +83,8 @@ theorem mem_renamed {n} {nodes : List Node} : name n ∈ nodes.map name ↔ n �
   simp [distinct]
 
 theorem mem_renamed_arrived {join n} {arrived : List (Join × Node)} :
-    (join.rename name, name n) ∈ arrived.map (Prod.map (Join.rename name) name) ↔ (join, n) ∈ arrived := by
+    (join.rename name, name n) ∈ arrived.map (Prod.map (Join.rename name) name) ↔
+    (join, n) ∈ arrived := by
   have (a b : Join) : a.rename name = b.rename name ↔ a = b := by
     cases a; cases b
     simp [Join.rename, distinct, map_inj_right fun a b => (distinct a b).1]
@@ -107,14 +109,16 @@ theorem Renamed.defer {f f' : Frontier V} (h : Renamed name f f') (g) :
   have waiting : sorted (f'.deferred ++ f'.nodes.filter (· ∈ (g.rename name).deferred)) ~
       (sorted (f.deferred ++ f.nodes.filter (· ∈ g.deferred))).map name :=
     sorted_renamed distinct <| (h.deferred.append (h.nodes.filter _)).trans <| by
-      simp only [filter_map, Function.comp_def, Graph.rename, mem_renamed distinct, map_append, Perm.refl]
+      simp only [filter_map, Function.comp_def, Graph.rename, mem_renamed distinct, map_append,
+        Perm.refl]
   simp only [Surestep.defer, others.isEmpty_eq, h.sends.isEmpty_eq, isEmpty_map]
   split
   · refine ⟨waiting, h.sends, ?_, .nil⟩
     simp only [h.arrived, filter_map, Function.comp_def, Prod.map_fst, complete_renamed distinct]
   · exact ⟨others, h.sends, h.arrived, waiting⟩
 
-theorem Renamed.advance {f f' : Frontier V} (h : Renamed name f f') (g) {step step' : List (Outcome V)}
+theorem Renamed.advance {f f' : Frontier V} (h : Renamed name f f') (g)
+    {step step' : List (Outcome V)}
     (ran : step'.map (·.task.node) ~ (step.map (·.task.node)).map name)
     (goto : step'.flatMap (·.goto) ~ (step.flatMap (·.goto)).map name)
     (sends : step'.flatMap (·.sends) ~ (step.flatMap (·.sends)).map (Send.rename name)) :
@@ -158,8 +162,10 @@ theorem competing_outcomesOf (schema code) (s : State V) :
     grind [outcomeOf, viewOf]
   simp [competing, outcomesOf, flatMap_map, isEcho, quiet, filter_eq_self.2]
 
-theorem outcomes_renamed {name code code'} {s s' : State V} (h : Renamed name s.frontier s'.frontier)
-    (values : s'.values = s.values) (input : s'.input = s.input) (start : ∀ n, name n = START ↔ n = START)
+theorem outcomes_renamed {name code code'} {s s' : State V}
+    (h : Renamed name s.frontier s'.frontier)
+    (values : s'.values = s.values) (input : s'.input = s.input)
+    (start : ∀ n, name n = START ↔ n = START)
     (same : ∀ node view, code' (name node) view = (code node view).rename name)
     {A : Type} (part : Node → Reply V → List A) :
     (outcomesOf code' s').flatMap (fun o => part o.task.node o.toReply) ~
@@ -167,7 +173,8 @@ theorem outcomes_renamed {name code code'} {s s' : State V} (h : Renamed name s.
   have by_calls code (s : State V) (part : Node → Reply V → List A) :
       (outcomesOf code s).flatMap (fun o => part o.task.node o.toReply) =
       (calls s.frontier).flatMap fun (node, sent) =>
-        let view : View V := ⟨s.values, sent, if node = START then some { writes := s.input } else none⟩
+        let view : View V :=
+          ⟨s.values, sent, if node = START then some { writes := s.input } else none⟩
         part node (outcomeOf ⟨0, node, none⟩ view (code node view)).toReply := by
     simp only [← plan_calls, outcomesOf, flatMap_map]; rfl
   have perm : calls s'.frontier ~ (calls s.frontier).map (Prod.map name id) :=
@@ -181,24 +188,28 @@ theorem renamingChangesNothing : Promise.RenamingChangesNothing := by
   replace distinct a b : name a = name b ↔ a = b := ⟨distinct a b, congrArg _⟩
   suffices h : Option.Rel (fun s' s => s'.values = s.values ∧ s'.input = s.input ∧
       Lawful schema s.values ∧ Renamed name s.frontier s'.frontier)
-      (stateAfter schema (g.rename name) code' input steps) (stateAfter schema g code input steps) by
+      (stateAfter schema (g.rename name) code' input steps)
+          (stateAfter schema g code input steps) by
     generalize stateAfter schema (g.rename name) .. = a, stateAfter schema g .. = b at h
     cases h <;> simp [*]
   induction steps with
-  | zero => exact .some ⟨rfl, rfl, Lawful.merge lawful _, .of_eq (congrArg (· :: []) start.symm), .nil, rfl, .nil⟩
+  | zero => exact .some ⟨rfl, rfl, Lawful.merge lawful _, .of_eq (congrArg (· :: []) start.symm),
+    .nil, rfl, .nil⟩
   | succ steps ih =>
     simp only [stateAfter]
     generalize stateAfter schema (g.rename name) .. = a, stateAfter schema g .. = b at ih
     obtain @⟨s', s, values, input, lawful, renamed⟩ | _ := ih
     case none => exact .none
     have parts := @outcomes_renamed _ _ _ _ _ _ renamed values input (by grind) same
-    have writes : (outcomesOf code' s').flatMap (·.writes) ~ (outcomesOf code s).flatMap (·.writes) :=
+    have writes : (outcomesOf code' s').flatMap (·.writes) ~
+        (outcomesOf code s).flatMap (·.writes) :=
       parts fun _ reply => reply.writes
     show Option.Rel _ (commit _ _ s' (outcomesOf code' s')) (commit _ _ s (outcomesOf code s))
     simp only [commit, competing_outcomesOf, conflict_perm writes, values]
     split
     · exact .none
-    refine .some ⟨merge_perm lawful writes ‹_›, rfl, lawful.merge _, renamed.advance distinct g ?_ ?_ ?_⟩
+    refine .some ⟨merge_perm lawful writes ‹_›, rfl, lawful.merge _,
+      renamed.advance distinct g ?_ ?_ ?_⟩
     · simpa only [← map_eq_flatMap, map_map, Function.comp_def] using parts fun node _ => [node]
     · exact map_flatMap ▸ parts fun _ reply => reply.goto
     · exact map_flatMap ▸ parts fun _ reply => reply.sends

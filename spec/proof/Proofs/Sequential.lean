@@ -86,7 +86,8 @@ theorem Stored.explained (h : Stored app th) (follows : th.Follows code)
     | @result t ns r _ seen =>
       refine ⟨ih.history, fun up u o due saved => ?_, ih.subgraph⟩
       by_cases same : u :: up = t :: ns
-      case neg => exact ih.outcome up u o due (by simpa only [Thread.outcome, put, if_neg same] using saved)
+      case neg =>
+        exact ih.outcome up u o due (by simpa only [Thread.outcome, put, if_neg same] using saved)
       cases same
       have reply := follows (t :: ns) r (by simp)
       have ⟨ended, inner⟩ := stored.sound.view seen
@@ -100,7 +101,8 @@ theorem Stored.explained (h : Stored app th) (follows : th.Follows code)
 
 theorem threadIsSequential : Promise.ThreadIsSequential := by
   intro V app events w h calm
-  refine ⟨⟨fun path _ => ((w.store.results path).map (·.reply)).getD {}, ?_⟩, fun code ns follows => ?_⟩
+  refine ⟨⟨fun path _ => ((w.store.results path).map (·.reply)).getD {}, ?_⟩,
+    fun code ns follows => ?_⟩
   · intro _ _ saved; simp [saved]
   · exact ((worldOk h).stored.explained follows calm).history ns
 
@@ -120,7 +122,8 @@ theorem Sequential.earlier {ns earlier later s} (h : Sequential app code ns (ear
     generalize same : earlier ++ later ++ [last] = other at h
     cases h with
     | blank => simp at same
-    | step prior | input prior | command prior => exact ih ((List.append_singleton_inj.1 same).1 ▸ prior)
+    | step prior | input prior | command prior =>
+      exact ih ((List.append_singleton_inj.1 same).1 ▸ prior)
 
 theorem Sequential.next_step {ns earlier outcomes later last s}
     (h : Sequential app code ns (earlier ++ .step outcomes :: later) last)

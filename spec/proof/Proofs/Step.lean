@@ -62,7 +62,8 @@ theorem commit_eq {schema g} {s next : State V} {outcomes}
   simp only [commit, Option.ite_none_left_eq_some, Option.some.injEq] at h
   simp [← h.2]
 
-theorem steer_eq {schema g} {s next : State V} {command} (h : steer schema g s command = some next) :
+theorem steer_eq {schema g} {s next : State V} {command}
+    (h : steer schema g s command = some next) :
     next = { s with values := merge schema s.values command.writes
                     frontier := redirect g s.frontier command } := by
   grind [steer]
@@ -85,6 +86,7 @@ theorem writesTo_flatMap {A : Type} (key) (xs : List A) (f : A → List (Write V
   simp [writesTo, List.filter_flatMap, List.map_flatMap]
 
 theorem reduce_append (reducer : V → V → V) (current a b) :
-    reduce reducer current (a ++ b) = reduce reducer (reduce reducer current a) b := by simp [reduce]
+    reduce reducer current (a ++ b) = reduce reducer (reduce reducer current a) b :=
+      by simp [reduce]
 
 end Surestep

@@ -5,7 +5,8 @@ variable {V : Type} {app : App V} {th th' : Thread V}
 
 inductive Moves (app : App V) (th : Thread V) : Path → Move V → State V → Prop
   | input writes :
-    Moves app th [] (.input writes th.finished) (begin app.toSchema (th.state []) writes th.finished)
+    Moves app th [] (.input writes th.finished)
+      (begin app.toSchema (th.state []) writes th.finished)
   | command {command next} : steer app.toSchema (app.graph []) (th.state []) command = some next →
     Moves app th [] (.command command ((plan (th.state [])).any fun t => th.hasSaved [t])) next
   | enter {t ns} : th.isDue (t :: ns) → app.isSubgraph ns t → (th.state (t :: ns)).step = 0 →
@@ -40,7 +41,8 @@ variable {ns other : Path} {m : Move V} {next : State V}
 @[simp, grind =] theorem move_results : (th.move ns m next).results other = th.results other := rfl
 @[simp] theorem move_asked : (th.move ns m next).asked = th.asked := rfl
 @[simp] theorem move_answers : (th.move ns m next).answers = th.answers := rfl
-@[simp, grind =] theorem move_outcome {t} : (th.move ns m next).outcome other t = th.outcome other t := rfl
+@[simp, grind =] theorem move_outcome {t} : (th.move ns m next).outcome other t =
+    th.outcome other t := rfl
 end
 
 theorem task_of_outcome {ns t o} (h : th.outcome ns t = some o) : o.task = t := by
@@ -70,7 +72,8 @@ structure Sound (app : App V) (th : Thread V) : Prop where
 
 theorem Sound.view (h : Sound app th) {read t ns view} (seen : th.view app read t ns = some view) :
     plan (th.state (t :: ns)) = [] ∧ (app.isSubgraph ns t →
-      (th.state (t :: ns)).step > 0 ∧ view = viewAfter app.toSchema read t (th.state (t :: ns))) := by
+      (th.state (t :: ns)).step > 0 ∧
+      view = viewAfter app.toSchema read t (th.state (t :: ns))) := by
   grind [Thread.view, h.blank t ns, plan_blank]
 
 theorem Stored.sound (h : Stored app th) : Sound app th := by
