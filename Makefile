@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo serve test lint verify verify-deep mutants mutation-score windows conformance bench
+.PHONY: demo serve test lint prove verify verify-deep mutants mutation-score windows conformance bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -20,6 +20,9 @@ lint: $(VENV)/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+prove: $(VENV)/ready
+	$(BIN)/python -m spec.proof $(ARGS)
 
 verify: $(VENV)/ready
 	$(BIN)/python -m spec.verify
