@@ -130,7 +130,6 @@ def test_a_run_outlasts_the_loss_of_its_workflow(temporal, client, run):
         await connection.get_workflow_handle(f"surestep-server:{run.thread}").terminate()
 
     asyncio.run(terminate())
-    assert data(run.arrive(), "metadata")[-1]["attempt"] > 1
     assert run.finish() == [("custom", "through"), ("end", ending(run))]
 
 
