@@ -84,8 +84,8 @@ BUGS = [
     ),
     Bug(
         "a retry is remembered twice",
-        "parent.attempt > 1 and not remembers",
-        "parent.attempt > 1",
+        "parent.attempts > 1 and not remembers",
+        "parent.attempts > 1",
         "traces/calls",
     ),
     Bug(

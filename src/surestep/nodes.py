@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from surestep._core.action import Action
 from surestep._core.topology import Node
 from surestep._engine.loop import results
+from surestep._engine.tasks.attempt import Attempt
 from surestep._engine.tasks.calls import branch_out, read_return
-from surestep._engine.tasks.task import Task
 from surestep._langchain.context import find_running
 from surestep._langchain.runnables import RunnableCallable
 from surestep._scheduling import BLOCKING, current_scheduler, drive
@@ -36,9 +36,10 @@ async def in_parallel(
     async def call(item: A, config: Any = None) -> T:
         return await work(item)
 
-    task = find_running()
+    running = find_running()
+    task = running.task if isinstance(running, Attempt) and not running.finished else None
     # A task that began before its thread was migrated has numbered its items' questions as one.
-    if not isinstance(task, Task) or task.finished or task.id in task.step.lineage.aliases:
+    if task is None or task.id in task.step.lineage.aliases:
         return await results.batch(scheduler, call, items, None, False)
     action = Action(task.node.name, work, lambda item: drive(call(item)), call)
     return await branch_out(scheduler, Node(task.node.name, action, read=read_return), items, keys)
@@ -50,14 +51,14 @@ async def in_thread(work: Callable[..., T], *args: Any, node: object = None) -> 
     Give your ``node`` if the work is the last thing of note that it does. Where that is a node of
     the running graph, a cancelled run then lets it finish, so that the work is not done again.
     """
-    scheduler, task = current_scheduler(), find_running()
+    scheduler, running = current_scheduler(), find_running()
     done: list[T] = []
     try:
         await scheduler.to_thread(lambda: done.append(work(*args)))
     except BaseException:
-        if isinstance(task, Task) and task.quiet:
-            task = task.caller
-        is_node = isinstance(task, Task) and task.node.action.source is node
+        task = running.task if isinstance(running, Attempt) else None
+        task = task.caller if task and task.quiet else task
+        is_node = task is not None and task.node.action.source is node
         # On asyncio the engine sees to it that the run stops after the node all the same.
         if not (done and is_node and scheduler.cancellations()):
             raise
@@ -66,5 +67,5 @@ async def in_thread(work: Callable[..., T], *args: Any, node: object = None) -> 
 
 def emit(mode: str, data: Any) -> None:
     """Send ``data`` to those streams of the current run that have ``mode``, if there are any."""
-    if isinstance(task := find_running(), Task):
-        task.stream(data, mode)
+    if isinstance(attempt := find_running(), Attempt):
+        attempt.stream(data, mode)

@@ -9,7 +9,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
 
-from surestep._langchain.context import current_task
+from surestep._langchain.context import current_attempt
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.config import get_config
 from surestep.store.memory import InMemoryStore
@@ -162,7 +162,7 @@ def test_any_one_tie_to_its_node_makes_a_call_a_subgraph(call):
 def test_calling_a_subgraph_does_not_build_the_nodes_config():
     def node(state):
         shows_config.invoke({})
-        return {"value": "config" in vars(current_task.get())}
+        return {"value": "config" in vars(current_attempt.get())}
 
     assert chain(node=node).compile().invoke({})["value"] is False
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from surestep._langchain.context import current_task
+from surestep._langchain.context import current_attempt
 from surestep._storage.ownership import owner_of
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.errors import GraphRecursionError, RunInterruptedError
@@ -84,10 +84,10 @@ def test_the_steps_of_a_subgraph_are_progress_for_its_idle_timeout():
     pytest.importorskip("langchain_core")
 
     async def fall_silent(state):
-        current_task.get().scope.parent.last_beat = 0
+        current_attempt.get().scope.parent.attempt.watchdog.last_beat = 0
 
     async def listen(state):
-        return {"value": current_task.get().scope.parent.last_beat}
+        return {"value": current_attempt.get().scope.parent.attempt.watchdog.last_beat}
 
     inner = chain(fall_silent=fall_silent, listen=listen).compile()
     builder = StateGraph(Log).add_node("inner", inner, timeout=TimeoutPolicy(idle_timeout=600))

@@ -56,8 +56,9 @@ class Note(NamedTuple):
     name: str
     arguments: str
     """A digest of them."""
-    follows: int | None
-    """The number of the last call that the same code made."""
+    parameters: str | None = None
+    names: str | None = None
+    """Digests that tell who made the call. The notes of 0.2.0 have none."""
 
 
 @attrs.define
@@ -158,7 +159,7 @@ def load_progress(pending_writes: Iterable[tuple[str, str, Any]] | None) -> Prog
             progress.answers = dict(value)
             continue
         if key == NOTE:
-            progress.notes[task] = Note(*value)
+            progress.notes[task] = Note(*value[: 5 if len(value) == 5 else 3])
             continue
         record = progress.records.get(task) or progress.records.setdefault(task, Record())
         if key == INTERRUPT:

@@ -19,9 +19,9 @@ from surestep._engine.program import Program
 from surestep._engine.spans import tracers
 from surestep._engine.streaming.audience import Audience
 from surestep._engine.streaming.stream import Printer, Stream
-from surestep._engine.tasks.task import Concurrency, Scope, Task
+from surestep._engine.tasks.task import Concurrency, Resources, Scope, Task
 from surestep._langchain.bases import var_child_runnable_config
-from surestep._langchain.context import RUNTIME, TASK, LazyConfig, current_task
+from surestep._langchain.context import RUNTIME, TASK, LazyConfig, current_attempt
 from surestep._langchain.listeners import add_listener
 from surestep._scheduling import Scheduler, Semaphore, ThreadPool
 from surestep.constants import CONF
@@ -43,7 +43,7 @@ other could otherwise hold all the threads of the shared pool.
 """
 
 _CACHE, _DURABILITY, _SUBMIT = "__pregel_cache", "__pregel_durability", "__pregel_runner_submit"
-_CALLERS_KEYS = frozenset({_CACHE, _DURABILITY, _SUBMIT})
+_PRIVATE_KEYS = frozenset({PROBE, OWN_THREADS, _CACHE, _DURABILITY, _SUBMIT})
 _ADDRESS = {"thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map"}
 _LABELS = _ADDRESS - {"checkpoint_map"} | {"task_id", "run_id", "assistant_id", "graph_id"}
 
@@ -61,14 +61,13 @@ def make_scope(
     outer: Task | None
     parent: Task | None
     if node_of:
-        inherited = node_of.inheritance()
+        inherited = node_of.attempt.inheritance()
         config = merge_configs(graph.config, inherited) if graph.config else inherited.copy()
         outer = parent = node_of
     else:
         config, outer, parent = _resolve(graph.config, config)
     configurable = config[CONF]
     around: Any = outer.scope if outer else configurable.get(RUNTIME)
-    thread_id = configurable.get("thread_id")
     scope = Scope(
         graph,
         graph.topology,
@@ -78,43 +77,52 @@ def make_scope(
         run_subgraph,
         options.control or (around and around.control) or RunControl(),
         parent.scope.cancellation if parent else scheduler.cancel_scope(),
-        None if thread_id is None else str(thread_id),
         parent.scope.run_id if parent else configurable.get("run_id", config.get("run_id")),
     )
-    scope.probe = configurable.get(PROBE)
-    if around:
-        scope.context, scope.store = around.context, around.store
     if outer:
         _nest(scope, scheduler, outer, parent)
         if parent and not node_of:
-            scope.suffix = parent.subgraph_suffix(_arguments(scope, options, input))
-    if scope.store is None or (graph.store is not None and not parent):
-        scope.store = graph.store
-    if graph.cache is not None:
-        scope.cache = graph.cache
-    if configurable and not _CALLERS_KEYS.isdisjoint(configurable):
-        _apply_callers_keys(scope, configurable)
-    if options.context is not None:
-        scope.context = _as_context(graph.context_schema, options.context)
+            arguments = _arguments(scope, options, input)
+            number = parent.attempt.number_call("subgraph", "graph", arguments)
+            scope.suffix = parent.subgraph_suffix(number)
+    elif around:
+        scope.resources = Resources(around.context, around.store)
+    if graph.store is not None or graph.cache is not None or options.context is not None:
+        scope.resources = _with_own_resources(scope, options.context)
+    if configurable and not _PRIVATE_KEYS.isdisjoint(configurable):
+        _apply_private_keys(scope, configurable)
     if options.durability:
         scope.durability = options.durability
-    if not outer and OWN_THREADS in configurable:
-        scope.concurrency = Concurrency(pool=ThreadPool(64))
     width = config.get("max_concurrency")
     if width is not None and width != scope.concurrency.width:
         if width < 1:
             raise ValueError("max_concurrency must be at least 1")
-        scope.concurrency = Concurrency(width, Semaphore(width), ThreadPool(width))
-    if node_of and not graph.config and not node_of.watched:
+        submit = scope.concurrency.submit
+        scope.concurrency = Concurrency(width, Semaphore(width), ThreadPool(width), submit)
+    if node_of and not graph.config and not node_of.attempt.watchdog:
         scope.tracers = node_of.scope.tracers
     else:
         scope.tracers = [tracer for tracer in tracers if tracer.listens(config)]
     return scope
 
 
-def _apply_callers_keys(scope: Scope, configurable: Config) -> None:
-    """Honour LangGraph's ``CONFIG_KEY_CACHE``, ``_DURABILITY`` and ``_RUNNER_SUBMIT``."""
-    scope.cache = configurable.get(_CACHE, scope.cache)
+def _with_own_resources(scope: Scope, context: Any) -> Resources:
+    """A subgraph keeps its parent's store, but its own cache and context come first."""
+    graph, (inherited_context, store, cache) = scope.graph, scope.resources
+    return Resources(
+        inherited_context if context is None else _as_context(graph.context_schema, context),
+        graph.store if store is None or (graph.store is not None and not scope.parent) else store,
+        cache if graph.cache is None else graph.cache,
+    )
+
+
+def _apply_private_keys(scope: Scope, configurable: Config) -> None:
+    """Honour our own keys, and LangGraph's for a cache, a durability and a runner."""
+    scope.probe = configurable.get(PROBE)
+    if OWN_THREADS in configurable and not scope.outer:
+        scope.concurrency = Concurrency(pool=ThreadPool(64))
+    if _CACHE in configurable:
+        scope.resources = scope.resources._replace(cache=configurable[_CACHE])
     if _DURABILITY in configurable and not scope.parent:
         scope.durability = (
             read_options(None, durability=configurable[_DURABILITY]).durability or "sync"
@@ -127,8 +135,8 @@ def _apply_callers_keys(scope: Scope, configurable: Config) -> None:
             stacklevel=6,
         )
         return
-    scope.submit = reference()
-    if scope.submit is None:
+    scope.concurrency = scope.concurrency._replace(submit=reference())
+    if scope.concurrency.submit is None:
         raise ValueError(
             "CONFIG_KEY_RUNNER_SUBMIT is a weak reference to a function that no longer exists. "
             "Keep the function, or the object whose method it is, until the run ends."
@@ -144,27 +152,27 @@ def _arguments(scope: Scope, options: Options, input: Any) -> tuple[Any, ...]:
         for key, value in scope.config[CONF].items()
         if value is not around.get(key) and not str(key).startswith(("__", "checkpoint_"))
     }
-    context = None if options.context is scope.context else options.context
+    context = None if options.context is scope.resources.context else options.context
     return scope.graph.name, tuple(scope.topology.nodes), settings, context, input
 
 
 def _nest(scope: Scope, scheduler: Scheduler, outer: Task, parent: Task | None) -> None:
     around = outer.scope
-    scope.outer, scope.parent, scope.depth = outer, parent, around.depth + 1
+    scope.outer, scope.parent, scope.resources = outer, parent, around.resources
     if scope.depth > MAX_DEPTH:
         raise GraphRecursionError(
             f"Graphs are nested more than {MAX_DEPTH} deep at node {outer.node.name!r}. "
             "Does a graph call itself without end?"
         )
-    if not scheduler.is_async:
-        scope.submit = around.submit
     if parent:
-        scope.durability, scope.cache = around.durability, around.cache
-        scope.concurrency = around.concurrency
-    if scheduler.is_async and not outer.scheduler.is_async:
+        scope.durability, scope.concurrency = around.durability, around.concurrency
+    else:
+        scope.resources = around.resources._replace(cache=None)
+        scope.concurrency = Concurrency(submit=around.concurrency.submit)
+    if scheduler.is_async and not outer.attempt.scheduler.is_async:
         # The caller is waiting in a thread of the shared pool.
         scope.concurrency = scope.concurrency._replace(
-            pool=ThreadPool(scope.concurrency.width or 64)
+            pool=ThreadPool(scope.concurrency.width or 64), submit=None
         )
 
 
@@ -197,9 +205,10 @@ def _resolve(bound: Any, given: Any) -> tuple[Config, Task | None, Task | None]:
     thread, unless the call names a thread of its own.
     """
     own = configurable_of(given)
-    task, nested, ambient = current_task.get(), False, var_child_runnable_config.get()
-    if task or ambient or TASK in own:
-        config, task, nested = _resolve_inside(bound, given, own, task, ambient)
+    task, nested = None, False
+    attempt, ambient = current_attempt.get(), var_child_runnable_config.get()
+    if attempt or ambient or TASK in own:
+        config, task, nested = _resolve_inside(bound, given, own, attempt, ambient)
     else:
         config = merge_configs(bound, given)
     for key, value in config[CONF].items():
@@ -211,17 +220,18 @@ def _resolve(bound: Any, given: Any) -> tuple[Config, Task | None, Task | None]:
 
 
 def _resolve_inside(
-    bound: Any, given: Any, own: Config, task: Task | None, ambient: Any
+    bound: Any, given: Any, own: Config, attempt: Any, ambient: Any
 ) -> tuple[Config, Task | None, bool]:
     """For a graph that is called in a node, or in some other Runnable."""
     if type(ambient) is LazyConfig:
-        task = task or ambient.task
-        ambient = ambient.task.inheritance()
-    elif ambient and task is None:
-        task = ambient.get(CONF, {}).get(TASK)
-    task = own.get(TASK, task)
-    if task is not None and task.finished:  # The node has left something running.
-        task = ambient = None
+        attempt = attempt or ambient.attempt
+        ambient = ambient.attempt.inheritance()
+    elif ambient and attempt is None:
+        attempt = ambient.get(CONF, {}).get(TASK)
+    attempt = own.get(TASK, attempt)
+    if attempt is not None and attempt.finished:  # The node has left something running.
+        attempt = ambient = None
+    task: Task | None = attempt and attempt.task
     nested = task is not None
     if task is not None:
         thread = own.get("thread_id", given.get("thread_id") if given else None)

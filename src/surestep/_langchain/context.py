@@ -26,7 +26,7 @@ class Running(Protocol):
     def ask(self, question: Any, schema: dict[str, Any] | None) -> Any: ...
 
 
-current_task: ContextVar[Any] = ContextVar("current_task", default=None)
+current_attempt: ContextVar[Any] = ContextVar("current_attempt", default=None)
 
 TASK = "__pregel_task"
 RUNTIME = "__pregel_runtime"
@@ -35,48 +35,48 @@ RUNTIME = "__pregel_runtime"
 class LazyConfig(MutableMapping[str, Any]):
     """A task's config in LangChain's context variable. It is not built until somebody reads it."""
 
-    __slots__ = ("task",)
-    task: Any
+    __slots__ = ("attempt",)
+    attempt: Any
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return dict  # Other packages ask with isinstance.
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.task.config, name)
+        return getattr(self.attempt.config, name)
 
     def __getitem__(self, key: str) -> Any:
-        return self.task.config[key]
+        return self.attempt.config[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.task.config[key] = value
+        self.attempt.config[key] = value
 
     def __delitem__(self, key: str) -> None:
-        del self.task.config[key]
+        del self.attempt.config[key]
 
     def __iter__(self) -> Iterator[str]:
-        yield from self.task.config
+        yield from self.attempt.config
 
     def __len__(self) -> int:
-        return len(self.task.config)
+        return len(self.attempt.config)
 
     def __bool__(self) -> bool:
         return True
 
     def __or__(self, other: Any) -> Any:
-        return self.task.config | other
+        return self.attempt.config | other
 
     def __ror__(self, other: Any) -> Any:
-        return other | self.task.config
+        return other | self.attempt.config
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return dict, (self.task.config,)
+        return dict, (self.attempt.config,)
 
     def __repr__(self) -> str:
-        return repr(self.task.config)
+        return repr(self.attempt.config)
 
     def items(self) -> Any:
-        return self.task.config.items()
+        return self.attempt.config.items()
 
 
 def get_config() -> RunnableConfig:
@@ -86,23 +86,23 @@ def get_config() -> RunnableConfig:
     """
     config: Any = var_child_runnable_config.get()
     if type(config) is LazyConfig:
-        return config.task.config  # type: ignore[no-any-return]
+        return config.attempt.config  # type: ignore[no-any-return]
     return config or running().config
 
 
 def find_running() -> Running | None:
     # A Runnable may have carried its config into a thread that our context never reached.
-    task = current_task.get()
-    if task is None and (config := var_child_runnable_config.get()):
-        task = config.get("configurable", {}).get(TASK)
-    return task  # type: ignore[no-any-return]
+    attempt = current_attempt.get()
+    if attempt is None and (config := var_child_runnable_config.get()):
+        attempt = config.get("configurable", {}).get(TASK)
+    return attempt  # type: ignore[no-any-return]
 
 
 def running() -> Running:
-    task = find_running()
-    if task is None:
+    attempt = find_running()
+    if attempt is None:
         raise RuntimeError(
             "Called get_config outside of a runnable context: interrupt(), get_store() and the "
             "like work only inside a node, a router or a task of a running surestep graph."
         )
-    return task
+    return attempt

@@ -7,7 +7,7 @@ from typing import Any
 
 from surestep._core.action import Action, is_async, name_of, wanted_by
 from surestep._langchain.bases import INSTALLED, Runnable, RunnableConfig, var_child_runnable_config
-from surestep._langchain.context import RUNTIME, current_task, find_running
+from surestep._langchain.context import RUNTIME, current_attempt, find_running
 from surestep.constants import CONF
 from surestep.runtime import Runtime
 
@@ -105,8 +105,8 @@ def action_of_runnable(runnable: Any, name: str) -> Action:
     return Action(
         name,
         runnable,
-        lambda state: runnable.invoke(state, current_task.get().config),
-        None if sync_only else lambda state: runnable.ainvoke(state, current_task.get().config),
+        lambda state: runnable.invoke(state, current_attempt.get().config),
+        None if sync_only else lambda state: runnable.ainvoke(state, current_attempt.get().config),
     )
 
 

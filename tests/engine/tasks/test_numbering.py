@@ -12,11 +12,11 @@ from itertools import count
 import pytest
 from langchain_core.messages import HumanMessage
 
-from surestep._engine.tasks.numbering import Numbering
 from surestep._fingerprint import digest_arguments
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.func import task
+from surestep.testing import check_recovery
 from surestep.types import Command, RetryPolicy, interrupt
 from tests.support.graphs import chain, questions, thread
 
@@ -128,22 +128,84 @@ def test_calls_whose_arguments_change_are_matched_by_order(kind):
     assert run(graph, Command(resume="approved"))["value"] == {"a": "a free", "b": "b approved"}
 
 
-@each_kind
-def test_a_new_call_that_overtakes_an_earlier_one_is_reported_and_both_are_made_afresh(kind):
-    call = kind(lambda item: f"{item} {interrupt(item)}")
-    graph = chain(node=gathering(call, ["a", "ba", "ab", "ba", "ab"])).compile(InMemorySaver())
-    run(graph, {})
-    with pytest.raises(RuntimeError, match="made its concurrent calls") as raised:
-        run(graph, Command(resume="for a"))
-    assert str(raised.value) == (
-        "Node 'node' made its concurrent calls in another order than before, and a new one was "
-        "given the result or answer of an earlier one. Continue thread 't' with None as the "
-        "input, and both are made afresh."
-    )
-    output = run(graph, None)
+def answer_all(graph, output):
     while asked := output.get("__interrupt__"):
         output = run(graph, Command(resume={q.id: f"for {q.value}" for q in asked}))
-    assert output["value"] == {"a": "a for a", "b": "b for b"}
+    return output["value"]
+
+
+@each_kind
+def test_a_new_call_that_overtakes_an_earlier_one_gets_nothing_of_its(kind):
+    call = kind(lambda item: f"{item} {interrupt(item)}")
+    graph = chain(node=gathering(call, ["a", "ba", "ab"])).compile(InMemorySaver())
+    assert answer_all(graph, run(graph, {})) == {"a": "a for a", "b": "b for b"}
+
+
+def tickets(callers, orders):
+    """Each caller draws a ticket by the very same call. Return what each attempt saw."""
+    numbers, seen = count(), []
+    ticket = task(lambda: next(numbers), name="ticket")
+
+    async def book(who):
+        return await ticket()
+
+    gather = gathering(lambda key: book(callers[len(seen)][key]), orders)
+
+    async def node(state):
+        seen.append((await gather(state))["value"])
+        interrupt("?")
+
+    graph = chain(node=node).compile(InMemorySaver())
+    run(graph, {})
+    run(graph, Command(resume="yes"))
+    return seen
+
+
+@pytest.mark.parametrize(
+    "callers",
+    [{"a": "ann", "b": "bob"}, {"a": 1, "b": 2}, {"a": {"name": "ann"}, "b": {"name": "bob"}}],
+    ids=["names", "numbers", "records"],
+)
+def test_equal_calls_are_told_apart_by_who_makes_them(callers):
+    assert tickets([callers] * 2, ["ab", "ba"]) == [{"a": 0, "b": 1}] * 2
+
+
+def test_equal_calls_that_cannot_be_told_apart_are_never_swapped_in_silence():
+    with pytest.raises(RuntimeError, match="could not be told from those of its earlier attempt"):
+        tickets([{"a": 1, "b": 2}, {"a": 3, "b": 4}], ["ab", "ba"])
+
+
+def test_a_wrong_guess_is_reported_and_both_calls_are_made_afresh():
+    """The callers look alike, so the new call is taken for the earlier, with changed arguments."""
+    ask = task(lambda item: f"{item[0]} {interrupt(item[0])}", name="ask")
+
+    async def call(item):
+        return await ask(item)
+
+    node = gathering(lambda item: call([item]), ["a", "ba", "ab", "ba"])
+    graph = chain(node=node).compile(InMemorySaver())
+    run(graph, {})
+    with pytest.raises(RuntimeError, match="Continue thread 't' with None as the input"):
+        run(graph, Command(resume="for a"))
+    assert answer_all(graph, run(graph, None)) == {"a": "a for a", "b": "b for b"}
+
+
+@pytest.mark.parametrize("follow_up", [False, True])
+def test_subgraphs_under_as_completed_recover_from_a_crash_at_any_save(follow_up):
+    async def search(state):
+        return {"value": f"about {state['value']}"}
+
+    researcher, shout = chain(search=search).compile(), task(str.upper, name="shout")
+
+    async def supervise(state):
+        found = []
+        for call in asyncio.as_completed([researcher.ainvoke({"value": t}) for t in "abc"]):
+            text = (await call)["value"]
+            found.append((text, follow_up and await shout(text)))
+        return {"value": sorted(found)}
+
+    for _ in range(3):  # The calls start in the order of a set, which differs each time.
+        check_recovery(chain(supervise=supervise).compile(), {})  # It raises at a difference.
 
 
 def test_a_new_call_is_never_taken_for_a_call_of_another_task():
@@ -315,12 +377,12 @@ def test_a_chain_of_calls_may_go_on_before_another_has_started_again():
 
 
 def test_a_node_that_catches_the_error_still_fails():
-    ask, orders = as_task(interrupt), iter(["a", "ba"])
+    ask, orders = as_task(lambda item: interrupt(item)), iter([[["a"]], [["b"], ["a"]]])
 
     async def node(state):
         return {"log": await asyncio.gather(*map(ask, next(orders)), return_exceptions=True)}
 
-    with pytest.raises(RuntimeError, match="in another order"):
+    with pytest.raises(RuntimeError, match="could not be told"):
         answered_in_turn(node, "for a")
 
 
@@ -395,55 +457,3 @@ def test_a_nodes_own_call_may_overtake_the_concurrent_one_that_came_before_it():
         return {"log": [results, interrupt("?")]}
 
     assert answered_in_turn(node, 1) == [{"tool": "TOOL", "own": "OWN"}, 1]
-
-
-def attempt(stored, calls):
-    """Number calls such as "xa", which code ``x`` makes with arguments ``a``. The node is "-"."""
-    numbering, contexts, numbers = Numbering("task", count(), stored, None), {}, []
-    for code, arguments in calls.split():
-        context = contexts.setdefault(code, contextvars.Context())
-        number = numbering.take_unnoted() if code == "-" else None
-        numbers.append(context.run(numbering.take, "f", arguments) if number is None else number)
-    return numbers, numbering.has_erred
-
-
-@pytest.mark.parametrize(
-    ("before", "now", "numbers"),
-    [
-        pytest.param("-a -b -c xd -e", "-a -b -c -e xd", [0, 1, 2, 4, 3], id="counted, then noted"),
-        pytest.param("-a -b xc", "xc xd -a -b -e", [2, 3, 0, 1, 4], id="counted ones come late"),
-        pytest.param("xa yb xc yc", "xa yb yc xc", [0, 1, 3, 2], id="equal: by what they follow"),
-        pytest.param("xa yb yc xc", "xa yb zc wc", [0, 1, 2, 3], id="equal: else by order"),
-        pytest.param("xa yb xc yd", "xa yb yc xd", [0, 1, 2, 3], id="workers swap their jobs"),
-        pytest.param("xa yb xc yd", "yb xa ye xf", [1, 0, 3, 2], id="changed: by what they follow"),
-        pytest.param("xa xb xc", "xc xb xa", [0, 1, 2], id="one piece of code: by order alone"),
-        pytest.param("xa xb", "yb xa", [0, 0], id="not expected until the one before is made"),
-        pytest.param("xa", "xa ya", [0, 1], id="one more of the same"),
-        pytest.param("xa ya", "zb xa", [0, 1], id="a free number before a taken one"),
-        pytest.param("xa", "yb xa za", [0, 0, 3], id="a number is reclaimed only once"),
-    ],
-)
-def test_how_calls_are_matched(before, now, numbers):
-    stored = {}
-    assert attempt(stored, before) == (list(range(len(before.split()))), False)
-    assert attempt(stored, now) == (numbers, len(set(numbers)) < len(numbers))
-
-
-def test_a_nodes_own_calls_are_noted_only_after_a_concurrent_one():
-    stored = {}
-    attempt(stored, "-a -b xc -d")
-    assert [*stored.values()] == [(2, "f", "c", None), (3, "f", "d", None)]
-
-
-def test_only_the_number_that_two_calls_shared_is_given_up():
-    stored = {}
-    attempt(stored, "xa yb xc yc")
-    numbering = Numbering("task", count(), stored, None)
-
-    def call(context, arguments):
-        return context.run(numbering.take, "f", arguments)
-
-    x, y = contextvars.Context(), contextvars.Context()
-    assert [call(x, "a"), call(y, "b")] == [0, 1]
-    assert [call(x, "changed"), call(y.copy(), "new"), call(y, "c")] == [2, 3, 3]
-    assert [*stored.values()][4:] == [(3, "", "c", 1), (4, "f", "c", 1), (5, "f", "new", 1)]

@@ -156,9 +156,9 @@ def test_a_runnable_anywhere_in_a_node_puts_off_its_idle_timeout(place):
     watched = []
 
     async def work(state):
-        long_ago = watched[0].last_beat = watched[0].last_beat - 1
+        long_ago = watched[0].watchdog.last_beat = watched[0].watchdog.last_beat - 1
         await runnables.RunnableLambda(str).ainvoke(0)
-        return {"value": watched[0].last_beat > long_ago}
+        return {"value": watched[0].watchdog.last_beat > long_ago}
 
     async def node(state):
         watched.append(running())

@@ -94,7 +94,9 @@ class Reader:
             yield chunk
 
     def _may_speak_early(self) -> bool:
-        if self._run.scope.submit:  # The step must not leave the caller's thread unasked.
+        if (
+            self._run.scope.concurrency.submit
+        ):  # The step must not leave the caller's thread unasked.
             return False
         tasks = self._run.tasks
         if len(tasks) != 1:

@@ -286,12 +286,12 @@ class Run:
 async def _run_subgraph(task: Task, arg: Any) -> Outcome:
     """Run the graph that a task's node is."""
     parent, graph = task.scope.topology, task.node.action.graph
-    run, child = Run(graph, arg, None, task.scheduler, node_of=task), graph.topology
+    run, child = Run(graph, arg, None, task.attempt.scheduler, node_of=task), graph.topology
     alike = (ROOT in child.keys) == (ROOT in parent.keys)
     run.scope.is_node = alike and child.entry == START and not isinstance(arg, Command)
     await run.proceed()
     if task.scope.audience or task.scope.tracers:
-        task.result = run.output()
+        task.attempt.result = run.output()
     if run.state.wrote is None:
         return read_result(parent, task.node, run.output())
     return hand_back(parent, task.node, child, run.state, sent=task.index is not None)

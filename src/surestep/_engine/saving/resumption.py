@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -29,8 +28,8 @@ class Resumption:
         """The checkpoints to go back to, by namespace. Each is taken by the run that it is for."""
         self.early: list[Any] = []
         """An answer that has come before its question."""
-        self.failures: list[tuple[BaseException, Sequence[str]]] = []
-        """Each error, with the questions whose answers the task that raised it had used."""
+        self.spent: set[str] = set()
+        """The questions whose tasks or calls have finished with their answers."""
 
     def go_on_back(self, checkpoint_id: str, lineage: Lineage) -> None:
         """Finish going back, in case the run that began it was cut short on its way inwards."""

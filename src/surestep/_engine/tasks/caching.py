@@ -10,7 +10,8 @@ from surestep._core.outcome import Outcome
 from surestep._core.records import Record, dump_outcome, load_outcome
 from surestep._core.topology import Node
 from surestep._engine.saving.protocol import call_saver, expecting
-from surestep._engine.tasks.task import Task
+from surestep._engine.tasks.attempt import Attempt
+from surestep._engine.tasks.task import Handler
 from surestep._fingerprint import NodeIdentity
 from surestep._keys import ROUTE
 from surestep.constants import START
@@ -27,12 +28,13 @@ def cache_namespace(node: Node) -> tuple[str, ...]:
 
 
 async def cached(
-    task: Task, arg: Any, produce: Callable[[Task, Any], Awaitable[Outcome]]
+    attempt: Attempt, arg: Any, produce: Callable[[Attempt, Any], Awaitable[Outcome]]
 ) -> Outcome:
-    node, scope = task.node, task.scope
+    task, scope, cache = attempt.task, attempt.scope, attempt.scope.resources.cache
+    node = task.node
     policy = node.cache_policy or scope.graph.cache_policy
-    if policy is None or node.name == START or task.quiet or task.failure:
-        return await produce(task, arg)
+    if policy is None or node.name == START or task.quiet or isinstance(task, Handler):
+        return await produce(attempt, arg)
     args, kwargs = arg if node.action.spreads else ((arg,), {})
     name = policy.key_func(*args, **kwargs)
     name = name.encode(errors="surrogatepass") if isinstance(name, str) else name
@@ -40,17 +42,17 @@ async def cached(
     identity = _identity(node)
     key = (cache_namespace(node), identity.digest() + hashlib.sha256(name).hexdigest())
     with expecting(scope.topology):
-        found = await call_saver(task.scheduler, scope.cache, "get", [key])
+        found = await call_saver(attempt.scheduler, cache, "get", [key])
     if key in found:
-        task.cached = True
+        attempt.cached = True
         writes = [(channel, value) for channel, value in found[key] if channel != ROUTE]
         if task.caller:
             return Outcome(node, writes, [])
         return load_outcome(scope.topology, node, Record(writes, dict(found[key]).get(ROUTE)))
     with identity.calling():
-        outcome = await produce(task, arg)
+        outcome = await produce(attempt, arg)
     # An answer belongs to one question, and an untracked value must not be stored.
     if not task.answered and not any(key in scope.topology.untracked for key, _ in outcome.writes):
         stored = list(dump_outcome(scope.topology, node, outcome))
-        await call_saver(task.scheduler, scope.cache, "set", {key: (stored, policy.ttl)})
+        await call_saver(attempt.scheduler, cache, "set", {key: (stored, policy.ttl)})
     return outcome

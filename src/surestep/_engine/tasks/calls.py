@@ -21,6 +21,7 @@ from surestep._core.records import PUSH, Record
 from surestep._core.topology import Node, Topology
 from surestep._engine.lazy import lazy
 from surestep._engine.saving.journal import Journal
+from surestep._engine.tasks.attempt import Attempt
 from surestep._engine.tasks.execute import execute, must_finish
 from surestep._engine.tasks.reporting import report, show_due
 from surestep._engine.tasks.task import Task
@@ -42,6 +43,8 @@ def read_return(topology: Topology, node: Node, result: Any) -> Outcome:
 
 class Call(Task):
     caller: Task
+    depth = 0
+    """How many callers it has."""
 
     @lazy
     def ns(self) -> str:
@@ -59,7 +62,7 @@ class Call(Task):
     @lazy
     def rank(self) -> int:
         """How many of its caller's calls ended before it."""
-        return self.caller.number("ending")
+        return int(self.caller.attempt.numbers.next("ending"))
 
     def route(self) -> dict[str, Any] | None:
         """Return what must be stored for a rerun to see the calls end in the same order."""
@@ -86,8 +89,7 @@ class QuietCall(Call):
     def metadata(self) -> dict[str, Any]:
         return self.caller.metadata
 
-    def subgraph_suffix(self, arguments: Any) -> str:
-        number = self.number_call("subgraph", "graph", arguments)
+    def subgraph_suffix(self, number: int) -> str:
         return (
             f"|{self.position}.{number}" if number else f"|{self.position}" if self.position else ""
         )
@@ -122,10 +124,10 @@ class _TrioFuture:
 
 
 class Calls:
-    """The calls of one task. The task does not end until they all have."""
+    """The calls of one attempt, which does not end until they all have."""
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._task = attempt, attempt.task
         self._groups: dict[Scheduler, Group] = {}
         self._made: list[Call] = []
         self._repeats: list[tuple[int, int, Any, Any]] = []
@@ -134,14 +136,16 @@ class Calls:
         """The async calls that a sync node has handed to its run's event loop."""
 
     @classmethod
-    def of(cls, task: Task) -> Calls:
-        calls = task.calls or task.__dict__.setdefault("calls", cls(task))  # Threads may race.
+    def of(cls, attempt: Attempt) -> Calls:
+        # Threads may race.
+        calls = attempt.calls or attempt.__dict__.setdefault("calls", cls(attempt))
         return cast(Calls, calls)
 
     def start(self, call: Call, scheduler: Scheduler) -> Any:
         """Return a future of the kind that suits the calling code."""
         task, scope = self._task, self._task.scope
-        call.caller, call.revisit, call.depth = task, task.revisit, task.depth + 1
+        call.caller, call.revisit = task, task.revisit
+        call.depth = task.depth + 1 if isinstance(task, Call) else 1
         if call.depth > MAX_DEPTH:
             raise GraphRecursionError(
                 f"Tasks are nested more than {MAX_DEPTH} deep at {call.node.name!r}. "
@@ -152,8 +156,8 @@ class Calls:
             future = scheduler.loop.create_future()  # type: ignore[attr-defined]
         else:
             future = _TrioFuture() if scheduler.is_async else _ThreadFuture()
-        if task.watched:
-            task.heartbeat()
+        if self._attempt.watched:
+            self._attempt.heartbeat()
         if scope.audience:
             show_due(scope.audience, call)
         self._made.append(call)
@@ -203,7 +207,7 @@ class Calls:
         await scheduler.sleep(0)
         while self._repeats:
             *_, future, result = heappop(self._repeats)
-            self._task.number("ending")
+            self._attempt.numbers.next("ending")
             if not future.done():
                 future.set_result(result)
             for _ in range(_TURNS_TO_GO_ON):
@@ -219,8 +223,8 @@ class Calls:
                 raise
             call.error = error
             await report(call, scheduler)
-        if self._task.watched:
-            self._task.heartbeat()
+        if self._attempt.watched:
+            self._attempt.heartbeat()
         failure = call.pause if call.error is None else call.error
         if call.outcome:
             writes = call.outcome.writes
@@ -245,9 +249,9 @@ class Calls:
         finally:
             for future in self._lent.values():
                 with suppress(concurrent.futures.CancelledError):
-                    await self._task.scheduler.io(future.exception)
+                    await self._attempt.scheduler.io(future.exception)
             if group_of_threads := self._groups.get(BLOCKING):
-                await self._task.scheduler.io(drive, group_of_threads.join())
+                await self._attempt.scheduler.io(drive, group_of_threads.join())
 
     async def close(self, error: BaseException | None) -> None:
         """Wait for the calls. If any has paused, so does the task, with all their questions."""
@@ -258,41 +262,46 @@ class Calls:
         await self.wait(cancel=not (pausing or spares))
         for call in self._made:
             if call.outcome and len(call.outcome.writes) > 1:  # it wrote to the state as well
-                self._task.early_writes = [*self._task.early_writes, *call.outcome.writes[:-1]]
+                self._attempt.early_writes = [
+                    *self._attempt.early_writes,
+                    *call.outcome.writes[:-1],
+                ]
         if pausing and (pause := merge_pauses([*(call.pause for call in self._made), error])):
             raise pause
 
 
-def _running_task(what: str) -> Task:
-    task = find_running()
-    if not isinstance(task, Task) or task.finished:
+def _running_attempt(what: str) -> Attempt:
+    attempt = find_running()
+    if not isinstance(attempt, Attempt) or attempt.finished:
         raise RuntimeError(f"{what} can be called only inside an entrypoint, a node or a task.")
-    return task
+    return attempt
 
 
 def start_call(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Start a ``@task`` function from the running task, and return its future."""
-    task = _running_task(f"Task {node.name!r}")
-    scheduler = current_scheduler() if task.scheduler.is_async else BLOCKING
+    attempt = _running_attempt(f"Task {node.name!r}")
+    task, scheduler = attempt.task, current_scheduler() if attempt.scheduler.is_async else BLOCKING
     if not (node.action.func or task.scope.scheduler.is_async):
         raise TypeError(
             f"In a sync context async tasks cannot be called, and {node.name!r} is async. "
             "Run the graph with ainvoke or astream."
         )
-    number = task.number_call("call", node.name, (args, kwargs))
+    number = attempt.number_call("call", node.name, (args, kwargs))
     call = Call(task.step, node, number, Send(node.name, (args, kwargs)))
-    return Calls.of(task).start(call, scheduler)
+    return Calls.of(attempt).start(call, scheduler)
 
 
 async def branch_out(
     scheduler: Scheduler, node: Node, items: Sequence[Any], keys: Sequence[str]
 ) -> list[Any]:
     """Run ``node`` on each item at once, as branches of the running task."""
-    task = _running_task("A branch")
-    calls, branches, batch = Calls.of(task), [], task.number_call("call", node.name, keys)
+    attempt = _running_attempt("A branch")
+    calls, branches, batch = Calls.of(attempt), [], attempt.number_call("call", node.name, keys)
     for position, (key, item) in enumerate(zip(keys, items)):
-        branch = QuietCall(task.step, node, f"{batch}|{position}|{key}", Send(node.name, item))
-        branch.position = task.number_call("subgraph", node.name, key)
+        branch = QuietCall(
+            attempt.task.step, node, f"{batch}|{position}|{key}", Send(node.name, item)
+        )
+        branch.position = attempt.number_call("subgraph", node.name, key)
         branches.append(branch)
         calls.start(branch, scheduler)
         if monotonic() > scheduler.next_yield:

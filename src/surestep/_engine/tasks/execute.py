@@ -159,30 +159,22 @@ def _record_pause(task: Task, journal: Journal) -> None:
 def _fail(task: Task, error: Exception) -> Exception:
     task.outcome, task.pause, task.error = None, None, error
     if not task.quiet:
-        failed = task.handler_task or task
+        failed = task.handler or task
         with suppress(AttributeError):  # A frozen dataclass takes no notes.
             error.add_note(f"During task with name {failed.node.name!r} and id {failed.id!r}")
             note_mixing(error)
-    if task.used_answers:
-        task.step.resumption.failures.append((error, task.used_answers))
     if not task.caller:
         task.step.unshown.append(task)
         if journal := task.scope.journal:
-            writes: list[tuple[str, Any]] = [] if task.handler_task else [(ERROR, repr(error))]
-            if writes := writes + _still_open(task, error):
+            writes: list[tuple[str, Any]] = [] if task.handler else [(ERROR, repr(error))]
+            if writes := writes + _still_open(task):
                 task.record(journal, writes)
     return error
 
 
-def _still_open(task: Task, error: Exception) -> list[tuple[str, Any]]:
-    """Drop the task's questions whose answers are spent: a subgraph or call has saved their use.
-
-    The task that raised will ask its own again, so those may be given a better answer.
-    """
-    progress = task.step.progress
-    record = progress.records.get(task.id)
-    if task.scope.parent or not (record and record.interrupts):
+def _still_open(task: Task) -> list[tuple[str, Any]]:
+    """A failure reopens a task's questions, except where a subgraph or call has saved their use."""
+    record, spent = task.step.progress.records.get(task.id), task.step.resumption.spent
+    if task.scope.parent or not (record and record.interrupts and spent):
         return []
-    again = {id for known, asked in task.step.resumption.failures if known is error for id in asked}
-    kept = [i for i in record.interrupts if i.id in again or i.id not in progress.answers]
-    return [(INTERRUPT, dump_interrupts(kept))]
+    return [(INTERRUPT, dump_interrupts(i for i in record.interrupts if i.id not in spent))]

@@ -1,127 +1,225 @@
 """Gives a task's calls the numbers by which a rerun finds their results, questions and subgraphs.
 
-Calls that a node makes by itself come in the same order each time, so they are just counted. Those
+Calls that a node makes by itself come in the same order each time, so they are just counted. Calls
 from other async tasks or threads, as under `asyncio.gather`, may overtake each other. From the
-first such call on, each leaves a `Note` of its arguments, and of the call that it *follows*: the
-last one that the same code made, as a context variable tells.
+first such call on, each call leaves a `Note` of its arguments and of its `Caller`.
 
-In a rerun, a noted call is *expected* once the call that it follows has been made. A call gets the
-number of an expected one with the same arguments. Arguments may well hold a time or a fresh id, so
-failing that it gets the number of the first that follows the same call. Otherwise it is new.
-If the call that was passed over then comes as well, from other code, both must start over.
+In a rerun, a call takes the number of the note that fits it best: see `_keys_of`. If no note fits,
+or several fit that came from different callers, the call is new. A fit that is not exact is a
+guess, so the attempt fails if the note's own call then comes as well.
 """
 
 from __future__ import annotations
 
+import logging
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextvars import ContextVar
-from heapq import heappop, heappush
 from itertools import count
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from surestep._core.records import Note
-from surestep._engine.saving.journal import Journal
+from surestep._engine.tasks.callers import Caller, describe_caller
+from surestep._engine.tasks.task import Task
+from surestep._fingerprint import digest_arguments
 from surestep._ids import task_id
+from surestep._scheduling import Semaphore, current_scheduler
+
+logger = logging.getLogger("surestep")
+
+Key = tuple[str | None, ...]
+_OWN = "own"
+"""Stands for the caller of a node's own calls."""
+_RETIRED = ""
+"""The name on the note of a number that no call may have again."""
+
+
+def _keys_of(note: Note, *, may_go_by_order: bool) -> Iterator[Key]:
+    """Yield the ways in which a call can fit a note, the best first."""
+    _, name, arguments, parameters, names = note
+    yield name, arguments, parameters, names
+    yield name, arguments, None, names
+    yield name, arguments, parameters, None
+    yield name, arguments, None, None  # Only a note of 0.2.0, which names no caller, has this.
+    # The arguments may hold a time or a fresh id. The same caller's calls then go by their order.
+    if may_go_by_order or parameters not in ("", _OWN):
+        yield name, None, parameters, None
+    if may_go_by_order:
+        yield name, None, None, None
+
+
+def _index_of(note: Note) -> list[Key]:
+    keys = [*_keys_of(note, may_go_by_order=True)]
+    return keys if note.parameters is None else [key for key in keys if key[2:] != (None, None)]
 
 
 class Numbering:
     """Serves one kind of call, in one attempt of a task."""
 
     has_erred = False
-    """Whether a new call has been taken for an earlier one, which has then come as well."""
+    """Whether a call has been given another's result, or could not be told from others."""
 
-    def __init__(
-        self, anchor: str, counter: Iterator[int], stored: dict[str, Note], journal: Journal | None
-    ) -> None:
-        """``stored`` has the step's notes. The ids of this task's own derive from ``anchor``."""
-        self._counter, self._stored, self._journal = counter, stored, journal
+    def __init__(self, task: Task, kind: str, counter: Iterator[int]) -> None:
+        self._counter, self._journal = counter, task.scope.journal
+        self._stored = task.step.progress.notes
         self._lock = threading.Lock()
-        self._last: ContextVar[int | None] = ContextVar("last_call", default=None)
-        self._ids = (task_id(anchor, "note", index) for index in count())
+        self._ids = (task_id(f"{task.id}|{kind}", "note", index) for index in count())
         self._notes: dict[int, Note] = {}
-        while note := stored.get(id := next(self._ids)):
+        while note := self._stored.get(id := next(self._ids)):
             self._notes[note.number] = note
         self._next_id = id
         self._counted = range(min(self._notes, default=0))
         """The numbers of the node's own calls that came before the first note."""
         self._unnoted = iter(self._counted)
-        self._made: dict[int, Note] = {}
-        self._followers: dict[int | None, list[Note]] = defaultdict(list)
-        for note in self._notes.values():
-            self._followers[note.follows].append(note)
-        self._expected: dict[tuple[object, ...], list[Note]] = defaultdict(list)
-        """A heap of notes for each thing that `_find` looks for."""
-        self._displaced: dict[tuple[str, str], list[Note]] = defaultdict(list)
-        """By name and arguments: those whose number has gone to a call with other arguments."""
-        self._expect_after(None)
+        self._unclaimed = {n: note for n, note in self._notes.items() if note.name != _RETIRED}
+        self._index: dict[Key, deque[Note]] = defaultdict(deque)
+        for note in self._unclaimed.values():
+            for key in _index_of(note):
+                self._index[key].append(note)
+        self._guessed: dict[Note, Note] = {}
+        """The calls that got a number by a guess, each under its note with the number left out."""
+        self._new: set[tuple[str, str]] = set()
+
+    def take_counted(self) -> int | None:
+        """Return the number of a node's own call that came before the first note."""
+        with self._lock:
+            return next(self._unnoted, None)
 
     def take_unnoted(self) -> int | None:
-        """Return the number of a node's own call, if it comes before any that is noted."""
+        """Return a number for a node's own call that needs no note, unless there are notes."""
         with self._lock:
-            return next(self._unnoted, None) if self._notes else self._new_number()
+            return None if self._notes else self._new_number()
 
-    def take(self, name: str, arguments: str) -> int:
-        """Return the number of a call, given a digest of its ``arguments``."""
-        follows = self._last.get()
+    def take(self, name: str, arguments: str, caller: Caller, *, may_go_by_order: bool) -> int:
+        call = Note(-1, name, arguments, *caller)
         with self._lock:
-            earlier = self._find(name, arguments, follows)
-            call = Note(earlier.number if earlier else self._new_number(), name, arguments, follows)
-            if not earlier:
-                self._note(call)
-            elif other := self._made.get(call.number):
-                self._displaced[name, arguments].remove(earlier)
-                self._start_over(call, other)
-            elif earlier.arguments != arguments:
-                self._displaced[name, earlier.arguments].append(earlier)
-            self._made[call.number] = call
-            self._expect_after(call.number)
-        self._last.set(call.number)
-        return call.number
+            earlier = self._find(call, may_go_by_order)
+            if (not earlier or earlier[1:] != call[1:]) and call in self._guessed:
+                return self._start_over(call, self._guessed.pop(call))
+            if earlier is None:
+                self._new.add((name, arguments))
+                return self._note(call._replace(number=self._new_number()))
+            del self._unclaimed[earlier.number]
+            if earlier[1:] != call[1:]:
+                self._guessed[earlier._replace(number=-1)] = call._replace(number=earlier.number)
+            return earlier.number
 
-    def _expect_after(self, number: int | None) -> None:
-        for note in self._followers.pop(number, ()):
-            heappush(self._expected[note.name, note.arguments, number], note)
-            heappush(self._expected[note.name, note.arguments], note)
-            heappush(self._expected[note.name, number], note)
+    def _find(self, call: Note, may_go_by_order: bool) -> Note | None:
+        for key in _keys_of(call, may_go_by_order=may_go_by_order):
+            notes = self._index.get(key)
+            while notes and notes[0].number not in self._unclaimed:
+                notes.popleft()
+            if not notes:
+                continue
+            if key[1] is None or None not in key:
+                return notes[0]
+            rivals = {note[3:] for note in notes if note.number in self._unclaimed}
+            if len(rivals) == 1:
+                return notes[0]
+        return None
 
-    def _find(self, name: str, arguments: str, follows: int | None) -> Note | None:
-        return (
-            self._first_expected(name, arguments, follows)
-            or self._first_expected(name, arguments)
-            or self._overtaken(name, arguments, follows)
-            or self._first_expected(name, follows)
-        )
-
-    def _first_expected(self, *key: object) -> Note | None:
-        notes = self._expected.get(key)
-        while notes and notes[0].number in self._made:
-            heappop(notes)
-        return notes[0] if notes else None
-
-    def _overtaken(self, name: str, arguments: str, follows: int | None) -> Note | None:
-        """Return the note of this call, if other code has been given its number."""
-        if not (notes := self._displaced.get((name, arguments))):
-            return None
-        before, last = set(), follows
-        while last is not None:
-            before.add(last)
-            last = self._made[last].follows
-        others = (note for note in notes if note.number not in before)
-        return min(others, key=lambda note: note.follows != follows, default=None)
+    def finish(self) -> bool:
+        """Tell whether calls were made anew while earlier calls of that name were never claimed."""
+        with self._lock:
+            new_names = {name for name, _ in self._new}
+            passed_over = [note for note in self._unclaimed.values() if note.name in new_names]
+            for note in passed_over:
+                if (note.name, note.arguments) in self._new:  # Only the caller was in doubt.
+                    self.has_erred = True
+                    self._note(note._replace(name=_RETIRED))
+            return bool(passed_over)
 
     def _new_number(self) -> int:
         return next(n for n in self._counter if n not in self._notes and n not in self._counted)
 
-    def _start_over(self, *calls: Note) -> None:
-        """Give up the calls' shared number, under which the wrong one may have left its result."""
+    def _start_over(self, call: Note, intruder: Note) -> int:
+        """Give up the calls' shared number, under which the wrong call may have left its result."""
         self.has_erred = True
-        self._note(calls[0]._replace(name=""))  # No call has this name.
-        for call in calls:
-            self._note(call._replace(number=max(self._notes) + 1))
+        self._note(intruder._replace(name=_RETIRED))
+        self._note(intruder._replace(number=self._new_number()))
+        return self._note(call._replace(number=self._new_number()))
 
-    def _note(self, note: Note) -> None:
+    def _note(self, note: Note) -> int:
         id, self._next_id = self._next_id, next(self._ids)
         self._notes[note.number] = self._stored[id] = note
         if self._journal:
             self._journal.add_notes({id: note})
+        return note.number
+
+
+class Numbers:
+    """The numbers of one attempt's questions, subgraphs and calls."""
+
+    def __init__(self, task: Task, *, is_rerun: bool) -> None:
+        self._task, self._is_rerun = task, is_rerun
+        self._counters: dict[str, Iterator[int]] = defaultdict(count)
+        self.noted: dict[str, Numbering] = {}
+        """For each kind of call that has been made concurrently, now or in an earlier attempt."""
+        self.running: set[Semaphore] = set()
+        """For each subgraph that the attempt's code has invoked: what is released at its end."""
+        self._is_concurrent = False
+        """Whether other code than the node's own has made a call. Its end may order later calls."""
+        self._asked: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        """How many questions each async task has asked."""
+
+    def next(self, kind: str) -> int:
+        return next(self._counters.setdefault(kind, count()))
+
+    def of_call(self, kind: str, name: str, arguments: Any, home: int) -> int:
+        """``home`` is the `id` of the async task or OS thread in which the node itself runs."""
+        task, scope = self._task, self._task.scope
+        # If nothing is saved, only a retry meets anything again, and that is the results of calls.
+        if not (scope.journal or (kind == "call" and task.may_retry)):
+            return self.next(kind)
+        async_task = current_scheduler().caller()
+        is_own = id(async_task) == home
+        self._is_concurrent |= not is_own
+        is_ordered = not self._is_concurrent
+        if not (numbering := self.noted.get(kind)):
+            if is_ordered and not (self._is_rerun and task.step.progress.notes):
+                return self.next(kind)
+            numbering = Numbering(task, kind, self._counters.setdefault(kind, count()))
+            numbering = self.noted.setdefault(kind, numbering)  # Threads may race.
+        if is_own and (number := numbering.take_counted()) is not None:
+            return number
+        if is_ordered and (number := numbering.take_unnoted()) is not None:
+            return number
+        digest = digest_arguments(arguments)
+        if is_own:  # While subgraphs run beside the node, its calls may follow their ends.
+            caller = Caller(digest if self.running else _OWN, _OWN)
+        else:
+            caller = describe_caller(async_task)
+            if kind == "question":  # One caller's answers must never change places.
+                place = self._asked[async_task] = self._asked.get(async_task, 0) + 1
+                caller = Caller(*(part and f"{part}.{place}" for part in caller))
+        number = numbering.take(name, digest, caller, may_go_by_order=self._had_all_its_calls())
+        self._raise_if_erred()
+        return number
+
+    def _had_all_its_calls(self) -> bool:
+        """After a crash, an unknown call is probably one that the last attempt did not reach."""
+        task = self._task
+        while task.caller and task.attempts < 2:
+            task = task.caller
+        record = task.step.progress.records.get(task.id)
+        return task.attempts > 1 or bool(record and record.interrupts is not None)
+
+    def finish(self) -> None:
+        """Check the calls' matching once the node has returned. It may have caught an error."""
+        if sum(numbering.finish() for numbering in [*self.noted.values()]):
+            logger.warning(
+                "Node %r did not repeat some concurrent calls of an earlier attempt, and made "
+                "others in their place. Keep times and fresh ids out of their arguments.",
+                self._task.node.name,
+            )
+        self._raise_if_erred()
+
+    def _raise_if_erred(self) -> None:
+        if any(numbering.has_erred for numbering in [*self.noted.values()]):
+            raise RuntimeError(
+                f"Node {self._task.node.name!r} made concurrent calls that could not be told from "
+                "those of its earlier attempt. Give each call an argument of its own. Continue "
+                f"thread {self._task.scope.thread_id!r} with None as the input, and the calls in "
+                "doubt are made afresh."
+            )

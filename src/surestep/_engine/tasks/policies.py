@@ -5,15 +5,16 @@ from __future__ import annotations
 import logging
 import math
 from contextvars import copy_context
+from itertools import count
 from time import monotonic
 
+from surestep._engine.tasks.attempt import Watchdog
 from surestep._engine.tasks.perform import perform
-from surestep._engine.tasks.task import Task
+from surestep._engine.tasks.task import Handler, Task
 from surestep._keys import ERROR, SCHEDULED
 from surestep._scheduling import Scheduler, within
 from surestep.errors import (
     GraphBubbleUp,
-    NodeError,
     NodeTimeoutError,
     StorageError,
     ThreadBusyError,
@@ -45,17 +46,16 @@ async def perform_guarded(task: Task, scheduler: Scheduler) -> None:
         except Exception as error:
             if handler is None or not _is_the_nodes_own(task, error):
                 raise
-            failure = task.handled_error = error
+            failure = error
         if journal:
             task.record(journal, [(ERROR, repr(failure)), (SCHEDULED, handler.name)])
             await journal.save(scheduler)
     assert handler
-    handler_task = task.handler_task = task.again(handler)
-    handler_task.failure = NodeError(task.node.name, failure)
+    substitute = task.handler = Handler(task, handler, failure)
     try:
-        await _retry(handler_task, scheduler)
+        await _retry(substitute, scheduler)
     finally:
-        task.outcome, task.used_answers = handler_task.outcome, handler_task.used_answers
+        task.outcome = substitute.outcome
 
 
 def _is_the_nodes_own(task: Task, error: Exception) -> bool:
@@ -68,28 +68,26 @@ def _is_the_nodes_own(task: Task, error: Exception) -> bool:
 
 async def _retry(task: Task, scheduler: Scheduler) -> None:
     policies = task.node.retry_policy or (() if task.quiet else task.scope.graph.retry_policy)
-    limits = (not task.failure and task.send and task.send.timeout) or task.node.timeout
-    attempt = task
-    while True:
+    is_sent = task.send and not isinstance(task, Handler)
+    limits = (task.send and is_sent and task.send.timeout) or task.node.timeout
+    task.first_attempt_time  # noqa: B018  # It is fixed when it is first read.
+    for number in count(1):
         try:
             if limits:
-                await _limit(attempt, scheduler, limits)
+                await _limit(task, scheduler, limits)
             else:
-                await scheduler.inline(copy_context(), perform(attempt, scheduler))
+                await scheduler.inline(copy_context(), perform(task, scheduler))
             return
         except Exception as error:
             if not _is_the_nodes_own(task, error):
                 raise
             policy = next((p for p in policies if _matches(p, error)), None)
-            if not policy or attempt.attempt >= policy.max_attempts:
+            if not policy or number >= policy.max_attempts:
                 raise
-            delay = retry_delay(policy, attempt.attempt, error)
+            delay = retry_delay(policy, number, error)
             logger.info("Retrying %r in %.2f s after %r.", task.node.name, delay, error)
-        finally:
-            task.outcome, task.result, task.cached = attempt.outcome, attempt.result, attempt.cached
-            task.used_answers = attempt.used_answers
         await scheduler.sleep(delay)
-        attempt = attempt.again()
+        task.outcome, task.revisit = None, True
 
 
 def _matches(policy: RetryPolicy, error: Exception) -> bool:
@@ -105,18 +103,18 @@ async def _limit(task: Task, scheduler: Scheduler, limits: TimeoutPolicy) -> Non
         raise sync_timeout_error(task.node.name)
     run_timeout, idle_timeout = limits.run_timeout, limits.idle_timeout
     assert isinstance(run_timeout, float | None) and isinstance(idle_timeout, float | None)
-    task.watched = idle_timeout is not None and limits.refresh_on == "auto"
-    began = task.last_beat = monotonic()
+    began = monotonic()
+    watchdog = Watchdog(idle_timeout is not None and limits.refresh_on == "auto", began)
     deadline = began + (run_timeout or math.inf)
 
     def time_left() -> float:
-        left = min(deadline, task.last_beat + (idle_timeout or math.inf)) - monotonic()
-        task.expired = left <= 0
+        left = min(deadline, watchdog.last_beat + (idle_timeout or math.inf)) - monotonic()
+        watchdog.has_expired = left <= 0
         return left
 
-    if not await within(scheduler, time_left, lambda: perform(task, scheduler)):
+    if not await within(scheduler, time_left, lambda: perform(task, scheduler, watchdog)):
         task.outcome = None
-        idle = task.last_beat + (idle_timeout or math.inf) < deadline
+        idle = watchdog.last_beat + (idle_timeout or math.inf) < deadline
         raise NodeTimeoutError(
             task.node.name,
             monotonic() - began,

@@ -91,30 +91,33 @@ def show_ending(audience: Audience, task: Task, *, earlier: bool = False) -> Non
     if task.quiet or task.node.name == START or (outcome and outcome.handed_up):
         return
     detailed = audience.wants_tasks and not earlier
-    if task.handler_task:
+    ended = task
+    if task.handler:
         if detailed:
-            _show_details(audience, task, (), task.handled_error, ())
-        task.handler_task.error, task.handler_task.pause = task.error, task.pause
-        return show_ending(audience, task.handler_task)
+            _show_details(audience, task, (), task.handler.failure.error, ())
+        task = task.handler
     writes: Sequence[Write] = ()
     interrupts: Interrupts = ()
     if outcome:
         writes = shown_writes(task.scope.topology, outcome.node, outcome.writes)
+        attempt = task.attempt if task.attempts else None  # A stored result has had none.
         if audience.taps and TAG_HIDDEN not in task.scope.config.get("tags", ()):
             for tap in audience.taps:
-                tap.show_result(audience.path, task.result, lambda: task.metadata)
+                tap.show_result(audience.path, attempt and attempt.result, lambda: task.metadata)
         if "updates" in audience.modes:
             update = writes[-1][1] if task.caller else as_update(audience.view, writes)
-            audience.show_update(outcome.node.name, update, cached=earlier or task.cached)
-    elif isinstance(task.pause, GraphInterrupt) and task.pause.args[0]:
-        interrupts = tuple(task.pause.args[0])
+            audience.show_update(
+                outcome.node.name, update, cached=earlier or bool(attempt and attempt.cached)
+            )
+    elif isinstance(ended.pause, GraphInterrupt) and ended.pause.args[0]:
+        interrupts = tuple(ended.pause.args[0])
         if not task.caller:
             audience.show_pause(interrupts)
             audience.show_values(step.state.values, step.remaining + 1, None, interrupts)
-    elif task.pause:
+    elif ended.pause:
         return
     if detailed:
-        _show_details(audience, task, writes, task.error, interrupts)
+        _show_details(audience, task, writes, ended.error, interrupts)
 
 
 def _show_details(

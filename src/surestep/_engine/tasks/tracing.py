@@ -9,7 +9,8 @@ from typing import Any
 
 from surestep._core.action import Action
 from surestep._engine.spans import Span, Tracer, Work, tracers
-from surestep._engine.tasks.task import Scope, Task
+from surestep._engine.tasks.attempt import Attempt
+from surestep._engine.tasks.task import Scope
 from surestep._langchain.bases import INSTALLED, var_child_runnable_config
 from surestep._scheduling import Scheduler
 from surestep.callbacks import GraphInterruptEvent, GraphResumeEvent
@@ -72,45 +73,48 @@ class GraphSpans:
         await close_spans(scheduler, spans, output, self.error)
 
 
-async def open_task_spans(task: Task, arg: Any) -> Sequence[Span]:
-    node = task.node
+async def open_task_spans(attempt: Attempt, arg: Any) -> Sequence[Span]:
+    task, node = attempt.task, attempt.task.node
     if task.quiet:
         return ()
-    var_child_runnable_config.set(task.config)  # type: ignore[arg-type]
+    var_child_runnable_config.set(attempt.config)  # type: ignore[arg-type]
     shown = _by_name(node.action.source, *arg) if node.action.spreads else arg
     kind: Any = "task" if task.caller else "node"
-    return await _open_here(task, kind, node.name, shown, [f"graph:step:{task.step.number}"])
+    return await _open_here(attempt, kind, node.name, shown, [f"graph:step:{task.step.number}"])
 
 
 async def traced_call(
-    task: Task, action: Action, state: Any, call: Callable[[], Awaitable[Any]]
+    attempt: Attempt, action: Action, state: Any, call: Callable[[], Awaitable[Any]]
 ) -> Any:
     """Make a call within a span of its own, inside its task's."""
     result = None
 
     async def trace() -> None:
         nonlocal result
-        spans = await _open_here(task, "router", str(action.span), state, [])
+        spans = await _open_here(attempt, "router", str(action.span), state, [])
         try:
             result = await call()
         except BaseException as error:
-            await close_spans(task.scheduler, spans, None, error)
+            await close_spans(attempt.scheduler, spans, None, error)
             raise
-        await close_spans(task.scheduler, spans, result, None)
+        await close_spans(attempt.scheduler, spans, result, None)
 
-    callbacks = task.config.get("callbacks")
+    callbacks = attempt.config.get("callbacks")
     try:
-        await task.scheduler.inline(copy_context(), trace())
+        await attempt.scheduler.inline(copy_context(), trace())
     finally:
-        task.config["callbacks"] = callbacks
+        attempt.config["callbacks"] = callbacks
     return result
 
 
-async def _open_here(task: Task, kind: Any, name: str, input: Any, tags: list[str]) -> list[Span]:
+async def _open_here(
+    attempt: Attempt, kind: Any, name: str, input: Any, tags: list[str]
+) -> list[Span]:
+    task = attempt.task
     if task.node.name == START:
         tags.append(TAG_HIDDEN)
-    on_asyncio, policy = task.scheduler.is_asyncio, task.node.trace_policy
-    work = Work(kind, name, input, task.config, tags, on_asyncio=on_asyncio, policy=policy)
+    on_asyncio, policy = attempt.scheduler.is_asyncio, task.node.trace_policy
+    work = Work(kind, name, input, attempt.config, tags, on_asyncio=on_asyncio, policy=policy)
     spans = await open_spans(task.scope.tracers, work)
     for span in spans:
         span.enter()

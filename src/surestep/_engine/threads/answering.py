@@ -7,6 +7,7 @@ from typing import Any
 
 from surestep._core.answers import Questions, contradicts, has_used
 from surestep._core.checkpoints import Saved
+from surestep._core.records import addressed_to
 from surestep._engine.threads.locating import Finder, Found
 from surestep.types import Command
 
@@ -43,11 +44,15 @@ async def match_answers(
     answers = questions.match(command)
     if answers is None or innermost or not is_head or saved.is_over:
         return answers
-    if not answers:
-        is_late = contradicts(command.resume, await _earlier_answers(finder, saved))
-    else:
-        replaced = answers.keys() - set(progress.waiting_ids())
+    if answers:
+        # A question that a failure has reopened may have been used before an earlier crash.
+        replaced = {id for id in answers if contradicts({id: answers[id]}, progress.answers)}
         is_late = bool(replaced) and await _has_used(finder, saved, replaced)
+        resume: Any = command.resume
+        ignored = {id: resume[id] for id in addressed_to(resume) if id not in answers}
+        is_late |= bool(ignored) and contradicts(ignored, progress.answers)
+    else:
+        is_late = contradicts(command.resume, await _earlier_answers(finder, saved))
     if is_late:
         raise questions.refusal(
             "answered",

@@ -113,18 +113,19 @@ class Sharing(Attachment):
     ) -> None:
         super().__init__(scope, scheduler)
         self._parent, self._thread = parent, thread
-        self._is_invoked = not streamed and parent.node.action.graph is None
+        self._numbers = parent.attempt.numbers if parent.node.action.graph is None else None
+        self._is_streamed = streamed
 
     async def attach(self, input: Any) -> Journal:
         ns = self._scope.ns
-        if self._is_invoked:
+        if self._numbers and not self._is_streamed:
             self._closed = Semaphore(0)
-            vars(self._parent).setdefault("subgraphs", []).append(self._closed)
+            self._numbers.running.add(self._closed)
         remembers = self._scope.graph.checkpointer is True
         if remembers:  # Parallel calls would miss what the other adds.
             turns = self._thread.turns.setdefault(ns, Semaphore(1))
             self._turn = await Semaphore.acquire(self._scheduler, turns)
-        if remembers or self._parent.numberings:
+        if remembers or _has_notes(self._parent):
             await self._catch_up()
         return self._open_journal(self._thread, ns, self._parent.step.place())
 
@@ -138,8 +139,8 @@ class Sharing(Attachment):
         task: Task | None = self._parent
         while task and (journal := task.scope.journal):
             # An async node that waits for sync code holds up its loop, and any save that needs it.
-            loop_is_free &= task.scheduler is scheduler
-            if task.numberings or isinstance(journal, LaggingJournal):
+            loop_is_free &= task.attempt.scheduler is scheduler
+            if _has_notes(task) or isinstance(journal, LaggingJournal):
                 if journal.thread.in_memory:
                     journal.flush()
                 elif journal.thread.session:
@@ -162,7 +163,8 @@ class Sharing(Attachment):
         finally:
             if self._turn:
                 self._turn.release()
-            if self._closed:
+            if self._closed and self._numbers:
+                self._numbers.running.discard(self._closed)
                 self._closed.release()
 
 
@@ -262,6 +264,10 @@ class Ownership(Attachment):
     async def save(self, scheduler: Scheduler) -> None:
         if self.journal:
             await self.journal.save_all(scheduler)
+
+
+def _has_notes(task: Task) -> bool:
+    return bool(task.attempt.has_numbers and task.attempt.numbers.noted)
 
 
 def _differ(stored: Any, present: Any) -> bool:

@@ -15,6 +15,7 @@ from surestep._engine.config import address, recursion_limit_of
 from surestep._engine.program import Program, without_ids
 from surestep._engine.saving.journal import Journal
 from surestep._engine.settings import make_scope
+from surestep._engine.tasks.attempt import Attempt
 from surestep._engine.tasks.perform import ask_routers, enter
 from surestep._engine.tasks.task import Scope, Step, Task
 from surestep._engine.threads.attachment import Ownership
@@ -205,12 +206,12 @@ class _Editor:
         if node.routers and not outcome.handed_up:
             check_readable((values | dict(outcome.writes)).values())
             step = Step(scope, self._state, self._state.step + 1 + recursion_limit_of(scope.config))
-            task, context = Task(step, node, None, None), scope.variables.copy()
-            context.run(enter, task, self._scheduler)
+            attempt = Attempt(Task(step, node, None, None), self._scheduler)
+            (context := scope.variables.copy()).run(enter, attempt)
             try:
-                await self._scheduler.inline(context, ask_routers(task, outcome))
+                await self._scheduler.inline(context, ask_routers(attempt, outcome))
             finally:
-                task.finished = True
+                attempt.finished = True
         return outcome
 
     def _last_writer(self) -> str:

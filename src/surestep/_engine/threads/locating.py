@@ -65,7 +65,7 @@ class Finder:
             saved = await self.newest(head, lambda s: not rewound.isdisjoint(s.progress.asked()))
         if saved is None and parent.revisit:
             saved = await self._of_this_call(head, parent)
-            if saved and saved.is_over and parent.attempt > 1 and not remembers:
+            if saved and saved.is_over and parent.attempts > 1 and not remembers:
                 return None  # The attempt may have failed for what this call returned.
         if saved is None and remembers:
             saved = await self.newest(head, lambda s: is_on_branch(s, resumption))
