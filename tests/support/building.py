@@ -24,6 +24,10 @@ class Flaky(Exception):
     """What a node that `fails` raises."""
 
 
+class Rare(Flaky):
+    """The first of several failures. A policy of its own allows it only one more attempt."""
+
+
 class Log:
     """What the nodes did, as the marks of their inputs. One log may serve several graphs."""
 
@@ -33,10 +37,21 @@ class Log:
         self._failed = Counter()
         self._lock = threading.Lock()
 
-    def should_fail(self, mark, times):
+    def fail(self, mark, node):
         with self._lock:
             self._failed[mark] += 1
-            return self._failed[mark] <= times
+            count = self._failed[mark]
+        if count <= node.fails:
+            raise (Rare if count == 1 and node.attempts > 2 else Flaky)(mark)
+
+    def note_return(self, mark, answers):
+        self.returned.append(mark)
+
+    def hold(self, mark):
+        """A sync node calls this last, so that a subclass can keep the node from returning."""
+
+    async def ahold(self, mark):
+        """The same for an async node."""
 
 
 @cache
@@ -169,7 +184,10 @@ class _Builder:
                 self.graph(scope.inner(node, number), subgraph.checkpointer)
                 for number, subgraph in enumerate(node.subgraphs)
             ]
-            retry = api.RetryPolicy(0, max_attempts=node.attempts, jitter=False, retry_on=Flaky)
+            retry = [
+                api.RetryPolicy(0, max_attempts=most, jitter=False, retry_on=error)
+                for error, most in ((Rare, 2), (Flaky, node.attempts))
+            ]
             graph.add_node(
                 node.name,
                 inner[0] if node.graph else self.function(scope, node, *inner),
@@ -211,23 +229,26 @@ class _Builder:
 
         def function(state):
             results = [graph.invoke(seed) for seed, graph in zip(begin(state), (first, second))]
-            return self.finish(scope, node, state, results)
+            mark, result = scope.mark(node.name, state), self.finish(scope, node, state, results)
+            self.log.hold(mark)
+            return result
 
         async def async_function(state):
             pairs = zip(begin(state), (first, second))
             results = [await graph.ainvoke(seed) for seed, graph in pairs]
-            return self.finish(scope, node, state, results)
+            mark, result = scope.mark(node.name, state), self.finish(scope, node, state, results)
+            await self.log.ahold(mark)
+            return result
 
         return async_function if self.asynchronous else function
 
     def finish(self, scope, node, state, results):
         api, given = self.api, scope.mark(node.name, state)
         answers = [api.interrupt(f"{given}?{number}") for number in range(node.asks)]
-        if self.log.should_fail(given, node.fails):
-            raise Flaky(given)
+        self.log.fail(given, node)
         mark = scope.mark(node.name, state, results, answers)
         api.get_stream_writer()(mark)
-        self.log.returned.append(given)
+        self.log.note_return(given, answers)
         if scope.goes_up(node, mark):
             update = {scope.parent.key("log"): [mark]}
             return api.Command(graph=api.Command.PARENT, update=update, goto=node.up.target or ())

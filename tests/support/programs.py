@@ -166,8 +166,10 @@ def _programs(draw, features, max_nodes, max_depth):
 
 
 @st.composite
-def editing(draw, programs):
+def editing(draw, programs, *, unwritten=False):
     """A strategy for ``programs`` in which one node changes items of the state in place.
+
+    With ``unwritten``, it changes only a key that it does not return.
 
     The tasks of a step share their input, so it must run alone: it is the only deferred node.
     """
@@ -177,11 +179,14 @@ def editing(draw, programs):
     assume(able)
     chosen = draw(st.sampled_from(able))
     edits = draw(st.sampled_from([("log", "chat"), ("log",)]))
+    writes = tuple(dict.fromkeys(chosen.writes + edits))
+    if unwritten:
+        edits, writes = ("chat",), tuple(key for key in writes if key != "chat")
     editor = attrs.evolve(
         chosen,
         defer=True,
         edits=edits,
-        writes=tuple(dict.fromkeys(chosen.writes + edits)),
+        writes=writes,
         overwrites=tuple(key for key in chosen.overwrites if key not in edits),
     )
     nodes = [
