@@ -26,7 +26,8 @@ def register(commands: Any) -> None:
         "check",
         help=summary,
         description=summary,
-        epilog="The exit status is 1 if it finds a fault, and 2 if it cannot check.",
+        epilog="The exit status is 1 for a fault or a rule that is not proved, and 2 if it "
+        "cannot check.",
     )
     parser.add_argument("graph", help=TARGET_HELP)
     rules = parser.add_argument_group("rules", "each may be given several times")
@@ -74,7 +75,7 @@ def _check(arguments: argparse.Namespace) -> int:
 
 
 def _check_rules(graph: Pregel[Any, Any, Any, Any], rules: list[Rule], timeout: float) -> int:
-    """Print each rule's verdict, and count those that are broken."""
+    """Print each rule's verdict, and count the rules that are broken or not proved."""
     from surestep.graph.state import CompiledStateGraph
     from surestep.testing._rules import Model
     from surestep.testing._tlc import TlcError
@@ -86,17 +87,12 @@ def _check_rules(graph: Pregel[Any, Any, Any, Any], rules: list[Rule], timeout: 
     for name in (name for _, *pair in rules for name in pair):
         if name not in nodes:
             raise CommandError(f"The graph has no node {name!r}. It has {listing(nodes, 30)}.")
-    model, broken = Model(graph), 0
-    for note in model.unchecked:
-        print(f"not checked: {note}")
+    model, failed = Model(graph), 0
     for rule, a, b in rules:
         try:
             ruling = model.check(rule, a, b, timeout)
         except TlcError as error:
             raise CommandError(str(error)) from error
-        if ruling.violation:
-            broken += 1
-            print(f"{rule} {a}:{b} is broken: {ruling.violation}")
-        else:
-            print(f"{rule} {a}:{b} holds on every path ({ruling.states} states).")
-    return broken
+        print(f"{rule} {a}:{b} {ruling.text}")
+        failed += not ruling.holds
+    return failed

@@ -1,12 +1,8 @@
-"""What can be learnt of a function without calling it.
-
-Annotations are often missing, and a check that took their absence for a fact would raise false
-alarms. Bytecode that is not understood gives the answer "unknown", which only silences a check.
-"""
+"""Finds the functions, objects and words that a node's code refers to, without calling it."""
 
 from __future__ import annotations
 
-import dis
+import gc
 import inspect
 import sys
 import sysconfig
@@ -14,90 +10,19 @@ from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
-
-import attrs
 
 from surestep._core.action import Action
 from surestep._core.topology import Node
 from surestep._engine.program import Program, subgraph_of
+from surestep.types import Command
 
 _DEPTH = 6
-_QUIET = ("NOP", "NOT_TAKEN", "EXTENDED_ARG")
+_TO_PARENT = frozenset({"PARENT", Command.PARENT, "ParentCommand"})
 _LIBRARIES = ("surestep.", "langgraph.", "langchain.", "langchain_core.", "pydantic.", "typing.")
 """Modules whose code decides nothing for a node, though their objects may hold code that does."""
 _INSTALLED = (sysconfig.get_path("stdlib"), "<frozen", "builtins")
-
-
-@attrs.frozen
-class Lookup:
-    """``return state[key]``."""
-
-    key: str
-
-
-def results_of(function: Any) -> list[Any] | None:
-    """List all that a function can return, if each is a constant, a list of such, or a `Lookup`."""
-    if not inspect.isfunction(function) and not inspect.ismethod(function):
-        return None
-    code = list(dis.get_instructions(function))
-    jumps: dict[int, list[int]] = {}
-    for index, op in enumerate(code):
-        if op.opcode in dis.hasjrel:
-            jumps.setdefault(op.argval, []).append(index)
-    names = _scope(function)
-
-    def constant(op: dis.Instruction) -> Any:
-        if op.opname in ("LOAD_CONST", "RETURN_CONST", "LOAD_SMALL_INT"):
-            return op.argval
-        if op.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and isinstance(names.get(op.argval), str):
-            return names[op.argval]
-        raise LookupError
-
-    def operands(index: int, count: int) -> list[dis.Instruction]:
-        """Return the instructions before one, if no jump leads into them."""
-        if any(op.offset in jumps for op in code[index - count + 1 : index + 1]):
-            raise LookupError
-        return code[index - count : index]
-
-    def made_before(index: int) -> Iterator[Any]:
-        """Yield what may be on top of the stack when an instruction is reached."""
-        for source in jumps.get(code[index].offset, ()):
-            if code[source].opname != "JUMP_FORWARD":
-                raise LookupError
-            yield from made_before(source)
-        op = code[index - 1]
-        if op.opname in _QUIET:
-            yield from made_before(index - 1)
-        elif op.opname in ("BUILD_LIST", "BUILD_TUPLE"):
-            yield tuple(map(constant, operands(index - 1, op.argval)))
-        elif op.opname == "LIST_EXTEND":
-            empty, items = operands(index - 1, 2)
-            if (empty.opname, empty.argval) != ("BUILD_LIST", 0):
-                raise LookupError
-            yield constant(items)
-        elif op.opname == "BINARY_SUBSCR" or op.argrepr == "[]":
-            state, key = operands(index - 1, 2)
-            if state.argval != next(iter(inspect.signature(function).parameters), None):
-                raise LookupError
-            yield Lookup(constant(key))
-        elif op.opname in ("COMPARE_OP", "CONTAINS_OP", "IS_OP", "UNARY_NOT"):
-            yield from (True, False)
-        else:
-            yield constant(op)
-
-    results = []
-    try:
-        for index, op in enumerate(code):
-            if op.opname == "RETURN_CONST":
-                results.append(op.argval)
-            elif op.opname == "RETURN_VALUE":
-                results += made_before(index)
-    except LookupError:
-        return None
-    # Python ends a chain of ifs with `return None`, which no router can mean.
-    return [result for result in results if result is not None]
 
 
 def graph_in(node: Node) -> Any:
@@ -120,6 +45,25 @@ def words_in(thing: Any) -> set[str]:
     """Return the names and strings in a node's code, and in the code that this refers to."""
     functions = (f for f in parts_of(thing) if inspect.isfunction(f) and not _is_library(f))
     return {word for function in functions for word in _words_of(function.__code__)}
+
+
+def find_command_to_parent() -> str | None:
+    """Name some loaded code that may return ``Command(graph=Command.PARENT)``, if there is any.
+
+    A graph with such code could be called from any node, by way of a tool or the run's context.
+    """
+    for thing in gc.get_objects():
+        if type(thing) is Command and thing.graph:
+            return repr(thing)
+        if type(thing) is FunctionType:
+            code, module = thing.__code__, f"{thing.__globals__.get('__name__')}."
+            words = set(_words_of(code))
+            has_command = any(scope_of(thing).get(word) is Command for word in words)
+            names_graph = any(type(it) is tuple and "graph" in it for it in code.co_consts)
+            is_suspect = (has_command and names_graph) or not _TO_PARENT.isdisjoint(words)
+            if is_suspect and not module.startswith(("surestep.", "langgraph.")):
+                return module + thing.__qualname__
+    return None
 
 
 def names_in(code: CodeType) -> set[str]:
@@ -146,7 +90,7 @@ def _parts(thing: Any, used: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(thing, str | int | float | Program):
         return
     if inspect.isfunction(thing):
-        code, scope = thing.__code__, _scope(thing)
+        code, scope = thing.__code__, scope_of(thing)
         names = code.co_freevars if _is_library(thing) else sorted(names_in(code))
         yield from ((scope[name], names) for name in names if name in scope)
         yield getattr(thing, "__wrapped__", None), None
@@ -191,7 +135,7 @@ def _words_of(code: CodeType) -> Iterator[str]:
             yield from (item for item in items if isinstance(item, str))
 
 
-def _scope(function: Any) -> ChainMap[str, Any]:
+def scope_of(function: Any) -> ChainMap[str, Any]:
     cells = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
         with suppress(ValueError):  # not assigned yet

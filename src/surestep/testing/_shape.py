@@ -19,7 +19,8 @@ from surestep.channels import LastValue
 from surestep.constants import END, START
 from surestep.graph._specs import destinations_in, hints_of
 from surestep.graph.state import CompiledStateGraph
-from surestep.testing._code import Lookup, actions_within, graph_in, results_of, words_in
+from surestep.testing._code import actions_within, graph_in, words_in
+from surestep.testing._returns import Constant, Lookup, Opaque, Result, parts_in, results_of
 from surestep.types import Command, Send
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
@@ -84,21 +85,27 @@ class Shape:
         options = [_nodes([end]) for end in ends.values()]
         returns = hints_of(router.action.source)[1]
         takes = _takes(returns)
-        results = results_of(router.action.func or router.action.afunc) or []
-        lists = [result for result in results if isinstance(result, tuple)]
-        if results and all(self._is_definite(result) for result in results):
+        try:
+            results = results_of(router.action.func or router.action.afunc)
+        except Opaque:
+            results = []
+        # A chain of ifs can end in `return None`, which no router means.
+        results = [result for result in results if result != Constant(None)]
+        if results and all(map(self._is_definite, results)):
             takes = Takes.ONE
-            if lists:
-                choices = [r if isinstance(r, tuple) else (r,) for r in results]
-                known = all(key in ends for choice in choices for key in choice)
-                options = [_nodes([ends[k] for k in c]) for c in choices] if known else options
-                takes = Takes.ONE if known else Takes.SEVERAL
+            if any(isinstance(result, tuple) for result in results):
+                keys = [[getattr(part, "value", part) for part in parts_in(r)] for r in results]
+                if all(key in ends for choice in keys for key in choice):
+                    options = [_nodes([ends[key] for key in choice]) for choice in keys]
+                else:
+                    takes = Takes.SEVERAL
         sends = takes is Takes.SEVERAL and get_args(returns)[:1] == (Send,)
         return Fork(label, tuple(dict.fromkeys(options)), takes, sends)
 
-    def _is_definite(self, result: Any) -> bool:
+    def _is_definite(self, result: Result) -> bool:
+        """Tell whether a router's result is made of constants, or is a key that holds one name."""
         if not isinstance(result, Lookup):
-            return True
+            return all(isinstance(part, Constant) for part in parts_in(result))
         channel = self.topology.channels.get(result.key)
         return channel is not None and _takes(channel.typ) is Takes.ONE
 
@@ -145,11 +152,6 @@ class Shape:
             return None
         jumps = self.mentions(node.action.source, "goto", "Send") or self.inside(name, "PARENT")
         return f"the Command of {name!r}" if jumps else None
-
-    def may_send(self, name: str) -> bool:
-        node = self.topology.nodes[name]
-        actions = (node.action, *(router.action for router in node.routers))
-        return any(self.mentions(action.source, "Send") for action in actions)
 
     def inside(self, name: str, *words: str) -> bool:
         """Tell whether the code of a node's subgraphs mentions any of ``words``."""
