@@ -1,6 +1,6 @@
-"""Checks that find a graph's races, bad reducers, endless loops and repeated effects.
+"""Checks of your own properties, and of races, bad reducers, endless loops and repeated effects.
 
-They are plain functions, for any test runner. Only the two for reducers need Hypothesis.
+They are plain functions, for any test runner. Those for properties and reducers need Hypothesis.
 """
 
 from surestep.testing._determinism import (
@@ -8,6 +8,8 @@ from surestep.testing._determinism import (
     acheck_determinism,
     check_determinism,
 )
+from surestep.testing._properties.check import PropertyReport, check_properties
+from surestep.testing._properties.story import Story
 from surestep.testing._recovery import RecoveryReport, acheck_recovery, check_recovery
 from surestep.testing._reducers import check_reducer, check_reducers
 from surestep.testing._static import Finding, Findings, check_graph
@@ -16,11 +18,14 @@ __all__ = [
     "DeterminismReport",
     "Finding",
     "Findings",
+    "PropertyReport",
     "RecoveryReport",
+    "Story",
     "acheck_determinism",
     "acheck_recovery",
     "check_determinism",
     "check_graph",
+    "check_properties",
     "check_recovery",
     "check_reducer",
     "check_reducers",

@@ -9,11 +9,21 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from itertools import pairwise
 
-from surestep.testing._conductor import Schedule
-from surestep.testing._trials import Subject, Trial
-from surestep.testing._values import Difference, Path, Picture, differences, listing, shorten
+from surestep.testing._trials import Director, Subject, Trial
+from surestep.testing._values import (
+    ABSENT,
+    Difference,
+    Path,
+    Picture,
+    differences,
+    listing,
+    shorten,
+    words_of,
+)
 
 _ROUNDS = 8
+_SHUFFLES = 20
+"""So many runs that coin tosses will not keep giving the same values by luck."""
 _MISSES = 2
 """In how many rounds a difference may stay away. Threads that overlap do not always collide."""
 _AFRESH = (
@@ -47,7 +57,7 @@ class Baseline:
 
     async def repeat(self) -> Trial:
         """Run once more, to learn what is noise."""
-        trial = await self._subject.run(Schedule())
+        trial = await self._subject.run(Director())
         for found in self.compare(trial):
             if not found.path:
                 error = trial.error or self.trial.error
@@ -76,6 +86,51 @@ class Baseline:
                 )
             results.append((await self.repeat()).result)
 
+    async def refuse_shuffling(self) -> None:
+        """Fail if undisturbed runs put the same values in different places.
+
+        Ids and clocks make new values. A race that the check cannot steer only moves values about.
+        """
+        usual = self.trial.result
+        kept = [found for found in self._noise.values() if found and found.before != ABSENT]
+        changed: set[Path] = set()
+        for _ in range(_SHUFFLES):
+            if not kept:
+                return
+            other = (await self.repeat()).result
+            kept = [it for it in kept if _count_in(it, usual) == _count_in(it, other)]
+            changed.update(found.path for found in differences(usual, other))
+        if moved := [found for found in kept if found.path in changed]:
+            before, after = moved[0].sides()
+            raise AssertionError(
+                "The result depends on timing: identical runs put the same values in different "
+                f"places.\n\n  {moved[0].place} is {before} in one run, and {after} in another.\n\n"
+                f"{written_by(self.trial, moved[:1])}"
+                "Look for results that are collected in the order in which they finish, as by "
+                f"as_completed. If the order does not matter, pass ignore=[{moved[0].key}]."
+            )
+
+    def refuse_blindness(self) -> None:
+        """Fail if all that the nodes wrote is noise, since nothing has then been compared."""
+        parts, written = self.trial.result.parts or {}, self.trial.probe.writers
+        keys = [key for key in parts if key in written or len(parts) == 1]
+        keys = [key for key in keys if self._noise.get((key,), True)]
+        if keys and all(self._is_noise((key,), parts[key]) for key in keys):
+            raise AssertionError(
+                f"The check compared nothing: all that the nodes write, {listing(self.ignored)}, "
+                "differs between identical runs.\nUse fakes that give the same results each time. "
+                f"To check only that no run fails, pass ignore=[{', '.join(keys)}]."
+            )
+
+    def _is_noise(self, path: Path, part: Picture) -> bool:
+        if path in self._noise:
+            return True
+        if part.kind == "str":
+            words = [index for index, word in enumerate(words_of(part.leaf)) if word.isalnum()]
+            return bool(words) and all((*path, range(index)) in self._noise for index in words)
+        inner = (part.parts or {}).items()
+        return bool(inner) and all(self._is_noise((*path, key), it) for key, it in inner)
+
     async def confirm(self, trial: Trial, again: Callable[[], Awaitable[Trial]]) -> bool:
         """Tell whether a trial departs from the usual result, and does so when run ``again``."""
         misses = 0
@@ -90,6 +145,16 @@ class Baseline:
                     raise trial.error
                 return False
         return bool(self.compare(trial))
+
+
+def _count_in(found: Difference, result: Picture) -> int:
+    """Count the copies of a difference's first value, within its key of ``result``."""
+    todo, count = [(result.parts or {}).get(found.key, ABSENT)], 0
+    while todo:
+        part = todo.pop()
+        count += part == found.before
+        todo += (part.parts or {}).values()
+    return count
 
 
 def _along(path: Path, results: Sequence[Picture]) -> Iterator[Picture]:

@@ -10,15 +10,18 @@ from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from types import CodeType, FunctionType
 from typing import Any
 
 from surestep._core.action import Action
 from surestep._core.topology import Node
 from surestep._engine.program import Program, subgraph_of
+from surestep.testing._source import constants_compared_by
 from surestep.types import Command
 
 _DEPTH = 6
+_TABLE_KEYS = 10
 _TO_PARENT = frozenset({"PARENT", Command.PARENT, "ParentCommand"})
 _LIBRARIES = ("surestep.", "langgraph.", "langchain.", "langchain_core.", "pydantic.", "typing.")
 """Modules whose code decides nothing for a node, though their objects may hold code that does."""
@@ -39,6 +42,35 @@ def actions_within(graph: Program) -> list[Action]:
         if (inner := graph_in(node)) and id(inner.topology) not in topologies:
             nodes += topologies.setdefault(id(inner.topology), inner.topology).nodes.values()
     return [a for node in nodes for a in (node.action, *(r.action for r in node.routers))]
+
+
+def _parts_within(graph: Program) -> list[Any]:
+    """List what a graph's code refers to, also in the graphs that its tools call."""
+    graphs, parts = [graph], []
+    for found in graphs:
+        own = [part for action in actions_within(found) for part in parts_of(action.source)]
+        graphs += {part: None for part in own if isinstance(part, Program) and part not in graphs}
+        parts += own
+    return parts
+
+
+def tools_within(graph: Program) -> list[Any]:
+    """List the LangChain tools that a graph's code refers to."""
+    module = sys.modules.get("langchain_core.tools")
+    return [part for part in _parts_within(graph) if module and isinstance(part, module.BaseTool)]
+
+
+def constants_within(graph: Program) -> Iterator[Any]:
+    """Yield the constants that a user's own code compares with, and the keys of its tables."""
+    for part in {id(part): part for part in _parts_within(graph)}.values():
+        if inspect.isfunction(part) and is_users(part):
+            yield from constants_compared_by(part)
+            scope = scope_of(part)
+            for value in (scope.get(name) for name in sorted(names_in(part.__code__))):
+                if isinstance(value, dict | list | tuple | set | frozenset):
+                    yield from sorted(islice(value, _TABLE_KEYS), key=repr)
+                else:
+                    yield value
 
 
 def words_in(thing: Any) -> set[str]:

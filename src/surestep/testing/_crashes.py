@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import attrs
@@ -11,7 +11,7 @@ from surestep._storage.ownership import Owner
 from surestep._storage.session import Session
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.serde.base import SerializerProtocol
-from surestep.testing._probe import Probe
+from surestep.testing._probe import Halt, Probe
 
 
 @attrs.frozen
@@ -25,24 +25,33 @@ class CrashPoint:
         return f"{'after' if self.stored else 'before'} save {self.save}"
 
 
+def holds_new_work(saves: Sequence[int], number: int) -> bool:
+    """Tell whether a task ran since the save before. Otherwise a crash loses only input."""
+    return number > 1 and saves[number - 1] > saves[number - 2]
+
+
 class MortalSaver(InMemorySaver):
     def __init__(
-        self, serde: SerializerProtocol | None, probe: Probe, fatal: CrashPoint | None
+        self,
+        serde: SerializerProtocol | None,
+        probe: Probe,
+        crash_at: Callable[[int], CrashPoint | None],
     ) -> None:
+        """``crash_at`` takes the number of each save, and says whether the process dies there."""
         super().__init__(serde=serde)
         self.saves: list[int] = []
         """For each save, the number of tasks that had started."""
-        self._probe, self._fatal = probe, fatal
+        self._probe, self._crash_at = probe, crash_at
 
     def claim(self, thread_id: str, owner: Owner) -> Session:
         return cast(Session, _Session(cast(Session, super().claim(thread_id, owner)), self))
 
     def save_through(self, session: Session, packed: Sequence[Any]) -> None:
         if self._probe.crashed:
-            raise self._probe.crash()
+            raise Halt
         self.saves.append(len(self._probe.started))
-        fatal = self._fatal if self._fatal and self._fatal.save == len(self.saves) else None
-        if fatal is None or fatal.stored:
+        fatal = self._crash_at(len(self.saves))
+        if fatal is None or fatal.stored or not holds_new_work(self.saves, fatal.save):
             session.write(packed)
         if fatal:
             raise self._probe.crash()

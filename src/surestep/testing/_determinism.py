@@ -13,7 +13,7 @@ import attrs
 
 from surestep.testing._baseline import Baseline, contrast, written_by
 from surestep.testing._conductor import Choose, Schedule, preferring
-from surestep.testing._trials import GraphSource, Subject, Trial
+from surestep.testing._trials import Director, GraphSource, Subject, Trial
 from surestep.testing._values import listing
 
 _TOGETHER = "together"
@@ -125,10 +125,10 @@ async def _check(
         raise ValueError("max_orders must be at least 2, or there is nothing to compare.")
     if isinstance(replay, str) and replay != _TOGETHER:
         raise TypeError(f"replay must be a list of tasks, such as [{replay!r}], or {_TOGETHER!r}.")
-    at_once = await subject.run(Schedule(together=True))
+    at_once = await subject.run(Director(Schedule(together=True)))
     subject.pace_by(at_once)
     orders = _Orders()
-    baseline = Baseline(subject, await subject.run(orders.walk(itemgetter(0))), ignore)
+    baseline = Baseline(subject, await subject.run(Director(orders.walk(itemgetter(0)))), ignore)
     tried = int(orders.end_walk())
     if baseline.trial.probe.conductor.rivals:
         await baseline.refuse_drift()
@@ -137,7 +137,7 @@ async def _check(
         for prefer in _preferences(max_orders - 1):
             if orders.exhausted:
                 break
-            trial = await subject.run(orders.walk(prefer))
+            trial = await subject.run(Director(orders.walk(prefer)))
             tried += orders.end_walk()
             await _judge(subject, baseline, trial)
     elif replay != _TOGETHER:
@@ -146,10 +146,10 @@ async def _check(
                 f"No task is called {min(unknown)!r}. They are {listing(at_once.probe.started)}."
             )
         tried += 1
-        await _judge(subject, baseline, await subject.run(Schedule(preferring(replay))))
+        await _judge(subject, baseline, await subject.run(Director(Schedule(preferring(replay)))))
     if at_once.probe.conductor.rivals and replay in (None, _TOGETHER):
         await _judge(subject, baseline, at_once, together=True)
-        backwards = await subject.run(Schedule(itemgetter(-1), together=True))
+        backwards = await subject.run(Director(Schedule(itemgetter(-1), together=True)))
         await _judge(subject, baseline, backwards, together=True)
 
     if error := baseline.trial.error:
@@ -157,6 +157,9 @@ async def _check(
             error.add_note("The first run did not raise this. Does a run use something up?")
         raise error
     subject.check_answers(baseline.trial)
+    if at_once.probe.conductor.rivals or baseline.trial.probe.conductor.rivals:
+        await baseline.refuse_shuffling()
+        baseline.refuse_blindness()
     return DeterminismReport(tried, orders.exhausted, baseline.ignored)
 
 
@@ -171,7 +174,7 @@ async def _judge(
     subject: Subject, baseline: Baseline, trial: Trial, *, together: bool = False
 ) -> None:
     order = list(trial.probe.conductor.chosen)
-    again = partial(subject.run, Schedule(preferring(order), together))
+    again = partial(subject.run, Director(Schedule(preferring(order), together)))
     if not await baseline.confirm(trial, again):
         return
     if together:
@@ -207,7 +210,7 @@ async def _narrow(subject: Subject, baseline: Baseline, trial: Trial) -> tuple[l
     failing = {tuple(odd): trial}
 
     async def departs(order: list[str]) -> bool:
-        attempt = await subject.run(Schedule(preferring(order)))
+        attempt = await subject.run(Director(Schedule(preferring(order))))
         if found := bool(baseline.compare(attempt)):
             failing[tuple(order)] = attempt
         return found

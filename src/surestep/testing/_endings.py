@@ -20,18 +20,17 @@ from surestep.testing._code import find_command_to_parent
 from surestep.testing._returns import (
     Constant,
     Lookup,
-    Opaque,
     Part,
     Result,
     Target,
     Value,
     limited,
-    makes_calls,
     parts_in,
     results_of,
     subsets,
 )
 from surestep.testing._shape import Fork, Shape, Takes, show
+from surestep.testing._source import Opaque, makes_calls
 
 Choice = frozenset[tuple[str, bool]]
 """The nodes that a task leads to, each with whether it does so by a Send."""

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from time import monotonic
 from typing import Any
 
 import attrs
 
+from surestep._core.outcome import Write
+from surestep._core.topology import Topology
 from surestep._engine.loop.run import Run
 from surestep._engine.settings import PROBE
 from surestep._engine.tasks.task import Scope, Task
 from surestep._keys import INTERRUPT
+from surestep._langchain.context import find_running
 from surestep._scheduling import Scheduler
 from surestep.channels.binop import as_overwrite
 from surestep.constants import START
@@ -21,14 +26,45 @@ from surestep.errors import GraphInterrupt
 from surestep.testing._conductor import Conductor
 from surestep.testing._values import Difference, Picture, differences, picture
 
+Values = dict[str, Any]
+
 _GLANCE = 0.01
 """Seconds to allow a node that has made one call to make its next. Nothing says if it will."""
 _THREADS = 32
 """How many tasks of a step a sync run starts at once, at the least."""
 
 
-class Crash(BaseException):
-    """The death of the process, which no ``except Exception`` in a node can survive."""
+_halt_of_run: ContextVar[threading.Event] = ContextVar("halt_of_run")
+"""A node may leave work running. That work belongs to the run that started it, not the latest."""
+
+
+class Halt(BaseException):
+    """Ends a run as a crash or a cancellation does: no ``except Exception`` in a node stops it."""
+
+
+Place = tuple[str, ...]
+"""The name of a node, after the names of the nodes that it is inside."""
+
+
+class Watcher:
+    """Is told what the engine does. A `Probe` never calls two of its methods at once."""
+
+    def stops_before(self, node: Place) -> bool:
+        """Tell whether to cancel the run, now that a task of this node is about to start."""
+        return False
+
+    def node_started(self, node: Place) -> None: ...
+
+    def node_finished(self, node: Place, targets: Sequence[str], *, failed: bool) -> None:
+        """``targets`` were chosen by the node and its routers, or by its error handler."""
+
+    def wrote_unknown_key(self, node: Place, key: str) -> None: ...
+
+    def merged(self, node: Place, update: Sequence[Write], old: Values, new: Values) -> None:
+        """A step has merged a node's update, and so changed the values from old to new."""
+
+    def reached_state(self, state: Any) -> None:
+        """The outermost graph has finished a step."""
 
 
 @attrs.define
@@ -58,7 +94,7 @@ class _Step:
     values: dict[str, Any]
     seen: Picture | None
     live: set[_Turn] = attrs.Factory(set)
-    writes: list[tuple[str, Any]] = attrs.Factory(list)
+    updates: list[tuple[Place, list[Write]]] = attrs.Factory(list)
     changes: list[Change] = attrs.Factory(list)
 
 
@@ -66,6 +102,7 @@ class Probe:
     """Tells a conductor what is moving, and notes what happens, over all runs of one thread."""
 
     crashed = False
+    """Whether the latest run has crashed, so that it can save nothing more."""
     paused = False
     """Whether the latest run stopped with work left to do."""
     longest = 0.0
@@ -74,9 +111,11 @@ class Probe:
     """The first task that raised an error."""
     state = Picture("dict", parts={})
 
-    def __init__(self, conductor: Conductor, *, watch: bool) -> None:
+    def __init__(self, conductor: Conductor, watcher: Watcher, *, watch: bool) -> None:
         """With ``watch``, look for changes in place, which costs a picture for each task."""
-        self.conductor = conductor
+        self.conductor, self._watcher = conductor, watcher
+        self._halts = [threading.Event()]
+        self._topologies: set[Topology] = set()
         self.started: list[str] = []
         self.questions: list[Any] = []
         self.writers: dict[str, dict[str, None]] = defaultdict(dict)
@@ -93,11 +132,32 @@ class Probe:
     def configurable(self) -> dict[str, Any]:
         return {PROBE: self._notice}
 
-    def crash(self) -> Crash:
-        """Keep any more tasks from starting, and return what to raise."""
-        self.crashed = True
+    @contextmanager
+    def following_a_run(self) -> Iterator[None]:
+        self.crashed, self.failed = False, ""
         self.conductor.dismiss()
-        return Crash()
+        self._halts.append(halt := threading.Event())
+        token = _halt_of_run.set(halt)
+        try:
+            yield
+        finally:
+            _halt_of_run.reset(token)
+
+    @property
+    def halted(self) -> bool:
+        """Whether the run that the calling code is part of, or else the latest, was halted."""
+        return _halt_of_run.get(self._halts[-1]).is_set()
+
+    def halt(self) -> Halt:
+        """Keep the runs so far from starting any more tasks, and return what to raise."""
+        for halt in self._halts:
+            halt.set()
+        self.conductor.dismiss()
+        return Halt()
+
+    def crash(self) -> Halt:
+        self.crashed = True
+        return self.halt()
 
     async def _notice(self, action: str, subject: Any, scheduler: Scheduler) -> None:
         if action == "Open":
@@ -122,6 +182,9 @@ class Probe:
 
     def _open(self, run: Run) -> None:
         self.conductor.expect(run)
+        if (topology := run.scope.topology) not in self._topologies:
+            self._topologies.add(topology)
+            topology.reported.clear()  # The engine notes each unknown key only once.
         if run.scope.outer:
             self._turn(run.scope.outer).inner.add(run)
             self._wake(run.scope.outer)
@@ -129,7 +192,7 @@ class Probe:
     async def _start(self, run: Run, task: Task, scheduler: Scheduler) -> None:
         conductor = self.conductor
         # These two run no code of their own, so it makes no difference when they start.
-        held = task.node.name != START and task.node.action.graph is None and not self.crashed
+        held = task.node.name != START and task.node.action.graph is None and not self.halted
         with self._lock:
             turn = self._turn(task)
             conductor.expect(task)
@@ -149,11 +212,16 @@ class Probe:
         conductor.nudge()
         if held:
             await conductor.wait(turn.label, wakeup)
-        if self.crashed:
-            raise Crash
-        if held:
-            turn.began = monotonic()
-            self.started.append(turn.label)
+        if self.halted:
+            raise Halt
+        with self._lock:
+            if held:
+                if self._watcher.stops_before(_place(task)):
+                    raise self.halt()
+                turn.began = monotonic()
+                self.started.append(turn.label)
+            if not task.caller and task.node.name != START:
+                self._watcher.node_started(_place(task))
 
     def _report(self, run: Run, task: Task) -> None:
         turn = self._turn(task)
@@ -230,8 +298,14 @@ class Probe:
         if task.node.name != START and run.scope.outer is None:
             for key, _ in task.outcome.writes:
                 self.writers[repr(key)][label] = None
+        outcome, place = task.outcome, _place(task)
+        step.updates.append((place, outcome.writes))
+        targets = [it if isinstance(it, str) else it.node for it in outcome.goto]
+        self._watcher.node_finished(place, targets, failed=outcome.node is not task.node)
+        for name, key in sorted(run.scope.topology.reported, key=repr):
+            if name == outcome.node.name != START:
+                self._watcher.wrote_unknown_key(place, key)
         if step.seen:
-            step.writes += task.outcome.writes
             before, step.seen = step.seen, picture(step.values)
             step.changes += [Change(label, found) for found in differences(before, step.seen)]
 
@@ -242,6 +316,10 @@ class Probe:
                 key, *inside = change.difference.path
                 change.returned = _was_returned(run, step, keys[key], inside)
             self.changes += step.changes
+            for place, update in step.updates:
+                self._watcher.merged(place, update, step.values, run.state.values)
+        if run.scope.outer is None:
+            self._watcher.reached_state(run.scope.topology.shown.pick(run.state.values))
 
     def _note_end(self, run: Run) -> None:
         shown = run.scope.topology.shown
@@ -253,13 +331,27 @@ class Probe:
         self.state = picture(values)
 
 
+def running_node() -> Place:
+    """Return the node that the calling code runs in, or nothing if its context was lost."""
+    task = find_running()
+    return _place(task) if isinstance(task, Task) else ()
+
+
+def _place(task: Task) -> Place:
+    while task.caller:
+        task = task.caller
+    outer = task.scope.outer
+    return (*(_place(outer) if outer else ()), task.node.name)
+
+
 def _stored(run: Run, values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in run.scope.topology.untracked}
 
 
 def _was_returned(run: Run, step: _Step, key: str, inside: list[Any]) -> bool:
     """Tell whether the step that has just ended wrote what it changed ``inside`` a key."""
-    old, writes = step.values[key], [value for name, value in step.writes if name == key]
+    old = step.values[key]
+    writes = [value for _, update in step.updates for name, value in update if name == key]
     if not writes:
         return False
     if not (inside and type(old) is list and run.scope.topology.channels[key].appends):

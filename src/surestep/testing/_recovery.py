@@ -12,8 +12,8 @@ import attrs
 from surestep.errors import SerializationError
 from surestep.testing._baseline import Baseline, contrast, written_by
 from surestep.testing._conductor import Schedule
-from surestep.testing._crashes import CrashPoint
-from surestep.testing._trials import GraphSource, Subject, Trial
+from surestep.testing._crashes import CrashPoint, holds_new_work
+from surestep.testing._trials import Director, GraphSource, Subject, Trial
 from surestep.testing._values import listing
 
 Effects: TypeAlias = Callable[[], int] | Mapping[str, Callable[[], int]] | None
@@ -113,16 +113,17 @@ async def _check(
 ) -> RecoveryReport:
     if limit < 1:
         raise ValueError("max_crashes must be at least 1.")
-    clean = await subject.run(Schedule(), watch=True)
+    clean = await subject.run(Director(), watch=True)
     _check_clean(subject, clean, ignore)
     if clean.probe.conductor.rivals:
-        subject.pace_by(await subject.run(Schedule(together=True)))
-        clean = await subject.run(Schedule())
+        subject.pace_by(await subject.run(Director(Schedule(together=True))))
+        clean = await subject.run(Director())
     baseline = Baseline(subject, clean, ignore)
     await baseline.refuse_drift()
     kept = subject.memory.changed()
 
-    everywhere = _crash_points(clean.saves, lose_work)
+    assert clean.saver
+    everywhere = _crash_points(clean.saver.saves, lose_work)
     if replay is None:
         count = min(limit, len(everywhere))
         points = [everywhere[i * len(everywhere) // count] for i in range(count)]
@@ -137,6 +138,8 @@ async def _check(
         if kept and point.stored:  # no effects are counted here, since their ledger is lost too
             await _recover(subject, baseline, point, kept)
         redone |= {label: None for label in _repeated(trial) if label not in repeated}
+    if not subject.counters:
+        baseline.refuse_blindness()
     questions = tuple(question.value for question in clean.probe.questions)
     exhaustive = len(points) == len(everywhere)
     return RecoveryReport(
@@ -148,7 +151,7 @@ async def _recover(
     subject: Subject, baseline: Baseline, point: CrashPoint, lost: list[str]
 ) -> Trial:
     """Crash, continue and compare. ``lost`` names what the process forgets, if anything."""
-    again = partial(subject.run, Schedule(), point, forget=bool(lost))
+    again = partial(subject.run, Director(crash=point, crash_loses_memory=bool(lost)))
     trial = await again()
     if await baseline.confirm(trial, again):
         raise AssertionError(_tell_result(baseline, trial, point, lost)) from trial.error
@@ -156,10 +159,9 @@ async def _recover(
 
 
 def _crash_points(saves: Sequence[int], lose_work: bool) -> list[CrashPoint]:
-    points = [CrashPoint(number, True) for number in range(1, len(saves) + 1)]
-    # Where no task has run since the last save, there is no work to lose.
-    worked = [n + 1 for n in range(1, len(saves)) if lose_work and saves[n] > saves[n - 1]]
-    return points + [CrashPoint(number, False) for number in worked]
+    numbers = range(1, len(saves) + 1)
+    before = [CrashPoint(n, False) for n in numbers if lose_work and holds_new_work(saves, n)]
+    return [CrashPoint(number, True) for number in numbers] + before
 
 
 def _repeated(trial: Trial) -> tuple[str, ...]:

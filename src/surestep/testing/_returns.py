@@ -10,29 +10,30 @@ from __future__ import annotations
 import ast
 import builtins
 import inspect
-import linecache
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
-from functools import lru_cache
 from itertools import chain, combinations, islice, product
-from types import CodeType
 from typing import Any, TypeVar
 
 import attrs
 
 from surestep.testing._code import scope_of
+from surestep.testing._source import (
+    Definition,
+    Opaque,
+    count_bindings,
+    definitions,
+    parameter_at,
+    rebound_near,
+    underlying,
+)
 from surestep.types import Command, Send
 
 T = TypeVar("T")
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _MAX_RESULTS = 1024
 _DATA_TYPES = (dict, str, bool, int)
-
-
-class Opaque(Exception):
-    """Says which part of a function's source does not show what is returned."""
 
 
 class Value(Enum):
@@ -70,15 +71,8 @@ Result = Part | tuple[Part, ...]
 
 def results_of(function: Any) -> list[Result]:
     """List all that a node or a router can return. Raises `Opaque`."""
-    function, place = _underlying(function)
+    function, place = underlying(function)
     return _results(function, place, ())
-
-
-def makes_calls(function: Any) -> bool:
-    """Tell whether a function that is not opaque calls any code, and so might run a graph."""
-    nodes = chain(*map(ast.walk, _definitions(_underlying(function)[0].__code__)))
-    calls = (ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call))
-    return not {"Command", "Send", "interrupt", "len", "state.get"}.issuperset(calls)
 
 
 def parts_in(result: Result) -> tuple[Part, ...]:
@@ -98,79 +92,12 @@ def limited(options: Iterable[T]) -> list[T]:
     return list(dict.fromkeys(found))
 
 
-def keys_needed_by(function: Any) -> list[str]:
-    """List the keys that a node is sure to read as ``state[key]``, before it can branch."""
-    try:
-        function, place = _underlying(function)
-        [definition] = _definitions(function.__code__)
-    except (Opaque, ValueError):
-        return []
-    reader = _Reader(function, definition, place, ())
-    keys: list[str] = []
-    body = definition.body if isinstance(definition.body, list) else [definition.body]
-    for statement in body:
-        is_simple = isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr | ast.expr)
-        goes_on = is_simple and not any(map(reader.may_fill_state, ast.walk(statement)))
-        if goes_on or isinstance(statement, ast.Return | ast.If):
-            first = statement.test if isinstance(statement, ast.If) else statement
-            keys += filter(None, map(reader.key_read_by, _always_evaluated(first)))
-        if not goes_on:
-            break
-    return keys
-
-
-def _underlying(function: Any) -> tuple[Any, int]:
-    """Return the plain function behind a callable, and which parameter takes the state."""
-    if inspect.isfunction(function):
-        return function, 0
-    method = function.__func__ if inspect.ismethod(function) else type(function).__call__
-    if not inspect.isfunction(method):
-        raise Opaque("it is not a Python function")
-    return method, 1
-
-
 def _results(function: Any, place: int | None, around: tuple[Any, ...]) -> list[Result]:
     code = function.__code__
     if function in around:
         raise Opaque(f"{code.co_name}() calls itself")
-    readers = [_Reader(function, it, place, (*around, function)) for it in _definitions(code)]
+    readers = [_Reader(function, it, place, (*around, function)) for it in definitions(code)]
     return limited(result for reader in readers for result in reader.results())
-
-
-def _definitions(code: CodeType) -> list[Definition]:
-    """Find a function in its file. A line may hold several lambdas, and then all are taken."""
-    found = _file_of(code).definitions.get((code.co_name, code.co_firstlineno))
-    if not found or code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
-        raise Opaque("it is a generator" if found else "its source cannot be found")
-    return found
-
-
-@attrs.frozen
-class _File:
-    definitions: dict[tuple[str, int], list[Definition]]
-    """By name and first line."""
-    rebound: set[str]
-    """The names in ``global`` and ``nonlocal`` statements, whose values may change."""
-
-
-def _file_of(code: CodeType) -> _File:
-    return _parse("".join(linecache.getlines(code.co_filename)))
-
-
-@lru_cache(64)
-def _parse(source: str) -> _File:
-    file = _File({}, set())
-    try:
-        nodes = ast.walk(ast.parse(source))
-    except SyntaxError:  # A notebook's cell need not be plain Python.
-        return file
-    for node in nodes:
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            file.rebound.update(node.names)
-        elif isinstance(node, Definition):
-            line = [*getattr(node, "decorator_list", ()), node][0].lineno
-            file.definitions.setdefault((getattr(node, "name", "<lambda>"), line), []).append(node)
-    return file
 
 
 class _Reader:
@@ -180,12 +107,9 @@ class _Reader:
         self, function: Any, definition: Definition, place: int | None, around: tuple[Any, ...]
     ) -> None:
         self._function, self._definition, self._around = function, definition, around
-        self._nodes = list(ast.walk(definition))[1:]
         self._own = list(_own_nodes(definition))
         self._resolving: list[str] = []
-        names = [argument.arg for argument in definition.args.posonlyargs + definition.args.args]
-        state = names[place] if place is not None and place < len(names) else None
-        self._state = state if state and self._count_bindings(state) == 1 else None
+        self._state = parameter_at(definition, place)
 
     def results(self) -> Iterator[Result]:
         if isinstance(self._definition, ast.Lambda):
@@ -196,23 +120,6 @@ class _Reader:
                 yield from self._values(node.value) if node.value else [Constant(None)]
         if _may_run_off_the_end(self._definition.body):
             yield Constant(None)
-
-    def key_read_by(self, node: ast.AST) -> str | None:
-        match node:
-            case ast.Subscript(ast.Name(self._state), ast.Constant(str(key)), ast.Load()):
-                return key
-        return None
-
-    def may_fill_state(self, node: ast.AST) -> bool:
-        """Tell whether an expression may add a key to the state."""
-        match node:
-            case ast.Subscript(ast.Name(self._state), _, ast.Store()):
-                return True
-            case ast.Attribute(ast.Name(self._state), "setdefault" | "update"):
-                return True
-            case ast.Call(args=arguments):
-                return any(isinstance(it, ast.Name) and it.id == self._state for it in arguments)
-        return False
 
     def _values(self, node: ast.expr) -> Sequence[Result]:
         match node:
@@ -234,11 +141,11 @@ class _Reader:
                 return self._any_number_of([item])
             case ast.Call():
                 return self._call(node)
-            case ast.Subscript() if key := self.key_read_by(node):
+            case ast.Subscript(ast.Name(self._state), ast.Constant(str(key))):
                 return [Lookup(key)]
             case ast.Name(self._state):
                 return [Value.STATE]
-            case ast.Name(name) if self._count_bindings(name):
+            case ast.Name(name) if count_bindings(self._definition, name):
                 return self._local(node)
         if isinstance(found := self._outer(node), str | int | Enum | None):
             return [Constant(found)]
@@ -285,7 +192,7 @@ class _Reader:
                     appended.append(item)
                 case ast.Return(ast.Name(variable.id) as returned):
                     returns += returned is not variable
-        if name in self._resolving or len(assigned) != self._count_bindings(name):
+        if name in self._resolving or len(assigned) != count_bindings(self._definition, name):
             raise self._opaque(variable)
         self._resolving.append(name)
         values = [value for node in assigned for value in self._values(node)]
@@ -294,27 +201,17 @@ class _Reader:
         if all(value is Value.DATA or isinstance(value, Constant) for value in values):
             return values
         # Any other use could change a list, or hand it to code that does.
-        uses = sum(isinstance(node, ast.Name) and node.id == name for node in self._nodes)
+        uses = sum(getattr(node, "id", None) == name for node in ast.walk(self._definition))
         if uses > len(assigned) + len(appended) + returns + 1:
             raise self._opaque(variable)
         return _joined(values, extras) if appended else values
 
-    def _count_bindings(self, name: str) -> int:
-        """Count the places that give a name a value, in nested functions too."""
-        return sum(
-            node.id == name and not isinstance(node.ctx, ast.Load)
-            if isinstance(node, ast.Name)
-            else not isinstance(node, ast.keyword)
-            and any(getattr(node, it, None) == name for it in ("arg", "name", "asname", "rest"))
-            for node in self._nodes
-        )
-
     def _outer(self, node: ast.expr) -> Any:
         """Return what a name from outside the function stands for, or a part of a module."""
         match node:
-            case ast.Name(name) if not self._count_bindings(name):
+            case ast.Name(name) if not count_bindings(self._definition, name):
                 scope = ChainMap(scope_of(self._function), vars(builtins))
-                if name in scope and name not in _file_of(self._function.__code__).rebound:
+                if name in scope and name not in rebound_near(self._function.__code__):
                     return scope[name]
             case ast.Attribute(owner, name):
                 found = self._outer(owner)
@@ -339,20 +236,6 @@ def _own_nodes(parent: ast.AST) -> Iterator[ast.AST]:
         if not isinstance(node, Definition | ast.ClassDef):
             yield node
             yield from _own_nodes(node)
-
-
-def _always_evaluated(node: ast.AST) -> Iterator[ast.AST]:
-    yield node
-    children: Iterable[ast.AST] = ast.iter_child_nodes(node)
-    match node:
-        case ast.IfExp(first) | ast.BoolOp(_, [first, *_]) | ast.Compare(first, [_, _, *_]):
-            children = [first]
-        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-            children = [node.generators[0].iter]
-        case ast.Lambda():
-            children = []
-    for child in children:
-        yield from _always_evaluated(child)
 
 
 def _may_run_off_the_end(statements: Sequence[ast.stmt]) -> bool:

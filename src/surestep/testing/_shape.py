@@ -20,7 +20,8 @@ from surestep.constants import END, START
 from surestep.graph._specs import destinations_in, hints_of
 from surestep.graph.state import CompiledStateGraph
 from surestep.testing._code import actions_within, graph_in, words_in
-from surestep.testing._returns import Constant, Lookup, Opaque, Result, parts_in, results_of
+from surestep.testing._returns import Constant, Lookup, Result, parts_in, results_of
+from surestep.testing._source import Opaque
 from surestep.types import Command, Send
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]

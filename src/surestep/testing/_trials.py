@@ -19,13 +19,15 @@ from surestep.testing._code import actions_within, parts_of
 from surestep.testing._conductor import Conductor, Schedule
 from surestep.testing._crashes import CrashPoint, MortalSaver
 from surestep.testing._memory import Memory
-from surestep.testing._probe import Probe
+from surestep.testing._probe import Probe, Watcher
 from surestep.testing._values import Picture, fresh_copy
-from surestep.types import Command
+from surestep.types import Command, Interrupt
 
 T = TypeVar("T")
 Graph: TypeAlias = Pregel[Any, Any, Any, Any]
 GraphSource: TypeAlias = Graph | Callable[[], Graph]
+
+NOTHING: Any = object()
 
 _PATIENCE = 0.2
 _MAX_PAUSES = 1000
@@ -46,16 +48,69 @@ class Trial:
     """How one thread went."""
 
     probe: Probe
-    saves: Sequence[int] = ()
+    config: Any
+    saver: MortalSaver | None = None
+    output: Any = None
     error: Exception | None = None
+    """What the latest run returned or raised."""
     crashed_after: int | None = None
     """How many tasks had started when it crashed."""
-    answered: int = 0
+    answers: dict[str, Any] = attrs.Factory(dict)
+    """By the id of their question, since a crash may lose an answer."""
     effects: dict[str, int] = attrs.Factory(dict)
 
     @property
     def result(self) -> Picture:
         return Picture("error", type(self.error).__name__) if self.error else self.probe.state
+
+
+@attrs.define
+class Director(Watcher):
+    """Makes all the choices for one thread: the order of tasks, a crash, and what the caller sends.
+
+    This one sends the subject's input and then its answers. Property checks have a subclass.
+    """
+
+    schedule: Schedule = attrs.Factory(Schedule)
+    crash: CrashPoint | None = None
+    crash_loses_memory: bool = False
+    _runs: int = attrs.field(init=False, default=0)
+
+    def crash_at(self, save: int) -> CrashPoint | None:
+        return self.crash if self.crash and self.crash.save == save else None
+
+    def store_for(self, graph: Graph) -> Any:
+        return graph.store
+
+    def begin(self, subject: Subject, trial: Trial) -> Any:
+        """Return the input of the first run."""
+        self._runs = 0
+        return fresh_copy(subject.input)
+
+    def go_on(self, subject: Subject, trial: Trial) -> Any:
+        """Return the input of the next run, or `NOTHING`."""
+        probe, self._runs = trial.probe, self._runs + 1
+        if self._runs == _MAX_PAUSES:
+            trial.error = RecursionError(
+                f"The graph has paused {_MAX_PAUSES} times without ending."
+            )
+        if trial.error or trial.saver is None or not (probe.halted or probe.paused):
+            return NOTHING
+        if probe.halted or not probe.questions:
+            return None
+        given = trial.answers
+        for question in probe.questions:
+            if (
+                question.id not in given
+                and (answer := self.answer(subject, trial, question)) is not NOTHING
+            ):
+                given[question.id] = answer
+        answers = {q.id: fresh_copy(given[q.id]) for q in probe.questions if q.id in given}
+        return Command(resume=answers) if answers else NOTHING
+
+    def answer(self, subject: Subject, trial: Trial, question: Interrupt[Any]) -> Any:
+        """Return the answer to a new question, or `NOTHING` to leave the question open."""
+        return next(iter(subject.answers[len(trial.answers) :]), NOTHING)
 
 
 @attrs.define
@@ -97,71 +152,51 @@ class Subject:
         """Learn how long a task may take before it must be waiting for another."""
         self.patience = _PATIENCE + 2 * trial.probe.longest
 
-    async def run(
-        self,
-        schedule: Schedule,
-        crash: CrashPoint | None = None,
-        *,
-        watch: bool = False,
-        forget: bool = False,
-    ) -> Trial:
-        """Run a new thread to its end, through its pauses and through the crash, if any.
-
-        With ``forget``, the crash loses `memory`.
-        """
+    async def run(self, director: Director, *, watch: bool = False) -> Trial:
+        """Run a new thread as ``director`` says, until the director has nothing more to send."""
         (self.reset or self.memory.restore)()
         graph = build(self.source)
-        trial = Trial(probe := Probe(Conductor(schedule, self.patience), watch=watch))
-        saver = None
+        conductor = Conductor(director.schedule, self.patience)
+        probe = Probe(conductor, director, watch=watch)
+        trial = Trial(probe, self._config(probe))
         if self.always_saves or self.answers or graph.checkpointer:
-            saver = MortalSaver(getattr(graph.checkpointer, "serde", None), probe, crash)
-            trial.saves = saver.saves
+            serde = getattr(graph.checkpointer, "serde", None)
+            trial.saver = MortalSaver(serde, probe, director.crash_at)
         # A cache would answer for the nodes. A store is as durable as a saver.
-        parts = {"checkpointer": saver, "cache": None, "store": graph.store}
+        parts = {"checkpointer": trial.saver, "cache": None, "store": director.store_for(graph)}
         before = self._count()
-        try:
-            await self._see_through(graph, parts, trial, forget)
-        except Exception as error:
-            trial.error = error
+        input = director.begin(self, trial)
+        while input is not NOTHING:
+            await self._invoke(graph.copy(parts), input, trial)
+            if probe.crashed:
+                trial.crashed_after = len(probe.started)
+                if director.crash_loses_memory:
+                    self.memory.restore()
+                graph = build(self.source)
+            input = director.go_on(self, trial)
+        probe.halt()  # Whatever a node has left running must not act in the next trial.
         trial.effects = {name: count - before[name] for name, count in self._count().items()}
         return trial
 
-    async def _see_through(
-        self, graph: Graph, parts: dict[str, Any], trial: Trial, forget: bool
-    ) -> None:
-        probe, saver = trial.probe, parts["checkpointer"]
-        config: Any = dict(self.config or {})
+    def _config(self, probe: Probe) -> Any:
+        config = dict(self.config or {})
         config[CONF] = {"thread_id": str(uuid.uuid4())} | config.get(CONF, {}) | probe.configurable
-        given: dict[str, Any] = {}  # by question, since a crash may lose an answer
-        input = fresh_copy(self.input)
-        for _ in range(_MAX_PAUSES):
+        return config
+
+    async def _invoke(self, graph: Graph, input: Any, trial: Trial) -> None:
+        trial.error = None
+        with trial.probe.following_a_run():
             try:
                 if self.is_async:
-                    await graph.copy(parts).ainvoke(input, config, context=self.context)
+                    trial.output = await graph.ainvoke(input, trial.config, context=self.context)
                 else:
-                    graph.copy(parts).invoke(input, config, context=self.context)
+                    trial.output = graph.invoke(input, trial.config, context=self.context)
             except BaseException as error:
-                if not probe.crashed or isinstance(error, KeyboardInterrupt):
+                if trial.probe.halted and not isinstance(error, KeyboardInterrupt):
+                    return
+                if not isinstance(error, Exception):
                     raise
-            if probe.crashed:
-                probe.crashed, trial.crashed_after = False, len(probe.started)
-                probe.conductor.dismiss()
-                probe.failed = ""
-                if forget:
-                    self.memory.restore()
-                graph, input = build(self.source), None
-                continue
-            if not probe.paused or saver is None:
-                return
-            for question in probe.questions:
-                if question.id not in given and len(given) < len(self.answers):
-                    given[question.id] = self.answers[len(given)]
-            trial.answered = len(given)
-            answers = {q.id: fresh_copy(given[q.id]) for q in probe.questions if q.id in given}
-            if probe.questions and not answers:
-                return
-            input = Command(resume=answers) if answers else None
-        raise RecursionError(f"The graph has paused {_MAX_PAUSES} times, and has not ended.")
+                trial.error = error
 
     def _count(self) -> dict[str, int]:
         counts = {name: counter() for name, counter in self.counters.items()}
@@ -174,9 +209,9 @@ class Subject:
         return counts
 
     def check_answers(self, trial: Trial) -> None:
-        if trial.answered < len(self.answers):
+        if len(trial.answers) < len(self.answers):
             raise ValueError(
-                f"The graph asked {trial.answered} question(s), but was given "
+                f"The graph asked {len(trial.answers)} question(s), but was given "
                 f"{len(self.answers)} answer(s). Does this input lead to every interrupt()?"
             )
 

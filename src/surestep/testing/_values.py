@@ -12,10 +12,11 @@ from typing import Any
 import attrs
 
 from surestep._messages import is_message
-from surestep.constants import START
+from surestep.constants import END, START
 
 Path = tuple[Any, ...]
 _WIDTH = 160
+_ENDS = {START: "START", END: "END"}
 _BRACKETS = {"list": ("[", "]"), "tuple": ("(", ")"), "set": ("{", "}"), "dict": ("{", "}")}
 
 
@@ -92,7 +93,7 @@ def listing(names: Collection[str], limit: int = 12, mark: str = ", ") -> str:
 
 def path_text(steps: Sequence[Sequence[str]], *, whole: bool = False) -> str:
     """Write steps as ``START -> a + b -> c``."""
-    names = [["START" if name == START else name for name in step] for step in steps]
+    names = [[_ENDS.get(name, name) for name in step] for step in steps]
     if whole:
         return " -> ".join(map(" + ".join, names))
     return listing([listing(step, 6, " + ") for step in names], 20, " -> ")
@@ -146,6 +147,11 @@ def _fields(value: Any) -> list[str] | None:
     return None
 
 
+def words_of(text: str) -> list[str]:
+    """Split a text into its words and the gaps between them."""
+    return re.split(r"(\W+)", text)
+
+
 def differences(before: Picture, after: Picture, path: Path = ()) -> Iterator[Difference]:
     """Yield the smallest parts in which two pictures differ."""
     if before == after:
@@ -153,7 +159,7 @@ def differences(before: Picture, after: Picture, path: Path = ()) -> Iterator[Di
     old, new = before.parts, after.parts
     if before.kind == after.kind == "str":
         # By word, so that a timestamp in a text does not hide the rest of it.
-        words, others = re.split(r"(\W+)", before.leaf), re.split(r"(\W+)", after.leaf)
+        words, others = words_of(before.leaf), words_of(after.leaf)
         if len(words) == len(others):
             for index, (word, other) in enumerate(zip(words, others)):
                 if word != other:
