@@ -66,7 +66,8 @@ def constants_within(graph: Program) -> Iterator[Any]:
         if inspect.isfunction(part) and is_users(part):
             yield from constants_compared_by(part)
             scope = scope_of(part)
-            for value in (scope.get(name) for name in sorted(names_in(part.__code__))):
+            names = sorted(name for name in names_in(part.__code__) if name[:2] != "__")
+            for value in map(scope.get, names):
                 if isinstance(value, dict | list | tuple | set | frozenset):
                     yield from sorted(islice(value, _TABLE_KEYS), key=repr)
                 else:

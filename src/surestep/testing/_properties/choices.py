@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import hypothesis
 from hypothesis import strategies as st
-from hypothesis.errors import Flaky
+from hypothesis.errors import Flaky, NoSuchExample
 
 Strategy = st.SearchStrategy[Any]
 Script = Mapping[str, Sequence[Any]]
@@ -34,6 +34,18 @@ class Choice(NamedTuple):
     kind: str | None
     """Equal for choices at one place that can stand in for each other. None if it is optional."""
     value: Any
+    strategy: Callable[[], Strategy] = st.none
+
+    def plainest(self, outline: Callable[[Any], object]) -> Choice:
+        """Return the simplest choice whose value has the same outline as this one's."""
+
+        def is_alike(value: Any) -> bool:
+            return outline(value) == outline(self.value)
+
+        how = hypothesis.settings(database=None, derandomize=True, max_examples=100)
+        with suppress(NoSuchExample):
+            return self._replace(value=hypothesis.find(self.strategy(), is_alike, settings=how))
+        return self
 
 
 class Choices:
@@ -42,7 +54,7 @@ class Choices:
     def __init__(self, choices: Sequence[Choice] = ()) -> None:
         self.made: list[Choice] = []
         self._waiting: dict[tuple[str, str | None], deque[Any]] = {}
-        for place, kind, value in choices:
+        for place, kind, value, _ in choices:
             self._waiting.setdefault((place, kind), deque()).append(value)
 
     @classmethod
@@ -51,7 +63,7 @@ class Choices:
 
     def take(self, place: str, kind: str, strategy: Callable[[], Strategy]) -> Any:
         """Make a choice that the story needs. Raises `Exhausted`."""
-        self.made.append(Choice(place, kind, self._take(place, kind, strategy)))
+        self.made.append(Choice(place, kind, self._take(place, kind, strategy), strategy))
         return self.made[-1].value
 
     def maybe(self, place: str, strategy: Strategy, odds: Sequence[int]) -> Any:
@@ -76,7 +88,7 @@ class Choices:
 def script_of(choices: Sequence[Choice]) -> Script:
     """Return choices as the plain data that ``replay=`` takes."""
     script: dict[str, list[Any]] = {}
-    for place, kind, value in reversed(choices):
+    for place, kind, value, _ in reversed(choices):
         if kind is not None or value is not None or place in script:
             script.setdefault(place, []).insert(0, value)
     return {it.place: script[it.place] for it in choices if it.place in script}

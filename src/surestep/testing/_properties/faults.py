@@ -12,13 +12,10 @@ import attrs
 from surestep._messages import is_message
 from surestep._messages.tool_calls import answered_call
 from surestep.errors import GraphRecursionError
+from surestep.testing._properties.story import Outage
 from surestep.testing._values import shorten
 
 _SLIPS = (AttributeError, LookupError, NameError, TypeError)
-
-
-class Outage(ConnectionError):
-    """The error of a model or a tool that a story has made fail."""
 
 
 @attrs.frozen

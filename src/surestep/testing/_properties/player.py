@@ -29,6 +29,7 @@ from surestep.testing._properties.story import (
     Input,
     ModelCall,
     NodeRun,
+    Outage,
     State,
     Story,
     ToolCall,
@@ -42,6 +43,7 @@ MODEL = "model in "
 _ORDERS = st.integers(1, 20)
 """1 starts parallel tasks backwards. Any other number seeds a random order."""
 _CRASHES = st.sampled_from(["before the save", "after the save"])
+_LOSS = st.sampled_from(["before the save"] * 3 + ["after the save"])
 _STOP, _LATER = st.just("stop"), st.just("later")
 _TROUBLE = (0, 0, 0, 0, 8, 3)
 """The odds of a crash at each save, and of a Stop at each task. See `Choices.maybe`."""
@@ -73,8 +75,9 @@ class Player(Director):
 
     @property
     def is_backing_off(self) -> bool:
-        """Whether a model or a tool has just been made to fail, and its caller may be waiting."""
-        return any(faults.is_outage(getattr(event, "error", None)) for event in self.events[-3:])
+        """Whether a model or a tool has just failed or been halted, so that a retry may be due."""
+        has_failed = any(getattr(event, "error", None) for event in self.events[-3:])
+        return has_failed or (bool(self.events) and self._trial.probe.halted)
 
     @property
     def is_out_of_turns(self) -> bool:
@@ -190,7 +193,7 @@ class Player(Director):
             reply = self._take(MODEL + node, repr(request), lambda: setting.replies_to(request))
             self.events.append(call)
             if reply == ERROR:
-                call.error = faults.Outage("The model is unavailable.")
+                call.error = Outage("The model is unavailable.")
                 raise call.error
             try:
                 call.reply = message_of(reply, self._calls + 1, options)
@@ -212,12 +215,13 @@ class Player(Director):
             outcome = self._take(
                 f"tool {tool.name}", repr(options), lambda: setting.outcomes(options)
             )
+            if outcome == ERROR:
+                self._take_turn()  # Otherwise a tool that always fails would be retried for ever.
             self.events.append(call)
             self._last_actor = f"tool {tool.name}"
         try:
             if outcome == ERROR:
-                self._take_turn()  # Otherwise a tool that always fails would be retried for ever.
-                raise faults.Outage(f"The tool {tool.name} is unavailable.")
+                raise Outage(f"The tool {tool.name} is unavailable.")
             call.result = outcome["result"]
             if tool.response_format == "content_and_artifact" and type(call.result) is not tuple:
                 call.result = call.result, None
@@ -229,13 +233,15 @@ class Player(Director):
     # What the engine does
 
     def crash_at(self, save: int) -> CrashPoint | None:
-        when = self._disrupt("crashes", f"crash after {self._last_actor}", _CRASHES)
+        # To lose the result of a tool is the crash that matters most, so it has odds of its own.
+        how = (_LOSS, (0, 0, 2)) if self._last_actor.startswith("tool ") else (_CRASHES, _TROUBLE)
+        when = self._disrupt("crashes", f"crash after {self._last_actor}", *how)
         return CrashPoint(save, stored=when == "after the save") if when else None
 
     def stops_before(self, node: Place) -> bool:
-        return bool(self._disrupt("stops", f"stop before {_name(node)}", _STOP))
+        return bool(self._disrupt("stops", f"stop before {_name(node)}", _STOP, _TROUBLE))
 
-    def _disrupt(self, trouble: str, place: str, strategy: Strategy) -> Any:
+    def _disrupt(self, trouble: str, place: str, strategy: Strategy, odds: Sequence[int]) -> Any:
         with self._lock:
             if (
                 trouble in self._setting.without
@@ -243,7 +249,7 @@ class Player(Director):
                 or not self._trial.saver
             ):
                 return None
-            return self._choices.maybe(place, strategy, _TROUBLE)
+            return self._choices.maybe(place, strategy, odds)
 
     def node_started(self, node: Place) -> None:
         self._last_actor = _name(node)

@@ -76,8 +76,8 @@ class Request:
             usual += [_calling(st.tuples(call), stock)] * 5
             if self.parallel and "parallel calls" not in without:
                 usual += [_calling(st.lists(call, min_size=2, max_size=_MAX_CALLS), stock)] * 3
-            if "malformed calls" not in without:
-                odd.append(call.flatmap(_spoilt).map(lambda it: {"malformed": [it]}))
+            if "malformed calls" not in without and not self.is_parsed:
+                odd += [call.flatmap(_spoilt).map(lambda it: {"malformed": [it]})] * 2
         usual *= 12 // len(usual)
         return st.sampled_from(usual + odd).flatmap(lambda strategy: strategy)
 
@@ -102,6 +102,10 @@ def message_of(reply: Any, first_id: int, options: Mapping[str, Any]) -> Any:
         else:
             valid.append(call)
     return AIMessage(reply.get("text", ""), tool_calls=valid, invalid_tool_calls=invalid)
+
+
+def tools_called(reply: Any) -> list[str]:
+    return [name for name, _ in reply.get("calls", [])] if isinstance(reply, dict) else []
 
 
 def fewer_calls(reply: Any) -> list[Any]:

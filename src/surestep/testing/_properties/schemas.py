@@ -111,7 +111,9 @@ class _Reader:
         required = {it: self.read(properties.get(it), depth) for it in schema.get("required", ())}
         others = [name for name in properties if name not in required and depth < _DEPTH]
         optional = {name: self.read(properties[name], depth) for name in others}
-        return st.fixed_dictionaries(required, optional=optional)
+        # Hypothesis shuffles the keys, which would make one story look like many.
+        drawn = st.fixed_dictionaries(required, optional=optional)
+        return drawn.map(lambda it: {name: it[name] for name in required | optional if name in it})
 
     def _array(self, schema: Mapping[str, Any], depth: int) -> Strategy:
         items, least = schema.get("prefixItems") or schema.get("items"), schema.get("minItems", 0)

@@ -23,11 +23,18 @@ from surestep.testing._network import offline
 from surestep.testing._probe import running_node
 from surestep.testing._properties.choices import Choice, Choices, Script, Search, script_of
 from surestep.testing._properties.coverage import Coverage
-from surestep.testing._properties.faults import Fault, Outage
+from surestep.testing._properties.faults import Fault
 from surestep.testing._properties.player import MODEL, Player
-from surestep.testing._properties.replies import fewer_calls
+from surestep.testing._properties.replies import fewer_calls, tools_called
 from surestep.testing._properties.setting import Setting
-from surestep.testing._properties.story import Disruption, ModelCall, NotEnded, Story, ToolCall
+from surestep.testing._properties.story import (
+    Disruption,
+    ModelCall,
+    NotEnded,
+    Outage,
+    Story,
+    ToolCall,
+)
 from surestep.testing._trials import Trial
 from surestep.testing._values import listing
 
@@ -154,15 +161,26 @@ class Stories:
         """Leave out whole turns, whose choices Hypothesis does not know to belong together."""
         candidates, budget = _shorter(failure.choices), _SHORTENING_EVENTS
         while budget > 0 and (choices := next(candidates, None)) is not None:
-            other = await self.play(Choices(choices))
-            budget -= len(self._player.events)
-            if (
-                other
-                and other.fault.identity == failure.fault.identity
-                and other.size < failure.size
-            ):
+            if other := await self._fails_again(failure, choices, failure.size - 1):
                 failure, candidates = other, _shorter(other.choices)
+            budget -= len(self._player.events)
+        # An odd value would look as if it mattered.
+        needed = [index for index, it in enumerate(failure.choices) if it.kind is not None]
+        for index in needed[:_MAX_LINES]:
+            choices = list(failure.choices)
+            choices[index] = choices[index].plainest(
+                tools_called if choices[index].place.startswith(MODEL) else type
+            )
+            other = await self._fails_again(failure, choices, failure.size)
+            failure = other if other and len(other.choices) == len(choices) else failure
         return failure
+
+    async def _fails_again(
+        self, failure: Failure, choices: list[Choice], size: int
+    ) -> Failure | None:
+        other = await self.play(Choices(choices))
+        is_same = other and other.fault.identity == failure.fault.identity and other.size <= size
+        return other if is_same else None
 
     def refuse_emptiness(self) -> None:
         """Fail if the stories that passed have not really put the properties to the test."""
@@ -190,7 +208,7 @@ def _shorter(choices: Sequence[Choice]) -> Iterator[list[Choice]]:
         size //= 2
     made = [index for index, it in enumerate(choices) if it.kind is not None or it.value]
     for index in made:
-        place, kind, value = choice = choices[index]
+        place, kind, value, _ = choice = choices[index]
         plainer = [None] if kind is None else fewer_calls(value) if place.startswith(MODEL) else []
         for other in plainer:
             yield [*choices[:index], choice._replace(value=other), *choices[index + 1 :]]

@@ -12,6 +12,10 @@ from surestep.testing._values import picture, shorten
 T = TypeVar("T")
 
 
+class Outage(ConnectionError):
+    """The error of a model or a tool that a story has made fail, before it could act."""
+
+
 class NotEnded(BaseException):
     """Leaves a property that asks for the result of a story which has none."""
 
@@ -69,7 +73,9 @@ class ToolCall:
     def __str__(self) -> str:
         ending = f"returns {_show(self.result)}"
         if self.error:
-            ending = f"raises {type(self.error).__name__}"
+            ending = (
+                "fails" if isinstance(self.error, Outage) else f"raises {type(self.error).__name__}"
+            )
         return f"{self.node}: {_call(self.name, self.args)} {ending}"
 
 
@@ -148,8 +154,9 @@ class Story:
         return self._all(ModelCall)
 
     def tool_calls(self, name: str | None = None) -> list[ToolCall]:
-        """List the calls that reached any tool, or the tool with this name."""
-        return [call for call in self._all(ToolCall) if name in (None, call.name)]
+        """List the calls of any tool, or of the tool with this name, except those made to fail."""
+        calls = [call for call in self._all(ToolCall) if not isinstance(call.error, Outage)]
+        return [call for call in calls if name in (None, call.name)]
 
     def before(self, event: Event) -> Story:
         """Return the part of the story that came before one of its events."""
