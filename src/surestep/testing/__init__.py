@@ -11,10 +11,11 @@ from surestep.testing._determinism import (
 from surestep.testing._properties.check import PropertyReport, check_properties
 from surestep.testing._properties.story import Story
 from surestep.testing._recovery import RecoveryReport, acheck_recovery, check_recovery
-from surestep.testing._reducers import check_reducer, check_reducers
+from surestep.testing._reducers import CheckedKeys, check_reducer, check_reducers
 from surestep.testing._static import Finding, Findings, check_graph
 
 __all__ = [
+    "CheckedKeys",
     "DeterminismReport",
     "Finding",
     "Findings",

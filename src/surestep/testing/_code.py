@@ -44,14 +44,18 @@ def actions_within(graph: Program) -> list[Action]:
     return [a for node in nodes for a in (node.action, *(r.action for r in node.routers))]
 
 
-def _parts_within(graph: Program) -> list[Any]:
-    """List what a graph's code refers to, also in the graphs that its tools call."""
-    graphs, parts = [graph], []
+def graphs_within(graph: Program) -> list[Program]:
+    """List a graph and those that its code refers to, such as the graphs that its tools call."""
+    graphs = [graph]
     for found in graphs:
-        own = [part for action in actions_within(found) for part in parts_of(action.source)]
-        graphs += {part: None for part in own if isinstance(part, Program) and part not in graphs}
-        parts += own
-    return parts
+        parts = (part for action in actions_within(found) for part in parts_of(action.source))
+        graphs += {part: None for part in parts if isinstance(part, Program) and part not in graphs}
+    return graphs
+
+
+def _parts_within(graph: Program) -> list[Any]:
+    actions = {action: None for found in graphs_within(graph) for action in actions_within(found)}
+    return [*{id(part): part for it in actions for part in parts_of(it.source)}.values()]
 
 
 def tools_within(graph: Program) -> list[Any]:
@@ -62,7 +66,7 @@ def tools_within(graph: Program) -> list[Any]:
 
 def constants_within(graph: Program) -> Iterator[Any]:
     """Yield the constants that a user's own code compares with, and the keys of its tables."""
-    for part in {id(part): part for part in _parts_within(graph)}.values():
+    for part in _parts_within(graph):
         if inspect.isfunction(part) and is_users(part):
             yield from constants_compared_by(part)
             scope = scope_of(part)

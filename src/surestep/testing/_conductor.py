@@ -17,6 +17,8 @@ import attrs
 
 from surestep._scheduling import Scheduler, Wakeup
 
+_POLL = 0.02
+
 Choose = Callable[[Sequence[str]], str]
 """Picks the next task from the labels of those that wait, which come in the usual order."""
 
@@ -46,6 +48,7 @@ class Conductor:
         self._lock = threading.RLock()
         self._waiting: dict[str, tuple[Any, Wakeup]] = {}
         self._moving: dict[Hashable, float] = {}
+        self._has_failed: dict[Hashable, Callable[[], bool]] = {}
 
     def expect(self, mover: Hashable, seconds: float | None = None) -> None:
         """Make no choice until ``mover`` comes to `rest`, or for ``seconds`` at most."""
@@ -56,10 +59,16 @@ class Conductor:
         with self._lock:
             self._moving.pop(mover, None)
 
-    def enter(self, label: str, rank: Any, scheduler: Scheduler) -> Wakeup:
-        """Add a task to those that wait. ``rank`` gives its place in the usual order."""
+    def enter(
+        self, label: str, rank: Any, scheduler: Scheduler, has_failed: Callable[[], bool]
+    ) -> Wakeup:
+        """Add a task to those that wait. ``rank`` gives its place in the usual order.
+
+        The engine reports a failed task only when its siblings have ended, so this is polled.
+        """
         wakeup = scheduler.wakeup()
         with self._lock:
+            self._has_failed[label] = has_failed
             self._waiting[label] = rank, wakeup
         return wakeup
 
@@ -73,7 +82,7 @@ class Conductor:
                         return
                     first = next(iter(self._waiting)) == label
                 # The first keeps the time. The others stand in if its event loop is blocked.
-                await wakeup.wait(left if first else self.patience)
+                await wakeup.wait(min(left, _POLL) if first else self.patience)
         finally:
             with self._lock:
                 self._waiting.pop(label, None)
@@ -96,7 +105,8 @@ class Conductor:
         """Start what may start, and return the seconds until the next choice."""
         waiting = self._waiting
         while waiting:
-            if (left := max(self._moving.values(), default=0) - monotonic()) > 0:
+            movers = (it for it in self._moving if not self._has_failed.get(it, bool)())
+            if (left := max(map(self._moving.__getitem__, movers), default=0) - monotonic()) > 0:
                 return left
             labels = sorted(waiting, key=lambda label: waiting[label][0])
             if len(labels) > 1:

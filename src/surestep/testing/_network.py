@@ -10,22 +10,26 @@ from unittest.mock import patch
 
 
 @contextmanager
-def offline(allowed: Collection[str], refuse: Callable[[str], BaseException]) -> Iterator[None]:
+def offline(
+    allowed: Collection[str], refuse: Callable[[str], BaseException | None]
+) -> Iterator[None]:
     """Raise ``refuse(host)`` wherever this process looks up, or connects to, any other host.
 
-    This covers Python's own sockets, and so every HTTP client, but not libraries such as libpq.
+    ``refuse`` may return None to let a call through. This covers Python's own sockets, and so the
+    usual HTTP clients, but not libraries with sockets of their own, such as libpq and gRPC.
     """
     hosts, resolve = {*allowed}, socket.getaddrinfo
 
     def check(host: Any) -> None:
         name = host.decode() if isinstance(host, bytes) else host
-        if name is not None and name not in hosts:
-            raise refuse(name)
+        if name is not None and name not in hosts and (error := refuse(name)):
+            raise error
 
     def getaddrinfo(host: Any, *args: Any, **kwargs: Any) -> Any:
         check(host)
         found = resolve(host, *args, **kwargs)
-        hosts.update(str(address[0]) for *_, address in found if host)
+        if host in hosts or (isinstance(host, bytes) and host.decode() in hosts):
+            hosts.update(str(address[0]) for *_, address in found)
         return found
 
     def guarded(connect: Any) -> Any:

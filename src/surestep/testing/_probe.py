@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -46,6 +46,13 @@ Place = tuple[str, ...]
 """The name of a node, after the names of the nodes that it is inside."""
 
 
+class Update(NamedTuple):
+    node: Place
+    code: Any
+    """The node's function or Runnable."""
+    writes: Sequence[Write]
+
+
 class Watcher:
     """Is told what the engine does. A `Probe` never calls two of its methods at once."""
 
@@ -60,7 +67,7 @@ class Watcher:
 
     def wrote_unknown_key(self, node: Place, key: str) -> None: ...
 
-    def merged(self, node: Place, update: Sequence[Write], old: Values, new: Values) -> None:
+    def merged(self, update: Update, old: Values, new: Values) -> None:
         """A step has merged a node's update, and so changed the values from old to new."""
 
     def reached_state(self, state: Any) -> None:
@@ -94,7 +101,7 @@ class _Step:
     values: dict[str, Any]
     seen: Picture | None
     live: set[_Turn] = attrs.Factory(set)
-    updates: list[tuple[Place, list[Write]]] = attrs.Factory(list)
+    updates: list[Update] = attrs.Factory(list)
     changes: list[Change] = attrs.Factory(list)
 
 
@@ -197,7 +204,7 @@ class Probe:
             turn = self._turn(task)
             conductor.expect(task)
             if held:
-                wakeup = conductor.enter(turn.label, turn.rank, scheduler)
+                wakeup = conductor.enter(turn.label, turn.rank, scheduler, lambda: bool(task.error))
             else:
                 conductor.expect(turn.label)
             if task.caller:
@@ -299,7 +306,7 @@ class Probe:
             for key, _ in task.outcome.writes:
                 self.writers[repr(key)][label] = None
         outcome, place = task.outcome, _place(task)
-        step.updates.append((place, outcome.writes))
+        step.updates.append(Update(place, outcome.node.action.source, outcome.writes))
         targets = [it if isinstance(it, str) else it.node for it in outcome.goto]
         self._watcher.node_finished(place, targets, failed=outcome.node is not task.node)
         for name, key in sorted(run.scope.topology.reported, key=repr):
@@ -316,8 +323,8 @@ class Probe:
                 key, *inside = change.difference.path
                 change.returned = _was_returned(run, step, keys[key], inside)
             self.changes += step.changes
-            for place, update in step.updates:
-                self._watcher.merged(place, update, step.values, run.state.values)
+            for update in step.updates:
+                self._watcher.merged(update, step.values, run.state.values)
         if run.scope.outer is None:
             self._watcher.reached_state(run.scope.topology.shown.pick(run.state.values))
 
@@ -351,7 +358,7 @@ def _stored(run: Run, values: dict[str, Any]) -> dict[str, Any]:
 def _was_returned(run: Run, step: _Step, key: str, inside: list[Any]) -> bool:
     """Tell whether the step that has just ended wrote what it changed ``inside`` a key."""
     old = step.values[key]
-    writes = [value for _, update in step.updates for name, value in update if name == key]
+    writes = [value for update in step.updates for name, value in update.writes if name == key]
     if not writes:
         return False
     if not (inside and type(old) is list and run.scope.topology.channels[key].appends):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import types
+import warnings
 from collections import abc
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -14,6 +15,7 @@ import attrs
 from surestep._core.action import name_of
 from surestep._core.schema import read_schema
 from surestep._extras import needs_extra
+from surestep.channels import DeltaChannel
 from surestep.testing._values import fresh_copy, picture
 
 if TYPE_CHECKING:
@@ -66,6 +68,14 @@ def check_reducer(
         raise AssertionError(laws.broken_by(find(cases, laws.broken_by, settings=how)))  # type: ignore[arg-type]
 
 
+class CheckedKeys(list[str]):
+    """The keys whose reducers `check_reducers` has checked."""
+
+    def __init__(self) -> None:
+        self.unchecked: dict[str, str] = {}
+        """The other keys that have reducers, each with the reason."""
+
+
 def check_reducers(
     schema: Any,
     *,
@@ -74,11 +84,11 @@ def check_reducers(
     commutative: Collection[str] = (),
     idempotent: Collection[str] = (),
     max_examples: int = 200,
-) -> list[str]:
+) -> CheckedKeys:
     """`check_reducer` each key of a state class, with values made from the key's annotation.
 
     Updates are of the key's type, unless the reducer's own annotations say otherwise.
-    ``add_messages`` and a ``DeltaChannel`` are left out.
+    A plain list is filled with messages if ``add_messages`` or the key's name calls for them.
 
     Args:
         schema: A state class.
@@ -89,32 +99,40 @@ def check_reducers(
         max_examples: How many cases to try for each key.
 
     Returns:
-        The keys that were checked.
+        The keys that were checked. Any others with reducers are in its ``unchecked``, and are
+        warned of.
+
+    Raises:
+        TypeError: The state has reducers, and none of them could be checked.
     """
     with needs_extra("testing", "check_reducers"):
-        from hypothesis.errors import InvalidArgument
+        from hypothesis.errors import InvalidArgument, Unsatisfiable
 
-        from surestep.testing._strategies import strategy_for
+        from surestep.testing._strategies import CHATS, strategy_for
 
     if not (isinstance(schema, type) or get_origin(schema)):
         raise TypeError(f"check_reducers takes a state class, not a {type(schema).__name__}.")
     values, updates = values or {}, updates or {}
     channels = {
-        key: channel
-        for key, channel in read_schema(schema).channels.items()
-        if channel.reducer and not channel.prepare
+        key: channel for key, channel in read_schema(schema).channels.items() if channel.reducer
     }
     if unknown := {*values, *updates, *commutative, *idempotent} - channels.keys():
         raise ValueError(
-            f"{min(unknown)!r} is not among the keys whose reducers are checked, {list(channels)}."
+            f"{min(unknown)!r} is not among the keys that have reducers, {list(channels)}."
         )
+    checked = CheckedKeys()
     for key, channel in channels.items():
         assert channel.reducer
-        other = _update_type(channel.reducer, channel.typ)
+        if isinstance(channel, DeltaChannel):
+            checked.unchecked[key] = "A DeltaChannel's reducer takes its updates in batches."
+            continue
+        is_untyped = _kinds(channel.typ) == {list} and get_args(channel.typ) in ((), (Any,))
+        is_chat = bool(channel.prepare) or (is_untyped and "message" in key.lower())
+        other = None if channel.prepare else _update_type(channel.reducer, channel.typ)
         try:
             check_reducer(
                 channel.reducer,
-                values[key] if key in values else strategy_for(channel.typ),
+                values[key] if key in values else CHATS if is_chat else strategy_for(channel.typ),
                 updates=updates[key] if key in updates else other and strategy_for(other),
                 commutative=key in commutative,
                 idempotent=key in idempotent,
@@ -125,12 +143,21 @@ def check_reducers(
                 f"At key {key!r}, {error}\nIf the key never meets such values, pass a strategy for "
                 f"those that it does: values={{{key!r}: ...}} or updates={{{key!r}: ...}}."
             ) from None
-        except InvalidArgument as error:
-            raise TypeError(
-                f"Cannot make up values of {channel.typ} for key {key!r}. "
-                f"Pass a strategy: values={{{key!r}: ...}}."
-            ) from error
-    return list(channels)
+        except (InvalidArgument, Unsatisfiable, NameError):
+            checked.unchecked[key] = (
+                f"Values of {channel.typ} cannot be made up. Pass a strategy: "
+                f"values={{{key!r}: ...}}."
+            )
+        else:
+            checked.append(key)
+    if checked.unchecked:
+        reasons = " ".join(
+            f"Key {key!r} was not checked. {it}" for key, it in checked.unchecked.items()
+        )
+        if not checked:
+            raise TypeError(reasons)
+        warnings.warn(reasons, stacklevel=2)
+    return checked
 
 
 def _update_type(reducer: Reducer, value: Any) -> Any:

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from typing_extensions import NotRequired, ReadOnly, Required, is_typeddict  # noqa: UP035
 
 from surestep._core.schema import fields_of, is_model
+from surestep._messages.classes import to_message
 
 _TEXT = st.text("ab", max_size=2)
 _SCALARS: dict[Any, st.SearchStrategy[Any]] = {
@@ -26,6 +27,25 @@ _SCALARS: dict[Any, st.SearchStrategy[Any]] = {
     object: _TEXT,
 }
 _SIZE = 3
+_ROLES = {
+    "user": "HumanMessage",
+    "assistant": "AIMessage",
+    "system": "SystemMessage",
+    "tool": "ToolMessage",
+}
+
+
+def _message(role: str, content: str, id: str) -> Any:
+    extras = {"tool_call_id": "call"} if role == "tool" else {}
+    return to_message({"role": role, "content": content, "id": id, **extras})
+
+
+def _messages(roles: list[str]) -> st.SearchStrategy[Any]:
+    return st.builds(_message, st.sampled_from(roles), _TEXT, st.sampled_from("123"))
+
+
+_MESSAGES = _messages([*_ROLES])
+CHATS = st.lists(_MESSAGES, max_size=_SIZE)
 
 
 def strategy_for(hint: Any, around: tuple[Any, ...] = ()) -> st.SearchStrategy[Any]:
@@ -40,7 +60,15 @@ def strategy_for(hint: Any, around: tuple[Any, ...] = ()) -> st.SearchStrategy[A
         return part(0)
     if isinstance(kind, TypeVar) or kind in _SCALARS:
         return _SCALARS.get(kind, _TEXT)
+    if _is_message_class(kind):
+        return _messages_of(kind)
     if kind in (Union, types.UnionType):
+        # LangChain's unions also name the many forms from which a message can be made.
+        if any(
+            _is_message_class(get_args(it)[0] if get_origin(it) is Annotated else it)
+            for it in arguments
+        ):
+            return _MESSAGES | st.none() if type(None) in arguments else _MESSAGES
         return st.one_of([part(index) for index in range(len(arguments))])
     if kind in (list, abc.Sequence, abc.MutableSequence, abc.Iterable):
         return _lists(part(0))
@@ -60,6 +88,16 @@ def strategy_for(hint: Any, around: tuple[Any, ...] = ()) -> st.SearchStrategy[A
         fields = {name: strategy_for(typ, (*around, hint)) for name, typ, _ in fields_of(kind)}
         return st.fixed_dictionaries(fields).map(lambda given: _instance(kind, given)).filter(_made)
     return st.from_type(hint)
+
+
+def _is_message_class(kind: Any) -> bool:
+    return isinstance(kind, type) and any(base.__name__ == "BaseMessage" for base in kind.__mro__)
+
+
+def _messages_of(kind: type) -> st.SearchStrategy[Any]:
+    """Make messages of a class, where it is one of the usual ones, and otherwise of any."""
+    roles = [role for role, name in _ROLES.items() if name == kind.__name__]
+    return _messages(roles) if roles else _MESSAGES
 
 
 def _lists(items: st.SearchStrategy[Any]) -> st.SearchStrategy[list[Any]]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
 
+from surestep._core.action import is_async
 from surestep._extras import needs_extra
 from surestep.testing._properties.story import Story
 from surestep.testing._trials import GraphSource, Subject
@@ -109,6 +111,8 @@ def check_properties(
 
     if not all(map(callable, properties)):
         raise TypeError("Each property must be a function of a story. Give options by keyword.")
+    if any(is_async(it) or inspect.isgeneratorfunction(it) for it in properties):
+        raise TypeError("A property must be a plain function: not async, and not a generator.")
     if isinstance(allow_hosts, str):
         raise TypeError(f"allow_hosts must be a list, such as [{allow_hosts!r}].")
     if min(max_stories, max_turns) < 1:
@@ -128,10 +132,12 @@ def check_properties(
         ignore=ignore,
         max_turns=max_turns,
     )
+    # A model that repeats itself makes long stories, which are worth most if they reach a limit.
+    stubborn = 2 if subject.config["recursion_limit"] < 2 * max_turns else 12
     stories = Stories(setting, properties)
     with stories.staged(allow_hosts):
         if replay is None:
-            failure = subject.block_on(lambda: stories.search(seed, max_stories))
+            failure = subject.block_on(lambda: stories.search(seed, max_stories, stubborn))
         else:
             failure = subject.block_on(lambda: stories.play(Choices.of(replay)))
     if failure:

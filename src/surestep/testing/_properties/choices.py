@@ -21,9 +21,6 @@ from hypothesis.errors import Flaky, NoSuchExample
 Strategy = st.SearchStrategy[Any]
 Script = Mapping[str, Sequence[Any]]
 
-_STUBBORN = 12
-"""In one story out of so many, each choice is repeated for ever once it has been made twice."""
-
 
 class Exhausted(Exception):
     """There is no choice to be had, so the story cannot go on."""
@@ -95,12 +92,12 @@ def script_of(choices: Sequence[Choice]) -> Script:
 
 
 class _Drawn(Choices):
-    def __init__(self, draw: Callable[[Strategy], Any]) -> None:
+    def __init__(self, draw: Callable[[Strategy], Any], stubborn: int) -> None:
         super().__init__()
         self._draw = draw
         self._odds: dict[Strategy, int] = {}
         # Chance alone would seldom keep a loop going for long enough to reach its limit.
-        self._repeats_itself = cache(lambda: draw(st.integers(1, _STUBBORN)) == _STUBBORN)
+        self._repeats_itself = cache(lambda: draw(st.integers(1, stubborn)) == stubborn)
 
     def _take(self, place: str, kind: str, strategy: Callable[[], Strategy]) -> Any:
         earlier = [it.value for it in self.made if (it.place, it.kind) == (place, kind)]
@@ -131,7 +128,9 @@ class Search:
     take turns.
     """
 
-    def __init__(self, seed: int, count: int) -> None:
+    def __init__(self, seed: int, count: int, stubborn: int) -> None:
+        """In one story out of ``stubborn``, a choice that has been made twice is always repeated."""
+        self._stubborn = stubborn
         self._requests: SimpleQueue[Strategy | bool | None] = SimpleQueue()
         """A strategy to draw from, whether the story failed, or None to end the search."""
         self._replies: SimpleQueue[tuple[Any] | None] = SimpleQueue()
@@ -154,7 +153,7 @@ class Search:
     def __iter__(self) -> Iterator[Choices]:
         while self._replies.get():
             self.has_dropped = False
-            yield _Drawn(self._draw)
+            yield _Drawn(self._draw, self._stubborn)
         if self._error:
             raise self._error
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 import traceback
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from types import NoneType
 from typing import Any
 
 import attrs
@@ -12,6 +13,8 @@ import attrs
 from surestep._messages import is_message
 from surestep._messages.tool_calls import answered_call
 from surestep.errors import GraphRecursionError
+from surestep.testing._code import parts_of, words_in
+from surestep.testing._probe import Update, Values
 from surestep.testing._properties.story import Outage
 from surestep.testing._values import shorten
 
@@ -77,21 +80,29 @@ def unknown_key(node: str, key: str) -> Fault:
     )
 
 
-def repeated_list(
-    node: str, key: str, update: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]
-) -> Fault | None:
-    """Find whether a node wrote a key's own items back to it, and the reducer added them again."""
-    own, written, merged = old.get(key), update[key], new.get(key)
-    if not (type(own) is type(written) is type(merged) is list and own and written is not merged):
-        return None
-    if not (len(written) >= len(own) and all(map(operator.is_, own, written))):
-        return None
-    # Equal constants are one object, so a node that writes ["tick"] in each lap proves nothing.
-    is_distinct = any(type(it) not in (int, bool, type(None)) and it != "" for it in own[:1])
-    is_whole_state = len(old) > 1 and update.keys() >= old.keys()
-    is_own = written is own or is_whole_state or (len(written) > len(own) and is_distinct)
-    if not is_own or len(merged) < len(own) + len(written):
-        return None
+def repeats_list(update: Update, key: str, old: Values, new: Values, played: Iterable[str]) -> bool:
+    """Tell whether a node wrote a key's own items back to it, and the reducer added them again."""
+    writes = dict(update.writes)
+    own, written, merged = old.get(key), writes[key], new.get(key)
+    if not (type(own) is type(written) is type(merged) is list and own):
+        return False
+    if len(written) < len(own) or len(merged) < len(own) + len(written):
+        return False
+    if written is own:
+        return True
+    is_whole_state = len(writes) > 1 and writes.keys() >= old.keys()
+    if not ((is_whole_state or written[len(own) :]) and all(map(operator.is_, own, written))):
+        return False
+    # A constant is the same object each time, so to write "tick" in every lap proves nothing.
+    texts = {*played, *words_in(update.code)}
+    shared = {id(part) for part in parts_of(update.code)}
+    return not all(
+        id(it) in shared or type(it) in (int, bool, NoneType) or (type(it) is str and it in texts)
+        for it in own
+    )
+
+
+def repeated_list(node: str, key: str) -> Fault:
     return Fault(
         ("repeated list", node, key),
         f"{node} hands state[{key!r}] its own items again, and the reducer adds them twice.",

@@ -11,16 +11,16 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from surestep._core.outcome import Write
 from surestep.constants import START
 from surestep.store.memory import InMemoryStore
 from surestep.testing._conductor import Schedule
 from surestep.testing._crashes import CrashPoint
-from surestep.testing._probe import Halt, Place, Values, running_node
+from surestep.testing._probe import Halt, Place, Update, Values, running_node
 from surestep.testing._properties import faults
 from surestep.testing._properties.choices import Choices, Exhausted, Strategy
 from surestep.testing._properties.coverage import Coverage
 from surestep.testing._properties.replies import ERROR, Request, message_of
+from surestep.testing._properties.schemas import texts_in
 from surestep.testing._properties.setting import Setting, strategy_of
 from surestep.testing._properties.story import (
     Answer,
@@ -263,11 +263,13 @@ class Player(Director):
         if key not in self._setting.ignore:
             self._find(faults.unknown_key(_name(node), key))
 
-    def merged(self, node: Place, update: Sequence[Write], old: Values, new: Values) -> None:
-        writes = dict(update)
-        for key in writes:
-            if key not in self._setting.ignore and node[-1] != START:
-                self._find(faults.repeated_list(_name(node), key, writes, old, new))
+    def merged(self, update: Update, old: Values, new: Values) -> None:
+        for key in dict(update.writes) if update.node[-1] != START else ():
+            played = texts_in([it.value for it in self._choices.made if it.place != "input"])
+            if key not in self._setting.ignore and faults.repeats_list(
+                update, key, old, new, played
+            ):
+                self._find(faults.repeated_list(_name(update.node), key))
 
     def reached_state(self, state: Any) -> None:
         self.events.append(State(fresh_copy(state)))

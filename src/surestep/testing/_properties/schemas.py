@@ -47,25 +47,27 @@ class Stock:
         """Take the constants of a graph's code, and the ids and amounts in its input."""
         constants = [*constants_within(graph)]
         words = [it for it in constants if isinstance(it, str) and 0 < len(it) < 60 and it != END]
-        typed = (word for it in _texts_in(input) for word in re.findall(r"\w+(?:[@.-]\w+)*", it))
+        typed = (word for it in texts_in(input) for word in re.findall(r"\w+(?:[@.-]\w+)*", it))
         named = [word for word in typed if re.search(r"[\d@]", word)]
         numbers = [it for it in constants if type(it) in (int, float)]
         numbers += [int(word) for word in named if word.isdecimal() and len(word) < 10]
         near = [number + step for number in numbers for step in (0, 1, -1)]
-        stocks = [_PLAIN_TEXT, _PLAIN_TEXT + _ODD_TEXT, named, words]
-        made_up = st.one_of([st.sampled_from([*dict.fromkeys(it)]) for it in stocks if it])
+        # Each stock is about as likely as another, however many texts it has.
+        kinds = _PLAIN_TEXT, _PLAIN_TEXT + _ODD_TEXT, named, words
+        stocks = [[*dict.fromkeys(it)] for it in kinds if it]
+        made_up = st.sampled_from([text for it in stocks for text in it * max(1, 12 // len(it))])
         return cls(made_up if text is None else text, [*dict.fromkeys(_PLAIN_NUMBERS + near)])
 
     def fitting(self, schema: Any) -> Strategy:
         return _Reader(self, schema).read(schema, 0)
 
 
-def _texts_in(value: Any) -> Iterator[str]:
+def texts_in(value: Any) -> Iterator[str]:
     if isinstance(value := getattr(value, "content", value), str):
         yield value
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts_in(item)
+            yield from texts_in(item)
 
 
 @attrs.frozen

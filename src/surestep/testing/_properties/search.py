@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import os
 import time
 import traceback
 import uuid
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import combinations, groupby, pairwise
@@ -19,6 +19,7 @@ from surestep._core.action import name_of
 from surestep._langchain.bases import INSTALLED
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.constants import CONF
+from surestep.errors import SerializationError
 from surestep.testing._network import offline
 from surestep.testing._probe import running_node
 from surestep.testing._properties.choices import Choice, Choices, Script, Search, script_of
@@ -43,6 +44,7 @@ Property = Callable[[Story], Any]
 _SHRINKING_EVENTS = 2000
 _SHORTENING_EVENTS = 10_000
 """How much each of the two stages of shrinking may do, counted in the events of its stories."""
+_MAX_CHOICES = 100
 _MAX_LINES = 40
 
 
@@ -110,6 +112,8 @@ class Stories:
         trial = await subject.run(player)
         if player.misuse:
             raise player.misuse
+        if isinstance(trial.error, SerializationError) and self._may_go_unsaved():
+            return None
         if not player.events:
             return None
         story = player.story
@@ -120,6 +124,18 @@ class Stories:
         faults = (self._apply(property, story) for property in self._properties)
         fault = next(filter(None, faults), player.fault)
         return Failure(fault, story, choices.made, trial, player.turns) if fault else None
+
+    def _may_go_unsaved(self) -> bool:
+        """A graph with no checkpointer may hold what cannot be stored. Stop saving it, then."""
+        subject = self._setting.subject
+        if subject.first.checkpointer or not subject.always_saves:
+            return False
+        subject.always_saves = False
+        warnings.warn(
+            "The state cannot be stored, so the stories have no crashes, Stops or answers.",
+            stacklevel=1,
+        )
+        return True
 
     def _apply(self, property: Property, story: Story) -> Fault | None:
         name = name_of(property).replace("<lambda>", "The property")
@@ -133,16 +149,14 @@ class Stories:
             return Fault(
                 (property, type(error).__name__), f"{name} is broken: {detail}", cause=error
             )
-        if inspect.isawaitable(verdict) or inspect.isgenerator(verdict):
-            raise TypeError(f"{name} must assert, or return a bool, but it returned {verdict!r}.")
         if property in self._unapplied:
             self._unapplied.remove(property)
         return None if verdict is None or verdict else Fault(property, f"{name} is broken.")
 
-    async def search(self, seed: int, count: int) -> Failure | None:
+    async def search(self, seed: int, count: int, stubborn: int) -> Failure | None:
         shortest = dropped = None
         budget = _SHRINKING_EVENTS
-        with Search(seed, count) as search:
+        with Search(seed, count, stubborn) as search:
             for choices in search:
                 failure = await self.play(choices)
                 if search.has_dropped:
@@ -165,14 +179,12 @@ class Stories:
                 failure, candidates = other, _shorter(other.choices)
             budget -= len(self._player.events)
         # An odd value would look as if it mattered.
-        needed = [index for index, it in enumerate(failure.choices) if it.kind is not None]
-        for index in needed[:_MAX_LINES]:
+        for index in range(_MAX_CHOICES):
             choices = list(failure.choices)
-            choices[index] = choices[index].plainest(
-                tools_called if choices[index].place.startswith(MODEL) else type
-            )
-            other = await self._fails_again(failure, choices, failure.size)
-            failure = other if other and len(other.choices) == len(choices) else failure
+            if choices[index:] and (choice := choices[index]).kind is not None:
+                outline = tools_called if choice.place.startswith(MODEL) else type
+                choices[index] = choice.plainest(outline)
+                failure = await self._fails_again(failure, choices, failure.size) or failure
         return failure
 
     async def _fails_again(
