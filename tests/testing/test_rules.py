@@ -30,7 +30,7 @@ import random
 from typing import Literal
 from surestep.graph import END, START, StateGraph
 from surestep.types import Command, Send
-from tests.support.graphs_to_check import State
+from tests.support.graphs_to_check import State, wire
 
 chance = random.Random(0)
 builder = StateGraph(State)
@@ -64,6 +64,31 @@ ROUTERS = [
     "sends = []\n    if flip(): sends.append(Send('{z}', {{}}))\n    return sends or '{x}'",
     "return [Send('{z}', Command(goto='a'))]",
     "return chance.choice(['{x}', [], Send('{z}', {{}})])",
+]
+
+# Chance seldom makes these: Sends that part ways, a join that one run leaves to the next, a
+# Command that is sent to a node which returns its input, and a list that grows.
+RARE = [
+    """
+builder = wire("a,b,c,d>END")
+builder.add_conditional_edges(START, lambda s: [Send("a", {}), Send("a", {})])
+builder.add_conditional_edges("a", lambda s: "b" if flip() else "c")
+""",
+    """
+builder = wire("a+b>d c>END").add_conditional_edges(START, lambda s: "a" if flip() else "b")
+""",
+    """
+def a(state): return state
+builder = wire("a>b>c d>END", a=a)
+builder.add_conditional_edges(START, lambda s: Send("a", Command(goto="c")))
+""",
+    """
+def a(state):
+    goto = ["b"]
+    goto.extend("c")
+    return Command(goto=goto)
+builder = wire("START>a b>c d>END", a=a)
+""",
 ]
 
 
@@ -150,16 +175,20 @@ def unproved_by_tlc(models):
 @pytest.mark.usefixtures("tlc")
 def test_no_run_breaks_a_rule_that_holds(tmp_path, monkeypatch):
     monkeypatch.setattr(gc, "get_objects", list)  # Other tests have loaded Command.PARENT.
-    chance, models, broken, count = random.Random(0), [], set(), 36
-    for number in range(count):
-        (path := tmp_path / f"graph{number}.py").write_text(source_of(chance))
+    chance, models, broken = random.Random(0), [], set()
+    sources = [*(HEADER + it for it in RARE), *(source_of(chance) for _ in range(36))]
+    for number, source in enumerate(sources):
+        (path := tmp_path / f"graph{number}.py").write_text(source)
         graph = runpy.run_path(str(path))["builder"].compile(InMemorySaver())
         models.append(Model(graph))
         for name in range(8):
             found = rules_broken_by(runs_of(graph, chance, str(name)))
             broken |= {(number, *rule) for rule in found}
     rules = {
-        (n, rule, *pair) for n in range(count) for rule in RULES for pair in permutations(NAMES, 2)
+        (n, rule, *pair)
+        for n in range(len(sources))
+        for rule in RULES
+        for pair in permutations(NAMES, 2)
     }
     holding = rules - unproved_by_tlc(models)
     assert not holding & broken, f"See {tmp_path}."
