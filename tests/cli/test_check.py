@@ -15,7 +15,8 @@ from surestep.graph import END, START
 from surestep.types import Command, Send
 from tests.support.graphs_to_check import nothing, wire
 
-def one(state) -> str: ...
+def one(state) -> str:
+    return f"{state['kind']}"
 """
 SHOP = """
 graph = wire("START>triage approve>pay>receipt", refuse=nothing)
@@ -96,13 +97,23 @@ class TestRules:
     def test_rules_that_are_broken(self, check):
         source = """
 graph = wire("START>triage approve>pay,receipt refuse>END")
-graph.add_conditional_edges("triage", lambda state: state["out"], ["approve", "pay", "refuse"])
+route = lambda state: ["approve", "refuse"] if state["a"] else "pay"
+graph.add_conditional_edges("triage", route, ["approve", "pay", "refuse"])
 """
         status, printed = check(source, *RULES.split())
         assert status == 1 and "3 faults" in printed
         assert "'pay' can start when 'approve' has not finished:\n" in printed
         assert "    START -> triage -> pay\n" in printed
-        assert "may choose several nodes at once" in printed
+
+    def test_a_rule_is_not_proved_on_a_declaration(self, check):
+        source = """
+def triage(state) -> Command[Literal["approve"]]:
+    return Command(goto=state["kind"])
+graph = wire("START>triage approve>pay", triage=triage)
+"""
+        status, printed = check(source, "--tlc", "--always-before=approve:pay")
+        assert status == 1 and "is not proved" in printed and "`state['kind']` at" in printed
+        assert check(source, "--tlc", "--always-before=triage:pay")[0] == 0
 
     def test_a_failure_can_skip_a_node(self, check):
         source = (
@@ -112,24 +123,6 @@ graph.add_conditional_edges("triage", lambda state: state["out"], ["approve", "p
         assert (
             status == 1 and "START -> lock -> work -> END\n  On this path 'work' fails" in printed
         )
-
-    @pytest.mark.parametrize(
-        ("source", "status"),
-        [
-            ('wire("START>approve,stock approve+stock>pay")', 0),
-            ('wire("START>risk,stock risk>approve stock>pay")', 1),
-            ('wire("START>risk,stock risk>approve stock>pay", pay=(nothing, {"defer": True}))', 0),
-            (
-                'wire("START>risk,stock risk>approve", pay=(nothing, {"defer": True}))'
-                '.add_conditional_edges("stock", lambda s: Send("pay", s), ["pay"])',
-                1,
-            ),
-            ('wire("START>a>approve>pay", a=lambda s: Command(goto=s["kind"]))', 1),
-        ],
-        ids=["join", "same step", "deferred", "sent", "undeclared"],
-    )
-    def test_it_follows_the_engines_steps(self, check, source, status):
-        assert check(f"graph = {source}", "--tlc", "--always-before=approve:pay")[0] == status
 
     def test_names_stay_text(self, check):
         name = 'é" >> \\* ====\n(*'

@@ -21,7 +21,7 @@ from surestep.errors import InvalidUpdateError
 from surestep.func import entrypoint, task
 from surestep.graph import START, MessagesState
 from surestep.prebuilt import ToolNode
-from surestep.testing import acheck_determinism, check_determinism
+from surestep.testing import acheck_determinism, check_determinism, check_recovery
 from surestep.types import CachePolicy, Send, interrupt
 from tests.support.graphs_to_check import wire
 
@@ -129,6 +129,23 @@ def test_a_value_that_changes_once_is_no_race():
     calls = itertools.count()
     graph = wire("START>a,b", a=lambda state: {"a": f"minute {int(next(calls) > 2)}"})
     assert check_determinism(graph.compile(), {}).ignored == ("state['a']",)
+
+
+def test_a_check_that_compared_nothing_does_not_pass():
+    graph = wire("START>a,b", a=lambda state: {"a": uuid.uuid4().hex}).compile()
+    for check in (check_determinism, check_recovery):
+        with pytest.raises(AssertionError, match=r"(?s)compared nothing.*ignore=\['a'\]"):
+            check(graph, {"kind": "input"})
+        check(graph, {"kind": "input"}, ignore=["a"])
+
+
+def test_a_race_that_shows_in_undisturbed_runs_is_not_taken_for_noise():
+    def collect(state):
+        found = random.SystemRandom().sample("abcdefgh", 8)  # as if in the order of finishing
+        return {"out": {"id": uuid.uuid4(), "found": found}}
+
+    with pytest.raises(AssertionError, match="the same values in different places"):
+        check_determinism(wire("START>a,b", a=collect).compile(), {})
 
 
 def test_ignored_keys_may_differ():

@@ -165,7 +165,8 @@ def test_the_order_of_parallel_nodes_is_played():
 def test_a_pass_says_what_was_never_reached():
     inner = wire("START>x y>END").add_conditional_edges("x", lambda s: END, ["y", END]).compile()
     graph = wire("START>a b>c", a=inner).add_conditional_edges("a", lambda s: END, ["b", END])
-    report = check_properties(graph.compile(), {}, max_stories=5)
+    report = check_properties(graph.compile(), {}, lambda s: not s.tool_calls("py"), max_stories=5)
+    assert report.uncalled_tools == ("py",)
     assert report.unreached_nodes == ("a/y", "b", "c")
     assert set(report.unreached_edges) == {"a -> b", "a/x -> y"}
 
@@ -290,6 +291,11 @@ def wraps_errors(state):
         raise RuntimeError("The model is down.") from error
 
 
+@tool
+def lists_files(path: str) -> ToolMessage:
+    """List a folder."""
+
+
 def judges(state):
     return {"out": Provider().with_structured_output(Verdict).with_retry().invoke("Good?").good}
 
@@ -301,6 +307,10 @@ SOUND = {
     "an Overwrite": wire("START>a", a=lambda s: {"log": Overwrite([*s["log"], 1])}),
     "a subgraph that shares a list": wire(
         "START>a", a=wire("START>x", x=lambda s: {"log": [2]}).compile()
+    ),
+    "a tool that makes its own message": loop(
+        ToolNode([lists_files]),
+        lambda s: {"messages": [Provider().bind_tools([lists_files]).invoke(s["messages"])]},
     ),
     "calls at once": wire("START>a", a=gathers),
     "threads of its own": wire("START>a", a=in_threads),
@@ -321,7 +331,7 @@ SOUND = {
 @pytest.mark.parametrize("name", SOUND)
 def test_no_false_alarm(name):
     report = check_properties(
-        SOUND[name].compile(), {"log": ["in"]}, lambda s: s.result, max_stories=25
+        SOUND[name].compile(), {"log": ["in"], **HI}, lambda s: s.result, max_stories=25
     )
     assert report.unreached_nodes == ()
 

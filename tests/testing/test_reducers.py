@@ -8,7 +8,7 @@ from typing import Annotated, Any, NotRequired, TypedDict
 
 import pytest
 from hypothesis import strategies as st
-from langchain_core.messages import AnyMessage, HumanMessage
+from langchain_core.messages import AnyMessage, HumanMessage, MessageLikeRepresentation
 from pydantic import BaseModel, Field
 
 from surestep.graph import StateGraph, add_messages
@@ -50,7 +50,19 @@ class Usual(TypedDict):
 
 def test_usual_reducers_raise_no_alarm():
     checked = check_reducers(Usual, commutative=["cost"], idempotent=["best"], max_examples=15)
-    assert checked == list(Usual.__annotations__)[2:]
+    assert checked == list(Usual.__annotations__)[1:]
+
+
+def test_messages_are_made_up():
+    def keeps_the_last_two(old, new):
+        return old[-1:] + new[-2:]
+
+    class Chat(TypedDict):
+        turns: Annotated[list[MessageLikeRepresentation], operator.add]
+        messages: Annotated[list, keeps_the_last_two]
+
+    with pytest.raises(AssertionError, match=r"(?s)At key 'messages'.*HumanMessage"):
+        check_reducers(Chat, max_examples=30)
 
 
 def test_add_messages_may_give_ids():
@@ -85,6 +97,13 @@ def test_bad_arguments():
 
     with pytest.raises(TypeError, match=r"values=\{'clients'"):
         check_reducers(State)
+
+    class More(State):
+        total: Annotated[int, max]
+
+    with pytest.warns(UserWarning, match="Key 'clients' was not checked"):
+        checked = check_reducers(More, max_examples=5)
+    assert (checked, [*checked.unchecked]) == (["total"], ["clients"])
     with pytest.raises(ValueError, match="'hook' is not among"):
         check_reducers(State, commutative=["hook"])
     with pytest.raises(TypeError, match="Hypothesis strategy"):

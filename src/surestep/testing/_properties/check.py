@@ -32,6 +32,8 @@ class PropertyReport:
     unreached_nodes: tuple[str, ...]
     unreached_edges: tuple[str, ...]
     """Declared edges, as ``"a -> b"``, that were never taken although their source ran."""
+    uncalled_tools: tuple[str, ...]
+    """Tools that a model was offered or a property asked about, but that were never called."""
     played_tools: tuple[str, ...]
     """The tools whose code did not run, and whose results were made up."""
 
@@ -40,6 +42,7 @@ class PropertyReport:
         for heading, names in (
             ("Nodes never reached", self.unreached_nodes),
             ("Edges never taken", self.unreached_edges),
+            ("Tools never called", self.uncalled_tools),
             ("Tools that were played, not run", self.played_tools),
         ):
             lines += [f"{heading}: {listing(names, 30)}."] * bool(names)
@@ -141,14 +144,15 @@ def check_properties(
         else:
             failure = subject.block_on(lambda: stories.play(Choices.of(replay)))
     if failure:
-        raise AssertionError(tell(failure, setting, save)) from failure.fault.cause
+        raise AssertionError(tell(failure, setting, save, seed)) from failure.fault.cause
     if replay is None:
         stories.refuse_emptiness()
     report = PropertyReport(
-        len(stories.scripts),
+        len(stories.told),
         len(stories.cut_short),
         stories.coverage.nodes,
         stories.coverage.edges,
+        tuple(sorted(stories.coverage.named_tools - stories.coverage.called_tools)),
         tuple(sorted(setting.played_tools)),
     )
     print(report)

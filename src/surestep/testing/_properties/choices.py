@@ -129,14 +129,14 @@ class Search:
     """
 
     def __init__(self, seed: int, count: int, stubborn: int) -> None:
-        """In one story out of ``stubborn``, a choice that has been made twice is always repeated."""
+        """In one story out of ``stubborn``, each choice repeats itself from the third time on."""
         self._stubborn = stubborn
         self._requests: SimpleQueue[Strategy | bool | None] = SimpleQueue()
         """A strategy to draw from, whether the story failed, or None to end the search."""
         self._replies: SimpleQueue[tuple[Any] | None] = SimpleQueue()
         """A value, or None if Hypothesis has none."""
         self._error: BaseException | None = None
-        self._tried = 0
+        self._tried, self._lock = 0, threading.Lock()
         self.has_dropped = False
         """Whether Hypothesis has given up on the present story, and so will not shrink it."""
         self._has_failed = False
@@ -161,9 +161,10 @@ class Search:
         self._requests.put(failed)
 
     def _draw(self, strategy: Strategy) -> Any:
-        self._requests.put(strategy)
-        if reply := self._replies.get():
-            return reply[0]
+        with self._lock:
+            self._requests.put(strategy)
+            if reply := self._replies.get():
+                return reply[0]
         self.has_dropped = True
         raise Exhausted
 

@@ -1,4 +1,4 @@
-"""Which of a graph's nodes and declared edges no story has reached."""
+"""Which of a graph's nodes, declared edges and tools no story has reached."""
 
 from __future__ import annotations
 
@@ -15,6 +15,9 @@ from surestep.testing._values import path_text
 
 class Coverage:
     def __init__(self, graph: Graph) -> None:
+        self.named_tools: set[str] = set()
+        """The tools that a model was offered, or that a property asked about."""
+        self.called_tools: set[str] = set()
         self._nodes: dict[Place, None] = {}
         self._edges: dict[tuple[Place, str], None] = {}
         self._plain_targets: dict[Place, list[str]] = {}

@@ -59,25 +59,31 @@ class Player(Director):
         """The first of the built-in properties to be broken."""
         self.misuse: Exception | None = None
         """What is wrong with the check's own set-up."""
-        self._has_given_up = False
+        self._has_given_up = self._is_saved = False
         self._setting, self._choices, self._coverage = setting, choices, coverage
         self._lock = threading.RLock()
         self._max_turns = max_turns
         self.turns = self._calls = 0
-        self._trial: Trial
+        self.trial: Trial | None = None
         self._ended, self._last_actor = False, "START"
         if "reordering" not in setting.without and (order := choices.maybe("order", _ORDERS, [2])):
             self.schedule = Schedule(Random(order).choice if order > 1 else itemgetter(-1))
 
     @property
     def story(self) -> Story:
-        return Story(self.events, self._ended, self._trial.output)
+        return Story(
+            self.events, self._ended, self.trial and self.trial.output, self._coverage.named_tools
+        )
 
     @property
     def is_backing_off(self) -> bool:
         """Whether a model or a tool has just failed or been halted, so that a retry may be due."""
         has_failed = any(getattr(event, "error", None) for event in self.events[-3:])
-        return has_failed or (bool(self.events) and self._trial.probe.halted)
+        return has_failed or self._is_halted
+
+    @property
+    def _is_halted(self) -> bool:
+        return self.trial is None or self.trial.probe.halted
 
     @property
     def is_out_of_turns(self) -> bool:
@@ -86,15 +92,23 @@ class Player(Director):
     def give_up(self, misuse: Exception | None = None) -> Halt:
         """End the story here, and return what to raise."""
         self._has_given_up, self.misuse = True, self.misuse or misuse
-        return self._trial.probe.halt()
+        return self.trial.probe.halt() if self.trial else Halt()
+
+    @contextmanager
+    def _choosing(self) -> Iterator[None]:
+        """Make choices one at a time. The graph must not take an error here for the model's."""
+        with self._lock:
+            if self._is_halted:
+                raise Halt
+            try:
+                yield
+            except Exhausted:
+                raise self.give_up() from None
+            except Exception as error:
+                raise self.give_up(error) from None
 
     def _take(self, place: str, kind: str, strategy: Callable[[], Strategy]) -> Any:
-        try:
-            return fresh_copy(self._choices.take(place, kind, strategy))
-        except Exhausted:
-            raise self.give_up() from None
-        except Exception as error:  # The user's code must not take this for the model's error.
-            raise self.give_up(error) from None
+        return fresh_copy(self._choices.take(place, kind, strategy))
 
     def _take_turn(self) -> None:
         self.turns += 1
@@ -111,13 +125,11 @@ class Player(Director):
         return graph.store if self._setting.is_built_afresh and graph.store else InMemoryStore()
 
     def begin(self, subject: Subject, trial: Trial) -> Any:
-        self._trial = trial
+        self.trial, self._is_saved = trial, trial.saver is not None
         input = subject.input
         if isinstance(input, st.SearchStrategy):
-            try:
+            with self._choosing():
                 input = self._take("input", "", lambda: subject.input)
-            except Halt:
-                return NOTHING
         self.events.append(Input(input))
         return fresh_copy(input)
 
@@ -136,12 +148,6 @@ class Player(Director):
             self._note_end(subject, trial)
         if trial.saver is None or self.fault:
             return NOTHING
-        try:
-            return self._next_input(subject, trial)
-        except Halt:
-            return NOTHING
-
-    def _next_input(self, subject: Subject, trial: Trial) -> Any:
         if (follow_ups := self._setting.follow_ups) is not None:
             input = self._choices.maybe("follow-up", follow_ups, [2, 4])
             if input is not None:
@@ -149,15 +155,19 @@ class Player(Director):
                 self._ended = False
                 self.events.append(Input(input))
                 return fresh_copy(input)
-        return None if trial.error else super().go_on(subject, trial)
+        if trial.error:
+            self._take_turn()
+            return None
+        return super().go_on(subject, trial)
 
     def answer(self, subject: Subject, trial: Trial, question: Interrupt[Any]) -> Any:
         others = [it for it in trial.probe.questions if it.id in trial.answers]
         if others and self._choices.maybe("other questions", _LATER, [2]):
             return NOTHING
         self._take_turn()
-        options = self._setting.answers_to(question)
-        value = self._take("answer", repr(options), lambda: strategy_of(options, "answers"))
+        with self._choosing():
+            options = self._setting.answers_to(question)
+            value = self._take("answer", repr(options), lambda: strategy_of(options, "answers"))
         self.events.append(Answer(question.value, value))
         return value
 
@@ -180,37 +190,32 @@ class Player(Director):
 
     def reply_to(self, messages: list[Any], options: Mapping[str, Any]) -> Any:
         setting, node = self._setting, _name(running_node())
-        with self._lock:
-            if self._trial.probe.halted:
-                raise Halt
-            call = ModelCall(node, list(messages))
+        call = ModelCall(node, list(messages))
+        with self._choosing():
             if fault := faults.bad_prompt(node, messages, setting.ignore):
                 self._find(fault)
                 self.events.append(call)
                 raise self.give_up()
             self._take_turn()
             request = Request.read(options)
+            self._coverage.named_tools.update(() if request.is_parsed else request.tools)
             reply = self._take(MODEL + node, repr(request), lambda: setting.replies_to(request))
             self.events.append(call)
             if reply == ERROR:
                 call.error = Outage("The model is unavailable.")
-                raise call.error
-            try:
-                call.reply = message_of(reply, self._calls + 1, options)
-            except ValueError as error:  # A validator of the user's has refused structured output.
-                call.error = error
-                raise
-            self._calls += len(call.reply.tool_calls) + len(call.reply.invalid_tool_calls)
-            return fresh_copy(call.reply)
+            else:
+                call.reply = message_of(reply, self._calls + 1)
+                self._calls += len(call.reply.tool_calls) + len(call.reply.invalid_tool_calls)
+        if call.error:
+            raise call.error
+        return fresh_copy(call.reply)
 
     @contextmanager
     def calling(self, tool: Any, args: dict[str, Any]) -> Iterator[tuple[ToolCall, bool]]:
         setting = self._setting
         call = ToolCall(_name(running_node()), tool.name, fresh_copy(args))
         is_real = setting.runs(tool.name)
-        with self._lock:
-            if self._trial.probe.halted:
-                raise Halt
+        with self._choosing():
             options = setting.results_of(tool, call.args)
             outcome = self._take(
                 f"tool {tool.name}", repr(options), lambda: setting.outcomes(options)
@@ -218,6 +223,7 @@ class Player(Director):
             if outcome == ERROR:
                 self._take_turn()  # Otherwise a tool that always fails would be retried for ever.
             self.events.append(call)
+            self._coverage.called_tools.add(tool.name)
             self._last_actor = f"tool {tool.name}"
         try:
             if outcome == ERROR:
@@ -243,11 +249,7 @@ class Player(Director):
 
     def _disrupt(self, trouble: str, place: str, strategy: Strategy, odds: Sequence[int]) -> Any:
         with self._lock:
-            if (
-                trouble in self._setting.without
-                or self._trial.probe.halted
-                or not self._trial.saver
-            ):
+            if trouble in self._setting.without or self._is_halted or not self._is_saved:
                 return None
             return self._choices.maybe(place, strategy, odds)
 
@@ -266,9 +268,8 @@ class Player(Director):
     def merged(self, update: Update, old: Values, new: Values) -> None:
         for key in dict(update.writes) if update.node[-1] != START else ():
             played = texts_in([it.value for it in self._choices.made if it.place != "input"])
-            if key not in self._setting.ignore and faults.repeats_list(
-                update, key, old, new, played
-            ):
+            is_repeated = faults.repeats_list(update, key, old, new, played)
+            if is_repeated and key not in self._setting.ignore:
                 self._find(faults.repeated_list(_name(update.node), key))
 
     def reached_state(self, state: Any) -> None:

@@ -82,17 +82,16 @@ class Request:
         return st.sampled_from(usual + odd).flatmap(lambda strategy: strategy)
 
 
-def message_of(reply: Any, first_id: int, options: Mapping[str, Any]) -> Any:
+def message_of(reply: Any, first_id: int) -> Any:
     """Make the message that a provider's class would. Tool calls count on from ``first_id``."""
     from langchain_core.messages import AIMessage
 
     if isinstance(reply, str):
         return AIMessage(reply)
     if "output" in reply:
-        # OpenAI's client parses a reply itself, when it was given a class.
-        kind, parsed = options.get("response_format", {}), reply["output"]
-        extras = {"parsed": kind.model_validate(parsed)} if hasattr(kind, "model_validate") else {}
-        return AIMessage(json.dumps(parsed), additional_kwargs=extras)
+        # OpenAI's client gives the parsed reply as well.
+        output = reply["output"]
+        return AIMessage(json.dumps(output), additional_kwargs={"parsed": output})
     valid, invalid = [], []
     calls = json.loads(json.dumps(reply.get("calls") or reply["malformed"]))
     for number, (name, args) in enumerate(calls, first_id):
@@ -104,8 +103,11 @@ def message_of(reply: Any, first_id: int, options: Mapping[str, Any]) -> Any:
     return AIMessage(reply.get("text", ""), tool_calls=valid, invalid_tool_calls=invalid)
 
 
-def tools_called(reply: Any) -> list[str]:
-    return [name for name, _ in reply.get("calls", [])] if isinstance(reply, dict) else []
+def outline_of(reply: Any) -> object:
+    """Return what kind of reply this is, and which tools it calls."""
+    if isinstance(reply, str):
+        return str
+    return reply.keys() - {"text"}, [name for name, _ in reply.get("calls", [])]
 
 
 def fewer_calls(reply: Any) -> list[Any]:

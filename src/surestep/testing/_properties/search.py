@@ -9,7 +9,7 @@ import traceback
 import uuid
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import combinations, groupby, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -21,12 +21,12 @@ from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.constants import CONF
 from surestep.errors import SerializationError
 from surestep.testing._network import offline
-from surestep.testing._probe import running_node
+from surestep.testing._probe import Halt, running_node
 from surestep.testing._properties.choices import Choice, Choices, Script, Search, script_of
 from surestep.testing._properties.coverage import Coverage
 from surestep.testing._properties.faults import Fault
 from surestep.testing._properties.player import MODEL, Player
-from surestep.testing._properties.replies import fewer_calls, tools_called
+from surestep.testing._properties.replies import ERROR, fewer_calls, outline_of
 from surestep.testing._properties.setting import Setting
 from surestep.testing._properties.story import (
     Disruption,
@@ -60,7 +60,8 @@ class Failure(NamedTuple):
         replies = [call.reply for call in self.story.model_calls if call.reply]
         parts = sum(len(reply.tool_calls) + bool(reply.content) for reply in replies)
         troubles = sum(bool(choice.value) for choice in self.choices if choice.kind is None)
-        return len(self.story.events) + parts + troubles
+        errors = sum(choice.value == ERROR for choice in self.choices if type(choice.value) is dict)
+        return len(self.story.events) + parts + troubles + errors
 
 
 class Stories:
@@ -68,12 +69,13 @@ class Stories:
 
     def __init__(self, setting: Setting, properties: Sequence[Property]) -> None:
         self.coverage = Coverage(setting.subject.first)
-        self.scripts: set[str] = set()
+        self.told: set[str] = set()
         self.cut_short: set[str] = set()
+        """The text of each story, and of each that ran out of turns."""
         self._setting, self._properties = setting, properties
         self._unapplied = list(properties)
         self._has_met_person, self._max_turns = False, setting.max_turns
-        self._player: Player
+        self._player = Player(setting, Choices(), self.coverage, self._max_turns)
 
     @contextmanager
     def staged(self, allow_hosts: Collection[str]) -> Iterator[None]:
@@ -81,7 +83,7 @@ class Stories:
         sleep, async_sleep = time.sleep, asyncio.sleep
 
         def brief(seconds: float) -> float:
-            return 0 if hasattr(self, "_player") and self._player.is_backing_off else seconds
+            return 0 if self._player.is_backing_off else seconds
 
         with ExitStack() as stack:
             if INSTALLED:
@@ -97,29 +99,31 @@ class Stories:
             yield
 
     def _refuse(self, host: str) -> BaseException:
-        where = "/".join(running_node())
-        return self._player.give_up(
-            RuntimeError(
-                f"{f'Node {where!r}' if where else 'The graph'} tried to reach {host}, and was "
-                "stopped. Only LangChain's chat models and tools are played. Replace any other "
-                f"client with a fake, or pass allow_hosts=[{host!r}]."
-            )
+        node = "/".join(running_node())
+        text = (
+            f"{f'Node {node!r}' if node else 'The program'} tried to reach {host}, and was "
+            "stopped. Only LangChain's chat models and tools are played. Replace any other "
+            f"client with a fake, or pass allow_hosts=[{host!r}]."
         )
+        halt = self._player.give_up(RuntimeError(text))
+        return halt if node else ConnectionRefusedError(text)  # Another thread must survive.
 
     async def play(self, choices: Choices) -> Failure | None:
-        subject = self._setting.subject
         player = self._player = Player(self._setting, choices, self.coverage, self._max_turns)
-        trial = await subject.run(player)
+        with suppress(Halt):  # The player may give up between two runs.
+            await self._setting.subject.run(player)
         if player.misuse:
             raise player.misuse
+        if not (trial := player.trial):
+            raise RuntimeError("A model or a tool cannot be called while the graph is being built.")
         if isinstance(trial.error, SerializationError) and self._may_go_unsaved():
             return None
         if not player.events:
             return None
         story = player.story
-        self.scripts.add(script := str(story))
+        self.told.add(text := str(story))
         if player.is_out_of_turns:
-            self.cut_short.add(script)
+            self.cut_short.add(text)
         self._has_met_person |= story.ended or bool(story.answers)
         faults = (self._apply(property, story) for property in self._properties)
         fault = next(filter(None, faults), player.fault)
@@ -143,6 +147,8 @@ class Stories:
             verdict = property(story)
         except NotEnded:
             return None
+        except Halt:
+            raise RuntimeError(f"{name} cannot call a model, a tool or the network.") from None
         except Exception as error:
             line = traceback.extract_tb(error.__traceback__)[-1].line
             detail = (str(error) or line) if isinstance(error, AssertionError) else repr(error)
@@ -182,7 +188,7 @@ class Stories:
         for index in range(_MAX_CHOICES):
             choices = list(failure.choices)
             if choices[index:] and (choice := choices[index]).kind is not None:
-                outline = tools_called if choice.place.startswith(MODEL) else type
+                outline = outline_of if choice.place.startswith(MODEL) else type
                 choices[index] = choice.plainest(outline)
                 failure = await self._fails_again(failure, choices, failure.size) or failure
         return failure
@@ -199,7 +205,7 @@ class Stories:
         limit = f"within max_turns={self._setting.max_turns}"
         if not self._has_met_person:
             raise AssertionError(
-                f"None of {len(self.scripts)} stories ended {limit}. The last one was:\n\n"
+                f"None of {len(self.told)} stories ended {limit}. The last one was:\n\n"
                 f"{_indented(self._player.story)}\n\nLook for a loop with no way out. If the way "
                 "out is a phrase or a tool's result, pass it in text= or tool_results=."
             )
@@ -228,7 +234,7 @@ def _shorter(choices: Sequence[Choice]) -> Iterator[list[Choice]]:
         yield [*choices[:start], *choices[end:]]
 
 
-def tell(failure: Failure, setting: Setting, save: str | os.PathLike[str] | None) -> str:
+def tell(failure: Failure, setting: Setting, save: str | os.PathLike[str] | None, seed: int) -> str:
     fault, story, choices, trial, _ = failure
     script = script_of(choices)
     notes = [fault.advice] if fault.advice else []
@@ -241,7 +247,7 @@ def tell(failure: Failure, setting: Setting, save: str | os.PathLike[str] | None
     if save is not None and trial.saver:
         thread = _save(trial, save)
         notes.append(f"The story is thread {thread!r} in: surestep inspect {os.fspath(save)}")
-    notes.append(f"To run only this story, pass replay={script!r}")
+    notes.append(f"The seed was {seed}. To run only this story, pass replay={script!r}")
     return "\n\n".join([fault.summary, _indented(story), "\n".join(notes)])
 
 

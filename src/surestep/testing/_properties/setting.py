@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -116,7 +117,8 @@ class Setting:
 
     def _made_up_results(self, tool: Any) -> Strategy:
         returns = annotations_of(_function_of(tool))[1]
-        if returns not in (None, str, Any) and "Command" not in repr(returns):
+        # A made-up Command or ToolMessage would not answer the call. LangChain wraps text properly.
+        if returns not in (None, str, Any) and not re.search("Command|Message", repr(returns)):
             with suppress(Exception):  # Hypothesis cannot make every type.
                 results = strategy_for(returns)
                 results.validate()
@@ -127,7 +129,7 @@ class Setting:
         result = strategy_of(results, "tool_results").map(lambda value: {"result": value})
         if "tool errors" in self.without:
             return result
-        return st.integers(0, 9).flatmap(lambda roll: st.just(ERROR) if roll == 9 else result)
+        return st.builds(lambda it, roll: ERROR if roll == 9 else it, result, st.integers(0, 9))
 
 
 def _function_of(tool: Any) -> Any:

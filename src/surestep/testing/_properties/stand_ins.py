@@ -18,6 +18,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool
 from langsmith import tracing_context
+from pydantic import TypeAdapter
 
 from surestep.testing._properties.story import ToolCall
 
@@ -43,6 +44,9 @@ def standing_in(cast: Callable[[], Cast]) -> Iterator[None]:
             self, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
         ) -> ChatResult:
             message = cast().reply_to(messages, options | options.pop("request", {}))
+            if isinstance(kind := options.get("response_format"), type) and not message.tool_calls:
+                extras = message.additional_kwargs  # OpenAI's client builds the class itself.
+                extras["parsed"] = TypeAdapter(kind).validate_python(extras.get("parsed"))
             return ChatResult(generations=[ChatGeneration(message=message)])
 
         async def _agenerate(

@@ -122,6 +122,7 @@ class Story:
     ended: bool = False
     """Whether the last run reached the end of the graph."""
     _output: Any = None
+    _named_tools: set[str] = attrs.Factory(set)
 
     @property
     def result(self) -> Any:
@@ -155,12 +156,13 @@ class Story:
 
     def tool_calls(self, name: str | None = None) -> list[ToolCall]:
         """List the calls of any tool, or of the tool with this name, except those made to fail."""
+        self._named_tools.update([name] if name else ())  # A report lists any that is misspelt.
         calls = [call for call in self._all(ToolCall) if not isinstance(call.error, Outage)]
         return [call for call in calls if name in (None, call.name)]
 
     def before(self, event: Event) -> Story:
         """Return the part of the story that came before one of its events."""
-        return Story(self.events[: self.events.index(event)])
+        return Story(self.events[: self.events.index(event)], named_tools=self._named_tools)
 
     def _all(self, kind: type[T]) -> list[T]:
         return [event for event in self.events if isinstance(event, kind)]
