@@ -1,8 +1,8 @@
 """Holds tasks at their start, and lets them go in a chosen order.
 
 A choice is made only when nothing else is *moving*, so that it is a choice among all the tasks
-that could run. Whatever moves does so until a deadline. A task that waits for another one
-therefore delays the next choice, but cannot prevent it.
+that could run. A task or a run counts as moving only until a deadline. A task that waits for
+another task therefore delays the next choice, but cannot prevent it.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def preferring(order: Sequence[str]) -> Choose:
 class Schedule:
     choose: Choose = itemgetter(0)
     together: bool = False
-    """Whether a task starts without waiting for the one before it to finish."""
+    """Whether a task starts without waiting for the task before it to finish."""
 
 
 class Conductor:
@@ -81,7 +81,7 @@ class Conductor:
                     if label not in self._waiting:
                         return
                     first = next(iter(self._waiting)) == label
-                # The first keeps the time. The others stand in if its event loop is blocked.
+                # The first waiter keeps the time. The others do so if its event loop is blocked.
                 await wakeup.wait(min(left, _POLL) if first else self.patience)
         finally:
             with self._lock:
@@ -89,7 +89,7 @@ class Conductor:
             self.nudge()
 
     def nudge(self) -> None:
-        """Have the first that waits look again at what is moving."""
+        """Have the first waiting task look again at what is moving."""
         with self._lock:
             for _, wakeup in self._waiting.values():
                 return wakeup.set()

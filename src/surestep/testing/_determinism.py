@@ -164,7 +164,7 @@ async def _check(
 
 
 def _preferences(count: int) -> Iterator[Choose]:
-    yield itemgetter(-1)  # which reverses every pair at once
+    yield itemgetter(-1)  # Backwards, which reverses every pair of tasks at once.
     chance = random.Random(0)
     for _ in range(count - 1):
         yield chance.choice
@@ -215,7 +215,7 @@ async def _narrow(subject: Subject, baseline: Baseline, trial: Trial) -> tuple[l
             failing[tuple(order)] = attempt
         return found
 
-    # The shortest start of the odd order that does it. Its last task has overtaken some other.
+    # Find the shortest prefix of the odd order that fails. Its last task has overtaken another.
     size = await _bisect(len(odd), lambda size: departs(odd[:size]))
     *start, early = odd[:size]
     rest = [label for label in takewhile(early.__ne__, usual) if label not in start]

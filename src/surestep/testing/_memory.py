@@ -1,6 +1,6 @@
 """What a graph's own code remembers in the process, outside the state.
 
-One run would leave that to the next and hide a race, and a pretended crash would not lose it.
+One run would leave such data to the next and hide a race, and a pretended crash would not lose it.
 Only plain data is touched: variables that the user's functions name, the attributes of a node
 that is an object, and the lists, dicts and sets in those. Other objects may be live clients.
 """
@@ -37,7 +37,7 @@ class _Place:
 
 
 class Memory:
-    """Notes how things stand, so that they can be put back."""
+    """Notes the values of a graph's variables, so that they can be put back."""
 
     def __init__(self, graph: Program | None) -> None:
         self._places: dict[object, _Place] = {}

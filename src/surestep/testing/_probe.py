@@ -29,7 +29,7 @@ from surestep.testing._values import Difference, Picture, differences, picture
 Values = dict[str, Any]
 
 _GLANCE = 0.01
-"""Seconds to allow a node that has made one call to make its next. Nothing says if it will."""
+"""Seconds to wait for a node's next call, since no event says whether there will be one."""
 _THREADS = 32
 """How many tasks of a step a sync run starts at once, at the least."""
 
@@ -185,7 +185,7 @@ class Probe:
                 self._close(run)
         self.conductor.nudge()
 
-    # What is moving. Each event names the next mover before it lets the last one rest.
+    # What is moving. Each event names the next mover before it lets the previous mover rest.
 
     def _open(self, run: Run) -> None:
         self.conductor.expect(run)
@@ -198,7 +198,7 @@ class Probe:
 
     async def _start(self, run: Run, task: Task, scheduler: Scheduler) -> None:
         conductor = self.conductor
-        # These two run no code of their own, so it makes no difference when they start.
+        # The entry and a subgraph run no code of their own, so their start need not be ordered.
         held = task.node.name != START and task.node.action.graph is None and not self.halted
         with self._lock:
             turn = self._turn(task)

@@ -180,7 +180,9 @@ class Shape:
         return {name: sorted(plain.intersection(self._writes(node))) for name, node in nodes}
 
     def _writes(self, node: Node) -> Collection[str]:
-        if inner := node.action.graph:  # what it was not given, it must have made
+        if (
+            inner := node.action.graph
+        ):  # A subgraph must write the output keys that it is not given.
             given, output = inner.topology.input, inner.topology.output
             return output.keys - given.keys if given else ()
         returns = _returns(node)

@@ -23,7 +23,7 @@ Kind = Literal[
     "unreachable", "endless-cycle", "stuck-join", "runs-twice", "write-conflict", "no-checkpointer"
 ]
 _MAX_SECOND_RUNS = 20
-"""Each is told with its path, and curing the first ones often cures the rest."""
+"""Each second run is told with its path, and curing the first few often cures the rest."""
 
 
 @attrs.frozen
@@ -222,7 +222,7 @@ class _Review:
                     stuck.pop(name, None)
         for join in stuck.values():
             sources = sorted(join.sources)
-            if ran.isdisjoint(sources):  # it only lies beyond some other fault
+            if ran.isdisjoint(sources):  # The join lies beyond some other fault.
                 continue
             before = _closure(sources, shape.comes_from)
             forks = [f for n in before for f in shape.forks[n] if len(f.targets) > 1 and n in ran]
@@ -262,7 +262,7 @@ class _Review:
                     for step in (here.before, way[-2])
                 )
                 if not first or not second or set(first) == set(second):
-                    continue  # it only repeats because what comes before it does
+                    continue  # The node repeats only because its source does.
                 if self._follows_itself(name, way):
                     continue
                 del bits[name]

@@ -68,7 +68,7 @@ class Trial:
 class Director(Watcher):
     """Makes all the choices for one thread: the order of tasks, a crash, and what the caller sends.
 
-    This one sends the subject's input and then its answers. Property checks have a subclass.
+    This class sends the subject's input and then its answers. Property checks use a subclass.
     """
 
     schedule: Schedule = attrs.Factory(Schedule)
@@ -137,7 +137,7 @@ class Subject:
         self.memory = Memory(None if self.reset else self.first)
 
     def block_on(self, check: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Run a check for a sync caller: on an event loop only if some node needs one."""
+        """Run a check for a sync caller: on an event loop only if some node is async."""
         self.is_async = _needs_loop(self.first)
         if not self.is_async:
             return drive(check())
@@ -145,7 +145,7 @@ class Subject:
             return anyio.run(check)
         import asyncio
 
-        with ThreadPoolExecutor(1) as thread:  # this one's loop is busy with the caller
+        with ThreadPoolExecutor(1) as thread:  # The caller is using this thread's event loop.
             return thread.submit(copy_context().run, asyncio.run, check()).result()
 
     def pace_by(self, trial: Trial) -> None:

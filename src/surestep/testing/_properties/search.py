@@ -151,7 +151,9 @@ class Stories:
             raise RuntimeError(f"{name} cannot call a model, a tool or the network.") from None
         except Exception as error:
             line = traceback.extract_tb(error.__traceback__)[-1].line
-            detail = (str(error) or line) if isinstance(error, AssertionError) else repr(error)
+            detail = str(error) if isinstance(error, AssertionError) else repr(error)
+            if not detail or detail.startswith("assert "):  # pytest shows that as the cause.
+                detail = line or detail
             return Fault(
                 (property, type(error).__name__), f"{name} is broken: {detail}", cause=error
             )
