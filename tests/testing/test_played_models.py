@@ -141,7 +141,8 @@ def approved_first(story):
 
 model = ChatOpenAI(model="gpt-4o", api_key="unused", base_url=sys.argv[1])
 middleware = [m.HumanInTheLoopMiddleware({"refund": True}), m.ToolRetryMiddleware()]
-agent = create_agent(model, [refund], middleware=middleware, response_format=ProviderStrategy(Reply))
+output = ProviderStrategy(Reply)
+agent = create_agent(model, [refund], middleware=middleware, response_format=output)
 report = check_properties(
     agent, {"messages": ["Hi"]}, approved_first, answers=answers, max_stories=30, max_turns=8,
     without=["malformed calls"],

@@ -119,9 +119,7 @@ class Replayer:
         )
 
         def ask(remaining: int) -> list[str | Send]:
-            choices = (
-                (it, self._ask(topology, node, it, values, remaining, after)) for it in node.routers
-            )
+            choices = ((it, self._ask(node, it, values, remaining, after)) for it in node.routers)
             return [
                 it for router, choice in choices for it in route(topology, node, router, choice)
             ]
@@ -130,13 +128,22 @@ class Replayer:
             own = len(stored) - len(targets) if may_jump else 0
             return sorted(_nodes(stored[max(own, 0) :])) == sorted(_nodes(targets))
 
-        if agrees(first := ask(DEFAULT_RECURSION_LIMIT)):
-            return stored
-        return stored if any(agrees(ask(remaining)) for remaining in _RETRIES) else first
+        try:
+            first = ask(DEFAULT_RECURSION_LIMIT)
+            if agrees(first) or any(agrees(ask(remaining)) for remaining in _RETRIES):
+                return stored
+            if not topology.untracked:
+                return first
+        except Exception:
+            if not topology.untracked:
+                raise
+        raise _Unanswerable(
+            f"The router after {show(node.name)} does not repeat its choice, but it may have read "
+            f"a key that is never stored, such as {topology.untracked[0]!r}."
+        )
 
     def _ask(
         self,
-        topology: Topology,
         node: Node,
         router: Router,
         values: dict[str, Any],
@@ -151,7 +158,7 @@ class Replayer:
         try:
             if reason := self._unanswerable.get(id(router)):
                 raise _Unanswerable(reason)
-            if set(wants) - {"config"} or _needs_a_run(action) or topology.untracked:
+            if set(wants) - {"config"} or _needs_a_run(action):
                 raise _Unanswerable("may read what is not stored, such as the run's context")
             state = router.view.read(values, remaining)
             function: Any = action.func or action.afunc
