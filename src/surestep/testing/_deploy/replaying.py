@@ -10,7 +10,7 @@ import asyncio
 import inspect
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any
@@ -112,11 +112,9 @@ class Replayer:
         if not node.routers:
             return stored if may_jump else []
         # The next checkpoint also has what the node changed in place, as its routers saw it.
-        values = (
-            new_state(topology, after.values).values
-            if alone
-            else preview(topology, state, outcome, alone=False)
-        )
+        values = new_state(topology, after.values).values
+        if not alone:
+            values = preview(topology, state, outcome, alone=False)
 
         def ask(remaining: int) -> list[str | Send]:
             choices = ((it, self._ask(node, it, values, remaining, after)) for it in node.routers)
@@ -143,12 +141,7 @@ class Replayer:
         )
 
     def _ask(
-        self,
-        node: Node,
-        router: Router,
-        values: dict[str, Any],
-        remaining: int,
-        after: Saved,
+        self, node: Node, router: Router, values: dict[str, Any], remaining: int, after: Saved
     ) -> Any:
         action = router.action
         wants = action.wants if action.func else action.awants
@@ -163,11 +156,9 @@ class Replayer:
             state = router.view.read(values, remaining)
             function: Any = action.func or action.afunc
             choice = function(state, **given)
-            return (
-                self._runner.run(choice, context=copy_context())
-                if inspect.iscoroutine(choice)
-                else choice
-            )
+            if inspect.iscoroutine(choice):
+                return self._runner.run(choice, context=copy_context())
+            return choice
         except _Unanswerable as error:
             self._unanswerable[id(router)] = str(error)
             raise _Unanswerable(f"The router after {show(node.name)} {error}.") from None
@@ -210,7 +201,10 @@ def _merge_problems(
 
 
 def _are_same(one: Any, other: Any) -> bool:
-    return (type(one) in (str, int, float, bool) and one == other) or picture(one) == picture(other)
+    with suppress(Exception):  # An array has no plain answer.
+        if one == other:
+            return True
+    return picture(one) == picture(other)  # This also passes over the ids of messages.
 
 
 def _due(state: State) -> list[str]:
