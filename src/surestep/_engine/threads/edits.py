@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from surestep._core.checkpoints import DueTask, Saved, check_readable, check_replaceable
 from surestep._core.handback import note_writes
 from surestep._core.outcome import Outcome, read_result
 from surestep._core.records import Record, dump_outcome
-from surestep._core.step import begin, commit, forget_missing_nodes, new_state, plan
+from surestep._core.step import begin, commit, forget_missing_nodes, new_state, plan, steer
 from surestep._core.topology import Node
 from surestep._engine.config import address, recursion_limit_of
 from surestep._engine.program import Program, without_ids
@@ -21,16 +22,20 @@ from surestep._engine.tasks.task import Scope, Step, Task
 from surestep._engine.threads.attachment import Ownership
 from surestep._engine.threads.input import read_new_input
 from surestep._engine.threads.locating import Finder, Found
+from surestep._engine.threads.rerouting import Choice, reroute
 from surestep._engine.threads.snapshots import aim
+from surestep._fingerprint import digest_request
 from surestep._ids import new_id
 from surestep._langchain.bases import RunnableConfig
+from surestep._langchain.context import RUNTIME
 from surestep._scheduling import Scheduler
 from surestep.constants import CONF, END, START
 from surestep.errors import InvalidUpdateError
 from surestep.types import StateUpdate
 
-_COPY, _INPUT = "__copy__", "__input__"
+AMEND, _COPY, _INPUT = "__amend__", "__copy__", "__input__"
 _ALONE = {
+    AMEND: "Cannot apply multiple updates when amending the state",
     END: "Cannot apply multiple updates when clearing state",
     _COPY: "Cannot copy checkpoint with multiple updates",
     _INPUT: "Cannot apply multiple updates when updating as input",
@@ -50,9 +55,12 @@ async def update_state(
         raise ValueError("No supersteps provided")
     if not all(supersteps):
         raise ValueError("No updates provided")
+    runtime = aimed[CONF].get(RUNTIME)
     aimed[CONF] = {k: v for k, v in aimed[CONF].items() if not k.startswith("__pregel")}
     scope = make_scope(inner, aimed, scheduler, _run_no_node)
     scope.tracers = ()
+    if runtime:  # A server gives the context of the thread's last run, for routers to read.
+        scope.context = runtime.context
     ownership, failure = Ownership(scope, scheduler, saver, None, ns), None
     try:
         journal = await ownership.attach(None)
@@ -90,7 +98,9 @@ class _Editor:
         named: bool,
     ) -> None:
         self._scope, self._scheduler, self._journal = scope, scheduler, journal
-        self._topology = scope.topology
+        topology = self._topology = scope.topology
+        self._nobody = Node(END, topology.nodes[topology.entry].action)
+        """A node without edges, for an outcome that no node of the graph had."""
         self._named = named
         """Whether the caller means a particular checkpoint, and not the thread as it stands."""
         self._saved: Saved | None = found and found.saved
@@ -114,6 +124,8 @@ class _Editor:
             self._give_input(values)
         elif as_node == _COPY:
             self._copy()
+        elif as_node == AMEND:
+            await self._amend(values)
         elif as_node == END and values is None:
             self._clear()
         else:
@@ -130,11 +142,62 @@ class _Editor:
         self._journal.add_checkpoint(state, "input")
 
     def _copy(self) -> None:
-        if not self._journal.id:
-            thread_id = self._journal.thread.id
-            raise InvalidUpdateError(f"Cannot copy: thread {thread_id!r} has no checkpoint.")
+        self._require_checkpoint("copy")
         self._state.step += 1
         self._journal.add_checkpoint(self._state, "fork", sibling=True)
+
+    def _require_checkpoint(self, verb: str) -> None:
+        if not self._journal.id:
+            thread_id = self._journal.thread.id
+            raise InvalidUpdateError(f"Cannot {verb}: thread {thread_id!r} has no checkpoint.")
+
+    async def _amend(self, values: Any) -> None:
+        """Change the values, and leave due what was due unless a router now chooses otherwise."""
+        self._require_checkpoint("amend")
+        state, topology, journal = self._state, self._topology, self._journal
+        edit = read_result(topology, self._nobody, values)
+        check_replaceable(topology, state.values, edit.writes)
+        due = self._due()
+        finished: dict[tuple[str, str], list[Record]] = {}
+        for task in due if self._keeps_results(due) else ():
+            if task.outcome and (work := self._work_of(task.name, task.position)):
+                finished.setdefault(work, []).append(task.record)
+
+        ran = [] if state.start else [*journal.writers, *journal.sent]
+        ran = [name for name in dict.fromkeys(ran) if name in topology.nodes]
+        before = {}
+        for name in ran:
+            with suppress(Exception):  # The values that are being put right may break a router.
+                if (choice := await self._choice_of(name)).is_due_in(state):
+                    before[name] = choice
+        steer(topology, state, edit)
+        if state.wrote is not None:
+            note_writes(topology, state.wrote, [edit])
+        choices = {name: (before[name], await self._choice_of(name)) for name in before}
+        reroute(topology, state, ran, choices)
+        forget_missing_nodes(topology, state)
+
+        state.step += 1
+        self._add_edit(keeps_tasks=True)
+        for name, position, _ in plan(state) if finished else ():
+            if (work := self._work_of(name, position)) and finished.get(work):
+                id = journal.lineage.task_id(journal.id, name, position)
+                journal.add_writes(id, finished[work].pop(0).dump())
+
+    def _work_of(self, name: str, position: int | None) -> tuple[str, str] | None:
+        """Return what a due task is known by after an edit: its node, and any input of its own."""
+        if position is None:
+            return name, ""
+        digest = digest_request(self._state.sends[position].arg)
+        return (name, digest) if digest else None
+
+    async def _choice_of(self, name: str) -> Choice:
+        # The routers first saw the values that last one step, so these are written again.
+        values = self._state.values
+        writes = [(key, values[key]) for key in self._topology.fading if key in values]
+        outcome = Outcome(self._topology.nodes[name], writes, [])
+        await self._ask_routers(outcome)
+        return Choice.of(outcome.goto)
 
     def _clear(self) -> None:
         self._commit([task.outcome for task in self._due() if task.outcome])
@@ -150,24 +213,30 @@ class _Editor:
         again = {
             _name_of(target) for edit in edits for target in (*edit.goto, *edit.node.successors)
         }
-        # If all have finished, it was their merge that failed.
-        keeps_results = not self._named and not all(task.outcome for task in due)
+        keeps_results = self._keeps_results(due)
         finished = [
             task.outcome
             for task in due
             if task.outcome and keeps_results and task.id not in spoken and task.name not in again
         ]
         self._commit([*finished, *edits], keep=self._topology.deferred | state.joined)
-        # The parent's record of a paused subgraph names its questions by id, so keep those.
-        keeps_ids = bool(journal.ns) and self._is_head and not (spoken or finished)
-        journal.add_checkpoint(
-            state, "update", journal.lineage.of_copy(base) if keeps_ids else None
-        )
-        if keeps_ids:
-            journal.add_notes(self._notes)
+        self._add_edit(keeps_tasks=not (spoken or finished))
         for task in due:
             if (edit := spoken.get(task.id)) and not task.record.done and self._is_head:
                 journal.add_writes(task.id, dump_outcome(self._topology, edit.node, edit), at=base)
+
+    def _keeps_results(self, due: list[DueTask]) -> bool:
+        # If all the tasks have finished, it was the merge of their results that failed.
+        return not self._named and not all(task.outcome for task in due)
+
+    def _add_edit(self, *, keeps_tasks: bool) -> None:
+        journal = self._journal
+        # The parent's record of a paused subgraph names its questions by id, so the ids must stay.
+        keeps_ids = keeps_tasks and bool(journal.ns) and self._is_head
+        lineage = journal.lineage.of_copy(journal.id) if keeps_ids else None
+        journal.add_checkpoint(self._state, "update", lineage)
+        if keeps_ids:
+            journal.add_notes(self._notes)
 
     def _due(self) -> list[DueTask]:
         if self._saved:
@@ -185,8 +254,7 @@ class _Editor:
         joined = state.joined & kept
         if kept:
             # Only an outcome makes nodes due, so one that writes nothing carries these over.
-            nobody = Node(END, topology.nodes[topology.entry].action)
-            outcomes = [*outcomes, Outcome(nobody, [], [*kept])]
+            outcomes = [*outcomes, Outcome(self._nobody, [], [*kept])]
         state.step = max(state.step, -1)
         commit(topology, state, outcomes)
         forget_missing_nodes(topology, state)
@@ -196,23 +264,28 @@ class _Editor:
 
     async def _outcome_of(self, update: StateUpdate) -> Outcome:
         """Return the outcome that the node would have had, routers and all."""
-        scope, topology, values = self._scope, self._topology, self._state.values
-        name = update.as_node or self._last_writer()
+        topology, name = self._topology, update.as_node or self._last_writer()
         if name not in topology.nodes:
             raise InvalidUpdateError(f"Node {name} does not exist, so as_node cannot name it.")
         node = topology.nodes[name]
         outcome: Outcome = (node.read or read_result)(topology, node, update.values)
-        check_replaceable(topology, values, outcome.writes)
-        if node.routers and not outcome.handed_up:
-            check_readable((values | dict(outcome.writes)).values())
-            step = Step(scope, self._state, self._state.step + 1 + recursion_limit_of(scope.config))
-            attempt = Attempt(Task(step, node, None, None), self._scheduler)
-            (context := scope.variables.copy()).run(enter, attempt)
-            try:
-                await self._scheduler.inline(context, ask_routers(attempt, outcome))
-            finally:
-                attempt.finished = True
+        check_replaceable(topology, self._state.values, outcome.writes)
+        await self._ask_routers(outcome)
         return outcome
+
+    async def _ask_routers(self, outcome: Outcome) -> None:
+        """Add the targets that its node's routers choose to an outcome."""
+        if not outcome.node.routers or outcome.handed_up:
+            return
+        scope, state = self._scope, self._state
+        check_readable((state.values | dict(outcome.writes)).values())
+        step = Step(scope, state, state.step + 1 + recursion_limit_of(scope.config))
+        attempt = Attempt(Task(step, outcome.node, None, None), self._scheduler)
+        (context := scope.variables.copy()).run(enter, attempt)
+        try:
+            await self._scheduler.inline(context, ask_routers(attempt, outcome))
+        finally:
+            attempt.finished = True
 
     def _last_writer(self) -> str:
         writers = self._journal.writers if self._topology.entry == START else ()
