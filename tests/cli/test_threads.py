@@ -122,6 +122,8 @@ def test_threads_are_filtered_by_status_and_metadata(saver, run):
     assert ids("--metadata", "user=ana", "--metadata", "tier=2") == ["b", "a"]
     assert ids("--metadata", "user=ana", "--status", "done", "--limit", "1") == ["b"]
     assert ids("--metadata", "user=an") == []
+    build(saver).invoke(Command(resume=True), thread("a"))  # This run has no metadata.
+    assert ids("--metadata", "user=ana") == ["a", "b"]
 
 
 def test_a_connection_string_is_not_repeated(capsys):

@@ -12,7 +12,7 @@ from surestep._inspection.timeline import timeline as read_timeline
 from surestep._inspection.transitions import transitions
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.func import entrypoint, task
-from surestep.graph import START, StateGraph
+from surestep.graph import END, START, StateGraph
 from surestep.types import Command, Send, interrupt
 from tests.support.savers import thread
 
@@ -76,21 +76,54 @@ def test_pages_join_up(saver):
     assert paged == timeline(saver) and len(paged) == 12
 
 
-def test_a_wide_step_lists_its_trouble_first(saver):
+def test_a_wide_step_lists_its_trouble_in_the_order_of_its_tasks(saver):
     builder = StateGraph(State).add_node("work", lambda n: interrupt("?") if n == 77 else None)
     builder.add_conditional_edges(START, lambda state: [Send("work", n) for n in range(100)])
     builder.compile(saver).invoke({"log": []}, thread())
-    due = step_report(newest(saver))["due"]
-    assert (due["items"][0]["input"]["text"], due["all"]["size"]) == ("77", 100)
+    report = step_report(newest(saver), is_due=True, tasks=3)
+    assert ([task["label"] for task in report["tasks"]], report["task_count"]) == (
+        ["0", "1", "77"],
+        100,
+    )
 
 
-def test_among_many_subgraphs_the_one_that_waits_comes_first(saver):
-    inner = chain(work=lambda state: interrupt("?") if state["log"] == [7] else None).compile()
-    builder = StateGraph(State).add_node("inner", inner)
-    builder.add_conditional_edges(START, lambda _: [Send("inner", {"log": [n]}) for n in range(9)])
-    builder.compile(saver).invoke({"log": []}, thread())
+def test_the_calls_of_one_task_are_told_apart_by_their_input(saver):
+    inner = chain(work=lambda state: interrupt("?") if state["log"] == [11] else None).compile()
+    graph = chain(each=lambda state: [inner.invoke({"log": [n]}) for n in range(12)])
+    graph.compile(saver).invoke({"log": []}, thread())
     calls = timeline(saver)[0]["due"]["subgraphs"]
-    assert [call["status"] for call in calls] == ["waiting", *["done"] * 8]
+    assert [call["label"] for call in calls] == [f"log: [{n}]" for n in range(12)]
+    assert [call["status"] for call in calls] == [*["done"] * 11, "waiting"]
+
+
+def test_only_edges_that_the_graph_has_are_reported(saver):
+    builder = StateGraph(State).add_node("last", note(""), defer=True)
+    for name in "a", "b", "a2", "b2", "b3", "joined", "after":
+        builder.add_node(name, note(name))
+    plain = [
+        (START, "a"),
+        (START, "b"),
+        (START, "last"),
+        ("a", "a2"),
+        ("b2", "b3"),
+        ("joined", "after"),
+    ]
+    for edge in plain:
+        builder.add_edge(*edge)
+    builder.add_conditional_edges("b", lambda state: "b2").add_edge(["a2", "b3"], "joined")
+    builder.compile(saver).invoke({"log": []}, thread())
+    # Two nodes ran before each of a2 and b3, and nothing that is stored says which led there.
+    assert {edge for step in timeline(saver) for edge in step["edges"]} == {
+        *plain[:3],
+        *[("b", "b2"), ("a2", "joined"), ("b3", "joined"), ("joined", "after"), ("last", END)],
+    }
+
+
+def test_a_task_that_a_command_adds_has_its_name(saver):
+    graph = chain(a=note("a"), b=note("b")).add_node("extra", note("x")).compile(saver)
+    graph.invoke({"log": []}, thread(), interrupt_before=["b"])
+    graph.invoke(Command(goto="extra"), thread())
+    assert newest(saver).names == ["b", "extra"]
 
 
 def test_an_entrypoint_shows_its_calls_and_the_answer(saver):

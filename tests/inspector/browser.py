@@ -1,14 +1,19 @@
 """Starts Chromium, and gives the test project's server some threads to look at."""
 
+import os
 import shutil
 import socket
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest import mock
 
+import pytest
 import uvicorn
 from playwright.sync_api import sync_playwright
 
+from tests.inspector import model
+from tests.support.fake_services import FakeOpenAI, child_env
 from tests.support.serving import Server, human, until
 
 PROJECT = Path(__file__).parent / "project"
@@ -19,6 +24,7 @@ _FLAGS = [
     "--disable-lcd-text",
     "--disable-quic",
 ]
+on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgres"])
 
 
 @contextmanager
@@ -27,14 +33,20 @@ def chromium():
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
 
 
-def serve_project(folder):
-    return Server(folder, "--config", PROJECT / "langgraph.json", "--db", Path(folder) / "app.db")
+@contextmanager
+def serve_project(folder, db="app.db"):
+    with FakeOpenAI(model.answer) as api, ExitStack() as stack:
+        server = Server(folder, "--config", PROJECT / "langgraph.json", "--db", db)
+        env = child_env(OPENAI_BASE_URL=api.base_url, OPENAI_API_KEY="unused")
+        with mock.patch.dict(os.environ, env, clear=True):
+            stack.enter_context(server)
+        yield server
 
 
-def start(client, graph, input):
+def start(client, graph, input, **options):
     """Run a graph on a new thread until it stops, and return the thread's id."""
     thread = client.threads.create()["thread_id"]
-    client.runs.wait(thread, graph, input=input, raise_error=False)
+    client.runs.wait(thread, graph, input=input, raise_error=False, **options)
     return thread
 
 
@@ -44,6 +56,26 @@ def complain(client, order):
 
 def press(scope, label):
     scope.get_by_role("button", name=label, exact=True).click()
+
+
+def look_inside(page, node):
+    page.get_by_role("button", name=f"inside {node}").last.click()
+
+
+def decide(page, tool, decision):
+    """Choose a decision on a tool call, and return the part of the form that is about the call."""
+    call = page.locator(".review", has=page.get_by_label(f"Decision on {tool}"))
+    call.get_by_label(decision, exact=True).check()
+    return call
+
+
+def catch_up(page):
+    """Have the page ask the server now, and wait until it has loaded what is new."""
+    page.evaluate("import('./static/polling.js').then(polling => polling.checkNow())")
+
+
+def state_of(client, thread):
+    return client.threads.get_state(thread)["values"]
 
 
 def row(page, text):

@@ -1,4 +1,4 @@
-"""One browser and one server for all tests here. Each test makes its own threads."""
+"""One browser, and one server for each database. Each test makes its own threads."""
 
 import os
 
@@ -39,12 +39,33 @@ def page(browser):
 
 
 @pytest.fixture(scope="session")
-def served(tmp_path_factory):
+def on_sqlite(tmp_path_factory):
     with serve_project(tmp_path_factory.mktemp("inspected")) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
+def on_postgres(tmp_path_factory, postgres):
+    with serve_project(tmp_path_factory.mktemp("inspected"), postgres.create_database()) as server:
+        yield server
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
+
+
+@pytest.fixture
+def served(request, database):
+    return request.getfixturevalue(f"on_{database}")
+
+
+@pytest.fixture
 def sdk(served):
     with served.client() as client:
         yield client
+
+
+@pytest.fixture
+def visit(page, served):
+    return lambda thread: page.goto(f"{served.url}/inspector/#/thread?id={thread}")

@@ -1,6 +1,5 @@
 """The inspector of `create_app`: under a prefix, with auth, and on any saver."""
 
-from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import httpx
@@ -15,19 +14,13 @@ from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.graph import START, StateGraph
 from surestep.server import create_app
 from surestep.types import interrupt
-from tests.inspector.browser import listening, press, status
+from tests.inspector.browser import catch_up, listening, press, row, status
 from tests.support.savers import open_saver
 
 
 class State(TypedDict):
     topic: str
     key: Any
-
-
-@dataclass
-class Context:
-    model: str = "small"
-    user: str = "nobody"
 
 
 inner = StateGraph(State).add_node("ask", lambda state: {"topic": interrupt("Which?")})
@@ -79,10 +72,10 @@ def test_signing_in_under_two_prefixes(page):
         start(ben, "of ben")
         page.goto(f"{url}/inspector")
         page.get_by_label("Value").fill("eve")
-        press(page, "Sign in")
+        press(page.locator("dialog"), "Sign in")
         expect(page.get_by_role("alert")).to_contain_text("Unknown token.")
         page.get_by_label("Value").fill("ana")
-        press(page, "Sign in")
+        press(page.locator("dialog"), "Sign in")
         expect(page.locator(".thread")).to_have_count(1)
         page.locator(".thread", has_text="of ana").click()
         page.get_by_label("Answer", exact=True).fill("pots")
@@ -92,22 +85,58 @@ def test_signing_in_under_two_prefixes(page):
         expect(page.locator("h1")).to_have_text("Sign in")
 
 
-def test_a_run_keeps_the_context_of_the_last_except_for_what_is_typed(page):
-    def greet(state, runtime):
-        return {"topic": f"{runtime.context.model} for {runtime.context.user}"}
+def test_a_guest_can_sign_in_and_is_asked_again_when_the_token_expires(page):
+    lenient, tokens = Auth(), {None: "guest", "first": "ana"}
+    lenient.on.threads(own_threads)
 
-    builder = StateGraph(State, Context).add_node(greet).add_edge(START, "greet")
+    @lenient.authenticate
+    async def admit(authorization):
+        if authorization not in tokens:
+            raise Auth.exceptions.HTTPException(401, "The token has expired.")
+        return tokens[authorization]
+
+    app = create_app(GRAPHS, InMemorySaver(), auth=lenient, inspector=True)
+    with listening(app) as url, client(url, "first") as ana:
+        start(ana)
+        page.goto(f"{url}/inspector/")
+        expect(page.get_by_text("No threads yet")).to_be_visible()
+        press(page, "Sign in")
+        page.get_by_label("Value").fill("first")
+        page.keyboard.press("Enter")
+        page.locator(".thread").click()
+        page.get_by_label("Answer", exact=True).fill("pots")
+        tokens["second"] = tokens.pop("first")
+        catch_up(page)
+        page.get_by_label("Value").fill("second")
+        page.keyboard.press("Enter")
+        press(page, "Answer")
+        expect(row(page, 'topic = "pots"')).to_be_visible()
+
+
+def test_an_edit_follows_the_code_that_the_server_has_now(page):
+    ran, names = [], ["draft", "send"]
+
+    def build():
+        nodes = [(name, lambda state, name=name: ran.append(name)) for name in names]
+        return StateGraph(State).add_sequence(nodes).add_edge(START, "draft")
+
     with (
-        listening(create_app({"g": builder}, InMemorySaver(), inspector=True)) as url,
+        listening(create_app({"g": build}, InMemorySaver(), inspector=True)) as url,
         client(url) as http,
     ):
-        thread = start(http, context={"model": "large", "user": "ana"})
-        page.goto(f"{url}/inspector/#/thread?id={thread}")
-        press(page, "New input")
-        page.get_by_text("Context", exact=True).click()
-        page.get_by_label("user", exact=True).fill("ben")
-        press(page, "Run")
-        expect(page.locator(".row").first).to_contain_text("large for ben")
+        page.goto(f"{url}/inspector/#/thread?id={(thread := start(http))}")
+        expect(page.locator(".node")).to_have_count(4)
+        names.insert(1, "check")
+        http.post(f"/threads/{thread}/runs/wait", json={"assistant_id": "g", "input": {}})
+        catch_up(page)
+        row(page, "check").click()
+        expect(page.locator(".node.chosen")).to_have_attribute("data-node", "check")
+        ran.clear()
+        press(page, "Edit state")
+        press(page, "Save and run")
+        expect(row(page, "send")).to_have_count(3)
+        expect(status(page)).to_have_text("done")
+        assert ran == ["send"]
 
 
 def test_no_route_shows_a_thread_to_somebody_else():
@@ -115,13 +144,16 @@ def test_no_route_shows_a_thread_to_somebody_else():
     with listening(app) as url, client(url) as ana, client(url, "ben") as ben:
         asked = {"thread": start(ana), "path": '["state"]'}
         asked["step"] = ana.get("/inspector/api/steps", params=asked).json()["steps"][0]["id"]
-        for route in "thread", "revision", "steps", "step", "value":
+        for route in "thread", "revision", "metadata", "above", "steps", "step", "value":
             path = f"{url}/inspector/api/{route}"
             replies = [caller.get(path, params=asked) for caller in (ana, ben, httpx)]
             assert [reply.status_code for reply in replies] == [200, 404, 401], route
+        edit = asked | {"value": {"topic": "pots"}}
+        replies = [one.post(f"{url}/inspector/api/edit", json=edit) for one in (ana, ben, httpx)]
+        assert [reply.status_code for reply in replies] == [200, 404, 401]
         assert httpx.get(f"{url}/inspector/").status_code == 200  # It holds no data.
         assert ben.get("/inspector/api/threads?q=kettles").json()["threads"] == []
-        for route in "about", "threads", "shape/g":
+        for route in "about", "threads", "list_revision", "shape/g":
             assert httpx.get(f"{url}/inspector/api/{route}").status_code == 401
         for path, code in ('["nothing"]', 404), ('["state", "topic", "x"]', 404), ("{", 422):
             assert (
@@ -154,7 +186,7 @@ def test_every_saver_tells_the_same_story(kind, request, tmp_path):
             assert "hunter2" not in reply.raise_for_status().text
             return reply.json()
 
-        thread = start(http)
+        thread = start(http, config={"metadata": {"user": "ana"}})
         [line] = read("threads", status="waiting")["threads"]
         assert (line["graph"], line["trouble"]) == ("g", "Which?")
         assert read("threads", q="hunter2")["threads"] == []
@@ -165,12 +197,13 @@ def test_every_saver_tells_the_same_story(kind, request, tmp_path):
             "",
         ]
         [call] = steps[0]["due"]["subgraphs"]
-        [task] = read("step", ns=call["ns"], step=call["newest"])["due"]["items"]
+        [task] = read("step", ns=call["ns"], step=call["newest"], due=1)["tasks"]
         assert (call["name"], task["name"], task["status"]) == ("inner", "ask", "waiting")
         assert read("revision") == revision
         answer = {"assistant_id": "g", "command": {"resume": "pots"}}
         http.post(f"/threads/{thread}/runs/wait", json=answer)
         assert read("revision") != revision
+        assert len(read("threads", q="user=ana pots")["threads"]) == 1
 
         thread = start(http, config={"recursion_limit": 1})
         assert "GraphRecursionError" in read("thread")["trouble"]

@@ -2,20 +2,19 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.inspector.browser import complain, press, row, start, status
+from tests.inspector.browser import (
+    complain,
+    decide,
+    look_inside,
+    press,
+    row,
+    start,
+    state_of,
+    status,
+)
 from tests.support.serving import new_id
-
-
-@pytest.fixture
-def visit(page, served):
-    return lambda thread: page.goto(f"{served.url}/inspector/#/thread?id={thread}")
-
-
-def state_of(sdk, thread):
-    return sdk.threads.get_state(thread)["values"]
 
 
 def test_threads_are_searched_and_filtered_by_a_url_of_their_own(page, served, sdk):
@@ -40,30 +39,31 @@ def test_threads_are_searched_and_filtered_by_a_url_of_their_own(page, served, s
 def test_an_agent_is_followed_into_its_helper_and_approved(page, visit, sdk):
     thread = complain(sdk, 1042)
     visit(thread)
-    expect(page.locator(".question")).to_contain_text("Allow refund(number: 1042, amount: 64.5)?")
     expect(page.locator(".node.chosen.waiting")).to_contain_text("after_model")
     expect(page.locator(".call", has_text="find_order")).to_contain_text("Copper kettle")
     expect(row(page, "tool error")).to_contain_text("no record of this parcel")
-    press(page, "inside tools")
+    look_inside(page, "tools")
     row(page, "search_policies").click()
     page.reload()
     expect(page.locator(".subgraph .row[aria-current]")).to_contain_text("search_policies")
     expect(page.locator(".change .call")).to_contain_text("damaged on arrival")
-    row(page, "Allow refund").click()
+    row(page, "Allow 2 calls").click()
+    decide(page, "refund", "approve")
+    decide(page, "send_email", "approve")
     press(page, "Answer")
     expect(row(page, "All done")).to_be_visible()
-    assert "Refunded 64.50" in state_of(sdk, thread)["messages"][-1]["content"]
+    assert "Refunded 64.50" in state_of(sdk, thread)["messages"][-3]["content"]
 
 
 def test_a_helper_that_a_tool_calls_is_run_again_from_one_of_its_steps(page, visit, sdk):
     visit(complain(sdk, 1042))
-    press(page, "inside tools")
+    look_inside(page, "tools")
     row(page, "search_policies").click()
     expect(page.locator(".change .call")).to_be_visible()
     press(page, "Edit state")
     expect(page.get_by_role("alert")).to_contain_text("Edit the step that called it.")
     press(page, "Run from here")
-    expect(row(page, "Allow refund")).to_have_count(2)
+    expect(row(page, "Allow 2 calls")).to_have_count(2)
 
 
 def test_a_failure_is_put_right_by_editing_a_message_and_running_from_there(page, visit, sdk):
@@ -74,14 +74,15 @@ def test_a_failure_is_put_right_by_editing_a_message_and_running_from_there(page
     row(page, "My kettle").click()
     expect(page.locator("h1")).to_have_text("start")
     press(page, "Edit")
-    update = page.get_by_label("Update")
+    update = page.get_by_label("Value")
     update.fill(update.input_value().replace("order 500", "order 7"))
     press(page, "Save and run")
-    expect(row(page, "Allow refund(number: 7")).to_be_visible()
+    expect(row(page, "Allow 2 calls")).to_be_visible()
     expect(row(page, "refused the connection")).to_be_visible()  # The old branch is kept.
     lanes = page.locator(".lanes circle").evaluate_all("all => all.map(c => c.cx.baseVal.value)")
     assert len(set(lanes)) == 2
-    assert [m["type"] for m in state_of(sdk, thread)["messages"]].count("human") == 1
+    [asked] = [m["content"] for m in state_of(sdk, thread)["messages"] if m["type"] == "human"]
+    assert "order 7" in asked
 
 
 def test_each_question_is_answered_by_itself_and_with_a_form_for_its_schema(page, visit, sdk):
@@ -106,14 +107,14 @@ def test_each_question_is_answered_by_itself_and_with_a_form_for_its_schema(page
 def test_a_step_inside_a_subgraph_is_edited_and_run_again(page, visit, sdk):
     thread = start(sdk, "expenses", {"title": "Trip", "amount": 900})
     visit(thread)
-    press(page, "inside review")
+    look_inside(page, "review")
     row(page, "check_budget").click()
     expect(page.locator("h1")).to_have_text("check_budget")
     expect(page.locator(".node.chosen")).to_have_attribute("data-node", "check_budget")
     page.keyboard.press("e")
     page.get_by_label("Update").fill('{"title": "Long trip"}')
     press(page, "Save and run")
-    expect(row(page, "edit as check_budget")).to_contain_text("Long trip")
+    expect(page.locator(".steps > .timeline > ol > li > .row", has_text="waiting")).to_have_count(2)
     verdict = page.locator(".question.open", has_text="Pay this claim?")
     verdict.get_by_label("decision").select_option("refuse")
     press(verdict, "Answer")
@@ -149,8 +150,7 @@ def test_numbers_stay_exact_secrets_stay_masked_and_findings_show(page, served, 
     expect(status(page)).to_have_text("done")
     assert state_of(sdk, thread)["receipt"] == 2**60 + 1
     press(page, "Edit account")
-    press(page, "Only save")
-    expect(page.get_by_role("alert")).to_contain_text("stands for a secret")
+    expect(page.get_by_label("Value")).to_have_value('"**********"')
     assert "hunter2" not in page.content()
 
 
@@ -169,7 +169,7 @@ def test_going_back_by_keyboard(page, visit, sdk):
 def test_a_narrow_window_shows_one_pane_at_a_time(page, visit, sdk):
     page.set_viewport_size({"width": 360, "height": 700})
     visit(complain(sdk, 1042))
-    row(page, "Allow refund").click()
+    row(page, "Allow 2 calls").click()
     expect(page.locator(".question")).to_be_visible()
     expect(page.locator(".pane.steps")).to_be_hidden()
     assert page.locator(".pane.step").evaluate("pane => pane.scrollWidth") <= 360
@@ -177,12 +177,8 @@ def test_a_narrow_window_shows_one_pane_at_a_time(page, visit, sdk):
     expect(page.locator(".picture")).to_be_visible()
 
 
-def test_what_is_missing_or_out_of_reach_is_explained(page, visit, sdk):
+def test_what_is_missing_is_explained(page, visit, sdk):
     visit("nonsense")
     expect(page.get_by_text("Thread nonsense not found.")).to_be_visible()
     visit(sdk.threads.create()["thread_id"])
     expect(page.get_by_text("Nothing has run yet")).to_be_visible()
-    page.context.set_offline(True)
-    expect(page.get_by_role("alert")).to_contain_text("does not answer")
-    page.context.set_offline(False)
-    expect(page.get_by_role("alert")).to_have_count(0)

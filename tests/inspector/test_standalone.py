@@ -18,7 +18,7 @@ from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.cli import main
 from surestep.graph import START, MessagesState, StateGraph
-from tests.inspector.browser import press, row
+from tests.inspector.browser import catch_up, press, row
 from tests.support.savers import thread
 
 FORMAT_1 = Path(__file__).parent.parent / "storage" / "savers" / "fixtures" / "format-1.db"
@@ -104,7 +104,7 @@ def test_a_long_thread_is_loaded_from_its_end_or_from_the_step_in_the_url(page, 
     page.reload()
     expect(page.locator(".change")).to_contain_text("turn 40.")
     expect(page.locator(".node")).to_have_count(3)  # As the steps show it: start, echo and end.
-    press(page, "Jump to the newest step")
+    page.get_by_text("Jump to the newest step").click()
     expect(page.locator(".row").nth(1)).to_contain_text("turn 59.")
 
 
@@ -116,6 +116,39 @@ def test_another_process_is_followed(page, url, database):
         expect(row(page, "first")).to_be_visible()
         graph.invoke({"value": "second"}, thread("followed"))
     expect(row(page, "second")).to_be_visible()
+
+
+def test_a_database_that_is_deleted_and_made_again_is_followed(page, tmp_path):
+    def make(name):
+        with SqliteSaver(tmp_path / "threads.db") as saver:
+            single(saver, "keep", lambda state: None).invoke({"value": 1}, thread(name))
+
+    make("old")
+    with inspecting(tmp_path / "threads.db") as url:
+        page.goto(url)
+        expect(page.locator(".thread .id")).to_have_text(["old"])
+        (tmp_path / "threads.db").unlink()
+        catch_up(page)
+        expect(page.locator(".connection")).to_contain_text("There is no file")
+        make("new")
+        catch_up(page)
+        expect(page.locator(".thread .id")).to_have_text(["new"])
+
+
+def test_pages_of_threads_join_up_while_threads_change(tmp_path):
+    with SqliteSaver(tmp_path / "threads.db") as saver:
+        graph = single(saver, "keep", lambda state: None)
+        for n in range(45):
+            graph.invoke({"value": n}, thread(str(n)))
+        with inspecting(tmp_path / "threads.db") as url:
+            ids, asked = [], {}
+            while asked.get("after", True):
+                found = httpx.get(f"{url}api/threads", params=asked, timeout=60).json()
+                ids, asked = ids + [line["id"] for line in found["threads"]], found
+                del asked["threads"]
+                graph.invoke({"value": 0}, thread(f"new {len(ids)}"))
+                httpx.get(f"{url}api/list_revision", timeout=60)
+    assert ids == [str(n) for n in reversed(range(45))]
 
 
 def test_an_encrypted_thread_says_how_to_open_it(page, url):

@@ -2,70 +2,65 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from surestep._inspection.excerpts import Excerpts, Path
-from surestep._inspection.previews import (
-    calls_to_review,
-    preview_names,
-    preview_question,
-)
-from surestep._inspection.reports import mentions
-from surestep._inspection.steps import Json, Task, by_trouble, time_of
+from surestep._inspection.previews import preview_names, preview_sends
+from surestep._inspection.reviews import review_of
+from surestep._inspection.steps import Json, Step, by_trouble, time_of
 from surestep._inspection.transitions import Transition
 
-_LISTED = 40
-"""How many tasks and changes a step lists. The rest are opened as any long list is."""
+_CHANGES = 40
+"""How many changes a step lists. The rest are opened as any long list is."""
 
 
 def document_of(transition: Transition) -> Json:
     """Return all that is known of a step. The paths in excerpts start here."""
     step = transition.step
-
-    def tasks(found: list[Task]) -> list[Json]:
-        ordered = by_trouble(found)
-        return [attrs.asdict(task, recurse=False) | {"status": task.status} for task in ordered]
-
     return {
         "state": step.values or {},
         "metadata": step.metadata,
         "changes": [change._asdict() for change in transition.changes()],
-        "ran": tasks(transition.ran),
-        "due": tasks(step.tasks),
+        "ran": [attrs.asdict(task, recurse=False) for task in transition.ran],
+        "due": [attrs.asdict(task, recurse=False) for task in step.tasks],
     }
 
 
-def step_report(transition: Transition) -> Json:
+def step_report(transition: Transition, *, is_due: bool, tasks: int) -> Json:
+    """Describe the tasks that made a checkpoint or, with ``is_due``, those that are due at it."""
     step, document = transition.step, document_of(transition)
     excerpts, made = Excerpts(document), time_of(step.id)
-
-    def listing(name: str, describe: Any) -> Json:
-        size = len(document[name])
-        items = [describe(excerpts, (name, index)) for index in range(min(size, _LISTED))]
-        return {"items": items, "all": excerpts.first((name,), 0) if size > _LISTED else None}
-
+    changes = 0 if is_due else len(document["changes"])
+    start = step if is_due else transition.parent if transition.ran else None
     return {
-        "id": step.id,
         "created_at": made and made.isoformat(),
-        "number": step.metadata.get("step"),
-        "source": step.metadata.get("source"),
-        "status": step.status,
-        "title": preview_names(transition.names),
-        "writers": step.writers,
-        "next": preview_names(step.next),
-        "seconds": transition.seconds,
-        "due": listing("due", _task),
-        "changes": listing("changes", _change),
-        "ran": listing("ran", _task),
+        "is_sealed": step.values is None,
+        "changes": [_change(excerpts, ("changes", i)) for i in range(min(changes, _CHANGES))],
+        "all_changes": excerpts.first(("changes",), 0) if changes > _CHANGES else None,
+        "tasks": _tasks(document, "due" if is_due else "ran", start, tasks) if start else [],
+        "task_count": len(start.tasks) if start else 0,
         "state": Excerpts(document).more(("state",), None, raw=True),
         "metadata": excerpts.first(("metadata",), 0),
     }
 
 
-def _task(excerpts: Excerpts, path: Path) -> Json:
+def _tasks(document: Json, part: str, step: Step, limit: int) -> list[Json]:
+    """List tasks in their own order. If some must be left out, those that went well are."""
+    listed = {task.id for task in by_trouble(step.tasks)[:limit]}
+    labels = preview_sends(step.tasks)
+    return [
+        _task(Excerpts(document), (part, index), step)
+        | {"status": task.status, "label": labels.get(task.id, "")}
+        for index, task in enumerate(step.tasks)
+        if task.id in listed
+    ]
+
+
+def _task(excerpts: Excerpts, path: Path, step: Step) -> Json:
     task = excerpts.at(path)
+
+    def excerpt(key: str, depth: int = 0) -> Json:
+        return excerpts.first((*path, key), depth)
 
     def question(index: int, asked: Json) -> Json:
         here = (*path, "questions", index)
@@ -74,32 +69,28 @@ def _task(excerpts: Excerpts, path: Path) -> Json:
             "value": excerpts.first((*here, "value"), 5),
             "answer": excerpts.first((*here, "answer")) if "answer" in asked else None,
             "schema": asked["response_schema"],
-            "review": _review(asked["value"]),
+            "review": review_of(asked),
         }
 
+    reads_state = task["name"] and not task["is_sent"]
     return {
+        "id": task["id"],
         "name": task["name"],
-        "status": task["status"],
         "goto": preview_names(task["goto"]),
-        "input": excerpts.first((*path, "input"), 0) if task["name"] else None,
-        "result": excerpts.first((*path, "result"), 0) if task["status"] == "done" else None,
-        "error": task["error"] and excerpts.first((*path, "error")),
+        "input": excerpt("input") if task["name"] else None,
+        "state_keys": [*task["input"]] if reads_state else None,
+        "follows_command": step.has_commands,
+        "result": excerpt("result") if task["done"] and not task["handoffs"] else None,
+        "handoffs": [
+            {
+                "goto": preview_names(handoff["goto"]),
+                "update": excerpts.first((*path, "handoffs", index, "update"), 0),
+            }
+            for index, handoff in enumerate(task["handoffs"])
+        ],
+        "error": task["error"] and excerpt("error"),
         "questions": [question(*pair) for pair in enumerate(task["questions"])],
     }
-
-
-def _review(question: Any) -> Json | None:
-    """LangChain's request to review tool calls has no schema, so its usual answers are offered."""
-    if not (calls := calls_to_review(question)):
-        return None
-    configs = question["review_configs"] if isinstance(question["review_configs"], list) else []
-    allowed = [config.get("allowed_decisions") for config in configs if isinstance(config, dict)]
-    answers = {
-        decision: {"decisions": [{"type": decision}] * len(calls)}
-        for decision in ("approve", "reject")
-        if all(mentions(decisions, decision) for decisions in allowed)
-    }
-    return {"summary": preview_question(question), "answers": answers}
 
 
 def _change(excerpts: Excerpts, path: Path) -> Json:

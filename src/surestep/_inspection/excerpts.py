@@ -8,9 +8,8 @@ have a ``size``, and from ``start`` on a stretch of their ``text`` or their ``it
 from __future__ import annotations
 
 import json
-from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from surestep._inspection.previews import (
     CLASS,
@@ -39,6 +38,7 @@ class Excerpts:
 
     def __init__(self, document: Json) -> None:
         self._document, self._budget = document, _BUDGET
+        self._pairings: dict[Path, dict[int, _Call]] = {}
 
     def at(self, path: Path) -> Any:
         """Raises `LookupError` or `TypeError` if there is nothing."""
@@ -105,7 +105,6 @@ class Excerpts:
     def _message(self, message: Json, path: Path) -> Json:
         calls = [
             {
-                "id": call.get("id"),
                 "name": str(call["name"]),
                 "args": self.first((*path, "tool_calls", index, "args"), 2),
             }
@@ -115,8 +114,6 @@ class Excerpts:
         for key in ("invalid_tool_calls", "tool_calls"):
             if message.get(key) and not (calls and key == "tool_calls"):
                 parts.append(self.first((*path, key)))
-        answers = message.get("tool_call_id")
-        call = self._calls.get(answers) if isinstance(answers, str) else None
         return {
             "kind": "message",
             "path": path,
@@ -124,16 +121,51 @@ class Excerpts:
             "name": preview(message.get("name") or ""),
             "parts": parts,
             "calls": calls,
-            "answers": call and {"id": answers, "preview": preview_call(call)},
+            "answers": self._call_answered_by(message, path),
             "failed": message.get("status") == "error",
         }
 
-    @cached_property
-    def _calls(self) -> dict[str, Json]:
-        """The tool calls in the state, since a result may be shown far from its call."""
-        chats = filter(is_conversation, self._document["state"].values())
-        messages = (message for chat in chats for message in chat if isinstance(message, dict))
-        return {str(call.get("id")): call for message in messages for call in calls_of(message)}
+    def _call_answered_by(self, result: Json, path: Path) -> Json | None:
+        """Describe the call of a tool's result, and give its place if the same list has it."""
+        if not isinstance(id := result.get("tool_call_id"), str):
+            return None
+        around, index = path[:-1], path[-1]
+        if isinstance(index, int):
+            if around not in self._pairings:
+                self._pairings[around] = _pair_results(self.at(around))
+            if found := self._pairings[around].get(index):
+                return {
+                    "place": [found.message, found.position],
+                    "preview": preview_call(found.call),
+                }
+        # A result that a step has added stands alone, and is for the latest call with its id.
+        for chat in filter(is_conversation, self._document["state"].values()):
+            for message in filter(role_of, reversed(chat)):
+                if calls := [call for call in calls_of(message) if call.get("id") == id]:
+                    return None if calls[1:] else {"place": None, "preview": preview_call(calls[0])}
+        return None
+
+
+class _Call(NamedTuple):
+    message: int
+    position: int
+    call: Json
+
+
+def _pair_results(messages: list[Any]) -> dict[int, _Call]:
+    """Return the call of each result, by the result's index. Some models use an id many times."""
+    unanswered: dict[str, list[_Call]] = {}
+    paired = {}
+    for index, message in enumerate(messages):
+        if not role_of(message):
+            continue
+        made: dict[str, list[_Call]] = {}
+        for position, call in enumerate(calls_of(message)):
+            made.setdefault(str(call.get("id")), []).append(_Call(index, position, call))
+        unanswered |= made
+        if "tool_call_id" in message and (calls := unanswered.get(str(message["tool_call_id"]))):
+            paired[index] = calls.pop(0) if calls[1:] else calls[0]
+    return paired
 
 
 def _content_paths(message: Json, path: Path) -> list[Path]:
@@ -150,6 +182,11 @@ def _content_paths(message: Json, path: Path) -> list[Path]:
         elif not (kind in ("tool_use", "tool_call") and calls_of(message)):
             paths.append((*here, index))
     return paths
+
+
+def as_json(value: Any) -> str:
+    """Return a value as text, since a browser would round large integers and turn 1.0 into 1."""
+    return json.dumps(without_classes(value), indent=2, ensure_ascii=False)
 
 
 def without_classes(value: Any) -> Any:

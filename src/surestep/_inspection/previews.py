@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeGuard
 
 from surestep._inspection.changes import Change
-from surestep._inspection.steps import Json
+from surestep._inspection.steps import Json, Task
 from surestep._storage.serializer.base import MESSAGE_TYPES
+from surestep.constants import START
 
 WIDTH = 160
 CLASS = "__class__"
@@ -36,7 +37,10 @@ def is_conversation(value: Any) -> TypeGuard[list[Any]]:
 
 def calls_of(message: Json) -> list[Json]:
     """Return a message's tool calls, if they have LangChain's form."""
-    calls = message.get("tool_calls")
+    return _as_calls(message.get("tool_calls"))
+
+
+def _as_calls(calls: Any) -> list[Json]:
     is_regular = isinstance(calls, list) and all(
         isinstance(call, dict) and "name" in call and "args" in call for call in calls
     )
@@ -57,15 +61,53 @@ def preview_call(call: Json) -> str:
 
 def calls_to_review(question: Any) -> list[Json]:
     """Return the tool calls in a question from LangChain's ``HumanInTheLoopMiddleware``."""
-    is_review = isinstance(question, dict) and "review_configs" in question
-    return calls_of({"tool_calls": question.get("action_requests")}) if is_review else []
+    if not isinstance(question, dict):
+        return []
+    if question.get("type") == "tool_approval":
+        return _as_calls([question])
+    return _as_calls(question.get("action_requests")) if "review_configs" in question else []
 
 
 def preview_question(question: Any) -> str:
-    calls = calls_to_review(question)
-    return (
-        _cut(["Allow ", ", ".join(map(preview_call, calls)), "?"]) if calls else preview(question)
-    )
+    match calls_to_review(question):
+        case []:
+            return preview(question)
+        case [call]:
+            return _cut(["Allow ", preview_call(call), "?"])
+        case calls:  # The arguments of the first call could push the others out of the line.
+            names = preview_names(str(call["name"]) for call in calls)
+            return _cut([f"Allow {len(calls)} calls: {names}?"])
+
+
+def preview_sends(tasks: Iterable[Task]) -> dict[str, str]:
+    """Return, by id, what tells each task that a `Send` made from the others of its node."""
+    inputs: dict[str, Json] = {}
+    for task in tasks:
+        if task.is_sent and task.name and task.name != START:
+            inputs.setdefault(task.name, {})[task.id] = task.input
+    labels: dict[str, str] = {}
+    for sent in inputs.values():
+        shared = _shared_keys([*sent.values()])
+        labels |= {id: _preview_send(input, shared) for id, input in sent.items()}
+    return labels
+
+
+def _shared_keys(inputs: list[Any]) -> set[str]:
+    """Return the keys that have one value in all inputs, as when each is a copy of the state."""
+    first = inputs[0]
+    if not all(isinstance(input, dict) for input in inputs):
+        return set()
+    shared = {key for key in first if all(input.get(key) == first[key] for input in inputs)}
+    return shared if any(input.keys() - shared for input in inputs) else set()
+
+
+def _preview_send(input: Any, shared: set[str]) -> str:
+    call = input.get("tool_call", input) if isinstance(input, dict) else input
+    if calls := _as_calls(call if isinstance(call, list) else [call]):
+        return _cut(f"{preview_call(call)} " for call in calls)
+    if not isinstance(input, dict):
+        return preview(input)
+    return preview_state({key: value for key, value in input.items() if key not in shared})
 
 
 def preview_state(values: Json) -> str:
@@ -128,11 +170,16 @@ def _fields(value: Json) -> Iterator[str]:
         yield from _parts(value[key])
 
 
-def _message_parts(message: Json) -> Iterator[str]:
+def texts_of(message: Json) -> Iterator[str]:
     content = message["content"] or ""
     for block in [content] if isinstance(content, str) else content:
         text = block.get("text") if isinstance(block, dict) else block
-        yield f"{text[: WIDTH + 1]} " if isinstance(text, str) else ""
+        if isinstance(text, str):
+            yield text
+
+
+def _message_parts(message: Json) -> Iterator[str]:
+    yield from (f"{text[: WIDTH + 1]} " for text in texts_of(message))
     for call in calls_of(message):
         yield from _call_parts(call)
         yield " "

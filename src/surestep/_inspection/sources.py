@@ -6,13 +6,14 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import anyio.from_thread
 
 from surestep._core.unreadable import Unreadable
 from surestep._ids import digest
-from surestep._inspection.steps import Step
+from surestep._inspection.steps import Json, Step
 from surestep._storage.deltas.codec import DEFAULT_SERDE, Codec, Encoded
 from surestep._storage.deltas.parts import BUILDERS, GROUP, SplitValue
 from surestep._storage.deltas.trees import Joined, RecentTrees, Trees
@@ -40,8 +41,11 @@ class Source(ABC):
         """Yield the checkpoints of one namespace."""
 
     @abstractmethod
-    def entries(self, before: str | None = None) -> Iterator[Entry]:
-        """Yield those of all namespaces."""
+    def entries(self, before: str | None = None, ns: str | None = None) -> Iterator[Entry]:
+        """Yield the places of the checkpoints of one namespace, or by default of all."""
+
+    @abstractmethod
+    def _metadata_of_steps(self) -> Iterator[Json]: ...
 
     @abstractmethod
     def revision(self) -> str:
@@ -50,6 +54,13 @@ class Source(ABC):
     def step(self, ns: str, id: str | None = None) -> Step | None:
         """Return a checkpoint: by default, the newest."""
         return next(self.steps(ns, id=id), None)
+
+    def metadata(self) -> Json:
+        """Return each key's latest value. A run that only answers a question may give no keys."""
+        merged: Json = {}
+        for metadata in self._metadata_of_steps():
+            merged = metadata | merged
+        return merged
 
 
 def source_of(saver: Any, thread_id: str) -> Source:
@@ -76,10 +87,14 @@ class RowSource(Source):
             else:
                 yield Step(row.checkpoint_id, row.parent_id, self._unpacker.metadata(row))
 
-    def entries(self, before: str | None = None) -> Iterator[Entry]:
-        for _, row, _ in walk(self._backend, Query(self._thread_id, before=before)):
+    def entries(self, before: str | None = None, ns: str | None = None) -> Iterator[Entry]:
+        for _, row, _ in walk(self._backend, Query(self._thread_id, ns, before=before)):
             parents = self._unpacker.metadata(row).get("parents") if row.ns else None
             yield Entry(row.ns, row.checkpoint_id, parents or {})
+
+    def _metadata_of_steps(self) -> Iterator[Json]:
+        for _, row, _ in walk(self._backend, Query(self._thread_id, "")):
+            yield self._unpacker.metadata(row)
 
     def revision(self) -> str:
         # A subgraph may have made the newest checkpoint, while its caller's still gains writes.
@@ -156,21 +171,31 @@ class SaverSource(Source):
                 found._replace(checkpoint=checkpoint, metadata=metadata, pending_writes=writes)
             )
 
-    def entries(self, before: str | None = None) -> Iterator[Entry]:
-        for found in self._walk(before):
-            ns = found.config["configurable"].get("checkpoint_ns", "")
-            yield Entry(ns, found.checkpoint["id"], found.metadata.get("parents") or {})
+    def entries(self, before: str | None = None, ns: str | None = None) -> Iterator[Entry]:
+        for found in self._walk(before, **({} if ns is None else {"checkpoint_ns": ns})):
+            its_ns = found.config["configurable"].get("checkpoint_ns", "")
+            yield Entry(its_ns, found.checkpoint["id"], found.metadata.get("parents") or {})
+
+    def _metadata_of_steps(self) -> Iterator[Json]:
+        # A saver loads the values too, so only the newest checkpoint and the inputs are read.
+        newest = islice(self._walk(checkpoint_ns=""), 1)
+        for found in chain(newest, self._walk(source="input", checkpoint_ns="")):
+            yield _plain(dict(found.metadata))
 
     def revision(self) -> str:
         newest = [next(walk, None) for walk in (self._walk(None, checkpoint_ns=""), self._walk())]
         return repr([(f.checkpoint["id"], len(f.pending_writes or ())) for f in newest if f])
 
-    def _walk(self, before: str | None = None, **address: str) -> Iterator[CheckpointTuple]:
+    def _walk(
+        self, before: str | None = None, source: str | None = None, **address: str
+    ) -> Iterator[CheckpointTuple]:
         config = {"configurable": {"thread_id": self._thread_id, **address}}
+        wanted = {"source": source} if source else None
 
         async def read(size: int) -> list[CheckpointTuple]:
             bound = {"configurable": {"checkpoint_id": before}} if before else None
-            return [found async for found in self._saver.alist(config, before=bound, limit=size)]
+            page = self._saver.alist(config, filter=wanted, before=bound, limit=size)
+            return [found async for found in page]
 
         size = 1
         while page := anyio.from_thread.run(read, size):

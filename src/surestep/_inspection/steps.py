@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import attrs
 
 from surestep._core.checkpoints import Saved, check_readable
-from surestep._core.records import Progress, Record
-from surestep._core.step import State, plan
+from surestep._core.records import Progress, Record, caller_id, load_send
+from surestep._core.step import Due, State, by_key, plan
 from surestep._keys import FRONTIER, RETURN, WROTE
 from surestep.checkpoint.base import CheckpointTuple
 
@@ -25,9 +26,13 @@ class Task:
     name: str | None
     """None for a call made inside a node, or a caller's `Command`: their names are not stored."""
     input: Any
+    """What it was sent, or else the state, of which its node may have read only some keys."""
+    is_sent: bool
     done: bool
     result: Any
     goto: list[str]
+    handoffs: list[Json]
+    """The ``update`` and ``goto`` of each Command that it gave to the parent graph."""
     error: str | None
     """Its last error, which a task that is done has got past."""
     questions: list[Json]
@@ -54,21 +59,34 @@ class Step:
     """The nodes whose results made it."""
     seed: str = ""
     """The checkpoint whose tasks it carries on, if it is a copy."""
+    frontier: Json = attrs.Factory(dict)
+    """What was due when it was made, as that is stored."""
+    has_commands: bool = False
+    """Whether a caller's `Command` changed the values or the tasks after it was made."""
 
     @classmethod
     def of(cls, found: CheckpointTuple) -> Step:
         saved = Saved(found)
         check_readable([*saved.values.values(), *(w[2] for w in found.pending_writes or ())])
         values = {key: v for key, v in saved.values.items() if key not in (FRONTIER, WROTE)}
-        state, records, tasks = State(values), dict(saved.progress.records), []
-        saved.restore_frontier(state)
-        for name, position, send in plan(state):
+        progress, records, tasks = saved.progress, dict(saved.progress.records), []
+        for name, position, send in _due_at(saved):
             id = saved.lineage.task_id(saved.id, name, position)
-            record, input = records.pop(id, Record()), send.arg if send else values
-            tasks.append(_task(id, name, input, record, saved.progress))
-        tasks += [_task(id, None, None, record, saved.progress) for id, record in records.items()]
-        seed = saved.lineage.seed
-        return cls(saved.id, saved.parent_id, saved.metadata, values, tasks, saved.writers, seed)
+            task = _task(id, name, records.pop(id, Record()), progress)
+            tasks.append(attrs.evolve(task, input=send.arg if send else values, is_sent=bool(send)))
+        records.pop(caller_id(0), None)  # It only marks a stop at a breakpoint.
+        tasks += [_task(id, None, record, progress) for id, record in records.items()]
+        return cls(
+            saved.id,
+            saved.parent_id,
+            saved.metadata,
+            values,
+            tasks,
+            writers=saved.writers,
+            seed=saved.lineage.seed,
+            frontier=saved.frontier,
+            has_commands=bool(progress.commands()),
+        )
 
     @property
     def next(self) -> list[str]:
@@ -80,6 +98,11 @@ class Step:
     def is_settled(self) -> bool:
         """Whether every task that was due has finished."""
         return all(task.done for task in self.tasks if task.name)
+
+    @property
+    def has_handed_off(self) -> bool:
+        """Whether its tasks gave control to the parent graph, so that no checkpoint follows."""
+        return self.is_settled and any(task.handoffs for task in self.tasks)
 
     @property
     def errors(self) -> list[str]:
@@ -96,15 +119,27 @@ class Step:
             return "sealed"
         if self.errors:
             return "failed"
-        return "waiting" if self.open_questions else "unfinished" if self.next else "done"
+        if self.open_questions:
+            return "waiting"
+        return "unfinished" if self.next and not self.has_handed_off else "done"
 
 
-def _task(id: str, name: str | None, input: Any, record: Record, progress: Progress) -> Task:
-    written: dict[str, list[Any]] = {}
-    for key, value in record.writes:
-        written.setdefault(key, []).append(value)
+def _due_at(saved: Saved) -> list[Due]:
+    """List the tasks that the checkpoint made due, and those that callers' Commands added."""
+    state = State({})
+    saved.restore_frontier(state)
+    added = [
+        t for record in saved.progress.commands() for t in (record.route or {}).get("goto", ())
+    ]
+    state.nodes = sorted({*state.nodes, *(t for t in added if isinstance(t, str))})
+    state.sends = [*state.sends, *(load_send(t) for t in added if not isinstance(t, str))]
+    return plan(state)
+
+
+def _task(id: str, name: str | None, record: Record, progress: Progress) -> Task:
+    written = by_key(record.writes)
     result = {key: values[0] if len(values) == 1 else values for key, values in written.items()}
-    targets = (record.route or {}).get("goto", ())
+    route = record.route or {}
     questions = [
         {"id": asked.id, "value": asked.value, "response_schema": asked.response_schema}
         | ({"answer": progress.answers[asked.id]} if asked.id in progress.answers else {})
@@ -113,14 +148,20 @@ def _task(id: str, name: str | None, input: Any, record: Record, progress: Progr
     return Task(
         id=id,
         name=name,
-        input=input,
+        input=None,
+        is_sent=False,
         done=record.done,
         result=result.get(RETURN, result),
-        goto=[target if isinstance(target, str) else target[0] for target in targets],
+        goto=_names_of(route.get("goto", ())),
+        handoffs=[{"update": new, "goto": _names_of(goto)} for new, goto in route.get("up", ())],
         error=record.error,
         questions=questions,
         waiting=[asked.id for asked in progress.waiting(record)],
     )
+
+
+def _names_of(targets: Iterable[Any]) -> list[str]:
+    return [target if isinstance(target, str) else target[0] for target in targets]
 
 
 def by_trouble(tasks: list[Task]) -> list[Task]:

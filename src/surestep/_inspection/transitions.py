@@ -9,6 +9,7 @@ import attrs
 from surestep._inspection.changes import Change, changes
 from surestep._inspection.sources import Source
 from surestep._inspection.steps import Step, Task, time_of
+from surestep.constants import END
 
 
 @attrs.frozen
@@ -31,9 +32,31 @@ class Transition:
 
     @property
     def names(self) -> list[str]:
-        if self.step.metadata.get("source") in ("input", "fork"):
+        """The nodes that ran. None did for new input, a copy or an edit."""
+        if self.step.metadata.get("source") != "loop":
             return []
         return [task.name for task in self.ran if task.name] or self.step.writers
+
+    @property
+    def edges(self) -> list[tuple[str, str]]:
+        """The edges that its tasks are known to have taken.
+
+        Plain edges are not stored. One is known only if no other node could have led to its target.
+        """
+        if not (self.parent and self.ran):
+            return []
+        names, frontier = dict.fromkeys(self.names), self.step.frontier
+        edges = [(task.name, target) for task in self.ran if task.name for target in task.goto]
+        for join in frontier.get("joins", ()):
+            _, sources, target = join.split(":")
+            edges += [(name, target) for name in names if f"+{name}+" in f"+{sources}+"]
+        due = [*frontier.get("nodes", ()), *frontier.get("deferred", ())]
+        if not (due or frontier.get("sends")):
+            edges += [(name, END) for name in names if name not in dict(edges)]
+        elif len(names) == 1:
+            explained = {*frontier.get("joined", ()), *self.parent.frontier.get("deferred", ())}
+            edges += [(self.names[0], target) for target in due if target not in explained]
+        return list(dict.fromkeys(edges))
 
     @property
     def seconds(self) -> float | None:

@@ -42,7 +42,7 @@ def register(commands: Any) -> None:
         default=[],
         type=_pair,
         metavar="KEY=VALUE",
-        help="only threads whose newest checkpoint has this; it may be repeated",
+        help="only threads whose metadata has this; it may be repeated",
     )
     history = add("history", _history, "list a thread's checkpoints, newest first")
     history.add_argument("thread")
@@ -75,14 +75,18 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _threads(arguments: argparse.Namespace) -> None:
-    from surestep._inspection.reports import has_metadata, thread_report
+    from surestep._inspection.reports import thread_report
+    from surestep._inspection.search import has_value
     from surestep._inspection.sources import RowSource
 
     def found(saver: SqlSaver) -> Iterator[Facts]:
         for thread_id, count, _ in saver._backend.census():
-            facts, _ = thread_report(RowSource(saver._backend, thread_id))
-            has_status = not arguments.status or facts["status"] in arguments.status
-            if has_status and has_metadata(facts["metadata"], arguments.metadata):
+            source = RowSource(saver._backend, thread_id)
+            facts, _ = thread_report(source)
+            if arguments.status and facts["status"] not in arguments.status:
+                continue
+            metadata = source.metadata() if arguments.metadata else {}
+            if all(has_value(metadata, *pair) for pair in arguments.metadata):
                 yield {"thread_id": thread_id, "checkpoints": count, **facts}
 
     columns = ["thread_id", "checkpoints", "time", "step", "status", "next", "preview"]

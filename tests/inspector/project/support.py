@@ -1,44 +1,16 @@
-"""A support agent made by LangChain, with a helper agent, a tool that fails and an approval."""
-
-import json
-import re
-from uuid import uuid4
+"""Agents made by LangChain: one with a helper agent and approvals, and a team with a supervisor."""
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
-from langchain_core.language_models import BaseChatModel
-from langchain_core.language_models.chat_models import generate_from_stream
-from langchain_core.messages import AIMessageChunk
-from langchain_core.outputs import ChatGenerationChunk
+from langchain.tools import ToolRuntime
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException, tool
+from langchain_openai import ChatOpenAI
 
+from surestep.graph import END, START, MessagesState, StateGraph
+from surestep.types import Command
 
-class Scripted(BaseChatModel):
-    """Says what its script gives for the question and the number of replies so far."""
-
-    script: object
-
-    @property
-    def _llm_type(self):
-        return "scripted"
-
-    def bind_tools(self, tools, **options):
-        return self
-
-    def _stream(self, messages, *args, **kwargs):
-        asked = max(index for index, message in enumerate(messages) if message.type == "human")
-        replies = sum(message.type == "ai" for message in messages[asked:])
-        text, calls = self.script(messages[asked].text, messages[-1].text)[replies]
-        for word in re.findall(r"\S+\s*", text):
-            yield ChatGenerationChunk(message=AIMessageChunk(word))
-        chunks = [
-            {"name": name, "args": json.dumps(args), "id": uuid4().hex, "index": index}
-            for index, (name, args) in enumerate(calls.items())
-        ]
-        yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=chunks))
-
-    def _generate(self, messages, *args, **kwargs):
-        return generate_from_stream(self._stream(messages))
+model = ChatOpenAI(model="stand-in", max_retries=0)
 
 
 @tool
@@ -47,11 +19,7 @@ def search_policies(query: str) -> str:
     return "Section 4.2: goods that arrive damaged are refunded in full within 30 days."
 
 
-def policy_script(question, last):
-    return [("", {"search_policies": {"query": "damaged on arrival"}}), (last, {})]
-
-
-helper = create_agent(Scripted(script=policy_script), [search_policies])
+helper = create_agent(model, [search_policies])
 
 
 @tool
@@ -83,20 +51,40 @@ def refund(number: int, amount: float) -> str:
     return f"Refunded {amount:.2f} for order {number}."
 
 
-def support_script(question, last):
-    if not (found := re.search(r"\d+", question)):
-        return [("Happy to help. What is the number of your order?", {})]
-    order = {"number": int(found[0])}
-    return [
-        ("Sorry to hear that. Let me look it up.", {"find_order": order, "track_parcel": order}),
-        ("", {"ask_policy_agent": {"question": "Do we refund damaged goods?"}}),
-        ("That is covered, so I will refund it in full.", {"refund": order | {"amount": 64.5}}),
-        (f"All done. {last}", {}),
-    ]
+@tool
+def send_email(to: str, body: str) -> str:
+    """Write to a customer."""
+    return f"Sent to {to}."
 
 
-agent = create_agent(
-    Scripted(script=support_script),
-    [find_order, track_parcel, ask_policy_agent, refund],
-    middleware=[HumanInTheLoopMiddleware({"refund": True})],
-)
+@tool
+def delete_file(path: str, version: int = 0, dry_run: bool = False) -> str:
+    """Delete a file."""
+    return f"{'Would delete' if dry_run else 'Deleted'} {path}, version {version}."
+
+
+def with_approvals(mode):
+    guarded = [refund, send_email, delete_file]
+    approvals = HumanInTheLoopMiddleware({one.name: True for one in guarded}, interrupt_mode=mode)
+    tools = [find_order, track_parcel, ask_policy_agent, *guarded]
+    return create_agent(model, tools, middleware=[approvals])
+
+
+agent, per_call = with_approvals("batched"), with_approvals("per_call")
+
+WORKERS = ("researcher", "order_clerk", "policy_expert", "refund_officer", "letter_writer")
+
+
+@tool
+def hand_over(worker: str, runtime: ToolRuntime) -> Command:
+    """Give the case to a worker."""
+    result = ToolMessage(f"Over to {worker}.", tool_call_id=runtime.tool_call_id)
+    update = {"messages": [*runtime.state["messages"], result]}
+    return Command(goto=worker, update=update, graph=Command.PARENT)
+
+
+builder = StateGraph(MessagesState).add_edge(START, "supervisor")
+builder.add_node("supervisor", create_agent(model, [hand_over]), destinations=(*WORKERS, END))
+for name in WORKERS:
+    builder.add_node(name, create_agent(model, [find_order])).add_edge(name, "supervisor")
+team = builder.compile()

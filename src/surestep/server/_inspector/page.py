@@ -10,7 +10,8 @@ from surestep.server._errors import not_found
 
 PATHS = ("/inspector", "/inspector/", "/inspector/static/{name}")
 
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_TYPES = {"html": "text/html", "css": "text/css", "svg": "image/svg+xml"}
+_TYPES |= dict.fromkeys(("js", "mjs"), "text/javascript")
 _HEADERS = {
     # With no trusted type allowed, the browser refuses to parse any string as HTML or script.
     "Content-Security-Policy": (

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
 from typing import Annotated, Any, Protocol
 
 import anyio.to_thread
@@ -14,12 +16,14 @@ from pydantic import Json as FromJson
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surestep._inspection import reports
+from surestep._ids import digest
 from surestep._inspection.details import document_of, step_report
-from surestep._inspection.excerpts import Excerpts, without_classes
+from surestep._inspection.excerpts import Excerpts, as_json
+from surestep._inspection.reports import thread_report
+from surestep._inspection.search import search, terms_of, without_bookkeeping
 from surestep._inspection.sources import Source
-from surestep._inspection.steps import Json
-from surestep._inspection.timeline import timeline
+from surestep._inspection.steps import Json, Step
+from surestep._inspection.timeline import start_above, timeline
 from surestep._inspection.transitions import Transition, transitions
 from surestep.errors import SerializationError
 from surestep.server._bodies import Count, Text
@@ -29,7 +33,9 @@ from surestep.server._http import reply
 _PAGE = 40
 _SEARCH_SECONDS = 1.0
 """A search then replies with what it has found, and the page asks for the rest."""
-_EDITABLE = 200_000
+
+Position = tuple[str, str]
+"""A thread's place in the list: a text that grows with each change of the thread, and its id."""
 
 
 @attrs.frozen
@@ -38,18 +44,23 @@ class Known:
 
     id: str
     source: Source
+    order: str = ""
+    """The first part of its `Position`."""
     metadata: Json = attrs.Factory(dict)
     updated_at: str | None = None
     is_running: bool = False
     error: str | None = None
 
-    def report(self) -> tuple[Json, Json]:
-        """Return its line in the list, and its values."""
-        facts, values = reports.thread_report(self.source)
+    def revision(self) -> str:
+        return f"{self.source.revision()} {self.updated_at} {self.is_running}"
+
+    def report(self) -> tuple[Json, Step | None]:
+        """Return its line in the list, and its newest step."""
+        facts, step = thread_report(self.source)
         status, trouble = facts["status"], facts["trouble"]
         if self.is_running:
             status, trouble = "running", ""
-        elif self.error and status != "failed":  # Such as the recursion limit, or a bad input.
+        elif self.error and status != "failed":  # Such as a time limit, or a bad input.
             status, trouble = "failed", self.error
         metadata = facts["metadata"] | self.metadata
         line = {
@@ -58,11 +69,13 @@ class Known:
             "trouble": trouble,
             "preview": facts["preview"],
             "graph": metadata.get("graph_id"),
+            "assistant": metadata.get("assistant_id"),
             "updated_at": self.updated_at or facts["created_at"],
-            "metadata": metadata,
-            "open_questions": [question["id"] for question in facts["interrupts"] or ()],
         }
-        return line, values
+        return line, step
+
+    def all_metadata(self) -> Json:
+        return self.source.metadata() | self.metadata
 
 
 class Catalog(Protocol):
@@ -70,17 +83,18 @@ class Catalog(Protocol):
 
     async def about(self) -> Json: ...
 
-    def threads(self, offset: int, status: str) -> AsyncIterator[Known]:
+    def threads(self, after: Position | None, status: str) -> AsyncGenerator[Known]:
         """Yield them by last activity. Those that cannot have the status may be left out."""
 
     async def thread(self, id: str) -> Known: ...
 
 
 class Search(BaseModel):
-    q: str = ""
+    q: Annotated[str, Field(max_length=1000)] = ""
     status: str = ""
     graph: str = ""
-    offset: Count = 0
+    after: FromJson[tuple[Text, Text]] | None = None
+    """A position, and not a count, since threads move to the top while the list is being read."""
 
 
 class Place(BaseModel):
@@ -95,6 +109,11 @@ class Stretch(Place):
 
 class AtStep(Place):
     step: Text
+
+
+class Detail(AtStep):
+    due: bool = False
+    tasks: Count = _PAGE
 
 
 class AtValue(AtStep):
@@ -120,39 +139,67 @@ async def about(catalog: Catalog, query: dict[str, str]) -> Json:
 
 
 async def threads(catalog: Catalog, query: dict[str, str]) -> Json:
-    search = Search.model_validate(query)
-    words = search.q.split()
-    pairs = [(key, text) for key, equals, text in (w.partition("=") for w in words) if equals]
-    texts = [word.lower() for word in words if "=" not in word]
+    wanted = Search.model_validate(query)
+    terms = terms_of(wanted.q)
 
     def matching(known: Known) -> Json | None:
-        line, values = known.report()
-        if search.status not in ("", line["status"]) or search.graph not in ("", line["graph"]):
+        line, step = known.report()
+        if wanted.status not in ("", line["status"]) or wanted.graph not in ("", line["graph"]):
             return None
-        searched = [known.id, line["trouble"], line["preview"], line["metadata"], values]
-        is_mentioned = all(reports.mentions(searched, text) for text in texts)
-        return line if is_mentioned and reports.has_metadata(line["metadata"], pairs) else None
+        matches = terms and search(terms, known.id, known.all_metadata(), step, known.error)
+        return None if matches is None else line | {"matches": matches}
 
     found: list[Json] = []
-    offset, deadline = search.offset, time.monotonic() + _SEARCH_SECONDS
-    async for known in catalog.threads(offset, search.status):
-        if len(found) == _PAGE or (offset > search.offset and time.monotonic() > deadline):
-            return {"threads": found, "offset": offset, "is_full": len(found) == _PAGE}
-        if line := await anyio.to_thread.run_sync(matching, known):
-            found.append(line)
-        offset += 1
-    return {"threads": found, "offset": None}
+    last, deadline = None, time.monotonic() + _SEARCH_SECONDS
+    async with aclosing(catalog.threads(wanted.after, wanted.status)) as listed:
+        async for known in listed:
+            if len(found) == _PAGE or (last and time.monotonic() > deadline):
+                return {"threads": found, "after": json.dumps(last)}
+            if line := await anyio.to_thread.run_sync(matching, known):
+                found.append(line)
+            last = known.order, known.id
+    return {"threads": found, "after": None}
+
+
+async def list_revision(catalog: Catalog, query: dict[str, str]) -> str:
+    """Return a text that changes with any thread, since a thread that changes comes to the top."""
+    newest: list[Known] = []
+    async with aclosing(catalog.threads(None, "")) as listed:
+        while len(newest) < _PAGE and (known := await anext(listed, None)):
+            newest.append(known)
+
+    def read() -> str:
+        return digest(repr([(one.id, one.updated_at or one.revision()) for one in newest]))
+
+    return await anyio.to_thread.run_sync(read)
 
 
 async def thread(catalog: Catalog, query: dict[str, str]) -> Json:
     known = await catalog.thread(Place.model_validate(query).thread)
-    return (await anyio.to_thread.run_sync(known.report))[0]
+
+    def read() -> Json:
+        # The revision is read first, so that a change in between is not missed.
+        revision, (line, step) = known.revision(), known.report()
+        questions = [question["id"] for question in step.open_questions] if step else []
+        return line | {"revision": revision, "open_questions": questions}
+
+    return await anyio.to_thread.run_sync(read)
 
 
 async def revision(catalog: Catalog, query: dict[str, str]) -> str:
     known = await catalog.thread(Place.model_validate(query).thread)
-    stored = await anyio.to_thread.run_sync(known.source.revision)
-    return f"{stored} {known.updated_at} {known.is_running}"
+    return await anyio.to_thread.run_sync(known.revision)
+
+
+async def metadata(catalog: Catalog, query: dict[str, str]) -> str:
+    known = await catalog.thread(Place.model_validate(query).thread)
+    return as_json(without_bookkeeping(await anyio.to_thread.run_sync(known.all_metadata)))
+
+
+async def above(catalog: Catalog, query: dict[str, str]) -> str | None:
+    wanted = AtStep.model_validate(query)
+    source = (await catalog.thread(wanted.thread)).source
+    return await anyio.to_thread.run_sync(start_above, source, wanted.ns, wanted.step)
 
 
 async def steps(catalog: Catalog, query: dict[str, str]) -> Json:
@@ -177,7 +224,9 @@ async def _at_step(
 
 
 async def step(catalog: Catalog, query: dict[str, str]) -> Json:
-    return await _at_step(catalog, AtStep.model_validate(query), step_report)
+    wanted = Detail.model_validate(query)
+    describe = partial(step_report, is_due=wanted.due, tasks=wanted.tasks)
+    return await _at_step(catalog, wanted, describe)
 
 
 async def value(catalog: Catalog, query: dict[str, str]) -> Json:
@@ -189,18 +238,17 @@ async def value(catalog: Catalog, query: dict[str, str]) -> Json:
             found = excerpts.at(path)
         except (LookupError, TypeError):
             raise not_found("Value", wanted.path) from None
-        if not wanted.whole:
-            return excerpts.more(path, wanted.edge, raw=wanted.raw)
-        # As text, since a browser would round large integers and turn 1.0 into 1.
-        text = json.dumps(without_classes(found), indent=2, ensure_ascii=False)
-        if len(text) > _EDITABLE:
-            raise Refusal(413, "This value is too large to edit here. Write a new one instead.")
-        return {"json": text}
+        if wanted.whole:
+            return {"json": as_json(found)}
+        return excerpts.more(path, wanted.edge, raw=wanted.raw)
 
     return await _at_step(catalog, wanted, describe)
 
 
 READERS: dict[str, Reader] = {
     f"/inspector/api/{reader.__name__}": reader
-    for reader in (about, threads, thread, revision, steps, step, value)
+    for reader in (
+        *(about, threads, list_revision),
+        *(thread, revision, metadata, above, steps, step, value),
+    )
 }

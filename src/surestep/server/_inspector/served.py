@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from functools import partial
 from uuid import UUID
 
@@ -19,8 +19,8 @@ from surestep.server._database import visible
 from surestep.server._errors import not_found
 from surestep.server._graphs import Graph
 from surestep.server._http import Call, Routes, reply
-from surestep.server._inspector import page
-from surestep.server._inspector.reading import READERS, Known, Reader, answer
+from surestep.server._inspector import editing, page
+from surestep.server._inspector.reading import READERS, Known, Position, Reader, answer
 from surestep.server._records import Thread
 from surestep.server._routes.assistants import open_graph
 from surestep.testing import check_graph
@@ -37,21 +37,30 @@ class _Served:
     _call: Call
 
     async def about(self) -> Json:
-        services = self._call.services
-        can_act = not services.settings.http.disable_runs
-        return {"name": "", "can_act": can_act, "graphs": services.graphs.names}
+        services, user = self._call.services, self._call.access.user
+        return {
+            "name": "",
+            "can_act": not services.settings.http.disable_runs,
+            "graphs": services.graphs.names,
+            "user": user and str(user.display_name),
+        }
 
-    async def threads(self, offset: int, status: str) -> AsyncIterator[Known]:
+    async def threads(self, after: Position | None, status: str) -> AsyncGenerator[Known]:
         db = self._call.services.db
         asked: Json = {"metadata": {}, "values": {}, "status": None, "ids": None}
-        asked |= {"limit": _BATCH, "offset": offset}
-        where = await self._call.access.search("threads.search", asked)
-        where.meeting(visible().among("status", _RECORDED_AS.get(status)).condition())
-        order = f"ORDER BY updated_at DESC, thread_id LIMIT {_BATCH}"
-        while batch := await db.select(db.threads, where, f"{order} OFFSET {offset}"):
+        asked |= {"limit": _BATCH, "offset": 0}
+        allowed = await self._call.access.search("threads.search", asked)
+        while True:
+            where = visible().among("status", _RECORDED_AS.get(status)).meeting(allowed.condition())
+            if after:
+                where.also("(updated_at, thread_id) < (?, ?)", *after)
+            order = f"ORDER BY updated_at DESC, thread_id DESC LIMIT {_BATCH}"
+            batch = await db.select(db.threads, where, order)
             for thread in batch:
                 yield self._known(thread)
-            offset += len(batch)
+            if len(batch) < _BATCH:
+                return
+            after = batch[-1].updated_at, batch[-1].thread_id
 
     async def thread(self, id: str) -> Known:
         try:
@@ -65,8 +74,9 @@ class _Served:
         return Known(
             thread.thread_id,
             source_of(self._call.services.saver, thread.thread_id),
-            thread.metadata,
-            thread.updated_at,
+            order=thread.updated_at,
+            metadata=thread.metadata,
+            updated_at=thread.updated_at,
             is_running=thread.status == "busy",
             error=(error and f"{error['error']}: {error['message']}") or None,
         )
@@ -76,9 +86,10 @@ async def _read(reader: Reader, call: Call) -> Response:
     return await answer(reader, _Served(call), call.request)
 
 
-_RULES = {"about": AUTHENTICATED, "threads": "threads.search"}
+_RULES = {"about": AUTHENTICATED, "threads": "threads.search", "list_revision": "threads.search"}
 for _path, _reader in READERS.items():
     routes("GET", _path, rule=_RULES.get(_reader.__name__, "threads.read"))(partial(_read, _reader))
+routes("POST", "/inspector/api/edit", rule="threads.update")(editing.edit)
 
 
 @routes("GET", *page.PATHS, rule=PUBLIC)
@@ -99,7 +110,7 @@ async def shape(call: Call) -> Response:
 
 
 def _shape(graph: Graph) -> Json:
-    picture, channels = graph.get_graph(), graph.topology.channels
+    picture, topology = graph.get_graph(), graph.topology
     findings = [
         {
             "nodes": [finding.subgraph.partition("|")[0]] if finding.subgraph else finding.nodes,
@@ -114,5 +125,7 @@ def _shape(graph: Graph) -> Json:
             for edge in picture.edges
         ],
         "findings": findings,
-        "reducers": [key for key, channel in channels.items() if channel.reducer],
+        "has_context": graph.context_schema is not None,
+        "reducers": [key for key, channel in topology.channels.items() if channel.reducer],
+        "reads": [(name, [*node.view.keys]) for name, node in topology.nodes.items() if node.view],
     }

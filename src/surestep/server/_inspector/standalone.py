@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractContextManager
 from functools import partial
 
 import anyio.to_thread
@@ -20,24 +21,26 @@ from surestep.server._errors import not_found
 from surestep.server._guard import Guard
 from surestep.server._http import reply_to_error
 from surestep.server._inspector import page
-from surestep.server._inspector.reading import READERS, Known, Reader, answer
+from surestep.server._inspector.reading import READERS, Known, Position, Reader, answer
 from surestep.server._settings import Cors, Http
 
 
-@attrs.define
+@attrs.frozen
 class _Stored:
     _backend: SqlBackend
     _name: str
-    _census: list[tuple[str, int, str]] = attrs.Factory(list)
+    _positions: list[Position]
+    """Of all threads, newest first. Making it reads a whole index, so later pages share it."""
 
     async def about(self) -> Json:
-        return {"name": self._name, "can_act": False, "graphs": []}
+        return {"name": self._name, "can_act": False, "graphs": [], "user": None}
 
-    async def threads(self, offset: int, status: str) -> AsyncIterator[Known]:
-        if not (offset and self._census):  # It reads a whole index, so later pages share it.
-            self._census = await anyio.to_thread.run_sync(self._backend.census)
-        for id, _, _ in self._census[offset:]:
-            yield Known(id, RowSource(self._backend, id))
+    async def threads(self, after: Position | None, status: str) -> AsyncGenerator[Known]:
+        if not (after and self._positions):
+            census = await anyio.to_thread.run_sync(self._backend.census)
+            self._positions[:] = sorted(((newest, id) for id, _, newest in census), reverse=True)
+        for newest, id in [one for one in self._positions if not after or one < after]:
+            yield Known(id, RowSource(self._backend, id), order=newest)
 
     async def thread(self, id: str) -> Known:
         if not await anyio.to_thread.run_sync(self._backend.find, Query(id, ""), 1):
@@ -45,12 +48,16 @@ class _Stored:
         return Known(id, RowSource(self._backend, id))
 
 
-def create_viewer(backend: SqlBackend, name: str) -> ASGIApp:
-    catalog = _Stored(backend, name)
+def create_viewer(connect: Callable[[], AbstractContextManager[SqlBackend]], name: str) -> ASGIApp:
+    """``connect`` lends the database for one request."""
+    positions: list[Position] = []
 
     async def endpoint(reader: Reader | None, request: Request) -> Response:
         try:
-            return await answer(reader, catalog, request) if reader else page.serve(request)
+            if reader is None:
+                return page.serve(request)
+            with connect() as backend:
+                return await answer(reader, _Stored(backend, name, positions), request)
         except Exception as error:
             return reply_to_error(error)
 

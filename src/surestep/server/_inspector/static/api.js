@@ -1,21 +1,34 @@
-// Requests and links. Every address is relative, so the page works under any prefix.
+// Requests, links, and what the tab remembers. Every address is relative, so any prefix works.
 
-const CREDENTIAL = `surestep ${location.pathname}`;
+const GIVE_UP_AFTER = 60_000;
+
+/** Return what this tab has kept under a name. It outlasts a reload. */
+export const recall = (name) => JSON.parse(sessionStorage.getItem(`${location.pathname} ${name}`));
+
+export function keep(name, value) {
+  try {
+    sessionStorage.setItem(`${location.pathname} ${name}`, JSON.stringify(value));
+  } catch {
+    // The storage is full, so the value lasts only while it is on the page.
+  }
+}
 
 /** Send a header with every request, for as long as this tab is open. */
 export function signIn(name, value) {
   new Headers({ [name]: value }); // This throws for what no header may hold.
-  sessionStorage.setItem(CREDENTIAL, JSON.stringify({ [name]: value }));
+  keep("credential", { [name]: value });
 }
 
-export const signOut = () => sessionStorage.removeItem(CREDENTIAL);
-export const isSignedIn = () => CREDENTIAL in sessionStorage;
+export const isSignedIn = () => recall("credential") !== null;
 
 export async function request(path, { headers, ...options } = {}) {
-  const credential = JSON.parse(sessionStorage.getItem(CREDENTIAL));
   let response;
   try {
-    response = await fetch(path, { ...options, headers: { ...credential, ...headers } });
+    response = await fetch(path, {
+      signal: AbortSignal.timeout(GIVE_UP_AFTER),
+      ...options,
+      headers: { ...recall("credential"), ...headers },
+    });
   } catch {
     throw new Error("The server does not answer. Check that it is still running.");
   }
@@ -24,6 +37,15 @@ export async function request(path, { headers, ...options } = {}) {
   const message = typeof detail === "string" ? detail : `The server replied ${response.status}.`;
   throw Object.assign(new Error(message), { status: response.status });
 }
+
+/** Parse JSON so that `JSON.stringify` gives each number back as it was: 1.0, or 19 digits. */
+export function parseExactly(text) {
+  return JSON.parse(text, (key, value, { source }) =>
+    typeof value === "number" && String(value) !== source ? JSON.rawJSON(source) : value,
+  );
+}
+
+export const isObject = (value) => value?.constructor === Object;
 
 function query(params) {
   const given = Object.entries(params).filter(([, value]) => value || value === 0);
@@ -35,20 +57,24 @@ export async function read(route, params = {}) {
   return (await request(`api/${route}${query(params)}`)).json();
 }
 
-/** Post JSON text to one of the protocol's routes. */
-export async function post(path, body = "{}") {
-  const headers = { "Content-Type": "application/json" };
+/** Return all of the value at a path in a step, as JSON text. */
+export async function readWhole(place, path) {
+  return (await read("value", { ...place, path: JSON.stringify(path), whole: true })).json;
+}
+
+/** Ask one of the routes that any client of the server uses. */
+export async function get(path) {
+  return parseExactly(await (await request(`../${path}`)).text());
+}
+
+export async function post(path, content = {}) {
+  const [headers, body] = [{ "Content-Type": "application/json" }, JSON.stringify(content)];
   const text = await (await request(`../${path}`, { method: "POST", headers, body })).text();
   return text ? JSON.parse(text) : null;
 }
 
-/** Write an object whose values are JSON text already, so that what was typed is sent as it is. */
-export function objectText(entries) {
-  const given = entries.filter(([, text]) => text !== undefined);
-  return `{${given.map(([key, text]) => `${JSON.stringify(key)}: ${text}`).join(", ")}}`;
-}
-
 export const link = (view, params = {}) => `#/${view}${query(params)}`;
+export const linkToList = () => link("", recall("list")?.filter);
 
 export function here() {
   const [, view = "", search] = location.hash.match(/^#\/([^?]*)\??(.*)/) ?? [];

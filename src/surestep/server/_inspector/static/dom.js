@@ -1,61 +1,94 @@
-// Builds elements. A string only ever becomes a text node, so no value can become markup.
+// Describes the page to Preact, which changes only the elements that differ. So focus, selection
+// and scrolling outlast a refresh. A string only ever becomes a text node, and never markup.
 
-function build(element, classes, attributes, children) {
-  element.classList.add(...classes.filter(Boolean));
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (isShown(value)) element.setAttribute(name, value === true ? "" : value);
-  }
-  return fill(element, children);
+import { Component, createElement, options, render } from "./preact-11.3.0.mjs";
+
+export { Component };
+
+const TAKES_ONLY_TEXT = ["option", "text", "title"];
+
+/** Describe a component, or an element by a selector such as "p.note". */
+export function h(kind, attributes = {}, ...children) {
+  if (typeof kind !== "string") return createElement(kind, attributes, ...children);
+  const [tag, ...classes] = kind.split(".").filter(Boolean);
+  const content = TAKES_ONLY_TEXT.includes(tag) ? children : children.map(directed);
+  return createElement(tag, { class: classes.join(" ") || null, ...attributes }, ...content);
 }
 
-const isShown = (value) => value !== null && value !== undefined && value !== false;
+// Drawing
 
-/** Make an element from a selector such as "p.note". Children that are null or false are left out. */
-export function h(selector, attributes = {}, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  return build(document.createElement(tag), classes, attributes, children);
-}
+let drawPage, waitingDraw;
+let isPressed = false;
 
-export function svg(selector, attributes = {}, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  return build(element, classes, attributes, children);
-}
-
-export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter(isShown));
-  return element;
-}
-
-/** A button that waits for its action, and says beside itself why that failed. */
-export function button(label, action, style = "", attributes = {}) {
-  let failure;
-  async function onclick() {
-    failure?.remove();
-    element.disabled = true;
-    try {
-      await action();
-    } catch (error) {
-      element.after((failure = problem(error)));
+/** Show what `page` returns, now and after each `redraw`. */
+export function mount(page) {
+  class Page extends Component {
+    render() {
+      drawPage = () => this.forceUpdate();
+      return page();
     }
-    element.disabled = false;
   }
-  const element = h(`button.${style}`, { type: "button", onclick, ...attributes }, label);
-  return element;
+  render(h(Page), document.body);
 }
 
-export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
-export const pill = (status) => h(`span.pill.${status}`, {}, status);
-export const loading = () => h("p.loading", { role: "status" }, "Loading…");
+export const redraw = () => drawPage();
 
-/** What stands where there is nothing else to show, and says what to do. */
-export function notice(title, advice, ...actions) {
-  return h("div.notice", {}, h("h2", {}, title), h("p", {}, advice), actions);
+options.debounceRendering = (draw) => {
+  waitingDraw = draw;
+  queueMicrotask(drawUnlessPressed);
+};
+
+/** A click is lost, or goes astray, if its target moves while the button is down. */
+function drawUnlessPressed() {
+  if (isPressed || !waitingDraw) return;
+  const [draw, around] = [waitingDraw, []];
+  for (let at = document.activeElement; at && at !== document.body; at = at.parentElement) {
+    around.push(at);
+  }
+  waitingDraw = null;
+  draw();
+  if (document.activeElement === document.body) focusNearest(around);
 }
 
-export function failure(error, retry) {
-  return notice("That could not be loaded", error.message, button("Try again", retry));
+/** When the focused element goes, the keyboard stays in the part of the page that held it. */
+function focusNearest(elements) {
+  const nearest = elements.find((element) => element.isConnected);
+  if (nearest?.tabIndex < 0) nearest.tabIndex = -1;
+  nearest?.focus({ preventScroll: true });
+}
+
+addEventListener("pointerdown", ({ button, target }) => {
+  isPressed = button === 0 && Boolean(target.closest("a, button, summary, .decisions"));
+});
+for (const name of ["pointerup", "pointercancel"]) {
+  addEventListener(name, () =>
+    setTimeout(() => {
+      isPressed = false;
+      drawUnlessPressed();
+    }),
+  );
+}
+
+// Text
+
+const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/g;
+const STARTS_AS_DATA = /^\s*([{[]|[\w .[\]]+( \+?= |: ["{[\d]|\())/;
+
+/** Mark the parts that read from right to left, in which a Latin word would swap the clauses. */
+function directed(text) {
+  if (typeof text !== "string" || text.search(RIGHT_TO_LEFT) < 0) return text;
+  const mark = (part) =>
+    readsRightToLeft(part) ? createElement("bdi", { dir: "rtl" }, part) : part;
+  return text
+    .split(/(\n)/)
+    .flatMap((line) => (readsRightToLeft(line) ? line : line.split(/("[^"]*"?|; )/)))
+    .map(mark);
+}
+
+function readsRightToLeft(text) {
+  const letters = text.replace(/\P{L}/gu, "");
+  const isMostly = 2 * (letters.match(RIGHT_TO_LEFT)?.length ?? 0) > letters.length;
+  return !STARTS_AS_DATA.test(text) && (letters.search(RIGHT_TO_LEFT) === 0 || isMostly);
 }
 
 export const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
@@ -78,8 +111,4 @@ export function time(iso) {
   return h("time", { datetime: iso, title: date.toLocaleString() }, text);
 }
 
-const ENDS = new Map([
-  ["__start__", "start"],
-  ["__end__", "end"],
-]);
-export const nodeName = (name) => ENDS.get(name) ?? name;
+export const nodeName = (name) => name.replace(/__(start|end)__/g, "$1");

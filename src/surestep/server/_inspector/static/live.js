@@ -1,57 +1,59 @@
 // The tokens of a run, as they come.
 
-import { isActive, runsOf } from "./acting.js";
 import { request } from "./api.js";
-import { fill, h } from "./dom.js";
+import { h, redraw } from "./dom.js";
 
 const MAX_MESSAGES = 3; // Earlier ones are in the timeline by then.
+const MAX_TEXT = 5000;
 
 export class Live {
-  /** `onEnd` is called when the run's stream ends. */
+  messages = new Map();
+
+  /** `onEnd` is called when a run's stream ends. */
   constructor(thread, onEnd) {
-    Object.assign(this, { thread, onEnd, controller: null });
-    this.element = h("div.live.conversation", { role: "log", "aria-label": "Tokens" });
+    Object.assign(this, { thread, onEnd });
   }
 
-  async start() {
-    if (this.controller) return;
-    const controller = (this.controller = new AbortController());
-    try {
-      const run = (await runsOf(this.thread)).findLast(isActive);
-      if (run) await this.follow(run, controller.signal);
-      if (run && !controller.signal.aborted) this.onEnd();
-    } catch {
-      // The steps still arrive without it, and the view says so if the server has gone.
-    }
-    if (this.controller === controller) this.controller = null;
-  }
-
-  stop() {
+  /** Show the tokens of this run, or with no run, none. */
+  async follow(run) {
+    if (run?.run_id === this.runId) return;
     this.controller?.abort();
-    this.controller = null;
-    fill(this.element);
-  }
-
-  async follow(run, signal) {
+    Object.assign(this, { runId: run?.run_id, messages: new Map() });
+    if (!run) return;
+    const { signal } = (this.controller = new AbortController());
     const path = `../threads/${this.thread}/runs/${run.run_id}/stream?stream_mode=messages-tuple`;
-    const response = await request(path, { signal, headers: { "Last-Event-ID": "-1" } });
-    const texts = new Map();
-    fill(this.element);
-    for await (const [name, data] of events(response)) {
-      if (name.split("|")[0] !== "messages") continue;
-      const [message, { langgraph_node }] = JSON.parse(data);
-      if (!texts.has(message.id)) texts.set(message.id, this.addMessage(langgraph_node));
-      texts.get(message.id).append(textOf(message));
+    try {
+      const response = await request(path, { signal, headers: { "Last-Event-ID": "-1" } });
+      for await (const [name, data] of events(response)) {
+        if (name.split("|")[0] === "messages") this.add(...JSON.parse(data));
+      }
+      this.onEnd();
+    } catch {
+      // The steps still arrive without tokens, and the next step makes another try.
+      if (!signal.aborted) this.runId = undefined;
     }
   }
 
-  addMessage(node) {
-    const text = h("span.text");
-    this.element.append(
-      h("div.message", {}, h("span.role.line", { title: node }, node), h("div.value", {}, text)),
-    );
-    if (this.element.children.length > MAX_MESSAGES) this.element.firstChild.remove();
-    return text;
+  add(message, { langgraph_node: node }) {
+    const text = (this.messages.get(message.id)?.text ?? "") + textOf(message);
+    this.messages.set(message.id, { node, text: text.slice(-MAX_TEXT) });
+    if (this.messages.size > MAX_MESSAGES) this.messages.delete([...this.messages.keys()][0]);
+    this.frame ??= requestAnimationFrame(() => {
+      this.frame = null;
+      redraw();
+    });
+  }
+
+  render() {
+    const message = ([id, { node, text }]) =>
+      h(
+        "div.message",
+        { key: id },
+        h("span.role.line", { title: node }, node),
+        h("div.value", {}, h("span.text", {}, text)),
+      );
+    const log = h("div.conversation", {}, [...this.messages].map(message));
+    return this.messages.size > 0 && h("div.live", { role: "log", "aria-label": "Tokens" }, log);
   }
 }
 
@@ -62,9 +64,10 @@ function textOf({ content, tool_call_chunks, tool_calls }) {
     tool_calls?.map(({ name, args }) => ({ name, args: JSON.stringify(args) })) ??
     [];
   const said = blocks.map((block) => (typeof block === "string" ? block : (block?.text ?? "")));
-  return [...said, ...calls.map(({ name, args }) => `${name ? ` ${name} ` : ""}${args ?? ""}`)]
-    .join("")
-    .slice(0, 5000);
+  return [
+    ...said,
+    ...calls.map(({ name, args }) => `${name ? ` ${name} ` : ""}${args ?? ""}`),
+  ].join("");
 }
 
 /** Yield the name and data of each event. `EventSource` cannot send a header with a token. */

@@ -1,195 +1,124 @@
-// Draws a graph in rows, from its start down to its end, and marks the path that a run took.
+// Draws a graph from its start down to its end, and marks the path that a run took.
 
-import { h, nodeName, svg } from "./dom.js";
+import { h, nodeName } from "./dom.js";
+import { HEIGHT, layOut } from "./layout.js";
 
-const HEIGHT = 26;
-const ROW = 58;
-const GAP = 14;
-const LONGEST_NAME = 26;
+const END = "__end__";
 const edgeKey = (source, target) => JSON.stringify([source, target]);
 
-/** Return the shape that steps show, for when the graph itself is not at hand. */
-export function shapeSeenIn(entries) {
-  const byKey = new Map(entries.map((entry) => [entry.key, entry]));
-  const edges = new Map();
-  const add = (source, target) => edges.set(edgeKey(source, target), { source, target });
-  for (const { names, parent, isLast } of entries.toReversed()) {
-    const targets = names.filter((name) => name !== "__start__");
-    for (const source of byKey.get(parent)?.names ?? [])
-      targets.forEach((target) => add(source, target));
-    if (isLast) names.forEach((name) => add(name, "__end__"));
-  }
-  const nodes = new Set(
-    entries.toReversed().flatMap(({ names, isLast }) => (isLast ? [...names, "__end__"] : names)),
+/** Return the heading and the picture for the step that is shown. */
+export function pictureOfStep({ entry, timeline, shape: declared }, stepStatus) {
+  const shape = declared ? withTakenEdges(declared, timeline) : shapeSeenIn(timeline);
+  const path = timeline.pathTo(entry);
+  const walked = walkedEdges(path, declared?.edges ?? []);
+  const visited = new Set([...path.flatMap(({ names }) => names), ...walked.map(([, to]) => to)]);
+  const status = entry.toolFailed ? "failed" : stepStatus;
+  const statusOf = (name) => (status !== "running" && entry.statuses?.get(name)) || status;
+  const chosen = new Map(entry.names.map((name) => [name, statusOf(name)]));
+  const note = "Drawn without the graph's code. It has only the edges that the listed steps prove.";
+  return h(
+    "section",
+    {},
+    h("h2", {}, timeline.call ? `Graph of ${timeline.call.name}` : "Graph"),
+    picture(shape, { chosen, visited, walked: new Set(walked.map((edge) => edgeKey(...edge))) }),
+    !declared && h("p.hint", {}, note),
   );
-  return { nodes: [...nodes], edges: [...edges.values()], findings: [] };
 }
 
-/** `path` lists the nodes of each step so far, and the last of them are marked by `statusOf`. */
-export function picture(shape, { path = [], statusOf, ends } = {}) {
-  if (!shape.nodes.length) return null;
-  const { boxes, routes, width, height } = layOut(shape);
-  const steps = ends ? [...path, ["__end__"]] : path;
-  const visited = new Set(steps.flat());
-  const walked = new Set(
-    steps
-      .slice(1)
-      .flatMap((targets, index) =>
-        steps[index].flatMap((source) => targets.map((target) => edgeKey(source, target))),
-      ),
-  );
+function edgesSeenIn({ entries }) {
+  const pairs = entries.toReversed().flatMap((entry) => entry.edges);
+  return new Map(pairs.map(([source, target]) => [edgeKey(source, target), { source, target }]));
+}
 
-  function arrow({ edge, points }) {
-    const classes = [
-      edge.conditional && "conditional",
-      walked.has(edgeKey(edge.source, edge.target)) && "walked",
-    ];
-    const [[x, y], isUp] = [points.at(-1), points.at(-1)[1] < points.at(-2)[1]];
-    const base = y + (isUp ? 6 : -6);
-    const head = svg("polygon", { points: `${x},${y} ${x - 3.5},${base} ${x + 3.5},${base}` });
-    const d =
-      edge.source === edge.target ? loop(points) : curve([...points.slice(0, -1), [x, base]]);
-    return svg(["g.edge", ...classes.filter(Boolean)].join("."), {}, svg("path", { d }), head);
+/** A Command, or a router without a path map, may take an edge that the graph does not declare. */
+function withTakenEdges(shape, timeline) {
+  const taken = edgesSeenIn(timeline);
+  for (const { source, target } of shape.edges) taken.delete(edgeKey(source, target));
+  const fits = ({ source, target }) => shape.nodes.includes(source) && shape.nodes.includes(target);
+  const added = [...taken.values()].filter(fits).map((edge) => ({ ...edge, conditional: true }));
+  return { ...shape, edges: [...shape.edges, ...added] };
+}
+
+function shapeSeenIn(timeline) {
+  const entries = timeline.entries.toReversed();
+  const edges = [...edgesSeenIn(timeline).values()];
+  const targets = edges.map(({ target }) => target);
+  // A node whose edge is not known still belongs below the step before it.
+  const byKey = new Map(entries.map((entry) => [entry.key, entry]));
+  const order = entries.flatMap(({ names, parent }) =>
+    names
+      .filter((name) => name !== "__start__" && !targets.includes(name))
+      .flatMap((target) => byKey.get(parent)?.names.map((source) => ({ source, target })) ?? []),
+  );
+  const nodes = new Set([...entries.flatMap(({ names }) => names), ...targets]);
+  return { nodes: [...nodes], edges, order, findings: [] };
+}
+
+/** Return the edges that lead to the last entry of a path, and on to the end if it is over. */
+function walkedEdges(path, declared) {
+  // A picture has an edge to the end from any node that declares none, so that proves nothing.
+  const plain = declared.filter((edge) => !edge.conditional && edge.target !== END);
+  return path.flatMap(({ names, edges }, index) => {
+    const own = plain.filter(({ source }) => names.includes(source));
+    const later = path.slice(index + 1).filter((entry) => entry.names.length);
+    // A join or a deferred node may run many steps later, unless an edit has replaced what was due.
+    const reached = path[index + 1]?.isEdit ? later.slice(0, 1) : later;
+    const isReached = (name) =>
+      (name === END && index === path.length - 1) ||
+      reached.some(({ names }) => names.includes(name));
+    const candidates = [...edges, ...own.map(({ source, target }) => [source, target])];
+    return candidates.filter(([, target]) => isReached(target));
+  });
+}
+
+/** `chosen` has the status of each node of the chosen step. */
+export function picture(shape, { chosen, visited, walked } = {}) {
+  if (!shape.nodes.length) return null;
+  const { boxes, routes, left, width, height } = layOut(shape);
+  const isWalked = ({ edge }) => Boolean(walked?.has(edgeKey(edge.source, edge.target)));
+
+  function arrow(route) {
+    const { edge, line, tip, angle } = route;
+    const transform = `translate(${tip.join(" ")}) rotate(${angle})`;
+    return h(
+      `g.edge.${edge.conditional ? "conditional" : ""}.${isWalked(route) ? "walked" : ""}`,
+      { "data-edge": `${nodeName(edge.source)} → ${nodeName(edge.target)}` },
+      h("path", { d: line }),
+      h("polygon", { points: "0,0 -6,-3.5 -6,3.5", transform }),
+    );
   }
 
   function box({ name, label, x, y, width }) {
     const findings = shape.findings.filter((finding) => finding.nodes.includes(name));
-    const chosen = path.at(-1)?.includes(name) ? `chosen.${statusOf(name)}` : "";
-    return svg(
-      `g.node.${visited.has(name) ? "visited" : ""}.${chosen}`,
-      { transform: `translate(${x} ${y})`, "data-node": name },
-      svg("title", {}, [name, ...findings.map((finding) => finding.message)].join("\n")),
-      svg("rect", {
-        x: -width / 2,
-        y: -HEIGHT / 2,
-        width,
-        height: HEIGHT,
-        rx: nodeName(name) === name ? 6 : HEIGHT / 2,
-      }),
-      svg("text", {}, label),
+    const status = chosen?.has(name) ? `chosen.${chosen.get(name)}` : "";
+    const rx = nodeName(name) === name ? 6 : HEIGHT / 2;
+    return h(
+      `g.node.${visited?.has(name) ? "visited" : ""}.${status}`,
+      { key: name, transform: `translate(${x} ${y})`, "data-node": name },
+      h("title", {}, [name, ...findings.map((finding) => finding.message)].join("\n")),
+      h("rect", { x: -width / 2, y: -HEIGHT / 2, width, height: HEIGHT, rx }),
+      h("text", {}, label),
       findings.length > 0 &&
-        svg(
+        h(
           "g.finding",
           { transform: `translate(${width / 2} ${-HEIGHT / 2})` },
-          svg("circle", { r: 7 }),
-          svg("text", {}, "!"),
+          h("circle", { r: 7 }),
+          h("text", {}, "!"),
         ),
     );
   }
 
-  const viewBox = `${-width / 2} ${-HEIGHT} ${width} ${height}`;
-  const drawing = svg(
+  const drawing = h(
     "svg",
-    { viewBox, width, role: "img", "aria-label": "The graph" },
-    routes.map(arrow),
+    {
+      viewBox: `${left} ${-HEIGHT} ${width} ${height}`,
+      width,
+      role: "img",
+      "aria-label": "The graph",
+    },
+    routes.toSorted((a, b) => isWalked(a) - isWalked(b)).map(arrow),
     boxes.map(box),
   );
-  drawing.style.minWidth = `${width * 0.7}px`;
   const findings = shape.findings.map(({ message }) => h("p.finding", {}, message));
   return [h("div.picture", {}, drawing), findings];
-}
-
-function curve([first, ...rest]) {
-  const parts = rest.map(([x, y], index) => {
-    const [fromX, fromY] = index ? rest[index - 1] : first;
-    const middle = (fromY + y) / 2;
-    return `C${fromX} ${middle} ${x} ${middle} ${x} ${y}`;
-  });
-  return `M${first.join(" ")}${parts.join("")}`;
-}
-
-const loop = ([[fromX, fromY], [x, y]]) =>
-  `M${fromX} ${fromY}C${fromX + 26} ${fromY} ${x + 6} ${y - 30} ${x} ${y - 6}`;
-
-/** Return each node's row: one below all that lead to it, not counting edges that close a cycle. */
-function rowsOf({ nodes, edges }) {
-  const targetsOf = Map.groupBy(edges, (edge) => edge.source);
-  const [seen, order] = [new Set(), []];
-  function visit(name) {
-    if (seen.has(name)) return;
-    seen.add(name);
-    for (const { target } of targetsOf.get(name) ?? []) visit(target);
-    order.unshift(name);
-  }
-  [...nodes.filter((name) => name === "__start__"), ...nodes].forEach(visit);
-  const rows = new Map(nodes.map((name) => [name, 0]));
-  order.forEach((name, index) => {
-    for (const { target } of targetsOf.get(name) ?? []) {
-      if (order.indexOf(target) > index)
-        rows.set(target, Math.max(rows.get(target), rows.get(name) + 1));
-    }
-  });
-  if (rows.delete("__end__")) rows.set("__end__", Math.max(-1, ...rows.values()) + 1);
-  return rows;
-}
-
-function layOut(shape) {
-  const rows = [];
-  const place = (row, item) => {
-    (rows[row] ??= []).push(Object.assign(item, { row, y: row * ROW, above: [] }));
-    return item;
-  };
-  const boxes = new Map();
-  for (const [name, row] of rowsOf(shape)) {
-    const label =
-      name.length > LONGEST_NAME ? `${name.slice(0, 12)}…${name.slice(-12)}` : nodeName(name);
-    boxes.set(name, place(row, { name, label, width: label.length * 6.8 + 24 }));
-  }
-  // A long edge gets a narrow place in each row that it crosses, so that it passes between boxes.
-  const chains = shape.edges.map((edge) => {
-    const [top, bottom] = [boxes.get(edge.source), boxes.get(edge.target)].sort(
-      (a, b) => a.row - b.row,
-    );
-    const chain = [top];
-    for (let row = top.row + 1; row < bottom.row; row++) chain.push(place(row, { width: 2 }));
-    if (bottom !== top) chain.push(bottom);
-    chain.slice(1).forEach((item, index) => item.above.push(chain[index]));
-    return { edge, chain };
-  });
-  const width = Math.max(...rows.map(arrange)) + 48;
-  const routes = chains.map(({ edge, chain }) => ({ edge, points: pointsOf(edge, chain) }));
-  return {
-    boxes: [...boxes.values()],
-    routes,
-    width,
-    height: (rows.length - 1) * ROW + 2 * HEIGHT,
-  };
-}
-
-/** Put each item near those that lead to it, centre the row, and return its width. */
-function arrange(row) {
-  const wish = ({ above }) => above.reduce((sum, item) => sum + item.x, 0) / (above.length || 1);
-  row.sort((a, b) => wish(a) - wish(b));
-  const width = row.reduce((sum, item) => sum + item.width + GAP, -GAP);
-  let left = -width / 2;
-  for (const item of row) {
-    item.x = left + item.width / 2;
-    left += item.width + GAP;
-  }
-  return width;
-}
-
-function pointsOf(edge, chain) {
-  const [top, bottom, half] = [chain[0], chain.at(-1), HEIGHT / 2];
-  if (top === bottom)
-    return [
-      [top.x + top.width / 2, top.y],
-      [top.x + top.width / 2 - 10, top.y - half],
-    ];
-  const isUp = edge.target === top.name;
-  // An edge leaves a box on the side that it is bound for, and one that goes up keeps to the right.
-  const port = (box, toward) => {
-    const reach = box.width / 2 - 22;
-    return box.x + Math.max(-reach, Math.min(reach, (toward.x - box.x) / 4)) + (isUp ? 12 : 0);
-  };
-  const between = chain.slice(1, -1).flatMap(({ x, y }) => [
-    [x, y - half],
-    [x, y + half],
-  ]);
-  const points = [
-    [port(top, chain[1]), top.y + half],
-    ...between,
-    [port(bottom, chain.at(-2)), bottom.y - half],
-  ];
-  return isUp ? points.reverse() : points;
 }

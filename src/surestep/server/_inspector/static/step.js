@@ -1,13 +1,18 @@
 // One step in full: its tasks, what it changed, and the state that it left.
 
-import { answerForm, editDialog, run } from "./acting.js";
-import { button, counted, duration, h, nodeName, notice, pill, time } from "./dom.js";
+import { isUnchanged, run } from "./acting.js";
+import { openEdit } from "./editing.js";
+import { counted, duration, h, nodeName, time } from "./dom.js";
+import { openContext } from "./inputs.js";
+import { question } from "./questions.js";
 import { Values } from "./values.js";
+import { button, field, notice, pill } from "./widgets.js";
 
 const SHORT = 40; // A change between texts of this length takes one line.
 
-export function stepDetail(view, entry, place, step) {
-  const status = view.statusOf(entry);
+export function stepDetail(view, shown) {
+  const { entry, place, step } = shown;
+  const status = view.statusOf(entry, shown.timeline);
   const facts = [
     entry.number !== null && `step ${entry.number}`,
     time(step.created_at),
@@ -18,132 +23,125 @@ export function stepDetail(view, entry, place, step) {
     {},
     h("h1.line", {}, entry.title),
     entry.isDue && pill(status),
-    facts.filter(Boolean).map((fact) => h("span.hint", {}, fact)),
-    view.canAct && actions(view, entry, place, step),
+    facts.map((fact) => fact && h("span.hint", {}, fact)),
+    view.canAct && actions(view, shown),
   );
-  if (step.status === "sealed") {
+  if (step.is_sealed) {
     const advice =
       "It is encrypted, or has a serializer of its own. Look at it through a server that has the key.";
     return [heading, notice("This step is sealed", advice)];
   }
   const values = new Values(place);
-  const edit = view.canAct ? (path) => editDialog(view, place, step, path) : null;
-  const tasks = (listing) =>
-    listed(listing, "task", values, (one) => task(view, one, values, status));
-  const changes = listed(step.changes, "change", values, (one) => change(one, values));
+  const edit = view.canAct && !view.isRunning ? (path) => openEdit(view, shown, path) : null;
+  const unlisted = step.task_count - step.tasks.length;
+  const changes = step.changes.map((one) => change(one, values));
+  if (step.all_changes) {
+    changes.push(
+      field(`all ${counted(step.all_changes.size, "change")}`, values.show(step.all_changes)),
+    );
+  }
   return [
     heading,
-    entry.isDue
-      ? section("Tasks", tasks(step.due))
-      : [
-          section("What changed", changes, "Nothing."),
-          step.ran.items.length > 0 && section("Tasks", tasks(step.ran)),
-        ],
+    !entry.isDue && section("What changed", changes.length ? changes : hint("Nothing.")),
+    step.task_count > 0 &&
+      section(
+        "Tasks",
+        step.tasks.map((one) => task(view, shown, one, status === "running")),
+        unlisted > 0 &&
+          button(
+            `Show more (${counted(unlisted, "task")} left)`,
+            () => view.showMoreTasks(),
+            "link",
+          ),
+      ),
     section(
       entry.isDue ? "State" : "State after it",
-      new Values(place, edit).state(step.state),
-      "It is empty.",
+      step.state.size ? new Values(place, edit).state(step.state) : hint("It is empty."),
     ),
-    section("Checkpoint", [
-      field("id", h("code", {}, step.id)),
-      place.ns ? field("namespace", h("code", {}, place.ns)) : null,
-      field("next", step.next || h("span.hint", {}, "nothing")),
+    section(
+      "Checkpoint",
+      field("id", h("code", {}, entry.id)),
+      place.ns && field("namespace", h("code", {}, place.ns)),
+      field("next", nodeName(entry.next) || hint("nothing")),
       field("metadata", values.show(step.metadata)),
-    ]),
+    ),
   ];
 }
 
-function actions(view, entry, place, step) {
+const hint = (text) => h("span.hint", {}, text);
+const section = (title, ...content) => h("section", {}, h("h2", {}, title), ...content);
+
+function actions(view, shown) {
+  const { entry, place, isPresent } = shown;
+  const { status } = view.thread;
+  const label = !isPresent ? "Run from here" : status === "failed" ? "Retry" : "Continue";
   // A question is continued by its answer. Going on from anywhere else makes a branch.
-  const isPresent = entry.isNewest && !place.ns;
-  const label = !isPresent ? "Run from here" : step.status === "failed" ? "Retry" : "Continue";
-  const asked = step.due.items.flatMap((task) => task.questions);
-  const isAsking =
-    step.status === "waiting" && asked.some(({ id }) => view.thread.open_questions.includes(id));
-  const canRun = step.next !== "" && !isAsking;
+  const canRun = entry.next !== "" && !(isPresent && status === "waiting");
+  const checkpoint = isPresent ? null : { checkpoint_ns: place.ns, checkpoint_id: place.step };
+  const isStillWanted = isUnchanged(view);
+  const proceed = (given) => run(view, { checkpoint, ...given }, isStillWanted);
+  const isOff = view.isRunning;
+  const hasContext = shown.shape?.has_context || Object.keys(view.context ?? {}).length > 0;
   return h(
     "div.actions",
     {},
-    button("Edit state", () => editDialog(view, place, step), "", { "aria-keyshortcuts": "e" }),
-    canRun && button(label, () => run(view, {}, isPresent ? null : place)),
+    button("Edit state", () => openEdit(view, shown), "", { isOff, "aria-keyshortcuts": "e" }),
+    canRun && [
+      hasContext &&
+        button("Change context", () => openContext(view, label, proceed), "", { isOff }),
+      button(label, proceed, "", { acts: true, isOff }),
+    ],
   );
 }
 
-function section(title, content, otherwise) {
-  return h(
-    "section",
-    {},
-    h("h2", {}, title),
-    content.length ? content : h("p.hint", {}, otherwise),
-  );
-}
-
-const field = (name, value) =>
-  h("div.field", {}, h("span.key", {}, name), h("div.value", {}, value));
-
-function listed({ items, all }, noun, values, show) {
-  return [
-    ...items.map(show),
-    ...(all ? [field(`all ${counted(all.size, noun)}`, values.show(all))] : []),
+function task(view, { place, shape }, one, isRunning) {
+  const { id, name, label, status, result, goto, error } = one;
+  const values = new Values(place);
+  const handoff = ({ goto, update }) => [
+    field("hands off to", `${goto || "the parent"}, in the parent graph`),
+    field("with update", values.show(update)),
   ];
-}
-
-function task(view, { name, status, input, result, goto, error, questions }, values, stepStatus) {
-  const shownStatus = stepStatus === "running" && status !== "done" ? "running" : status;
   return h(
     "div.card",
-    {},
+    { key: id },
     h(
       "div.heading",
       {},
       h("strong", {}, name === null ? "a call or command" : nodeName(name)),
-      pill(shownStatus),
+      label && h("code.line.hint", { title: label }, label),
+      pill(isRunning && status === "unfinished" ? "running" : status),
     ),
     error &&
       (status === "done"
         ? field("got past", values.show(error))
         : h("div.problem", {}, values.show(error))),
-    questions.map((asked) => question(view, asked, values)),
-    input && field("input", values.show(input)),
+    one.questions.map((asked) => question(view, asked, values)),
+    one.input && input(one, shape, values),
     result && field("result", values.show(result)),
-    goto ? field("goes to", goto) : null,
+    goto && field("goes to", goto),
+    one.handoffs.map(handoff),
   );
 }
 
-function question(view, asked, values) {
-  const whole = values.show(asked.value);
-  const shown = asked.review
-    ? h("details", {}, h("summary", {}, asked.review.summary), whole)
-    : whole;
-  const isOpen = view.thread.open_questions.includes(asked.id);
-  return h(
-    `div.question.${isOpen ? "open" : ""}`,
-    {},
-    isOpen ? h("div.value.asking", {}, shown) : field("asked", shown),
-    asked.answer && field("answer", values.show(asked.answer)),
-    isOpen && view.canAct && keptForm(view, asked),
-  );
-}
-
-/** What has been typed for one question outlasts the run that answers another. */
-function keptForm(view, asked) {
-  const key = JSON.stringify([asked.id, asked.schema, asked.review]);
-  if (!view.forms.has(key)) view.forms.set(key, answerForm(view, asked));
-  return view.forms.get(key);
+/** A node gets only the keys that its schema has. Where those are not known, it does not say so. */
+function input({ name, input, state_keys: keys, follows_command }, shape, values) {
+  if (!keys) return field("input", values.show(input));
+  const reads = new Map(shape?.reads).get(name);
+  if (!reads || follows_command) return field("state before", values.show(input));
+  const only = keys.filter((key) => reads.includes(key));
+  const narrowed = { ...input, only, preview: `{${only.join(", ")}}` };
+  return field("input", values.show(only.length < keys.length ? narrowed : input));
 }
 
 function change({ kind, place, items, before, after }, values) {
-  const side = (name, sign, value) => {
-    return (
-      value &&
-      h(
-        `div.side.${name}`,
-        {},
-        h("span.sign", { "aria-label": name }, sign),
-        h("div.value", {}, values.show(value)),
-      )
+  const side = (name, sign, value) =>
+    value &&
+    h(
+      `div.side.${name}`,
+      {},
+      h("span.sign", { "aria-label": name }, sign),
+      h("div.value", {}, values.show(value)),
     );
-  };
   const isShort = (value) => !value || (value.text?.length <= SHORT && !value.text.includes("\n"));
   return h(
     isShort(before) && isShort(after) ? "div.change.short" : "div.change",
@@ -152,7 +150,7 @@ function change({ kind, place, items, before, after }, values) {
       "div.heading",
       {},
       h("code", {}, place),
-      h("span.hint", {}, items ? `${counted(items, "item")} ${kind}` : kind),
+      hint(items ? `${counted(items, "item")} ${kind}` : kind),
     ),
     side("removed", "−", before),
     side("added", "+", after),

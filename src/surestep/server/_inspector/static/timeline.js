@@ -4,40 +4,48 @@
 // finished get an entry of their own above it, since that is where errors and questions lie.
 
 import { link, read } from "./api.js";
-import { button, duration, fill, h, nodeName, notice, pill, svg } from "./dom.js";
+import { duration, h, nodeName } from "./dom.js";
+import { drawLanes, lanesOf, widthOf } from "./lanes.js";
+import { button, notice, pill } from "./widgets.js";
 
-const LANE = 12;
-const DOT = 17; // How far below the top of its row a dot lies.
-const MAX_LANES = 6;
 const MAX_SUBGRAPHS = 5;
 const SOURCES = { input: "input", fork: "went back", update: "edit" };
 
 /** The least text that sorts after an id, for a bound that includes it. */
 const including = (id) => `${id}~`;
+const isInTrouble = (call) => ["failed", "waiting"].includes(call.status);
 
 export class Timeline {
-  /** `view` gives the thread's id, its status, and the entry that is chosen. */
-  constructor(view, call = null) {
-    Object.assign(this, { view, call, ns: call?.ns ?? "", steps: [], entries: [] });
-    this.inner = new Map();
-    this.unfolded = new Set();
-    this.start = null; // Where the list begins, if not at the newest step.
-    this.element = h("div.timeline");
+  steps = [];
+  entries = [];
+  /** The timelines of the subgraphs that have been looked into, by their calls' keys. */
+  inner = new Map();
+  /** The keys of the entries that list all their subgraphs. */
+  unfolded = new Set();
+  /** Where the list begins, if not at the newest step. */
+  start = null;
+
+  /** A subgraph's timeline has its `call`, and the `outer` timeline that lists that call. */
+  constructor(view, call = null, outer = null) {
+    Object.assign(this, { view, call, outer, ns: call?.ns ?? "" });
   }
+
+  // Loading. The view lets only one of these methods run at a time.
 
   page(before) {
     return read("steps", { thread: this.view.id, ns: this.ns, before, since: this.call?.oldest });
   }
 
   /** Read the first page again, and keep the older steps if it still reaches them. */
-  async refresh() {
-    const first = this.start ?? this.call?.newest;
+  async refresh(start = this.start) {
+    const first = start ?? this.call?.newest;
     const { steps, has_more } = await this.page(first && including(first));
     const joint = has_more ? this.steps.findIndex((step) => step.id === steps.at(-1).id) : -1;
+    this.start = start;
     if (joint < 0) this.setSteps(steps, has_more);
     else this.setSteps([...steps, ...this.steps.slice(joint + 1)], this.hasMore);
-    for (const call of this.entries.flatMap((entry) => entry.subgraphs)) {
-      const inner = this.inner.get(keyOf(call));
+    for (const call of this.calls()) {
+      const inner = this.inner.get(call.key);
       if (inner) await Object.assign(inner, { call }).refresh();
     }
   }
@@ -45,40 +53,90 @@ export class Timeline {
   async loadOlder() {
     const { steps, has_more } = await this.page(this.steps.at(-1).id);
     this.setSteps([...this.steps, ...steps], has_more);
-    this.render();
   }
 
-  async startAt(id) {
-    Object.assign(this, { start: id, steps: [] });
-    await this.refresh();
+  /** Begin the list a few steps after a checkpoint, which may be a subgraph's. */
+  async startAbove(step) {
+    const start = await read("above", { thread: this.view.id, ns: this.ns, step });
+    await this.refresh(this.call && start >= this.call.newest ? null : start);
   }
 
   setSteps(steps, hasMore) {
     Object.assign(this, { steps, hasMore, entries: entriesOf(steps, this.ns, !this.start) });
   }
 
-  async open(call) {
-    const inner = new Timeline(this.view, call);
-    await inner.refresh();
-    this.inner.set(keyOf(call), inner);
+  async inside(call) {
+    if (!this.inner.has(call.key)) {
+      const inner = new Timeline(this.view, call, this);
+      await inner.refresh();
+      this.inner.set(call.key, inner);
+    }
+    return this.inner.get(call.key);
   }
 
-  /** Load and open whatever lies on the way to a step, and return its entry and its timeline. */
+  /** Return the newest entry and its timeline. Of a failure, that is the node that raised. */
+  async newest(hasFailed) {
+    if (this.start) await this.refresh(null);
+    const [entry] = this.entries;
+    const failed = entry?.isDue && entry.subgraphs.find((call) => call.status === "failed");
+    const deeper = hasFailed && failed && (await (await this.inside(failed)).newest(true));
+    return deeper?.entry?.status === "failed" ? deeper : entry && { entry, timeline: this };
+  }
+
+  /** Load whatever lies on the way to a step, and return its entry and its timeline. */
   async reveal(ns, id, isDue) {
     const holds = (call) =>
       call.ns === ns ? call.oldest <= id && id <= call.newest : ns.startsWith(`${call.ns}|`);
-    const calls = () => this.entries.flatMap((entry) => entry.subgraphs).filter(holds);
-    const matches = () => this.entries.filter((entry) => entry.id === id);
-    if (!(ns === this.ns ? matches() : calls()).length) await this.startAt(id);
-    if (ns === this.ns) {
-      const entry = matches().find((one) => one.isDue === isDue) ?? matches()[0];
-      return entry && { entry, timeline: this };
-    }
-    for (const call of calls()) {
-      if (!this.inner.has(keyOf(call))) await this.open(call);
-      const found = await this.inner.get(keyOf(call)).reveal(ns, id, isDue);
-      if (found) return found;
-    }
+    const find = async () => {
+      if (ns === this.ns) return this.entryAt(id, isDue);
+      for (const call of this.calls().filter(holds)) {
+        const found = await (await this.inside(call)).reveal(ns, id, isDue);
+        if (found) return found;
+      }
+    };
+    return (await find()) ?? this.startAbove(id).then(find);
+  }
+
+  /** Tasks that were due, and have finished since, are found in the step that they made. */
+  entryAt(id, isDue) {
+    const own = this.entries.filter((entry) => entry.id === id);
+    const made = isDue && this.entries.findLast((entry) => entry.parent === own[0]?.key);
+    const entry = own.find((one) => one.isDue === isDue) ?? (own[0] && (made || own[0]));
+    return entry && { entry, timeline: this };
+  }
+
+  // What it knows
+
+  calls() {
+    return this.entries.flatMap((entry) => entry.subgraphs);
+  }
+
+  /** Open this timeline, and those around it. */
+  unfoldTo() {
+    this.isOpen = true;
+    this.outer?.unfoldTo();
+  }
+
+  /** Whether the thread stands at an entry, so that running from it makes no new branch. */
+  isPresent(entry) {
+    const caller = this.outer?.entries[0];
+    const isCalledNow = () =>
+      caller.isDue && caller.subgraphs.some((call) => call.key === this.call.key);
+    return entry.isNewest && (!this.outer || (isCalledNow() && this.outer.isPresent(caller)));
+  }
+
+  /** Return the entries that are shown, each with its timeline, from top to bottom. */
+  rows() {
+    const within = (call) => this.opened(call)?.rows() ?? [];
+    return this.entries.flatMap((entry) => [
+      { entry, timeline: this },
+      ...entry.subgraphs.flatMap(within),
+    ]);
+  }
+
+  opened(call) {
+    const inner = this.inner.get(call.key);
+    return inner?.isOpen ? inner : null;
   }
 
   /** Return the entries that led to one in the same run, oldest first, and then that one. */
@@ -91,91 +149,89 @@ export class Timeline {
     return path;
   }
 
+  // Showing
+
   render() {
+    const { view } = this;
     const lanes = lanesOf(this.entries);
-    const width = Math.min(Math.max(1, ...lanes.map((lane) => lane.count)), MAX_LANES) * LANE;
-    this.element.style.setProperty("--lanes", `${width}px`);
-    const toNewest = async () => {
-      await this.startAt(null);
-      location.hash = link("thread", { id: this.view.id });
-    };
-    return fill(
-      this.element,
-      this.start && button("Jump to the newest step", toNewest, "quiet.wide"),
+    const wide = (label, task) => button(label, () => view.inTurn(task), "quiet.wide");
+    const newest = { href: link("thread", { id: view.id }) };
+    return h(
+      "div.timeline",
+      { style: { "--lanes": `${widthOf(lanes)}px` } },
+      this.start && !this.outer && h("a.button.quiet.wide", newest, "Jump to the newest step"),
+      this.start && wide("Show newer steps", () => this.startAbove(this.start)),
       h(
         "ol",
         {},
         this.entries.map((entry, index) => this.item(entry, lanes[index])),
       ),
-      this.hasMore && button("Show older steps", () => this.loadOlder(), "quiet.wide.older"),
+      this.hasMore && wide("Show older steps", () => this.loadOlder()),
       !this.entries.length && notice("No steps", "Nothing has run here yet."),
     );
   }
 
   item(entry, lane) {
-    const status = this.view.statusOf(entry);
-    const href = link("thread", {
-      id: this.view.id,
-      ns: this.ns,
-      step: entry.id,
-      due: entry.isDue && 1,
-    });
-    const isChosen = this.view.chosen?.key === entry.key;
+    const { view } = this;
+    const status = view.statusOf(entry, this);
+    const isChosen = view.isChosen(entry, this);
+    const attributes = {
+      href: link("thread", view.paramsOf(entry)),
+      "aria-current": isChosen ? "step" : null,
+      tabindex: isChosen ? null : -1,
+      ref: isChosen ? view.bringIntoSight : null,
+    };
     const row = h(
       entry.text || entry.isDue ? "a.row" : "a.row.idle",
-      { href, "aria-current": isChosen && "step", tabindex: isChosen ? null : -1 },
+      attributes,
       h(
         "span.heading",
         {},
-        h("strong.line", {}, entry.title),
+        h("strong.line", { title: entry.title }, entry.title),
         entry.isDue ? pill(status) : entry.toolFailed && h("span.pill.failed", {}, "tool error"),
         h("span.spacer"),
         h("span.hint", {}, duration(entry.seconds)),
         h("span.number", {}, entry.number),
       ),
-      entry.text ? h(`span.line.text.${entry.isDue ? status : ""}`, {}, entry.text) : null,
+      entry.text && h(`span.line.text.${entry.isDue ? status : ""}`, {}, entry.text),
     );
-    const calls = this.subgraphs(entry);
-    return h("li", {}, drawLanes(lane, entry.toolFailed ? "failed" : status), row, calls);
+    const lines = drawLanes(lane, entry.toolFailed ? "failed" : status);
+    return h("li", { key: entry.key }, lines, row, this.subgraphs(entry));
   }
 
-  /** Of many, the first few are listed, which are those that failed or wait. */
+  /** They stand in the order of their tasks. Of many, those that failed or wait are listed. */
   subgraphs({ key, subgraphs }) {
-    const isListed = (call, index) =>
-      index < MAX_SUBGRAPHS || this.unfolded.has(key) || this.inner.has(keyOf(call));
-    const listed = subgraphs.filter(isListed).map((call) => this.subgraph(call));
+    const first = new Set([...subgraphs.filter(isInTrouble), ...subgraphs]);
+    const few = [...first].slice(0, MAX_SUBGRAPHS);
+    const listed = subgraphs.filter(
+      (call) => this.unfolded.has(key) || few.includes(call) || this.inner.has(call.key),
+    );
     const left = subgraphs.length - listed.length;
-    const unfold = () => {
-      this.unfolded.add(key);
-      this.render();
-    };
-    return [listed, left > 0 && h("div.subgraph", {}, button(`${left} more`, unfold, "link"))];
+    const more = button(`${left} more`, () => this.unfolded.add(key), "link");
+    return [listed.map((call) => this.subgraph(call)), left > 0 && h("div.subgraph", {}, more)];
   }
 
   subgraph(call) {
-    const key = keyOf(call);
-    const inner = this.inner.get(key);
     const toggle = async () => {
-      if (!this.inner.delete(key)) await this.open(call);
-      this.render();
-      [...this.element.querySelectorAll(".toggle")].find((one) => one.value === key)?.focus();
+      const inner = await this.inside(call);
+      inner.isOpen = !inner.isOpen;
     };
-    const attributes = { "aria-expanded": String(Boolean(inner)), value: key };
+    const inner = this.opened(call);
+    const label = [`inside ${call.name}`, call.label].filter(Boolean).join(" · ");
+    const attributes = { "aria-expanded": Boolean(inner), title: label };
     return h(
       "div.subgraph",
-      {},
-      button(`inside ${call.name}`, toggle, "toggle", attributes),
-      ["failed", "waiting"].includes(call.status) && pill(call.status),
+      { key: call.key },
+      button(label, () => this.view.inTurn(toggle), "toggle", attributes),
+      isInTrouble(call) && pill(call.status),
       inner?.render(),
     );
   }
 }
 
-const keyOf = (call) => `${call.ns} ${call.oldest}`;
-
 function entriesOf(steps, ns, startsAtNewest) {
   // An input that has been taken says nothing that the step which took it does not.
-  const taken = steps.filter((step) => step.source === "input" && !step.due.is_unfinished);
+  const taken = steps.filter((step) => step.source === "input" && !step.due.has_own_row);
   const parents = new Set(steps.map((step) => step.parent_id));
   const folded = new Map(
     taken.filter((step) => parents.has(step.id)).map((step) => [step.id, step.parent_id]),
@@ -185,28 +241,27 @@ function entriesOf(steps, ns, startsAtNewest) {
     if (folded.has(step.id)) return [];
     const { due } = step;
     const isNewest = startsAtNewest && index === 0;
-    const shared = { ns, id: step.id, isNewest };
+    const shared = { ns, id: step.id, isNewest, next: due.title };
     const title = nodeName(step.title);
+    const isEdit = step.source === "update";
     const made = {
       ...shared,
       key: key(step.id),
       parent: key(folded.has(step.parent_id) ? folded.get(step.parent_id) : step.parent_id),
       isDue: false,
+      isEdit,
       status: "done",
       number: step.number,
-      title:
-        step.source === "update" && title
-          ? `edit as ${title}`
-          : (SOURCES[step.source] ?? (title || "step")),
+      title: isEdit && title ? `edit as ${title}` : (SOURCES[step.source] ?? (title || "step")),
       text: step.status === "sealed" ? "sealed" : step.changed,
-      names: step.ran,
-      isLast: step.status === "done",
+      names: isEdit ? [] : step.ran,
+      edges: step.edges,
       seconds: step.seconds,
       toolFailed: step.tool_failed,
       subgraphs: step.subgraphs,
     };
     // Tasks that have all finished, and yet made no checkpoint, could not be merged.
-    if (!(due.is_unfinished || (isNewest && due.names.length))) return [made];
+    if (!(due.has_own_row || (isNewest && due.names.length))) return [made];
     const pending = {
       ...shared,
       key: `${made.key} due`,
@@ -214,40 +269,14 @@ function entriesOf(steps, ns, startsAtNewest) {
       isDue: true,
       status: step.status,
       number: step.number + 1,
-      title: nodeName(due.title),
+      title: nodeName(due.title) || "end",
       text: due.trouble,
       names: due.names,
+      edges: [],
       statuses: new Map(due.statuses),
       seconds: null,
       subgraphs: due.subgraphs,
     };
     return [pending, made];
   });
-}
-
-/** Give each entry a lane. A lane is kept free for the parent that its last entry awaits. */
-function lanesOf(entries) {
-  const awaited = [];
-  return entries.map(({ key, parent }) => {
-    const taken = [...awaited.keys()].filter((lane) => awaited[lane]);
-    const arriving = taken.filter((lane) => awaited[lane] === key);
-    const own = arriving[0] ?? [...awaited, null].findIndex((one) => !one);
-    for (const lane of arriving) awaited[lane] = null;
-    awaited[own] = parent;
-    const passing = taken.filter((lane) => !arriving.includes(lane));
-    return { own, arriving, passing, goesOn: Boolean(parent), count: awaited.length };
-  });
-}
-
-function drawLanes({ own, arriving, passing, goesOn }, status) {
-  const x = (lane) => (Math.min(lane, MAX_LANES - 1) + 0.5) * LANE;
-  const down = (lane, y1) => svg("line", { x1: x(lane), x2: x(lane), y1, y2: "100%" });
-  return svg(
-    "svg.lanes",
-    { "aria-hidden": "true" },
-    passing.map((lane) => down(lane, 0)),
-    arriving.map((lane) => svg("path", { d: `M${x(lane)} 0Q${x(lane)} ${DOT} ${x(own)} ${DOT}` })),
-    goesOn && down(own, DOT),
-    svg(`circle.${status}`, { cx: x(own), cy: DOT, r: 3.5 }),
-  );
 }

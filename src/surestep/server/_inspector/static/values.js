@@ -1,7 +1,19 @@
 // Shows the excerpts of one step's values, and asks for more of them when they are opened.
 
-import { read } from "./api.js";
-import { button, counted, fill, h, loading, problem } from "./dom.js";
+import { isObject, read, readWhole } from "./api.js";
+import { Component, counted, h } from "./dom.js";
+import { button, field, Loaded } from "./widgets.js";
+
+const NOUNS = { list: "item", dict: "key", conversation: "message" };
+const LONG_TEXT = 300;
+
+/** Show all of a value that the page has, and is no excerpt. */
+export function wholeValue(value) {
+  if (typeof value === "string" && value) return h("span.text", {}, value);
+  const entries = isObject(value) || Array.isArray(value) ? Object.entries(value) : [];
+  if (!entries.length) return h("code.literal", {}, JSON.stringify(value));
+  return entries.map(([key, item]) => field(key, wholeValue(item)));
+}
 
 export class Values {
   /** `edit`, if given, is called with the path of a key or a message that is to be edited. */
@@ -14,156 +26,201 @@ export class Values {
   }
 
   show(excerpt) {
+    // What has been opened or loaded stays, unless another value takes its place.
+    const props = {
+      values: this,
+      excerpt,
+      key: `${excerpt.size} ${excerpt.preview ?? excerpt.text}`,
+    };
     switch (excerpt.kind) {
       case "literal":
         return h("code.literal", {}, excerpt.text);
       case "text":
-        return excerpt.size ? h("span.text", {}, this.text(excerpt)) : h("code.hint", {}, '""');
+        return excerpt.size ? h(Text, props) : h("code.hint", {}, '""');
       case "message":
-        return this.message(excerpt, []);
+        return h(Message, { values: this, message: excerpt });
       default:
-        return excerpt.kind === "conversation" && excerpt.items
-          ? this.conversation(excerpt)
-          : this.container(excerpt);
+        if (!excerpt.size) return h("code.hint", {}, excerpt.preview);
+        return h(
+          excerpt.kind === "conversation" && excerpt.items ? Conversation : Container,
+          props,
+        );
     }
   }
 
   state(excerpt) {
-    return this.fields(excerpt, true);
+    return h(Fields, { values: this, excerpt, isState: true });
   }
 
-  /** A button that gives way to the next stretch of a value. */
-  rest(excerpt, noun, show) {
-    if (excerpt.end >= excerpt.size) return null;
+  /** Buttons that copy or save all of a value, of which the page may show only a part. */
+  takeButtons({ kind, path }) {
+    const isText = kind === "text";
+    const whole = async () => {
+      const json = await readWhole(this.place, path);
+      return isText ? JSON.parse(json) : json;
+    };
+    const save = async () => {
+      const href = URL.createObjectURL(new Blob([await whole()]));
+      const download = `${path.findLast((key) => typeof key === "string")}.${isText ? "txt" : "json"}`;
+      Object.assign(document.createElement("a"), { href, download }).click();
+      URL.revokeObjectURL(href);
+    };
+    // A browser has a clipboard only for a page on localhost or HTTPS.
+    return [navigator.clipboard && h(Copy, { whole }), button("Save", save, "link")];
+  }
+}
+
+class Copy extends Component {
+  render({ whole }, { isCopied }) {
+    const copy = async () => {
+      await navigator.clipboard.writeText(await whole());
+      this.setState({ isCopied: true });
+    };
+    const onBlur = () => this.setState({ isCopied: false });
+    return button(isCopied ? "Copied" : "Copy", copy, "link", { onBlur });
+  }
+}
+
+/** A value that is loaded a stretch at a time. */
+class Stretches extends Component {
+  state = { loaded: [] };
+
+  get stretches() {
+    return [this.props.excerpt, ...this.state.loaded];
+  }
+
+  loadButton(label, options) {
     const load = async () => {
-      const next = await this.more(excerpt, { edge: excerpt.end, raw: true });
-      element.replaceWith(...show(next).filter(Boolean));
+      const stretch = await this.props.values.more(this.props.excerpt, options);
+      this.setState({ loaded: [...this.state.loaded, stretch] });
     };
-    const element = button(
-      `Show more (${counted(excerpt.size - excerpt.end, noun)} left)`,
-      load,
-      "link",
-    );
-    return element;
+    return button(label, load, "link");
   }
 
-  text(excerpt) {
-    return [excerpt.text, this.rest(excerpt, "character", (next) => this.text(next))];
+  moreButton(noun) {
+    const { end, size } = this.stretches.at(-1);
+    const label = `Show more (${counted(size - end, noun)} left)`;
+    return end < size && this.loadButton(label, { edge: end, raw: true });
   }
+}
 
-  container(excerpt) {
-    if (!excerpt.size) return h("code.hint", {}, excerpt.preview);
-    const noun = { list: "item", dict: "key", conversation: "message" }[excerpt.kind];
-    const body = h("div.nested", {}, excerpt.items && this.fields(excerpt));
-    const ontoggle = async () => {
-      if (!element.open || body.querySelector(":scope > :not(.problem)")) return;
-      fill(body, loading());
-      try {
-        const opened = await this.more(excerpt);
-        fill(
-          body,
-          ["list", "dict"].includes(opened.kind) ? this.fields(opened) : this.show(opened),
-        );
-      } catch (error) {
-        fill(body, problem(error));
-      }
-    };
+class Text extends Stretches {
+  render({ values, excerpt }) {
+    const buttons = [this.moreButton("character"), values.takeButtons(excerpt)];
+    return [
+      h("span.text", {}, this.stretches.map(({ text }) => text).join("")),
+      excerpt.size > LONG_TEXT && h("div.more", {}, buttons),
+    ];
+  }
+}
+
+/** The items of a list or a dict. `only`, if given, has the keys to show. */
+class Fields extends Stretches {
+  render({ values, only, isState }) {
+    function row([key, value]) {
+      const isChat = value.kind === "conversation" && value.items;
+      const edit = () => values.edit(["state", key]);
+      const buttons = [
+        values.edit && button("Edit", edit, "link", { "aria-label": `Edit ${key}` }),
+        value.kind in NOUNS && values.takeButtons(value),
+      ];
+      return h(
+        `div.field.${isChat ? "stacked" : ""}`,
+        { key },
+        h("span.key", {}, key),
+        h("div.value", {}, values.show(value)),
+        isState && h("span.aside", {}, buttons),
+      );
+    }
+    const items = this.stretches.flatMap((stretch) => stretch.items);
+    return [items.filter(([key]) => only?.includes(key) ?? true).map(row), this.moreButton("item")];
+  }
+}
+
+class Container extends Component {
+  state = { wasOpened: Boolean(this.props.excerpt.items) };
+
+  render({ values, excerpt }, { wasOpened }) {
+    const { kind, items, only, preview, size } = excerpt;
+    const show = (opened) =>
+      ["list", "dict"].includes(opened.kind)
+        ? h(Fields, { values, excerpt: opened, only })
+        : values.show(opened);
     const summary = h(
       "summary",
       {},
-      h("code.line.preview", {}, excerpt.preview),
-      h("span.hint.size", {}, counted(excerpt.size, noun)),
+      h("code.line.preview", {}, preview),
+      h("span.hint.size", {}, counted(only?.length ?? size, NOUNS[kind])),
     );
-    const element = h("details", { open: Boolean(excerpt.items), ontoggle }, summary, body);
-    return element;
+    const body = items ? show(excerpt) : h(Loaded, { load: () => values.more(excerpt), show });
+    const onToggle = () => wasOpened || this.setState({ wasOpened: true });
+    return h(
+      "details",
+      { open: Boolean(items), onToggle },
+      summary,
+      h("div.nested", {}, wasOpened && body),
+    );
   }
+}
 
-  fields(excerpt, isState = false) {
-    const rows = excerpt.items.map(([key, value]) => {
-      const isChat = value.kind === "conversation" && value.items;
-      const edit =
-        isState &&
-        this.edit &&
-        !isChat &&
-        button("Edit", () => this.edit(["state", key]), "link.aside", {
-          "aria-label": `Edit ${key}`,
-        });
-      return h(
-        `div.field.${isChat ? "stacked" : ""}`,
-        {},
-        h("span.key", {}, key),
-        h("div.value", {}, this.show(value)),
-        edit,
-      );
-    });
-    const rest = this.rest(excerpt, "item", (next) => this.fields(next, isState));
-    return rest ? [...rows, rest] : rows;
-  }
-
-  /** It is shown from its end. A tool's result stands with its call, if both are loaded. */
-  conversation(excerpt) {
-    const element = h("div.conversation");
-    const render = ({ start }, items) => {
-      const called = new Set(items.flatMap((item) => item.calls ?? []).map((call) => call.id));
-      const results = items.filter((item) => item.answers && called.has(item.answers.id));
-      const earlier = async () => {
-        const before = await this.more(excerpt, { edge: start });
-        render(before, [...before.items, ...items]);
-      };
-      const show = (item) =>
-        item.kind === "message" ? this.message(item, results) : h("div", {}, this.show(item));
-      return fill(
-        element,
-        start > 0 && button(`Show earlier (${counted(start, "message")})`, earlier, "link"),
-        items.filter((item) => !results.includes(item)).map(show),
+/** It is shown from its end. A tool's result stands with its call, if both are loaded. */
+class Conversation extends Stretches {
+  render({ values }) {
+    const { start } = this.stretches.at(-1);
+    const items = this.stretches.toReversed().flatMap((stretch) => stretch.items);
+    const hasCall = (item) =>
+      item.answers?.place?.[0] >= start && items[item.answers.place[0] - start].calls;
+    const results = Map.groupBy(items.filter(hasCall), (item) => item.answers.place[0]);
+    const show = (item, index) => {
+      const key = start + index;
+      if (item.kind !== "message") return h("div", { key }, values.show(item));
+      return (
+        !hasCall(item) && h(Message, { key, values, message: item, results: results.get(key) })
       );
     };
-    return render(excerpt, excerpt.items);
+    return h(
+      "div.conversation",
+      {},
+      start > 0 && this.loadButton(`Show earlier (${counted(start, "message")})`, { edge: start }),
+      items.map(show),
+    );
   }
+}
 
-  message(message, results) {
-    const call = ({ id, name, args }) => {
-      const own = results.filter((result) => result.answers.id === id);
-      return h(
+class Message extends Component {
+  render({ values, message, results = [], isUnderCall }, { showsData }) {
+    const call = ({ name, args }, position) =>
+      h(
         "div.call",
         {},
-        h("div.heading", {}, h("code", {}, name), h("div.value", {}, this.show(args))),
-        own.map((result) => this.spoken(result, "result")),
+        h("div.heading", {}, h("code", {}, name), h("div.value", {}, values.show(args))),
+        results
+          .filter((result) => result.answers.place[1] === position)
+          .map((result) => h(Message, { values, message: result, isUnderCall: true })),
       );
+    const about = !isUnderCall && (message.answers?.preview ?? message.name);
+    const data = {
+      load: () => values.more(message, { raw: true }),
+      show: (excerpt) => h(Fields, { values, excerpt }),
     };
-    const about = message.answers?.preview ?? message.name;
-    return this.spoken(
-      message,
-      message.role,
-      about ? h("code.line.hint", {}, about) : null,
-      message.calls.map(call),
-    );
-  }
-
-  spoken(message, role, about = null, calls = []) {
-    const data = h("div.nested", { hidden: true });
-    const toggleData = async () => {
-      if (!data.firstChild) fill(data, this.fields(await this.more(message, { raw: true })));
-      data.hidden = !data.hidden;
-    };
-    const canEdit = this.edit && message.path.length === 3;
+    const canEdit = values.edit && message.path.length === 3;
     return h(
-      `div.message.${message.failed ? "failed" : role === "human" ? "human" : ""}`,
+      `div.message.${message.failed ? "failed" : message.role === "human" ? "human" : ""}`,
       {},
-      h("span.role.line", {}, message.failed ? "error" : role),
+      h("span.role.line", {}, message.failed ? "error" : isUnderCall ? "result" : message.role),
       h(
         "div.value",
         {},
-        about,
-        message.parts.map((part) => h("div", {}, this.show(part))),
-        calls,
-        data,
+        about && h("code.line.hint", {}, about),
+        message.parts.map((part) => h("div", {}, values.show(part))),
+        message.calls.map(call),
+        showsData && h("div.nested", {}, h(Loaded, data)),
       ),
       h(
         "span.aside",
         {},
-        canEdit && button("Edit", () => this.edit(message.path), "link"),
-        button("Data", toggleData, "link"),
+        canEdit && button("Edit", () => values.edit(message.path), "link"),
+        button("Data", () => this.setState({ showsData: !showsData }), "link"),
       ),
     );
   }
