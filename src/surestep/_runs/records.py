@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from surestep._runs.tables import secret
+from surestep._runs.tables import secret, secret_text
 
 Json = dict[str, Any]
 
@@ -88,7 +88,7 @@ class Run:
     end_position: str | None = None
     """For a `Fleet`'s run: the thread's `Position` after it."""
     cancel_action: str | None = None
-    cancel_reason: str | None = None
+    cancel_reason: str | None = attrs.field(default=None, metadata=secret_text)
 
     @property
     def losses(self) -> int:

@@ -7,6 +7,8 @@ opened, and its old rows give that field its default.
 from __future__ import annotations
 
 import json
+import re
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
@@ -20,9 +22,12 @@ R = TypeVar("R")
 
 secret = {"secret": True}
 """Marks a field that holds what users sent. It passes through a serializer, which may encrypt."""
+secret_text = {"secret_text": True}
+"""The same for a text column whose rows of 0.2.0 hold the text itself."""
 prose = {"type": "TEXT"}
 """Marks a text field that is searched and sorted by the rules of the database's language."""
 
+_SEALED_TEXT = "\x01sealed:"
 _TYPES = {"int": "INTEGER", "float": "DOUBLE PRECISION", "bool": "BOOLEAN"}
 _DIALECTS = {
     "sqlite": {"text": "TEXT", "secret": "BLOB", "serial": "INTEGER"},
@@ -82,6 +87,24 @@ class Where:
         return " AND ".join(self.conditions) or "TRUE"
 
 
+def join_sealed(format: str, data: bytes) -> bytes:
+    return bytes(format.encode() + b"\0" + data)
+
+
+def split_sealed(stored: bytes) -> tuple[str, bytes]:
+    format, _, data = bytes(stored).partition(b"\0")
+    return format.decode(), data
+
+
+def text_of(sealed: bytes) -> str:
+    return _SEALED_TEXT + b64encode(sealed).decode()
+
+
+def sealed_in(text: str) -> bytes | None:
+    """Undo `text_of`. Return None for a text that was stored as it is."""
+    return b64decode(text.removeprefix(_SEALED_TEXT)) if text.startswith(_SEALED_TEXT) else None
+
+
 @attrs.frozen
 class Codec:
     """How a database turns the fields that are not plain columns into their stored form."""
@@ -94,12 +117,10 @@ class Codec:
 
     def seal(self, value: Any) -> bytes:
         value = attrs.asdict(value, recurse=False) if attrs.has(type(value)) else value
-        format, data = self.serde.dumps_typed(self.dumps(value) if self.dumps else value)
-        return bytes(format.encode() + b"\0" + data)
+        return join_sealed(*self.serde.dumps_typed(self.dumps(value) if self.dumps else value))
 
     def open(self, stored: bytes) -> Any:
-        format, _, data = bytes(stored).partition(b"\0")
-        value = self.serde.loads_typed((format.decode(), data))
+        value = self.serde.loads_typed(split_sealed(stored))
         return json.loads(value) if self.dumps else value
 
 
@@ -111,8 +132,10 @@ class Table(Generic[R]):
         self.name, self._kind, self._codec, self._dialect = name, kind, codec, dialect
         types, fields = _DIALECTS[dialect], attrs.fields(kind)  # type: ignore[arg-type]
         self._key = key.format(**types)
+        self.key_columns = re.findall(r"\((.*)\)", key)[0].split(", ")
         self._fields = [field.name for field in fields]
         self.secrets = frozenset(field.name for field in fields if "secret" in field.metadata)
+        self.secret_texts = frozenset(f.name for f in fields if "secret_text" in f.metadata)
         self.columns = {field.name: _type_of(field, types) for field in fields}
         if "metadata" in self.columns:
             self.columns["terms"] = types["text"]
@@ -192,16 +215,21 @@ class Table(Generic[R]):
         for column in self.secrets.intersection(row):
             if row[column] is not None:
                 row[column] = self._codec.seal(row[column])
+        for column in self.secret_texts.intersection(row):
+            if row[column] is not None:
+                row[column] = text_of(self._codec.seal(row[column]))
         return row
 
     def decode(self, values: Sequence[Any], *, with_secrets: bool = True) -> R:
         row = dict(zip(self._fields, values))
         for name, field in attrs.fields_dict(self._kind).items():  # type: ignore[arg-type]
-            is_left_out = name in self.secrets and not with_secrets
+            is_left_out = not with_secrets and name in self.secrets | self.secret_texts
             if (row[name] is None or is_left_out) and field.default is not attrs.NOTHING:
                 del row[name]
             elif name in self.secrets:
                 row[name] = row[name] and self._codec.open(row[name])
+            elif name in self.secret_texts and (sealed := sealed_in(row[name])):
+                row[name] = self._codec.open(sealed)
             elif name == "metadata":
                 row[name] = json.loads(row[name])
         return self._kind(**row)

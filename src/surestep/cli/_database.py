@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from surestep.cli import CommandError
 
@@ -18,17 +18,20 @@ DATABASE_HELP = "a SQLite file or a postgresql:// URL"
 
 
 @contextmanager
-def open_database(database: str, *, to_write: bool = False) -> Iterator[SqlSaver]:
+def open_database(
+    database: str, *, to_write: bool = False, serde: Any = None
+) -> Iterator[SqlSaver]:
     """Open a database that exists. A mistyped name must not create one."""
     saver: SqlSaver
     if os.path.isfile(database):
         from surestep.checkpoint.sqlite import SqliteSaver
 
-        saver = SqliteSaver(database if to_write else _read_only(Path(database).resolve()))
+        name = database if to_write else _read_only(Path(database).resolve())
+        saver = SqliteSaver(name, serde=serde)
     elif re.match(r"postgres(ql)?(\+\w+)?://", database):
         from surestep.checkpoint.postgres import PostgresSaver
 
-        saver = PostgresSaver(database)
+        saver = PostgresSaver(database, serde=serde)
     elif "://" in database or "=" in database:  # It may hold a password, so it is not repeated.
         raise CommandError("Give the plain path of a SQLite file, or a postgresql:// URL.")
     else:

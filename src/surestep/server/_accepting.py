@@ -1,4 +1,4 @@
-"""Turns a request into a stored run. From then on it is never lost."""
+"""Turns a request into a stored run. From then on the run is never lost."""
 
 from __future__ import annotations
 
@@ -34,12 +34,16 @@ class Draft:
     run: Run
     assistant: Assistant
     thread_filter: Filter
+    read_filter: Filter
+    """What the thread must pass besides, for the caller to be shown its state."""
     new_thread: Thread | None
     """The thread to make if there is none."""
     thread_config: Json
     again: Callable[[], Awaitable[Draft]]
     is_addressed: bool = False
     """Whether it has been given the id of the question that it answers, if it has an answer."""
+    is_readable: bool = False
+    """Once it is accepted: whether the caller may see its output, which has the thread's state."""
 
 
 class _AssistantChanged(Exception):
@@ -69,11 +73,11 @@ async def draft(
         assistant_id=assistant.assistant_id,
         graph_id=assistant.graph_id,
         multitask_strategy=body.multitask_strategy,
-        caller=dict(access.user) if access.user else None,
+        caller=access.user.stored() if access.user else None,
         due_at=now(body.after_seconds) if body.after_seconds else None,
     )
     kwargs = _kwargs(assistant, body, temporary=not thread_id and body.on_completion == "delete")
-    thread_config = {"configurable": dict(kwargs["config"]["configurable"])}
+    configured = list(kwargs["config"]["configurable"])
     kwargs["config"]["configurable"] |= allowed_keys(extra)
     asked_for = _user_ids(kwargs)
     value: Json = {
@@ -88,18 +92,19 @@ async def draft(
         "after_seconds": body.after_seconds,
         "kwargs": kwargs,
     }
-    allowed = await access.new_run(thread_id, value)
+    to_run, to_read = await access.new_run(thread_id, value)
     for user_id in _user_ids(value["kwargs"]):
-        # One that the handler has put there is the server's own choice. To replace any other
-        # in silence would give all the users of a backend the same memories.
+        # An id that the handler has put there is the project's own choice. To replace a client's
+        # id in silence would give all the users of a backend the same memories.
         if user_id in asked_for and not access.may_act_as(user_id):
             raise Refusal(
                 403,
                 "user_id is not the caller's identity. Leave it out, or have authenticate give "
                 f"a caller that acts for others the permission {ANY_USER_ID!r}.",
             )
-    if "user_id" in thread_config["configurable"]:
-        thread_config["configurable"]["user_id"] = _user_ids(value["kwargs"])[0]
+    # A factory gets these again when the state is read, so the handler's changes must count.
+    final = value["kwargs"]["config"].get("configurable", {})
+    thread_config = {"configurable": {key: final[key] for key in configured if key in final}}
     ids = {"graph_id": run.graph_id, "assistant_id": run.assistant_id}
     run.metadata = assistant.metadata | value["metadata"] | ids
     run.options = options_of(value["kwargs"])
@@ -107,7 +112,7 @@ async def draft(
     if not thread_id or body.if_not_exists == "create":
         new_thread = await _new_thread(services, access, run, value["metadata"] | ids, thread_id)
     again = partial(draft, services, access, thread_id, body, extra)
-    return Draft(run, assistant, allowed, new_thread, thread_config, again)
+    return Draft(run, assistant, to_run, to_read, new_thread, thread_config, again)
 
 
 def _user_ids(kwargs: Json) -> list[Any]:
@@ -150,15 +155,23 @@ async def _new_thread(
 
 
 async def accept(
-    services: Services, drafts: Sequence[Draft], along: Callable[[Sql], None] | None = None
+    services: Services,
+    drafts: Sequence[Draft],
+    along: Callable[[Sql], None] | None = None,
+    *,
+    unseen: bool = False,
 ) -> list[Run]:
-    """Store all the runs or none, and return them as stored. ``along`` joins the transaction."""
-    drafts = list(drafts)
+    """Store all the runs or none, and return them as stored. ``along`` joins the transaction.
+
+    A handler may let a user run on a thread that the user may not read. Such a run is refused,
+    unless the route says with ``unseen`` that it shows no output without `Draft.is_readable`.
+    """
+    given, drafts = drafts, list(drafts)
 
     def store(tx: Transaction) -> list[tuple[Run, bool, list[Run]]]:
         # Two batches must lock their threads in the same order.
         in_order = sorted(drafts, key=lambda draft: draft.run.thread_id)
-        stored = [_store(tx, services.db, draft) for draft in in_order]
+        stored = [_store(tx, services.db, draft, unseen) for draft in in_order]
         if along:
             along(tx)
         return stored
@@ -179,12 +192,14 @@ async def accept(
         except StorageError:
             log.exception("Runs of thread %s will be cancelled in their turn.", run.thread_id)
         await services.dispatcher.wake(run.thread_id, attrs.evolve(run) if is_first else None)
+    for first, last in zip(given, drafts):
+        first.is_readable = last.is_readable
     by_id = {run.run_id: run for run, _, _ in stored}
     return [by_id[draft.run.run_id] for draft in drafts]
 
 
 async def _redraft(old: Draft) -> Draft:
-    """Somebody may be listening to the run already, so it keeps its ids."""
+    """Somebody may be listening to the run already, so the new draft keeps the old ids."""
     new = await old.again()
     new.run.run_id, new.run.thread_id = old.run.run_id, old.run.thread_id
     if new.new_thread:
@@ -192,7 +207,9 @@ async def _redraft(old: Draft) -> Draft:
     return new
 
 
-def _store(tx: Transaction, db: Database, draft: Draft) -> tuple[Run, bool, list[Run]]:
+def _store(
+    tx: Transaction, db: Database, draft: Draft, unseen: bool
+) -> tuple[Run, bool, list[Run]]:
     """Return the run as stored, whether its thread was free, and the runs that it cancels."""
     id, assistant = draft.run.thread_id, draft.assistant
     *made, found, is_current = tx.execute_all(
@@ -208,6 +225,9 @@ def _store(tx: Transaction, db: Database, draft: Draft) -> tuple[Run, bool, list
     thread = db.threads.decode(found[0]) if found else None
     if thread is None or not (any(made) or draft.thread_filter.matches(thread.metadata)):
         raise not_found("Thread", id)
+    draft.is_readable = any(made) or draft.read_filter.matches(thread.metadata)
+    if not draft.is_readable and (draft.run.options.webhook or not unseen):
+        raise Refusal(403, f"The run would show thread {id}, which you may not read.")
     if not is_current:
         raise _AssistantChanged
     run = attrs.evolve(draft.run, metadata=thread.metadata | draft.run.metadata)

@@ -1,4 +1,4 @@
-"""Decides what a caller may see and do. Routes reach other users' records only through here.
+"""Decides what a caller may see and do. Routes reach users' records only through here.
 
 Each route names its rule, such as ``"threads.read"``, and its reply is withheld unless that rule
 was applied. A record that a filter hides gets the same 404 as a record that does not exist.
@@ -6,7 +6,8 @@ was applied. A record that a filter hides gets the same 404 as a record that doe
 
 from __future__ import annotations
 
-import copy
+import json
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -15,11 +16,20 @@ from langgraph_sdk.auth.types import AuthContext
 from surestep._runs.records import Json, Run
 from surestep._runs.tables import Where
 from surestep.server import _assistants
+from surestep.server._database import visible
 from surestep.server._errors import Refusal, not_found
 from surestep.server._records import Assistant, Cron, Thread
 from surestep.server._services import Services
-from surestep.server._terms import EVERYTHING, Filter, auth_filter, narrowing, search_filter
+from surestep.server._terms import (
+    EVERYTHING,
+    NOTHING,
+    Filter,
+    auth_filter,
+    empty_parts_filter,
+    search_filter,
+)
 from surestep.server._users import User, refusing
+from surestep.store.base import LiteralLabel
 
 PUBLIC = "public"
 """The rule of a route that shows nobody's data, and needs no authentication."""
@@ -29,11 +39,14 @@ AUTHENTICATED = "authenticated"
 ANY_USER_ID = "surestep:any_user_id"
 """The permission of a backend that acts for users of its own."""
 
-_ID_KEYS = ("assistant_id", "thread_id", "run_id", "cron_id")
+_ID_KEYS = {"assistants": "assistant_id", "threads": "thread_id", "crons": "cron_id"}
+_NO_ID = UUID(int=0)
+_FOLLOWS_READ = ("search", "update", "delete")
+"""If one of these actions has no handler, the handler for reading decides."""
 
 
 class Access:
-    """With no user, the caller is the server's own code or a client of a server without auth."""
+    """With no user, the caller is the project's own code or a client of a server without auth."""
 
     def __init__(self, services: Services, user: User | None = None) -> None:
         self._services, self._db, self.user = services, services.db, user
@@ -44,7 +57,7 @@ class Access:
         user = self.user
         if user is None or user_id is None or str(user_id) == str(user.identity):
             return True
-        return ANY_USER_ID in (user.permissions or ())
+        return ANY_USER_ID in user.permissions
 
     def has_handler(self, rule: str) -> bool:
         return self._handler(rule) is not None
@@ -63,26 +76,30 @@ class Access:
     async def check(self, rule: str, value: Json) -> Filter:
         """Raise, or return the filter on what may be touched. The handler may change ``value``."""
         self.applied.add(rule)
+        resource, action = rule.split(".")
         if not (handler := self._handler(rule)):
+            if action in _FOLLOWS_READ and (key := _ID_KEYS.get(resource)):
+                as_read: Json = {key: value.get(key) or _NO_ID, "metadata": {}}
+                return await self.check(f"{resource}.read", as_read)
             return EVERYTHING
-        for key in _ID_KEYS:
+        for key in (*_ID_KEYS.values(), "run_id"):
             if value.get(key):
                 value[key] = _as_uuid(value[key])
         user: Any = self.user
-        resource, action = rule.split(".")
         context = AuthContext(user.permissions, user, resource, action)  # type: ignore[arg-type]
         with refusing():
             result = await handler(ctx=context, value=value)
         return auth_filter(result)
 
     async def search(self, rule: str, value: Json) -> Where:
-        """Return the client's conditions on metadata, as the handler left them, and its filter."""
-        asked = value["metadata"]
-        value["metadata"] = copy.deepcopy(asked)
+        """Return the conditions on metadata and ids, as the handler left them, and its filter."""
         allowed = await self.check(rule, value)
-        left = value.get("metadata") or {}
-        changed = {key: new for key, new in left.items() if key not in asked or asked[key] != new}
-        return Where().meeting((allowed & search_filter(left) & narrowing(changed)).condition())
+        wanted, ids = value.get("metadata") or {}, value.get("ids")
+        allowed &= search_filter(wanted)
+        if self.has_handler(rule):
+            allowed &= empty_parts_filter(wanted)
+        where = Where() if allowed == EVERYTHING else Where().meeting(allowed.condition())
+        return where.among("thread_id", None if ids is None else [*map(str, ids)])
 
     # Threads, and what belongs to them
 
@@ -110,6 +127,16 @@ class Access:
         except Refusal:
             return False
 
+    async def listed_threads(self, thread_id: str | None = None) -> Where:
+        """Match the threads that a search would list. There is no condition if that is all."""
+        value: Json = {"metadata": {}, "values": {}, "status": None, "limit": 1000, "offset": 0}
+        value |= {"thread_id": thread_id} if thread_id else {}
+        where = await self.search("threads.search", value)
+        if status := value.get("status"):
+            where.also("status = ?", status)
+        # Only the route for searches reads states, so here a condition on them hides every thread.
+        return where.also("FALSE") if value.get("values") else where
+
     async def new_thread(self, thread_id: str, value: Json, *, is_named: bool) -> Filter:
         """``is_named`` says that the client chose the id, under which the saver may have a past."""
         value["thread_id"] = thread_id
@@ -135,17 +162,27 @@ class Access:
             raise not_found("Run", run_id)
         return run
 
-    async def new_run(self, thread_id: str | None, value: Json) -> Filter:
-        """Return the filter that the run's thread must pass, if that thread exists."""
-        allowed = await self.check("threads.create_run", value)
-        if thread_id and allowed is EVERYTHING:
-            # A run shows the thread's state, so a filter on reading holds where it has none itself.
-            try:
-                return await self.check("threads.read", {"thread_id": thread_id})
-            except Refusal:
-                if not self.has_handler("threads.create_run"):  # Nothing has allowed the run.
-                    raise
-        return allowed
+    async def runs(self, thread_id: str) -> Where:
+        """Match a thread's runs. As on LangGraph, to list them is both to read and to search."""
+        await self.thread(thread_id)
+        where, listed = Where(thread_id=thread_id), await self.listed_threads(thread_id)
+        if listed.conditions:
+            where.meeting(self._db.threads.exists(listed.also("thread_id = ?", thread_id)))
+        return where
+
+    async def new_run(self, thread_id: str | None, value: Json) -> tuple[Filter, Filter]:
+        """Return the filters that an existing thread must pass: to get the run, and to be shown."""
+        to_run = await self.check("threads.create_run", value)
+        if not thread_id:
+            return to_run, EVERYTHING
+        try:
+            to_read = await self.check("threads.read", {"thread_id": thread_id})
+        except Refusal:
+            if not self.has_handler("threads.create_run"):  # Nothing has allowed the run.
+                raise
+            return to_run, NOTHING
+        # Many handlers for runs only add an owner to the metadata, and return no filter.
+        return (to_read if to_run is EVERYTHING else to_run), to_read
 
     # Assistants
 
@@ -164,42 +201,74 @@ class Access:
     async def cron(self, cron_id: str, action: str, value: Json) -> Cron:
         value["cron_id"] = cron_id
         allowed = await self.check(f"crons.{action}", value)
-        where = Where(cron_id=cron_id).meeting(allowed.condition())
-        cron = await self._db.get(self._db.crons, await self._hiding_crons(where, action))
-        if cron is None:
-            raise not_found("Cron", cron_id)
-        return cron
+        cron = await self._db.get(self._db.crons, Where(cron_id=cron_id))
+        if cron and allowed.matches(cron.metadata) and await self._is_shown(cron, action):
+            return cron
+        raise not_found("Cron", cron_id)
+
+    async def _is_shown(self, cron: Cron, action: str) -> bool:
+        if self.user is None:
+            return True
+        if cron.thread_id:
+            return await self.may("read", cron.thread_id)
+        return cron.user_id == str(self.user.identity) or await self._shares_crons(action)
+
+    async def _shares_crons(self, action: str) -> bool:
+        """Tell whether the caller may reach other users' crons that have no thread.
+
+        With no handler for crons, such a cron is as private as the threads that it makes.
+        """
+        if self.has_handler(f"crons.{action}") or self.has_handler("crons.read"):
+            return True
+        with suppress(Refusal):
+            return not (await self.listed_threads()).conditions
+        return False
 
     async def crons(self, value: Json) -> Where:
         where = await self.search("crons.search", value)
         for key in "assistant_id", "thread_id", "enabled":
             if (wanted := value.get(key)) is not None:
                 where.also(f"{key} = ?", wanted if key == "enabled" else str(wanted))
-        return await self._hiding_crons(where, "search")
-
-    async def _hiding_crons(self, where: Where, action: str) -> Where:
-        """A cron is hidden with its thread, or as the threads that it makes would be."""
-        if not (self.user and self.has_handler("threads.read")):
+        if not (self.user and any(map(self.has_handler, ("threads.read", "threads.search")))):
             return where
-        ids = await self._db.column(self._db.crons, "DISTINCT thread_id", where)
-        readable = [id for id in ids if id and await self.may("read", id)]
-        with_thread = Where().among("thread_id", readable)
-        without = Where().also("thread_id IS NULL")
-        if None in ids and not (self.has_handler(f"crons.{action}") or await self._reads_all()):
-            without.also("user_id = ?", str(self.user.identity))
-        return where.also(f"({with_thread} OR {without})", *with_thread.params, *without.params)
+        alone = Where().also("thread_id IS NULL")
+        if not await self._shares_crons("search"):
+            alone.also("user_id = ?", str(self.user.identity))
+        shown = Where().among("thread_id", await self._shown_threads(where))
+        return where.also(f"({shown} OR {alone})", *shown.params, *alone.params)
 
-    async def _reads_all(self) -> bool:
-        value: Json = {"metadata": {}, "values": {}, "status": None, "limit": 1, "offset": 0}
-        try:
-            return not (await self.search("threads.search", value)).params
-        except Refusal:
-            return False
+    async def _shown_threads(self, crons: Where) -> list[str]:
+        """Return the threads of those crons that the caller may both list and read."""
+        db, shown = self._db, []
+        ids, params = db.crons.selecting(crons, columns="thread_id")
+        with suppress(Refusal):
+            listed = (await self.listed_threads()).meeting(visible().condition())
+            listed.also(f"thread_id IN ({ids})", *params)
+            query = db.threads.selecting(listed, columns="thread_id, metadata")
+            for id, metadata in await db.read(query):
+                with suppress(Refusal):
+                    allowed = await self.check("threads.read", {"thread_id": id})
+                    shown += [id] if allowed.matches(json.loads(metadata)) else []
+        return shown
+
+    async def deletable_crons(self, assistant_id: str) -> Where:
+        """Match the crons that go with an assistant. To delete it gives no right to the others."""
+        db, where, allowed = self._db, Where(assistant_id=assistant_id), []
+        if self.user is None:
+            return where
+        for id in await db.column(db.crons, "cron_id", where):
+            with suppress(Refusal):
+                allowed.append((await self.cron(id, "delete", {})).cron_id)
+        return where.among("cron_id", allowed)
 
     # The store
 
     async def namespace(self, action: str, value: Json) -> tuple[str, ...]:
         """Items have no metadata, so only a change of the namespace can confine a user."""
+        paths = [key for key in ("namespace", "suffix") if value.get(key)]
+        # A user who is called "*" must not match the label of every other user.
+        if action == "list_namespaces" and not (self.user and self.user.has_value("*")):
+            value |= {key: tuple(map(_as_wildcard, value[key])) for key in paths}
         asked = value["namespace"]
         allowed = await self.check(f"store.{action}", value)
         if allowed is not EVERYTHING and value["namespace"] == asked:
@@ -208,7 +277,26 @@ class Access:
                 "The auth handler returned a filter, but items have no metadata to filter by. Add "
                 "an @auth.on.store handler that checks or changes the namespace.",
             )
-        return tuple(value["namespace"] or ())
+        if value.get("suffix"):
+            value["suffix"] = _labels(value["suffix"])
+        return _labels(value["namespace"] or ())
+
+
+class _Wildcard(str):
+    """A ``"*"`` that the client sent. Any ``"*"`` that a handler adds is an ordinary label."""
+
+
+def _as_wildcard(label: str) -> str:
+    return _Wildcard(label) if label == "*" else label
+
+
+def _labels(path: Any) -> tuple[str, ...]:
+    if isinstance(path, str):  # Its letters would become labels, and "al" a prefix of "alice".
+        raise TypeError(f"An auth handler must give a namespace as a tuple, such as ({path!r},).")
+    return tuple(
+        LiteralLabel(label) if label == "*" and not isinstance(label, _Wildcard) else label
+        for label in path
+    )
 
 
 def _as_uuid(id: Any) -> Any:

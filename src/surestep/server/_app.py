@@ -20,17 +20,18 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surestep._runs.dispatch import Dispatcher
 from surestep._runs.events import Events
+from surestep._runs.keys import Keys
 from surestep._runs.local import LocalDispatcher
 from surestep._runs.worker import Worker
 from surestep.checkpoint.sqlite import SqliteSaver
-from surestep.errors import StorageError
+from surestep.errors import SerializationError, StorageError
 from surestep.server import _assistants, _http, _json, _routes
 from surestep.server._access import PUBLIC, Access
 from surestep.server._chores import Chores
 from surestep.server._database import Database
 from surestep.server._errors import ConfigError, explain
 from surestep.server._graphs import Graphs
-from surestep.server._guard import Guard
+from surestep.server._guard import Guard, read_twice
 from surestep.server._host import ServerHost
 from surestep.server._http import Call, reply, reply_to_error
 from surestep.server._inspector.served import routes as inspector_routes
@@ -145,7 +146,9 @@ class Server:
         """Continue unfinished runs and fire crons while the block lasts, then drain."""
         services = self.services
         async with AsyncExitStack() as stack:
-            await self._prepare_database()
+            keys = Keys(services.db.saver, services.saver.serde)
+            await self._prepare_database(keys)
+            await stack.enter_async_context(keys.in_use())
             loopback.connect(self.app)
             self._state = await stack.enter_async_context(self._own_lifespan(self._user_app)) or {}
             serving = services.dispatcher.serving(services.saver, self._new_worker, _json.dumps)
@@ -163,15 +166,16 @@ class Server:
             finally:
                 self._started = False
 
-    async def _prepare_database(self) -> None:
+    async def _prepare_database(self, keys: Keys) -> None:
         """Refuse at the start a database on which every run would fail."""
         services = self.services
         try:
             for part in services.saver, services.store:
                 if database := getattr(part, "_database", None):
                     await services.db.call(database.setup)
+            await services.db.call(keys.check, services.db)
             await _assistants.add_defaults(services, self._descriptions)
-        except StorageError as error:
+        except (StorageError, SerializationError) as error:
             raise ConfigError(str(error)) from error
 
     def _new_worker(self, events: Events, **options: Any) -> Worker:
@@ -211,8 +215,9 @@ class Server:
             if path not in self._public_paths and (path or http.enable_custom_route_auth):
                 # A websocket is authenticated by its handshake, which is a GET.
                 asked = {"method": "GET", **scope, **matched, "type": "http"}
+                first, receive = read_twice(receive)
                 try:
-                    await self._identify(Request(asked))
+                    await self._identify(Request(asked, first))
                 except Exception as error:
                     return await reply_to_error(error)(scope, receive, send)
                 scope.update({key: asked[key] for key in (_USER, "user", "auth") if key in asked})
@@ -220,8 +225,10 @@ class Server:
 
     async def _identify(self, request: Request) -> User | None:
         scope = request.scope
-        if self._authenticate is None or IN_PROCESS in scope:
+        if self._authenticate is None:
             return None
+        if IN_PROCESS in scope:
+            return cast("User | None", scope[IN_PROCESS])
         if _USER not in scope:
             user = scope[_USER] = await self._authenticate(request)
             scope["user"], scope["auth"] = user, AuthCredentials(user.permissions)

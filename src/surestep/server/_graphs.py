@@ -16,6 +16,7 @@ from surestep.graph import StateGraph
 from surestep.pregel import Pregel
 from surestep.server._configs import context_for, with_server_keys
 from surestep.server._errors import ConfigError, Refusal, log
+from surestep.server._users import acting_as
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -52,6 +53,14 @@ class Graphs:
         self, graph_id: str, config: Json, purpose: Any, context: Json | None = None
     ) -> AsyncIterator[Graph]:
         """Lend a graph. ``purpose`` is what a factory is told as its ``access_context``."""
+        with acting_as(config["configurable"].get("langgraph_auth_user")):
+            async with self._made(graph_id, config, purpose, context) as graph:
+                yield graph
+
+    @asynccontextmanager
+    async def _made(
+        self, graph_id: str, config: Json, purpose: Any, context: Json | None
+    ) -> AsyncIterator[Graph]:
         if graph := self._ready.get(graph_id):
             yield graph
             return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import re
+from collections import deque
 from fnmatch import fnmatchcase
 
 from starlette.datastructures import Headers
@@ -73,6 +74,20 @@ class Guard:
         if declared.isdecimal() and int(declared) > limit:
             return await reply_to_error(too_large())(scope, receive, send)
         await self._inner(scope, counted, send)
+
+
+def read_twice(receive: Receive) -> tuple[Receive, Receive]:
+    """Return two readers of a request. The second begins with whatever the first has read."""
+    taken: deque[Message] = deque()
+
+    async def first() -> Message:
+        taken.append(await receive())
+        return taken[-1]
+
+    async def second() -> Message:
+        return taken.popleft() if taken else await receive()
+
+    return first, second
 
 
 def _cors(app: ASGIApp, cors: Cors) -> CORSMiddleware:

@@ -19,6 +19,7 @@ import pydantic_core
 from pydantic import BaseModel
 
 from surestep.server._errors import Refusal, describe
+from surestep.server._users import User
 from surestep.types import Interrupt, Send
 
 MAX_DEPTH = 200
@@ -61,6 +62,8 @@ def plain(value: Any) -> Any:
 
 def _simplify(value: Any) -> Any:
     """Take one step from a value that JSON lacks towards one that it has."""
+    if isinstance(value, User):  # An event may show a config, and the user may hold tokens.
+        return {"identity": value.identity}
     if isinstance(value, BaseModel):
         return value.model_dump(warnings=False)
     if isinstance(value, Interrupt):

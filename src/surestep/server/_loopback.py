@@ -1,4 +1,4 @@
-"""Lets code in this process call the server with ``get_client()``: no URL, socket or auth."""
+"""Lets code in this process call the server with ``get_client()``: no URL or socket."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from surestep._scheduling.waiting import on_waiting_for_run
+from surestep.server._users import graph_user
 
 IN_PROCESS = "surestep.in_process"
-"""The key of a scope that `Loopback` made. Nothing that comes over a socket can set it."""
+"""In a scope that `Loopback` made, the graph's user. Nothing that comes over a socket sets it."""
 
 
 class Loopback:
@@ -54,7 +55,7 @@ class Loopback:
         if "/runs" in scope["path"] and (scope["method"] == "GET" or _waits(scope["path"])):
             on_waiting_for_run.get()()
         caller_loop = asyncio.get_running_loop()
-        scope = {**scope, "root_path": "", IN_PROCESS: True}
+        scope = {**scope, "root_path": "", IN_PROCESS: graph_user.get()}
         # A sync node has a loop of its own. And the request must not seem part of the node's run.
         handle = _on(server_loop, app)
         await handle(scope, _on(caller_loop, receive), _on(caller_loop, send))

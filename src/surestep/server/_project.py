@@ -23,6 +23,10 @@ from surestep.server._app import Server, create_app
 from surestep.server._errors import ConfigError, explain, log
 from surestep.server._importing import Importer, path_in
 from surestep.server._loopback import loopback
+from surestep.server._restrictions import (
+    refuse_restricting_variables,
+    require_own_saver_to_restrict,
+)
 from surestep.server._settings import Http, Section, ThreadTtl, Webhooks
 
 _PathOrSection = BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given)
@@ -158,6 +162,7 @@ async def load_app(
         os.environ.update(
             {k: v if isinstance(v, str) else json.dumps(v) for k, v in project.env.items()}
         )
+    refuse_restricting_variables({*project.model_fields_set, project.http.cors and "http.cors"})
     compat.install()
     loopback.install()
     importer = Importer(folder, project.dependencies)
@@ -190,6 +195,7 @@ async def load_app(
             saver = saver() if callable(saver) else saver
             if hasattr(saver, "__aenter__"):
                 saver = await stack.enter_async_context(saver)
+            require_own_saver_to_restrict(saver, has_serde=project.checkpointer.serde is not None)
         yield create_app(
             graphs,
             saver,
@@ -215,6 +221,7 @@ def _open(db: str | None, folder: Path, serde: Serde | None, store: Any) -> tupl
     if os.environ.get("LANGGRAPH_AES_KEY"):
         try:
             serializer = EncryptedSerializer.from_pycryptodome_aes(serializer)
+            store = store | {"serde": EncryptedSerializer(serializer.cipher)}
         except (ValueError, ImportError) as error:
             raise ConfigError(f"LANGGRAPH_AES_KEY cannot be used. {error}") from None
     if db and db.startswith(("postgres://", "postgresql://")):

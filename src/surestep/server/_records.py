@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from surestep._runs.records import Json, now
-from surestep._runs.tables import prose, secret
+from surestep._runs.tables import prose, secret, secret_text
 
 
 @attrs.define(kw_only=True)
@@ -13,7 +13,7 @@ class Assistant:
     assistant_id: str
     graph_id: str
     name: str = attrs.field(metadata=prose)
-    description: str | None = None
+    description: str | None = attrs.field(default=None, metadata=secret_text)
     config: Json = attrs.field(factory=dict, metadata=secret)
     context: Json = attrs.field(factory=dict, metadata=secret)
     metadata: Json = attrs.Factory(dict)
@@ -24,11 +24,11 @@ class Assistant:
 
 @attrs.define(kw_only=True)
 class Thread:
-    """Its values are not here: they are read from its newest checkpoint."""
+    """A thread's values are not here: they are read from its newest checkpoint."""
 
     thread_id: str
     status: str = "idle"
-    """Besides those that clients know, "deleting", which hides the thread from them."""
+    """Besides the statuses that clients know there is "deleting", which hides the thread."""
     settled_status: str = "idle"
     """What the status is whenever no run is active."""
     metadata: Json = attrs.Factory(dict)
@@ -41,7 +41,7 @@ class Thread:
     ttl_minutes: float | None = None
     ttl_strategy: str | None = None
     expires_at: str | None = None
-    """When to look at it next. A change of its state since then has put its expiry off."""
+    """When the sweeper looks at the thread next. A later change of state puts its expiry off."""
 
 
 @attrs.define(kw_only=True)

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
+from surestep._storage.protocols.saver import names_secret
+from surestep.server._bodies import warn_once
 from surestep.server._errors import log
+from surestep.server._restrictions import refuse_restricting_key
+
+_NEVER_PASSED = ("authorization", "x-api-key", "x-service-key")
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     def warn_of_unknown_keys(self, source: str, path: str = "") -> None:
+        """Raise `ConfigError` instead for a key that may restrict."""
         for key in self.model_extra or ():
+            refuse_restricting_key(source, path, key, type(self).model_fields)
             log.warning("%s: %s%s is not supported, and has no effect.", source, path, key)
         for key, value in self:
             if isinstance(value, Section):
@@ -33,6 +42,31 @@ class Cors(Section):
 class HeaderPatterns(Section):
     includes: list[str] | None = None
     excludes: list[str] | None = None
+    include: list[str] | None = None
+    exclude: list[str] | None = None
+    """LangGraph takes both spellings."""
+
+    def choose(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """Return the headers that a graph gets. They are stored, and shown with the run."""
+        if not (self.includes or self.include):
+            return {}
+        return {name: value for name, value in headers.items() if self._passes(name)}
+
+    def _passes(self, name: str) -> bool:
+        def matching(*lists: list[str] | None) -> list[str]:
+            patterns = [pattern.lower() for listed in lists for pattern in listed or ()]
+            return [pattern for pattern in patterns if fnmatchcase(name, pattern)]
+
+        asked_by = matching(self.includes, self.include)
+        if not asked_by or matching(self.excludes, self.exclude):
+            return False
+        if name in _NEVER_PASSED:
+            warn_once(f"The header {name!r} never reaches a graph. Have authenticate return it.")
+            return False
+        if names_secret(name) and not any(names_secret(p.strip("*")) for p in asked_by):
+            warn_once(f"The header {name[:80]!r} may be a credential, so includes must name it.")
+            return False
+        return True
 
 
 class Http(Section):
@@ -69,6 +103,8 @@ class Webhooks(Section):
     headers: dict[str, str] = {}
     env_prefix: str = "LG_WEBHOOK_"
     url: WebhookUrls = WebhookUrls()
+    # To LangGraph an empty list means all fields, which is the opposite of what it says.
+    allowed_fields: Annotated[list[str], Field(min_length=1)] | None = None
 
 
 class ThreadTtl(Section):

@@ -31,7 +31,7 @@ def _term(path: tuple[str, ...], relation: str, value: Any) -> str:
 
 
 def terms_of(record: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[str]:
-    """Yield all that is true of a record."""
+    """Yield the term of each fact about a record."""
     for key, value in record.items():
         here = (*path, key)
         if not path or not isinstance(value, dict | list):
@@ -86,15 +86,19 @@ def search_filter(wanted: Mapping[str, Any], path: tuple[str, ...] = ()) -> Filt
     return Filter(tuple(terms))
 
 
-def narrowing(added: Mapping[str, Any]) -> Filter:
-    """Every record contains an empty list or dict, so a handler's must be matched exactly."""
+def empty_parts_filter(wanted: Mapping[str, Any]) -> Filter:
+    """Match exactly each value that is, or holds, an empty list or dict.
 
-    def is_hollow(value: Any) -> bool:
-        return value in ([], {}) or (
-            isinstance(value, dict) and any(map(is_hollow, value.values()))
-        )
+    To `search_filter`, every record contains such a part. A handler that narrows a search to the
+    teams of a user who has none must not show that user everything.
+    """
 
-    return Filter(tuple(_term((k,), "equals", v) for k, v in added.items() if is_hollow(v)))
+    def has_empty_part(value: Any) -> bool:
+        if isinstance(value, dict):
+            return not value or any(map(has_empty_part, value.values()))
+        return isinstance(value, list) and not value
+
+    return Filter(tuple(_term((k,), "equals", v) for k, v in wanted.items() if has_empty_part(v)))
 
 
 def auth_filter(result: Any) -> Filter:

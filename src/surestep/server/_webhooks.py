@@ -32,7 +32,7 @@ _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 class WebhookSender:
     def __init__(self, settings: Settings, own_app: ASGIApp) -> None:
         self._disabled, self._rules = settings.http.disable_webhooks, settings.webhooks.url
-        self._own_app = own_app
+        self._own_app, self._fields = own_app, settings.webhooks.allowed_fields
         prefix = settings.webhooks.env_prefix
 
         def look_up(match: re.Match[str]) -> str:
@@ -106,7 +106,8 @@ class WebhookSender:
     async def _post(self, webhook: Webhook) -> int:
         self.check(text := webhook.url or webhook.payload["kwargs"]["webhook"])
         url = httpx.URL(text)
-        body = _json.dumps(webhook.payload | {"webhook_sent_at": now()})
+        payload = webhook.payload | {"webhook_sent_at": now()}
+        body = _json.dumps({k: v for k, v in payload.items() if k in (self._fields or payload)})
         headers = {"content-type": "application/json", **self._headers}
         if not url.host:
             local = httpx.URL("http://localhost").join(url)

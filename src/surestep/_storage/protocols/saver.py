@@ -248,8 +248,11 @@ _SECRET = re.compile(
 def _may_be_stored(key: object) -> bool:
     if not isinstance(key, str) or key.startswith("__") or key in EXCLUDED_METADATA_KEYS:
         return False
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]", "_", key).lower()
-    return not _SECRET.search(words)
+    return not names_secret(key)
+
+
+def names_secret(name: str) -> bool:
+    return bool(_SECRET.search(re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]", "_", name).lower()))
 
 
 def get_checkpoint_metadata(

@@ -43,9 +43,7 @@ class _Served:
 
     async def threads(self, offset: int, status: str) -> AsyncIterator[Known]:
         db = self._call.services.db
-        asked: Json = {"metadata": {}, "values": {}, "status": None, "ids": None}
-        asked |= {"limit": _BATCH, "offset": offset}
-        where = await self._call.access.search("threads.search", asked)
+        where = await self._call.access.listed_threads()
         where.meeting(visible().among("status", _RECORDED_AS.get(status)).condition())
         order = f"ORDER BY updated_at DESC, thread_id LIMIT {_BATCH}"
         while batch := await db.select(db.threads, where, f"{order} OFFSET {offset}"):

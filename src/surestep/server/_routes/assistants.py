@@ -202,8 +202,11 @@ async def delete(call: Call) -> Response:
             if await call.access.may("delete", thread_id):
                 await _cancelling.delete_thread(call.services, thread_id)
 
+    crons = await call.access.deletable_crons(id)
+
     def remove(tx: Sql) -> None:
-        for table in db.assistants, db.versions, db.crons:
+        db.crons.delete(tx, crons)
+        for table in db.assistants, db.versions:
             table.delete(tx, Where(assistant_id=id))
 
     await db.transact(remove)

@@ -7,8 +7,8 @@ from uuid import uuid4
 import attrs
 from starlette.responses import Response
 
-from surestep._runs.records import Json, now, time_text
-from surestep._runs.tables import Where
+from surestep._runs.records import Json, Run, now, time_text
+from surestep._runs.tables import Sql, Where
 from surestep.server import _assistants, _views
 from surestep.server._bodies import CronBody, Id, Paging, RunBody, Text
 from surestep.server._database import visible
@@ -32,47 +32,61 @@ class Search(Paging):
     enabled: bool | None = None
 
 
-async def _build(call: Call, id: str, thread_id: str | None, body: CronBody, value: Json) -> Cron:
-    """Return a cron for a run that the caller could start now. ``value`` is the authorized one."""
-    db = call.services.db
-    draft = await runs.draft(call, thread_id, body)
-    if thread_id and not await db.count(
-        db.threads, visible(thread_id=thread_id).meeting(draft.thread_filter.condition())
-    ):
+def _timing(body: CronBody, thread_id: str | None) -> Json:
+    return {
+        "schedule": body.schedule,
+        "timezone": body.timezone,
+        "end_time": time_text(body.end_time) if body.end_time else None,
+        "enabled": body.enabled,
+        "on_run_completed": body.on_run_completed or (None if thread_id else "delete"),
+    }
+
+
+async def _checked_run(call: Call, thread_id: str | None, body: CronBody) -> Run:
+    """Return the run that a cron would start, if the caller could start it now and see it."""
+    draft, db = await runs.draft(call, thread_id, body), call.services.db
+    allowed = (draft.thread_filter & draft.read_filter).condition()
+    if thread_id and not await db.count(db.threads, visible(thread_id=thread_id).meeting(allowed)):
         raise not_found("Thread", thread_id)
-    end, user = body.end_time, call.access.user
-    cron = Cron(
-        cron_id=id,
-        assistant_id=draft.run.assistant_id,
-        thread_id=thread_id,
-        user_id=str(user.identity) if user else None,
-        schedule=body.schedule,
-        timezone=body.timezone,
-        end_time=time_text(end) if end else None,
-        enabled=body.enabled,
-        on_run_completed=body.on_run_completed or (None if thread_id else "delete"),
-        payload=value["payload"] | {"assistant_id": draft.run.assistant_id},
-        metadata=value["payload"].get("metadata", {}) | value["metadata"],
-        caller=draft.run.caller,
-    )
-    cron.next_run_date = next_time(cron)
-    return cron
-
-
-def _auth_value(id: str, body: CronBody) -> Json:
-    payload = body.model_dump(mode="json", exclude_unset=True)
-    timing = {"schedule": body.schedule, "end_time": body.end_time}
-    return {"cron_id": id, "payload": payload, "metadata": dict(body.metadata), **timing}
+    return draft.run
 
 
 @routes("POST", "/threads/{thread_id}/runs/crons", "/runs/crons", rule="crons.create")
 async def create(call: Call) -> Response:
     body, db, user = await call.body(CronBody), call.services.db, call.access.user
     id, thread_id = str(uuid4()), runs.thread_in_path(call)
-    value = _auth_value(id, body) | {"thread_id": thread_id, "user_id": user and user.identity}
+    value: Json = {
+        "cron_id": id,
+        "thread_id": thread_id,
+        "user_id": user and user.identity,
+        "payload": body.model_dump(mode="json", exclude_unset=True),
+        "metadata": dict(body.metadata),
+        "schedule": body.schedule,
+        "end_time": body.end_time,
+    }
     await call.access.check("crons.create", value)
-    cron = await _build(call, id, thread_id, body, value)
-    await db.add_new(db.crons, cron)
+    payload = value["payload"]
+    body = CronBody.model_validate(payload)  # The handler may have changed it.
+    run = await _checked_run(call, thread_id, body)
+    cron = Cron(
+        cron_id=id,
+        assistant_id=run.assistant_id,
+        thread_id=thread_id,
+        user_id=str(user.identity) if user else None,
+        payload=payload | {"assistant_id": run.assistant_id},
+        metadata=body.metadata | value["metadata"],
+        caller=run.caller,
+        **_timing(body, thread_id),
+    )
+    cron.next_run_date = next_time(cron)
+
+    def add(tx: Sql) -> None:
+        # A cron that outlived its thread would go to the next user who took that thread's id.
+        if thread_id and not db.threads.lock(tx, visible(thread_id=thread_id)):
+            raise not_found("Thread", thread_id)
+        db.crons.insert(tx, cron)
+
+    await db.transact(add)
     call.services.schedule_changed.set()
     return reply(_views.cron(cron))
 
@@ -108,25 +122,35 @@ async def get(call: Call) -> Response:
 
 @routes("PATCH", "/runs/crons/{cron_id}", rule="crons.update")
 async def update(call: Call) -> Response:
-    given, db = await call.json(), call.services.db
+    """A cron goes on running as its creator, whoever edits it."""
+    given, db, user = await call.json(), call.services.db, call.access.user
     if not isinstance(given, dict) or not isinstance(given.get("metadata") or {}, dict):
         raise Refusal(422, "The body, and its metadata, must be objects.")
-    value: Json = {"payload": given, "schedule": given.get("schedule")}
-    value["metadata"] = given.get("metadata") or {}
+    sent = given.get("metadata") or {}
+    value: Json = {"payload": given, "metadata": dict(sent)}
+    value |= {name: given.get(name) for name in _TIMING}
     old = await _find(call, "update", value)
-    kept = old.payload | {name: getattr(old, name) for name in _TIMING}
-    metadata = old.metadata | value["metadata"]
-    body = CronBody.model_validate(kept | value["payload"] | {"metadata": metadata})
-    new = await _build(call, old.cron_id, old.thread_id, body, _auth_value(old.cron_id, body))
-    new.created_at, new.updated_at = old.created_at, now()
-    if new.user_id != old.user_id:  # It goes on running as its creator.
-        changes_run = not value["payload"].keys() <= {*_TIMING, "metadata"}
-        if changes_run and call.access.user and not call.access.has_handler("crons.update"):
+    is_creator = user is not None and str(user.identity) == old.user_id
+    metadata = old.metadata | (value["payload"].get("metadata") or {}) | value["metadata"]
+    if not is_creator:  # Most handlers name the caller as the owner, whatever the action.
+        metadata |= {key: kept for key, kept in old.metadata.items() if key not in sent}
+    in_payload = {"metadata": metadata} if metadata != old.metadata or sent else {}
+    timing = {name: getattr(old, name) for name in _TIMING}
+    body = CronBody.model_validate(old.payload | timing | value["payload"] | in_payload)
+    changes: Json = _timing(body, old.thread_id) | {"metadata": metadata, "updated_at": now()}
+    if value["payload"].keys() - {*_TIMING, "metadata"}:
+        if user and not (is_creator or call.access.has_handler("crons.update")):
             raise Refusal(403, "Only its creator may change what a cron runs.")
-        new.user_id, new.caller = old.user_id, old.caller
-    changes = attrs.asdict(new, recurse=False)
-    if all(getattr(old, name) == changes[name] for name in _TIMING):
-        del changes["next_run_date"]  # A time that is due this moment must not be skipped.
+        changes["assistant_id"] = (await _checked_run(call, old.thread_id, body)).assistant_id
+    if user and is_creator:
+        changes["caller"] = user.stored()
+    keys = {*old.payload, *value["payload"]}
+    payload = body.model_dump(mode="json", include=keys, exclude_unset=True)
+    changes["payload"] = payload | {"assistant_id": changes.get("assistant_id", old.assistant_id)}
+    new = attrs.evolve(old, **changes)
+    # Otherwise a time that is due this moment would be skipped.
+    if any(changes[name] != timing[name] for name in _TIMING):
+        changes["next_run_date"] = new.next_run_date = next_time(new)
     await db.update(db.crons, Where(cron_id=old.cron_id), **changes)
     call.services.schedule_changed.set()
     return reply(_views.cron(new))

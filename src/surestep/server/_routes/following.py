@@ -17,7 +17,7 @@ from surestep.server import _accepting, _cancelling, _json, _threads
 from surestep.server._bodies import AsList, Body, RunBody, StreamMode
 from surestep.server._cancelling import SILENCE
 from surestep.server._errors import Refusal
-from surestep.server._http import Call, Routes
+from surestep.server._http import Call, Routes, reply
 from surestep.server._lasting import UNBUFFERED, Chunks, CutOff, Lasting
 from surestep.server._modes import mode_of
 from surestep.server._routes import runs
@@ -191,10 +191,16 @@ async def _start(call: Call, route: str, wants: Callable[[str], bool]) -> Respon
     run = draft.run
     listener = await call.services.events.listen(run.thread_id, run.run_id, wants, None)
     try:
-        await _accepting.accept(call.services, [draft])
+        await _accepting.accept(call.services, [draft], unseen=True)
     except BaseException:
         listener.close()
         raise
+    if not draft.is_readable:
+        listener.close()
+        error = {"error": "Forbidden", "message": "The run began, but you may not read its thread."}
+        if route == "stream":
+            return Response(_made_up("error", error), headers=UNBUFFERED, media_type=_EVENTS)
+        return reply({"__error__": error})
     return _follow(call, run, listener, route, joined=False, cancel=body.on_disconnect == "cancel")
 
 
@@ -256,6 +262,11 @@ async def watch_thread(call: Call) -> Response:
         return _frame(event)
 
     async def chunks() -> Chunks:
+        if after and (kept := await listener.take(0)):
+            # Another server may have deleted an earlier thread of this id, and not its events here.
+            db = call.services.db
+            own = {None, *await db.column(db.runs, "run_id", Where(thread_id=thread.thread_id))}
+            yield b"".join(frame(event) for event in kept if event.run_id in own) or _HEARTBEAT
         while (events := await listener.take(SILENCE)) or not listener.closed:
             yield b"".join(map(frame, events)) or _HEARTBEAT
 

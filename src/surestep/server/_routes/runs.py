@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from pydantic import Field, RootModel
@@ -59,16 +58,7 @@ def thread_in_path(call: Call) -> str | None:
 
 
 async def draft(call: Call, thread_id: str | None, body: RunBody) -> _accepting.Draft:
-    patterns = call.services.settings.http.configurable_headers
-
-    def among(name: str, listed: list[str] | None) -> bool:
-        return any(fnmatchcase(name, pattern.lower()) for pattern in listed or ())
-
-    headers = {
-        name: value
-        for name, value in (call.request.headers.items() if patterns.includes else ())
-        if among(name, patterns.includes) and not among(name, patterns.excludes)
-    }
+    headers = call.services.settings.http.configurable_headers.choose(call.request.headers)
     return await _accepting.draft(call.services, call.access, thread_id, body, headers)
 
 
@@ -79,21 +69,20 @@ async def find(call: Call, action: str = "read", value: Json | None = None) -> R
 @routes("POST", "/threads/{thread_id}/runs", "/runs", rule="threads.create_run")
 async def create(call: Call) -> Response:
     drafted = await draft(call, thread_in_path(call), await call.body(RunBody))
-    [run] = await _accepting.accept(call.services, [drafted])
+    [run] = await _accepting.accept(call.services, [drafted], unseen=True)
     return reply(_views.run(run), {"Content-Location": path_of(run)})
 
 
 @routes("POST", "/runs/batch", rule="threads.create_run")
 async def create_batch(call: Call) -> Response:
     drafts = [await draft(call, body.thread_id, body) for body in (await call.body(Batch)).root]
-    return reply([_views.run(run) for run in await _accepting.accept(call.services, drafts)])
+    return reply([*map(_views.run, await _accepting.accept(call.services, drafts, unseen=True))])
 
 
 @routes("GET", "/threads/{thread_id}/runs", rule="threads.read")
 async def search(call: Call) -> Response:
     options, id = call.query(Listing), call.id("thread_id")
-    await call.access.thread(id)
-    where = Where.given(thread_id=id, status=options.status)
+    where = (await call.access.runs(id)).meeting(Where.given(status=options.status).condition())
     found, headers = await call.page(
         call.services.db.runs, where, options, ["created_at"], "arrival"
     )

@@ -85,6 +85,7 @@ async def history(call: Call) -> Response:
 async def update(call: Call) -> Response:
     body, id = await call.body(Edit), call.id("thread_id")
     thread = await call.access.thread(id, "update", {"metadata": {}})
+    await call.access.thread(id)  # As on LangGraph, to edit a state is also to read it.
     if thread.status == "busy":
         raise Refusal(409, f"Thread {id} is busy. Wait for its runs, or cancel them.")
     made = await edit(call, thread, [[body]], body.address())

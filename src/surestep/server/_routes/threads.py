@@ -79,9 +79,8 @@ async def _matching(call: Call, search: Search) -> tuple[Where, bool]:
     value = search.model_dump(include={"metadata", "values", "status", "limit", "offset", "ids"})
     where = await call.access.search("threads.search", value)
     # The handler may have changed any of these.
-    search.values, ids = value.get("values") or {}, value.get("ids")
+    search.values = value.get("values") or {}
     where.meeting(visible(status=value.get("status")).condition())
-    where.among("thread_id", ids and [*map(str, ids)])
     indexed = scalars(search.values) if _threads.indexes_values(call.services) else {}
     where.meeting(search_filter(indexed).condition("value_terms"))
     return where, len(indexed) < len(search.values)
