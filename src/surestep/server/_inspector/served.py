@@ -47,9 +47,7 @@ class _Served:
 
     async def threads(self, after: Position | None, status: str) -> AsyncGenerator[Known]:
         db = self._call.services.db
-        asked: Json = {"metadata": {}, "values": {}, "status": None, "ids": None}
-        asked |= {"limit": _BATCH, "offset": 0}
-        allowed = await self._call.access.search("threads.search", asked)
+        allowed = await self._call.access.listed_threads()
         while True:
             where = visible().among("status", _RECORDED_AS.get(status)).meeting(allowed.condition())
             if after:
