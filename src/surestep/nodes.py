@@ -53,7 +53,8 @@ async def in_thread(work: Callable[..., T], *args: Any, node: object = None) -> 
     scheduler, task = current_scheduler(), find_running()
     done: list[T] = []
     try:
-        await scheduler.to_thread(lambda: done.append(work(*args)))
+        pool = task.pool if isinstance(task, Task) else None
+        await scheduler.to_thread(lambda: done.append(work(*args)), pool=pool)
     except BaseException:
         if isinstance(task, Task) and task.quiet:
             task = task.caller

@@ -147,8 +147,8 @@ class _ChainSpan(Span):
 
     async def end(self, output: Any) -> None:
         run, work = self._run, self._work
-        if work.on_asyncio and work.kind == "node":
-            # This is how astream_events learns of a node's output as a chunk.
+        if work.on_asyncio and work.kind in ("node", "task"):
+            # This is how astream_events learns of their output as a chunk.
             for handler in run.handlers:
                 tap = getattr(handler, "tap_output_aiter", None)
                 if tap and type(handler) is not StreamListener:

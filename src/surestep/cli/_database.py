@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from surestep._storage.sql.addresses import is_postgres
 from surestep.cli import CommandError
 
 if TYPE_CHECKING:
     from surestep._storage.savers.tables import SqlSaver
 
-DATABASE_HELP = "a SQLite file or a postgresql:// URL"
+DATABASE_HELP = "a SQLite file or a Postgres connection string"
 
 
 @contextmanager
@@ -25,12 +25,10 @@ def open_database(database: str, *, to_write: bool = False) -> Iterator[SqlSaver
         from surestep.checkpoint.sqlite import SqliteSaver
 
         saver = SqliteSaver(database if to_write else _read_only(Path(database).resolve()))
-    elif re.match(r"postgres(ql)?(\+\w+)?://", database):
+    elif is_postgres(database):
         from surestep.checkpoint.postgres import PostgresSaver
 
         saver = PostgresSaver(database)
-    elif "://" in database or "=" in database:  # It may hold a password, so it is not repeated.
-        raise CommandError("Give the plain path of a SQLite file, or a postgresql:// URL.")
     else:
         raise CommandError(f"There is no file {database!r}.")
     with saver:

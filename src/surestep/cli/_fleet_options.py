@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,17 @@ def find_config(given: str | Path | None) -> Path:
     if not config.is_file():
         raise CommandError(f"There is no file {config}. Name one with --config.")
     return config
+
+
+def enter_project(config: Path) -> None:
+    """The project's code may open files by relative paths."""
+    from surestep.server import ConfigError
+    from surestep.server._project import project_folder
+
+    try:
+        os.chdir(project_folder(config))
+    except ConfigError as error:
+        raise CommandError(str(error)) from error
 
 
 def for_app(

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from surestep._extras import needs_extra
+from surestep._storage.sql.addresses import is_postgres
 from surestep.cli import CommandError, _fleet_options
 
 
@@ -52,9 +53,9 @@ def _run(arguments: argparse.Namespace) -> None:
                 f"There is no file {arguments.config}. Name one with --config, or name a graph: "
                 "surestep serve app.py:graph."
             )
-        if arguments.db and "://" not in arguments.db and arguments.db != ":memory:":
+        if arguments.db and not is_postgres(arguments.db) and arguments.db != ":memory:":
             arguments.db = os.path.abspath(os.path.expanduser(arguments.db))
-        os.chdir(arguments.config.parent)  # The project's code may open files by relative paths.
+        _fleet_options.enter_project(arguments.config)
     if not arguments.reload:
         return _serve(arguments)
     with needs_extra("server", "surestep serve --reload"):

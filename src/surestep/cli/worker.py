@@ -35,7 +35,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.graph and not arguments.graph.endswith(".json"):
         return asyncio.run(_serve_graph(load_graph(arguments.graph), arguments))
     config = _fleet_options.find_config(arguments.graph or arguments.config)
-    os.chdir(config.parent)  # The project's code may open files by relative paths.
+    _fleet_options.enter_project(config)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     return asyncio.run(_serve_project(config, arguments))
 

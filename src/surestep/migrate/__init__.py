@@ -15,6 +15,7 @@ from surestep._extras import needs_extra
 from surestep._storage.savers.tables import SqlSaver
 from surestep._storage.sql import Database
 from surestep._storage.stores.sql import SqlStore
+from surestep._storage.sql.addresses import is_postgres
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.errors import StorageError
 
@@ -143,16 +144,10 @@ def _hand_over(target: str, databases: dict[str, Database]) -> None:
                 reserve_name(writer, table)
 
 
-def _is_postgres(database: str) -> bool:
-    if "://" in database and not database.startswith(("postgresql://", "postgres://")):
-        raise StorageError("Give the plain path of a SQLite file, or a postgresql:// URL.")
-    return "://" in database
-
-
 @contextmanager
 def _connect(database: str, cipher: Any = None, *, writable: bool = False) -> Iterator[Source]:
     source: Source
-    if _is_postgres(database):
+    if is_postgres(database):
         with needs_extra("postgres", "Reading from Postgres"):
             source = PostgresSource(database, cipher)
     elif os.path.isfile(database):
@@ -166,7 +161,7 @@ def _connect(database: str, cipher: Any = None, *, writable: bool = False) -> It
 
 def _writers(target: str, serde: Any) -> tuple[SqlSaver, SqlStore]:
     ttl: Any = {"omit_expired": False}  # An item that has expired is copied like any other.
-    if _is_postgres(target):
+    if is_postgres(target):
         from surestep.checkpoint.postgres import PostgresSaver
         from surestep.store.postgres import PostgresStore
 

@@ -280,10 +280,13 @@ class PostgresSource(Source):
     def __init__(self, url: str, cipher: CipherProtocol | None) -> None:
         import psycopg
 
+        from surestep._storage.sql.sources import parse_url
+
         super().__init__(cipher)
         self._errors = psycopg.Error
         with self._reporting():
-            self._connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
+            options = parse_url(url)  # Its errors do not repeat the password.
+            self._connection = psycopg.connect(**options, autocommit=True, prepare_threshold=None)
 
     def identity(self) -> object:
         # Two URLs can differ in every part and still lead to one database, as through a pooler.

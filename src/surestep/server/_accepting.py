@@ -101,11 +101,11 @@ async def draft(
     if "user_id" in thread_config["configurable"]:
         thread_config["configurable"]["user_id"] = _user_ids(value["kwargs"])[0]
     ids = {"graph_id": run.graph_id, "assistant_id": run.assistant_id}
-    run.metadata = assistant.metadata | value["metadata"] | ids
+    run.metadata = allowed_keys(body.config.get("metadata", {})) | value["metadata"] | ids
     run.options = options_of(value["kwargs"])
     new_thread = None
     if not thread_id or body.if_not_exists == "create":
-        new_thread = await _new_thread(services, access, run, value["metadata"] | ids, thread_id)
+        new_thread = await _new_thread(services, access, run, dict(run.metadata), thread_id)
     again = partial(draft, services, access, thread_id, body, extra)
     return Draft(run, assistant, allowed, new_thread, thread_config, again)
 
@@ -131,6 +131,8 @@ def _kwargs(assistant: Assistant, body: RunBody, *, temporary: bool) -> Json:
         "interrupt_before": body.interrupt_before,
         "interrupt_after": body.interrupt_after,
         "durability": body.durability or ("sync" if body.checkpoint_during else "exit"),
+        "checkpoint_during": body.checkpoint_during,
+        "feedback_keys": None,
         "strict_resume": body.strict_resume,
         "webhook": body.webhook,
         "temporary": temporary,
@@ -210,7 +212,7 @@ def _store(tx: Transaction, db: Database, draft: Draft) -> tuple[Run, bool, list
         raise not_found("Thread", id)
     if not is_current:
         raise _AssistantChanged
-    run = attrs.evolve(draft.run, metadata=thread.metadata | draft.run.metadata)
+    run = attrs.evolve(draft.run, metadata=assistant.metadata | thread.metadata | draft.run.metadata)
     is_busy = thread.status == "busy"
     if is_busy and not draft.is_addressed and _is_bare(_answer_in(run)):
         newest = db.runs.select(tx, Where(thread_id=id).active(), "ORDER BY arrival DESC LIMIT 1")

@@ -38,6 +38,7 @@ from surestep.server._lasting import able_to_cut_off
 from surestep.server._loopback import IN_PROCESS, loopback
 from surestep.server._services import Services
 from surestep.server._settings import Settings
+from surestep.server._surroundings import ambient_config, own_threads
 from surestep.server._users import User, authenticator
 from surestep.server._webhooks import WebhookSender
 from surestep.sql import has_database
@@ -147,7 +148,9 @@ class Server:
         async with AsyncExitStack() as stack:
             await self._prepare_database()
             loopback.connect(self.app)
-            self._state = await stack.enter_async_context(self._own_lifespan(self._user_app)) or {}
+            with ambient_config(services.store):
+                own_lifespan = self._own_lifespan(self._user_app)
+                self._state = await stack.enter_async_context(own_lifespan) or {}
             serving = services.dispatcher.serving(services.saver, self._new_worker, _json.dumps)
             try:
                 await stack.enter_async_context(serving)
@@ -216,7 +219,8 @@ class Server:
                 except Exception as error:
                     return await reply_to_error(error)(scope, receive, send)
                 scope.update({key: asked[key] for key in (_USER, "user", "auth") if key in asked})
-        await self._user_app(scope, receive, send)
+        with ambient_config(self.services.store), own_threads():
+            await self._user_app(scope, receive, send)
 
     async def _identify(self, request: Request) -> User | None:
         scope = request.scope

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 from pydantic import BaseModel
 
-from surestep._runs.records import Json
+from surestep._runs.records import Json, Run
 from surestep.server._bodies import Config, warn_once
 from surestep.server._users import User
 from surestep.types import Command, Send
@@ -54,14 +54,30 @@ def overlay(*layers: tuple[Json, Json]) -> tuple[Json, Json]:
     return merged | {"configurable": shared, "metadata": metadata}, dict(shared)
 
 
-def with_server_keys(config: Json, user: User | None, **keys: Any) -> Any:
-    if user is not None:
-        if config.get("configurable", {}).get("user_id") is None:
-            keys["user_id"] = user.identity
-        keys["langgraph_auth_user"] = user
-        keys["langgraph_auth_user_id"] = user.identity
-        keys["langgraph_auth_permissions"] = user.permissions
+def with_keys(config: Json, **keys: Any) -> Any:
     return {**config, "configurable": {**config.get("configurable", {}), **keys}}
+
+
+def with_server_keys(config: Json, user: User | None, **keys: Any) -> Any:
+    """Add ``keys``, and the keys that say who is calling. Graphs expect those without auth too."""
+    if user and config.get("configurable", {}).get("user_id") is None:
+        keys["user_id"] = user.identity
+    return with_keys(
+        config,
+        **keys,
+        langgraph_auth_user=user,
+        langgraph_auth_user_id=user.identity if user else "",
+        langgraph_auth_permissions=user.permissions if user else [],
+    )
+
+
+def config_of(run: Run) -> Json:
+    """Return the config that a run's graph gets, apart from who is calling."""
+    config = run.options.config
+    ids = {key: getattr(run, key) for key in ("thread_id", "run_id", "assistant_id", "graph_id")}
+    metadata = allowed_keys(config.get("metadata", {}) | run.metadata) | ids
+    attempt = {"run_attempt": run.attempt} if run.attempt else {}
+    return {**with_keys(config, **ids), "metadata": metadata | attempt}
 
 
 def context_for(schema: Any, context: Json) -> Any:

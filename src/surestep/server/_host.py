@@ -17,7 +17,7 @@ from surestep._runs.tables import Expression, Where
 from surestep._storage.sql.database import Statement
 from surestep.errors import UnknownInterruptError
 from surestep.server import _json, _threads, _views
-from surestep.server._configs import allowed_keys, command_of, context_for, with_server_keys
+from surestep.server._configs import command_of, config_of, context_for, with_keys, with_server_keys
 from surestep.server._errors import describe, log
 from surestep.server._graphs import RUNNING
 from surestep.server._modes import Translator
@@ -42,14 +42,8 @@ class ServerHost(Host):
     @asynccontextmanager
     async def open(self, run: Run, *, to_run: bool) -> AsyncIterator[Request]:
         options, graphs = run.options, self._services.graphs
-        ids = {k: getattr(run, k) for k in ("thread_id", "run_id", "assistant_id", "graph_id")}
-        metadata = allowed_keys(options.config["metadata"] | run.metadata) | ids
-        config = {
-            "run_name": run.graph_id,
-            **with_server_keys(options.config, User.restore(run.caller), **ids),
-            "metadata": metadata | {"run_attempt": run.attempt},
-            "run_id": UUID(run.run_id),
-        }
+        config = with_server_keys(config_of(run), User.restore(run.caller))
+        config["run_id"] = UUID(run.run_id)
         purpose = RUNNING if to_run else "threads.update"
         async with graphs.open(run.graph_id, config, purpose, options.context) as graph:
             input = command_of(options.command) if options.command else options.input
@@ -66,12 +60,14 @@ class ServerHost(Host):
             graph, input, config, context=context, output_keys=keys, **options
         )
         await result.collect(chunks, translator.show)
-        values = result.values
-        if keys or values is None:  # A run that had nothing to do may have shown nothing.
-            newest = with_server_keys(config, None, checkpoint_ns="", checkpoint_id=None)
-            values = (await graph.aget_state(newest)).values
+        values, paused = result.values, result.paused
+        # A run that had nothing to do shows nothing, and a breakpoint may follow the last node.
+        if keys or values is None or (paused and not result.questions):
+            newest = with_keys(config, checkpoint_ns="", checkpoint_id=None)
+            state = await graph.aget_state(newest)
+            values, paused = state.values, paused and bool(state.next)
         reply = reply_of(values, keys, result.questions.values())
-        return Outcome("success", None, reply, values, result.paused)
+        return Outcome("success", None, reply, values, paused)
 
     def began(self, run: Run) -> None:
         self._publish(run, BEGIN, {"run_id": run.run_id, "attempt": run.attempt})
@@ -98,11 +94,7 @@ class ServerHost(Host):
     async def _with_state(self, run: Run, outcome: Outcome) -> Outcome:
         thread = await self._db.get(self._db.threads, Where(thread_id=run.thread_id))
         state = thread and await _threads.latest(self._services, thread, User.restore(run.caller))
-        return (
-            attrs.evolve(outcome, values=state.values, paused=bool(state.next))
-            if state
-            else outcome
-        )
+        return attrs.evolve(outcome, values=state.values, paused=state.paused) if state else outcome
 
     def _statements(
         self, run: Run, outcome: Outcome, changes: Json, settled: Expression, is_ours: Statement

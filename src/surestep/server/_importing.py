@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import importlib
+import importlib.metadata
 import importlib.util
 import re
 import sys
+import tomllib
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,12 +22,16 @@ class Importer:
     def __init__(self, folder: Path, dependencies: Sequence[str]) -> None:
         """Put the project's folder and its local dependencies on the import path."""
         self._folder = folder
-        local = [folder, *(path_in(folder, name) for name in dependencies)]
-        roots = [root for path in local for root in (path, path / "src") if root.is_dir()]
+        named = [folder, *(path_in(folder, name) for name in dependencies)]
+        local = [path for path in named if path.is_dir()]
+        sources = [path / "src" for path in local if (path / "src").is_dir()]
         # A dependency that is itself a package is imported by its own name.
-        roots += [root.parent for root in roots if (root / "__init__.py").is_file()]
-        self._roots = list(dict.fromkeys(roots))
-        sys.path[:0] = [str(root) for root in self._roots if str(root) not in sys.path]
+        parents = [path.parent for path in local if (path / "__init__.py").is_file()]
+        self._roots = list(dict.fromkeys([*local, *sources, *parents]))
+        # The others go last, so that a project's `src/mcp/` does not hide the installed `mcp`.
+        first = [*local, *filter(_has_installed_copy, sources)]
+        sys.path[:0] = [str(root) for root in dict.fromkeys(first) if str(root) not in sys.path]
+        sys.path += [str(root) for root in self._roots if str(root) not in sys.path]
 
     def load(self, target: str, what: str) -> Any:
         """``what`` says where the target was named, for messages."""
@@ -34,8 +40,7 @@ class Importer:
             raise ConfigError(f"{what}: write ./file.py:name or package.module:name, not {target}.")
         if place.endswith((".ts", ".mts", ".js", ".mjs")):
             raise ConfigError(f"{what}: {place} is not Python, which is all that surestep runs.")
-        is_file = place.endswith(".py") or "/" in place
-        path = path_in(self._folder, place)
+        is_file, path = _is_file(place), path_in(self._folder, place)
         if is_file and not path.is_file():
             raise ConfigError(f"{what}: there is no file {path}.")
         try:
@@ -80,6 +85,29 @@ class Importer:
         own = [frame for frame in frames if Path(frame.filename).is_relative_to(self._folder)]
         own = [frame for frame in own if "site-packages" not in frame.filename]
         return f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+
+
+def _is_file(place: str) -> bool:
+    return place.endswith(".py") or "/" in place
+
+
+def is_found_in(folder: Path, target: str) -> bool:
+    """Tell whether ``folder`` has the file, or the top-level package, that ``target`` names."""
+    place = target.strip().rpartition(":")[0]
+    if _is_file(place):
+        return path_in(folder, place).is_file()
+    top = place.partition(".")[0]
+    return any((folder / name).exists() for name in (top, f"{top}.py", f"src/{top}"))
+
+
+def _has_installed_copy(source: Path) -> bool:
+    """Tell whether ``pip install .`` has made a copy of a ``src``, which must not be served."""
+    try:
+        described = tomllib.loads((source.parent / "pyproject.toml").read_text("utf-8"))
+        files = importlib.metadata.files(described["project"]["name"]) or ()
+    except (OSError, ValueError, KeyError, importlib.metadata.PackageNotFoundError):
+        return False
+    return any(file.suffix == ".py" and (source / file).is_file() for file in files)
 
 
 def path_in(folder: Path, name: str) -> Path:

@@ -9,7 +9,7 @@ import math
 import re
 from collections import deque
 from collections.abc import Mapping, Set
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any
 
@@ -46,8 +46,8 @@ def dumps(value: Any) -> bytes:
     try:
         return meteorjson.dumps(value, _simplify, _OPTIONS)
     except TypeError:
-        # The fast encoder refuses integers past 64 bits, lone surrogates and keys such as tuples.
-        return json.dumps(_walk(value), separators=(",", ":")).encode()
+        # The encoder refuses integers past 64 bits, lone surrogates and keys such as tuples.
+        return meteorjson.dumps(_walk(value))
 
 
 def text(value: Any) -> str:
@@ -90,25 +90,37 @@ def _simplify(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
+    if isinstance(value, tzinfo):
+        return str(value)
     if isinstance(value, Decimal):
-        return float(value)
+        return _number(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     # The repr of an unknown object, such as a client, might show its credentials.
     return pydantic_core.to_jsonable_python(value, fallback=lambda unknown: None)
 
 
+def _number(value: Decimal) -> Any:
+    """Write every digit. Only what is too large for a float, which clients refuse, becomes text."""
+    if not value.is_finite():
+        return None
+    if math.isinf(value):
+        return str(value)
+    return int(value) if value == int(value) else meteorjson.Fragment(str(value))
+
+
 def _walk(value: Any, depth: int = 0) -> Any:
     """Make plain data of any value. A part that cannot be written must not fail a whole reply."""
     if depth > MAX_DEPTH:  # It contains itself, or is deeper than clients could send it back.
         return None
-    if isinstance(value, int) and value.bit_length() > _LONGEST_INTEGER:
-        return str(Decimal(value))
+    if isinstance(value, int) and value.bit_length() >= 64:
+        digits = str(Decimal(value))
+        return digits if value.bit_length() > _LONGEST_INTEGER else meteorjson.Fragment(digits)
     if isinstance(value, str):
         return re.sub("[\ud800-\udfff]", "\ufffd", value)
     if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or isinstance(value, int):
+        return float(value)
+    if value is None or isinstance(value, int | meteorjson.Fragment):
         return value
     if isinstance(value, dict):
         return {_key(key): _walk(item, depth + 1) for key, item in value.items()}
@@ -122,4 +134,4 @@ def _walk(value: Any, depth: int = 0) -> Any:
 
 
 def _key(key: Any) -> str:
-    return str(_walk(key if isinstance(key, int) else str(key)))
+    return str(Decimal(key)) if type(key) is int else str(_walk(str(key)))

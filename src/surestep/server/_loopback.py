@@ -15,6 +15,7 @@ import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from surestep._scheduling.waiting import on_waiting_for_run
+from surestep.server._surroundings import unshare_thread_pools
 
 IN_PROCESS = "surestep.in_process"
 """The key of a scope that `Loopback` made. Nothing that comes over a socket can set it."""
@@ -44,6 +45,7 @@ class Loopback:
         from langgraph_sdk.client import configure_loopback_transports
 
         self.install()
+        unshare_thread_pools()
         self._target = app, asyncio.get_running_loop()
         configure_loopback_transports(self)
 

@@ -49,12 +49,25 @@ class Translator:
         return stream(*args, **options)  # type: ignore[no-any-return]
 
     async def _among_events(self, graph: Graph, *args: Any, **options: Any) -> AsyncIterator[Any]:
+        """Publish LangChain's events, and yield the graph's chunks, which come among them.
+
+        CopilotKit shows the ``messages`` mode until it has seen a token among the events. So the
+        chunk of the first token waits for its event, or that token would be shown twice.
+        """
+        waiting: list[Any] = []
+        has_shown_token = False
         async with aclosing(graph.astream_events(*args, **options)) as events:
             async for event in events:
                 if event["event"] == "on_chain_stream" and not event["parent_ids"]:
-                    yield event["data"]["chunk"]
-                elif TAG_HIDDEN not in event.get("tags", ()):
-                    self._publish("events", event)
+                    waiting.append(chunk := event["data"]["chunk"])
+                    may_yield = has_shown_token or not _is_token(*chunk[-2:])
+                else:
+                    may_yield = event["event"] == "on_chat_model_stream"
+                    if TAG_HIDDEN not in event.get("tags", ()):
+                        self._publish("events", event)
+                        has_shown_token |= may_yield
+                while may_yield and waiting:
+                    yield waiting.pop(0)
 
     def show(self, namespace: Namespace, mode: str, data: Any) -> None:
         if mode == "tasks" and "lifecycle" in self._modes:
@@ -114,6 +127,10 @@ class Translator:
                 announce(inner, "interrupted" if task["interrupts"] else "completed")
 
 
+def _is_token(mode: str, data: Any) -> bool:
+    return mode == "messages" and isinstance(data[0], BaseMessageChunk)
+
+
 def _checkpoint(payload: Json) -> Json:
     """Add the addresses in the form that the routes for state take."""
     here, parent = payload["config"], payload["parent_config"]
@@ -121,4 +138,8 @@ def _checkpoint(payload: Json) -> Json:
         "checkpoint": _views.checkpoint(here),
         "parent_checkpoint": _views.checkpoint(parent),
     }
-    return payload | addresses
+    tasks = [
+        task | {"checkpoint": _views.checkpoint(task["state"])} if task.get("state") else task
+        for task in payload["tasks"]
+    ]
+    return payload | addresses | {"tasks": tasks}

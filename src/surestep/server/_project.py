@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import inspect
 import io
 import json
 import os
@@ -11,21 +13,31 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
+import attrs
 import dotenv
 from dotenv.parser import parse_stream
 from langgraph_sdk import Auth
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
 
 from surestep import compat
+from surestep._runs.records import Json
+from surestep._storage.sql.addresses import is_postgres
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
+from surestep.server import _environment
 from surestep.server._app import Server, create_app
 from surestep.server._errors import ConfigError, explain, log
-from surestep.server._importing import Importer, path_in
+from surestep.server._importing import Importer, is_found_in, path_in
 from surestep.server._loopback import loopback
 from surestep.server._settings import Http, Section, ThreadTtl, Webhooks
 
 _PathOrSection = BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given)
+_FOR_BUILDS = frozenset(
+    {"python_version", "node_version", "api_version", "base_image", "image_distro", "source"}
+    | {"dockerfile_lines", "pip_config_file", "pip_installer", "keep_pkg_tools"}
+    | {"_INTERNAL_docker_tag", "$schema"}
+)
+"""The keys that only editors and builders of images read."""
 
 
 class GraphEntry(Section):
@@ -51,6 +63,7 @@ class ItemTtl(Section):
 
 
 class StoreSection(Section):
+    path: str | None = None
     index: Index | None = None
     ttl: ItemTtl | None = None
 
@@ -69,7 +82,6 @@ class SaverSection(Section):
 
 
 class Project(Section):
-    schema_url: Any = Field(default=None, alias="$schema")
     graphs: Annotated[dict[str, Annotated[GraphEntry, _PathOrSection]], Field(min_length=1)]
     dependencies: list[str] = []
     env: str | dict[str, str | int | float | bool] = {}
@@ -91,18 +103,29 @@ def read_project(path: Path) -> Project:
         hint = "JSON allows no comments, trailing commas or single backslashes"
         raise ConfigError(f"{path} is not valid JSON: {error}. ({hint}.)") from None
     if isinstance(given, dict):
-        given = {key: value for key, value in given.items() if value is not None}
+        given = {k: v for k, v in given.items() if v is not None and k not in _FOR_BUILDS}
         if "encryption" in given:  # To go on with a warning would store everything in the clear.
             raise ConfigError(
                 f"{path}: encryption is not supported. Remove it, and set LANGGRAPH_AES_KEY or "
                 "name a saver with a serializer of your own in checkpointer.path."
             )
     try:
-        project = Project.model_validate(given)
+        return Project.model_validate(given)
     except ValidationError as error:
         raise ConfigError(f"{path}: {explain(error)}.") from None
-    project.warn_of_unknown_keys(path.name)
-    return project
+
+
+def project_folder(config: Path) -> Path:
+    """Return the folder from which a config's paths start.
+
+    That is its own folder, unless its graphs are found only from the working folder, which is
+    where `langgraph dev` looks.
+    """
+    targets = [entry.path for entry in read_project(config).graphs.values()]
+    for folder in config.parent, Path.cwd():
+        if any(is_found_in(folder, target) for target in targets):
+            return folder
+    return config.parent
 
 
 def read_env(path: Path) -> dict[str, str]:
@@ -125,52 +148,49 @@ def read_env(path: Path) -> dict[str, str]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-@asynccontextmanager
-async def load_app(
-    source: str | os.PathLike[str] = "langgraph.json",
-    db: str | None = None,
-    *,
-    allowed_hosts: Sequence[str] = (),
-    **options: Any,
-) -> AsyncIterator[Server]:
-    """Lend the server of a project, and close its database afterwards.
+@attrs.frozen
+class ImportedProject:
+    """A project whose environment has been set, and whose code has been imported."""
 
-    This installs `surestep.compat`, sets the project's environment, and imports its code.
+    config: Project
+    database: str
+    graphs: Json
+    auth: Auth | None
+    http: Json
+    store_options: Json
+    own_saver: Any
+    own_store: Any
 
-    Args:
-        source: A langgraph.json, or one graph as ``app.py:graph``.
-        db: A SQLite file or a Postgres URL. By default, ``.surestep/server.db`` in the project.
-        allowed_hosts: More names for ``http.allowed_hosts``.
-        options: More arguments for `create_app`.
 
-    Raises:
-        ConfigError: The message names the file or the key at fault.
-    """
+def import_project(source: str | os.PathLike[str], db: str | None = None) -> ImportedProject:
+    """Call this where no event loop is running, since a module may call ``asyncio.run``."""
     if isinstance(source, str) and re.search(r":[\w.]+$", source):
         folder, name = Path.cwd(), "The command"
         project = Project.model_validate({"graphs": {source.rpartition(":")[2]: source}})
     else:
         path = Path(source).resolve()
-        folder, name, project = path.parent, path.name, read_project(path)
+        folder, name, project = project_folder(path), path.name, read_project(path)
     if isinstance(project.env, str):
         os.environ.update(read_env(path_in(folder, project.env)))
     else:
         os.environ.update(
             {k: v if isinstance(v, str) else json.dumps(v) for k, v in project.env.items()}
         )
+    database = _environment.choose_database(db, folder, is_aegra=name == "aegra.json")
+    _environment.warn_of_variables_without_effect()
+    project.warn_of_unknown_keys(name)
     compat.install()
     loopback.install()
     importer = Importer(folder, project.dependencies)
 
-    def load(target: str, key: str) -> Any:
-        return importer.load(target, f"{name}: {key}")
+    def load(target: str | None, key: str) -> Any:
+        return None if target is None else importer.load(target, f"{name}: {key}")
 
     graphs = {id: load(entry.path, f"graphs.{id}") for id, entry in project.graphs.items()}
     auth = load(project.auth.path, "auth.path") if project.auth else None
     if project.auth and not isinstance(auth, Auth):
         raise ConfigError(f"{name}: auth.path must name a langgraph_sdk.Auth.")
     http = project.http.model_dump(include=set(Http.model_fields), exclude_unset=True)
-    http["allowed_hosts"] = [*project.http.allowed_hosts, *allowed_hosts]
     if project.http.app:
         http["app"] = load(str(project.http.app), "http.app")
         if not hasattr(http["app"], "router"):
@@ -179,29 +199,69 @@ async def load_app(
     index = project.store.index
     if index and _names_code(index.embed):
         store_options["index"]["embed"] = load(index.embed, "store.index.embed")
+    if store_options and project.store.path:
+        log.warning("%s: store.index and store.ttl have no effect on the store.path.", name)
+    return ImportedProject(
+        config=project,
+        database=database,
+        graphs=graphs,
+        auth=auth,
+        http=_environment.with_http_variables(http),
+        store_options=store_options,
+        own_saver=load(project.checkpointer.path, "checkpointer.path"),
+        own_store=load(project.store.path, "store.path"),
+    )
 
+
+@asynccontextmanager
+async def load_app(
+    source: str | os.PathLike[str] | ImportedProject = "langgraph.json",
+    db: str | None = None,
+    *,
+    allowed_hosts: Sequence[str] = (),
+    **options: Any,
+) -> AsyncIterator[Server]:
+    """Lend the server of a project, and close its database afterwards.
+
+    This installs `surestep.compat`, sets the project's environment, and imports its code in a
+    worker thread.
+
+    Args:
+        source: A langgraph.json, or one graph as ``app.py:graph``.
+        db: A SQLite file or a Postgres connection string. By default it is ``$DATABASE_URI``,
+            ``$POSTGRES_URI``, or else ``.surestep/server.db`` in the project.
+        allowed_hosts: More names for ``http.allowed_hosts``.
+        options: More arguments for `create_app`.
+
+    Raises:
+        ConfigError: The message names the file or the key at fault.
+    """
+    if not isinstance(source, ImportedProject):
+        source = await asyncio.to_thread(import_project, source, db)
+    project = source.config
     async with AsyncExitStack() as stack:
-        database, store = _open(db, folder, project.checkpointer.serde, store_options)
+        database, store = _open(source.database, project.checkpointer.serde, source.store_options)
         stack.callback(database.close)
         stack.callback(store.close)
-        saver = database
-        if project.checkpointer.path:
-            saver = load(project.checkpointer.path, "checkpointer.path")
-            saver = saver() if callable(saver) else saver
-            if hasattr(saver, "__aenter__"):
-                saver = await stack.enter_async_context(saver)
         yield create_app(
-            graphs,
-            saver,
-            store,
-            auth=auth,
+            source.graphs,
+            database if source.own_saver is None else await _entered(source.own_saver, stack),
+            store if source.own_store is None else await _entered(source.own_store, stack),
+            auth=source.auth,
             database=database,
             descriptions={id: e.description for id, e in project.graphs.items() if e.description},
-            http=http,
+            http=source.http | {"allowed_hosts": [*project.http.allowed_hosts, *allowed_hosts]},
             webhooks=project.webhooks,
             thread_ttl=project.checkpointer.ttl,
             **options,
         )
+
+
+async def _entered(part: Any, stack: AsyncExitStack) -> Any:
+    """A project names its saver or store, or a function or context manager that gives it."""
+    part = part() if callable(part) else part
+    part = await part if inspect.isawaitable(part) else part
+    return await stack.enter_async_context(part) if hasattr(part, "__aenter__") else part
 
 
 def _names_code(embed: str) -> bool:
@@ -209,7 +269,7 @@ def _names_code(embed: str) -> bool:
     return "." in embed.partition(":")[0] or ".py:" in embed
 
 
-def _open(db: str | None, folder: Path, serde: Serde | None, store: Any) -> tuple[Any, Any]:
+def _open(db: str, serde: Serde | None, store: Any) -> tuple[Any, Any]:
     chosen = serde and serde.model_dump(include=set(Serde.model_fields), exclude_unset=True)
     serializer: Any = JsonPlusSerializer(**chosen) if chosen else None
     if os.environ.get("LANGGRAPH_AES_KEY"):
@@ -217,22 +277,13 @@ def _open(db: str | None, folder: Path, serde: Serde | None, store: Any) -> tupl
             serializer = EncryptedSerializer.from_pycryptodome_aes(serializer)
         except (ValueError, ImportError) as error:
             raise ConfigError(f"LANGGRAPH_AES_KEY cannot be used. {error}") from None
-    if db and db.startswith(("postgres://", "postgresql://")):
+    if is_postgres(db):
         from surestep.checkpoint.postgres import PostgresSaver
         from surestep.store.postgres import PostgresStore
 
-        return PostgresSaver(db, serde=serializer), PostgresStore(db, **store)
+        pool = _environment.pool_options()
+        return PostgresSaver(db, serde=serializer, **pool), PostgresStore(db, **store, **pool)
     from surestep.checkpoint.sqlite import SqliteSaver
     from surestep.store.sqlite import SqliteStore
 
-    if db is None:
-        own = folder / ".surestep"
-        try:
-            own.mkdir(mode=0o700, exist_ok=True)
-            (own / ".gitignore").write_text("*\n")
-        except OSError as error:
-            raise ConfigError(f"Cannot make {own}: {error.strerror}. Name a database.") from None
-        db = str(own / "server.db")
-    elif "://" in db:
-        raise ConfigError("Give the database as the path of a SQLite file, or a postgresql:// URL.")
     return SqliteSaver(db, serde=serializer), SqliteStore(db, **store)

@@ -51,6 +51,8 @@ class Cron:
     thread_id: str | None
     user_id: str | None
     schedule: str
+    read_by: str = "cronsim"
+    """The library that says what its schedule means."""
     timezone: str | None
     end_time: str | None
     next_run_date: str | None = None

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+from croniter import croniter
 from cronsim import CronSim, CronSimError
 
 from surestep._runs.records import now, time_text
@@ -19,25 +22,48 @@ from surestep.server._services import Services
 from surestep.server._users import User
 
 
+def reader_for(schedule: str) -> str:
+    """Name the library that is to read a new schedule.
+
+    LangGraph's schedules mean what croniter says. cronsim has a few more forms, such as ``LW``, and
+    still reads the crons that were stored under it, since croniter would give some other days.
+    """
+    is_read = croniter.is_valid(schedule) and any(_croniter_times(schedule, datetime.now(UTC)))
+    return "croniter" if is_read else "cronsim"
+
+
 def next_time(cron: Cron) -> str | None:
     """Return when a cron is next due. Times that have passed by now are not made up for."""
     try:
         zone = ZoneInfo(cron.timezone) if cron.timezone else UTC
     except (KeyError, ValueError, OSError):
         raise Refusal(422, f"timezone: {cron.timezone!r} is no name such as Asia/Tokyo.") from None
-    fields = cron.schedule.split()
-    seconds_first = " ".join(fields[5:] + fields[:5])  # The protocol has them last.
-    try:
-        # In the hour that repeats when clocks go back, the next time on the clock may be past.
-        times = CronSim(seconds_first, present := datetime.now(zone))
-        time = next((time for time in times if time.timestamp() > present.timestamp()), None)
-    except CronSimError as error:
-        raise Refusal(
-            422, f"schedule: {error}. Give five fields, or six with seconds last."
-        ) from None
+    read = _croniter_times if cron.read_by == "croniter" else _cronsim_times
+    times = read(cron.schedule, present := datetime.now(zone))
+    # In the hour that repeats when clocks go back, the next time on the clock may be past.
+    time = next((time for time in times if time.timestamp() > present.timestamp()), None)
     if time is None or (cron.end_time and time_text(time) > cron.end_time):
         return None
     return time_text(time)
+
+
+def _croniter_times(schedule: str, start: datetime) -> Iterator[datetime]:
+    # croniter takes 9-9 for every hour, and fires a daily job twice when clocks go back.
+    schedule = re.sub(r"\b(\w+)-\1\b(/\d+)?", r"\1", schedule)
+    is_periodic = any(field.startswith(("*", "@hourly")) for field in schedule.split()[:2])
+    for time in croniter(schedule, start, max_years_between_matches=50).all_next(datetime):
+        if is_periodic or not time.fold:
+            yield time
+
+
+def _cronsim_times(schedule: str, start: datetime) -> Iterator[datetime]:
+    fields = schedule.split()
+    try:
+        return CronSim(" ".join(fields[5:] + fields[:5]), start)  # It has the seconds first.
+    except CronSimError as error:
+        raise Refusal(
+            422, f"schedule: {error}. Give five fields, six with seconds last, or such as @daily."
+        ) from None
 
 
 class _AlreadyFired(Exception):

@@ -7,9 +7,14 @@ from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 from typing import Any
 
+from surestep._core.checkpoints import Saved
+from surestep._core.unreadable import Unreadable
+from surestep._engine.saving.protocol import call_saver
+from surestep._keys import FRONTIER
 from surestep._runs.host import output_keys, reply_of
 from surestep._runs.records import Json, now, time_text
 from surestep._runs.tables import Expression, Sql, Where
+from surestep._scheduling import current_scheduler
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.errors import StorageUnavailableError
 from surestep.server import _json
@@ -21,7 +26,7 @@ from surestep.server._records import Thread
 from surestep.server._services import Services
 from surestep.server._terms import scalars, terms_of
 from surestep.server._users import User
-from surestep.types import StateSnapshot
+from surestep.server._views import Latest
 
 
 def new(services: Services, thread_id: str, metadata: Json, ttl: Ttl | None = None) -> Thread:
@@ -83,14 +88,22 @@ async def open_graph(
         yield graph, config
 
 
-async def latest(services: Services, thread: Thread, user: User | None) -> StateSnapshot | None:
+async def latest(services: Services, thread: Thread, user: User | None) -> Latest | None:
     """Return the thread's state, if it has one that can be read.
 
     One broken thread must not fail a whole search, nor keep a run from ending.
     """
-    if graph_id_of(thread) not in services.graphs.names:
+    graph_id = graph_id_of(thread)
+    if graph_id is None or graph_id not in services.graphs.names:
         return None
     try:
+        if services.graphs.has_factory(graph_id):  # It may be costly, and clients poll threads.
+            config = {"configurable": {"thread_id": thread.thread_id, "checkpoint_ns": ""}}
+            found = await call_saver(current_scheduler(), services.saver, "get_tuple", config)
+            if found is None:
+                return None
+            if stored := _as_stored(Saved(found)):
+                return stored
         async with open_graph(services, thread, user, "threads.read", {}) as (graph, config):
             snapshot = await graph.aget_state(config)
     except Exception as error:
@@ -98,7 +111,20 @@ async def latest(services: Services, thread: Thread, user: User | None) -> State
             raise
         log.exception("The state of thread %s cannot be read.", thread.thread_id)
         return None
-    return snapshot if snapshot.created_at else None
+    waiting = {task.id: task.interrupts for task in snapshot.tasks if task.interrupts}
+    return Latest(snapshot.values, waiting, bool(snapshot.next)) if snapshot.created_at else None
+
+
+def _as_stored(saved: Saved) -> Latest | None:
+    """Read a checkpoint without its graph. Return None if only the graph can say what it holds."""
+    values = {key: value for key, value in saved.values.items() if key != FRONTIER}
+    progress = saved.progress
+    parts = [*saved.values.values(), progress.unreadable]
+    # A state that is not a set of keys is stored under such names as ``__root__``.
+    if any(key.startswith("__") for key in values) or Unreadable in map(type, parts):
+        return None
+    waiting = {id: progress.waiting(record) for id, record in progress.records.items()}
+    return Latest(values, {id: asked for id, asked in waiting.items() if asked}, not saved.is_over)
 
 
 async def output(services: Services, thread: Thread, user: User | None, run_id: str) -> Any:

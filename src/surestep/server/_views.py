@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
 from surestep._runs.records import Json, Run, now
+from surestep.server._configs import config_of
 from surestep.server._errors import Refusal
 from surestep.server._records import Assistant, Cron, Thread
 from surestep.types import PregelTask, StateSnapshot
@@ -29,6 +30,15 @@ CRON = (
 _ADDRESS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
 
+class Latest(NamedTuple):
+    """What a thread's own view shows of its state."""
+
+    values: Any
+    interrupts: Json
+    """The open questions, by the id of the task that asks."""
+    paused: bool
+
+
 def _fields(record: object, names: Collection[str]) -> Json:
     return {name: getattr(record, name) for name in names}
 
@@ -40,6 +50,8 @@ def assistant(record: Assistant) -> Json:
 def run(record: Run) -> Json:
     options = attrs.asdict(record.options, recurse=False)
     del options["output_keys"]
+    options |= {"config": config_of(record), "feedback_keys": None}
+    options["checkpoint_during"] = record.options.durability != "exit"
     return _fields(record, RUN) | {"kwargs": options}
 
 
@@ -47,13 +59,9 @@ def cron(record: Cron) -> Json:
     return _fields(record, CRON) | {"now": now()}
 
 
-def thread(record: Thread, snapshot: StateSnapshot | None) -> Json:
-    tasks = snapshot.tasks if snapshot else ()
-    waiting = {task.id: task.interrupts for task in tasks if task.interrupts}
-    return _fields(record, THREAD) | {
-        "values": snapshot.values if snapshot else None,
-        "interrupts": waiting,
-    }
+def thread(record: Thread, latest: Latest | None) -> Json:
+    values, interrupts, _ = latest or (None, {}, False)
+    return _fields(record, THREAD) | {"values": values, "interrupts": interrupts}
 
 
 def selected(view: Json, select: Collection[str]) -> Json:
@@ -87,7 +95,7 @@ def state(snapshot: StateSnapshot | None) -> Json:
         "next": snapshot.next,
         "tasks": [_task(task) for task in snapshot.tasks],
         "interrupts": snapshot.interrupts,
-        "metadata": snapshot.metadata,
+        "metadata": here and {**(snapshot.metadata or {}), "thread_id": here["thread_id"]},
         "created_at": snapshot.created_at,
         "checkpoint": here,
         "parent_checkpoint": parent,

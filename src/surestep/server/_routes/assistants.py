@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from uuid import uuid4
 
 import attrs
-from pydantic import Field
+from pydantic import ConfigDict, Field, create_model
+from pydantic.json_schema import GenerateJsonSchema
 from starlette.responses import Response
 
 from surestep._runs.records import Json, now
@@ -152,10 +153,11 @@ async def update(call: Call) -> Response:
     body, db = await call.body(Change), call.services.db
     if body.graph_id:
         call.services.graphs.check(body.graph_id)
-    value = body.model_dump(exclude_none=True)
+    value = body.model_dump() | {"config": body.config or {}}
 
     def add_version(tx: Sql, old: Assistant) -> Assistant:
-        change = Change.model_validate({key: value.get(key) for key in Change.model_fields})
+        left = value | {"config": value.get("config") or body.config}
+        change = Change.model_validate({key: left.get(key) for key in Change.model_fields})
         fields = change.model_dump(exclude_none=True) | change.settings(old.config, old.context)
         fields["metadata"] = old.metadata | change.metadata
         fields["version"] = db.versions.count(tx, Where(assistant_id=old.assistant_id)) + 1
@@ -222,6 +224,11 @@ async def open_graph(call: Call) -> AsyncIterator[tuple[str, Graph]]:
         yield assistant.graph_id, graph
 
 
+class _AnythingForUnknownTypes(GenerateJsonSchema):
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Json:
+        return {}
+
+
 def _schemas(graph_id: str, graph: Graph) -> Json:
     def schema(make: Callable[[], Any]) -> Any:
         try:
@@ -234,13 +241,19 @@ def _schemas(graph_id: str, graph: Graph) -> Json:
         whole = getattr(getattr(graph, "builder", None), "state_schema", graph.output_type)
         return graph.copy({"output_type": whole}).get_output_jsonschema()
 
+    def of_keys() -> Any:
+        fields: Any = {key: (graph.channels[key].ValueType, None) for key in graph.stream_channels}
+        config = ConfigDict(arbitrary_types_allowed=True)
+        model = create_model(f"{graph_id}_state", __config__=config, **fields)
+        return model.model_json_schema(schema_generator=_AnythingForUnknownTypes)
+
     context = schema(graph.get_context_jsonschema)
     return {
         "graph_id": graph_id,
         "input_schema": schema(graph.get_input_jsonschema),
         "output_schema": schema(graph.get_output_jsonschema),
-        "state_schema": schema(of_state),
-        "config_schema": context,
+        "state_schema": schema(of_state) or schema(of_keys),
+        "config_schema": context or {},
         "context_schema": context,
     }
 
@@ -254,7 +267,11 @@ async def schemas(call: Call) -> Response:
 @routes("GET", "/assistants/{assistant_id}/graph", rule="assistants.read")
 async def drawing(call: Call) -> Response:
     async with open_graph(call) as (_, graph):
-        return reply(graph.get_graph(xray=call.query(Options).xray).to_json())
+        drawn = graph.get_graph(xray=call.query(Options).xray).to_json()
+    for node in drawn["nodes"]:
+        if isinstance(node.get("data"), dict):
+            node["data"].pop("id", None)  # It is the import path of a class of the engine's.
+    return reply(drawn)
 
 
 @routes("GET", "/assistants/{assistant_id}/subgraphs", rule="assistants.read")

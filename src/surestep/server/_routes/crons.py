@@ -16,7 +16,7 @@ from surestep.server._errors import Refusal, not_found
 from surestep.server._http import Call, Routes, no_content, reply, reply_page
 from surestep.server._records import Cron
 from surestep.server._routes import runs
-from surestep.server._schedules import next_time
+from surestep.server._schedules import next_time, reader_for
 
 routes = Routes()
 _SORTABLE = (
@@ -47,6 +47,7 @@ async def _build(call: Call, id: str, thread_id: str | None, body: CronBody, val
         thread_id=thread_id,
         user_id=str(user.identity) if user else None,
         schedule=body.schedule,
+        read_by=reader_for(body.schedule),
         timezone=body.timezone,
         end_time=time_text(end) if end else None,
         enabled=body.enabled,
@@ -111,7 +112,7 @@ async def update(call: Call) -> Response:
     given, db = await call.json(), call.services.db
     if not isinstance(given, dict) or not isinstance(given.get("metadata") or {}, dict):
         raise Refusal(422, "The body, and its metadata, must be objects.")
-    value: Json = {"payload": given, "schedule": given.get("schedule")}
+    value: Json = {"payload": given} | {name: given.get(name) for name in _TIMING}
     value["metadata"] = given.get("metadata") or {}
     old = await _find(call, "update", value)
     kept = old.payload | {name: getattr(old, name) for name in _TIMING}
@@ -119,6 +120,9 @@ async def update(call: Call) -> Response:
     body = CronBody.model_validate(kept | value["payload"] | {"metadata": metadata})
     new = await _build(call, old.cron_id, old.thread_id, body, _auth_value(old.cron_id, body))
     new.created_at, new.updated_at = old.created_at, now()
+    if new.schedule == old.schedule:  # It keeps its meaning.
+        new.read_by = old.read_by
+        new.next_run_date = next_time(new)
     if new.user_id != old.user_id:  # It goes on running as its creator.
         changes_run = not value["payload"].keys() <= {*_TIMING, "metadata"}
         if changes_run and call.access.user and not call.access.has_handler("crons.update"):

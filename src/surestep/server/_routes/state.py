@@ -11,7 +11,7 @@ from surestep._runs.tables import Expression
 from surestep.errors import InvalidUpdateError
 from surestep.server import _threads, _views
 from surestep.server._bodies import AsList, AtCheckpoint, Checkpoint, Limit, Update
-from surestep.server._configs import command_of, with_server_keys
+from surestep.server._configs import command_of, with_keys
 from surestep.server._database import visible
 from surestep.server._errors import Refusal
 from surestep.server._http import Call, Routes, reply
@@ -102,7 +102,7 @@ async def edit(call: Call, thread: Thread, steps: list[list[Update]], address: J
             made = await graph.abulk_update_state(config, supersteps)
         except (InvalidUpdateError, ValueError, TypeError, NotImplementedError) as error:
             raise Refusal(400, str(error)) from error
-        newest = with_server_keys(config, None, checkpoint_ns="", checkpoint_id=None)
+        newest = with_keys(config, checkpoint_ns="", checkpoint_id=None)
         snapshot = await graph.aget_state(newest)
 
     status = "interrupted" if snapshot.next else "idle"

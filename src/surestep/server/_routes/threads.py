@@ -67,6 +67,7 @@ async def create(call: Call) -> Response:
     if not body.supersteps:
         return reply(_views.thread(thread, None))
     try:
+        await call.access.thread(id, "update", {"metadata": {}})
         await edit(call, thread, [step.updates for step in body.supersteps], {})
     except Exception:
         await _cancelling.delete_thread(services, id)
