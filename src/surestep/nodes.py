@@ -54,7 +54,8 @@ async def in_thread(work: Callable[..., T], *args: Any, node: object = None) -> 
     scheduler, running = current_scheduler(), find_running()
     done: list[T] = []
     try:
-        await scheduler.to_thread(lambda: done.append(work(*args)))
+        pool = task.pool if isinstance(task, Task) else None
+        await scheduler.to_thread(lambda: done.append(work(*args)), pool=pool)
     except BaseException:
         task = running.task if isinstance(running, Attempt) else None
         task = task.caller if task and task.quiet else task

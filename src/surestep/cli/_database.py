@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from surestep._storage.sql.addresses import is_postgres
 from surestep.cli import CommandError
 
 if TYPE_CHECKING:
     from surestep._storage.savers.tables import SqlSaver
 
-DATABASE_HELP = "a SQLite file or a postgresql:// URL"
+DATABASE_HELP = "a SQLite file or a Postgres connection string"
 
 
 @contextmanager
@@ -28,12 +28,10 @@ def open_database(
 
         name = database if to_write else _read_only(Path(database).resolve())
         saver = SqliteSaver(name, serde=serde)
-    elif re.match(r"postgres(ql)?(\+\w+)?://", database):
+    elif is_postgres(database):
         from surestep.checkpoint.postgres import PostgresSaver
 
         saver = PostgresSaver(database, serde=serde)
-    elif "://" in database or "=" in database:  # It may hold a password, so it is not repeated.
-        raise CommandError("Give the plain path of a SQLite file, or a postgresql:// URL.")
     else:
         raise CommandError(f"There is no file {database!r}.")
     with saver:

@@ -106,11 +106,11 @@ async def draft(
     final = value["kwargs"]["config"].get("configurable", {})
     thread_config = {"configurable": {key: final[key] for key in configured if key in final}}
     ids = {"graph_id": run.graph_id, "assistant_id": run.assistant_id}
-    run.metadata = assistant.metadata | value["metadata"] | ids
+    run.metadata = allowed_keys(body.config.get("metadata", {})) | value["metadata"] | ids
     run.options = options_of(value["kwargs"])
     new_thread = None
     if not thread_id or body.if_not_exists == "create":
-        new_thread = await _new_thread(services, access, run, value["metadata"] | ids, thread_id)
+        new_thread = await _new_thread(services, access, run, dict(run.metadata), thread_id)
     again = partial(draft, services, access, thread_id, body, extra)
     return Draft(run, assistant, to_run, to_read, new_thread, thread_config, again)
 
@@ -136,6 +136,8 @@ def _kwargs(assistant: Assistant, body: RunBody, *, temporary: bool) -> Json:
         "interrupt_before": body.interrupt_before,
         "interrupt_after": body.interrupt_after,
         "durability": body.durability or ("sync" if body.checkpoint_during else "exit"),
+        "checkpoint_during": body.checkpoint_during,
+        "feedback_keys": None,
         "strict_resume": body.strict_resume,
         "webhook": body.webhook,
         "temporary": temporary,
@@ -230,7 +232,7 @@ def _store(
         raise Refusal(403, f"The run would show thread {id}, which you may not read.")
     if not is_current:
         raise _AssistantChanged
-    run = attrs.evolve(draft.run, metadata=thread.metadata | draft.run.metadata)
+    run = attrs.evolve(draft.run, metadata=assistant.metadata | thread.metadata | draft.run.metadata)
     is_busy = thread.status == "busy"
     if is_busy and not draft.is_addressed and _is_bare(_answer_in(run)):
         newest = db.runs.select(tx, Where(thread_id=id).active(), "ORDER BY arrival DESC LIMIT 1")

@@ -15,6 +15,7 @@ import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from surestep._scheduling.waiting import on_waiting_for_run
+from surestep.server._surroundings import unshare_thread_pools
 from surestep.server._users import graph_user
 
 IN_PROCESS = "surestep.in_process"
@@ -45,6 +46,7 @@ class Loopback:
         from langgraph_sdk.client import configure_loopback_transports
 
         self.install()
+        unshare_thread_pools()
         self._target = app, asyncio.get_running_loop()
         configure_loopback_transports(self)
 

@@ -16,7 +16,7 @@ from surestep.server._errors import Refusal, not_found
 from surestep.server._http import Call, Routes, no_content, reply, reply_page
 from surestep.server._records import Cron
 from surestep.server._routes import runs
-from surestep.server._schedules import next_time
+from surestep.server._schedules import next_time, reader_for
 
 routes = Routes()
 _SORTABLE = (
@@ -76,6 +76,7 @@ async def create(call: Call) -> Response:
         payload=payload | {"assistant_id": run.assistant_id},
         metadata=body.metadata | value["metadata"],
         caller=run.caller,
+        read_by=reader_for(body.schedule),
         **_timing(body, thread_id),
     )
     cron.next_run_date = next_time(cron)
@@ -147,6 +148,8 @@ async def update(call: Call) -> Response:
     keys = {*old.payload, *value["payload"]}
     payload = body.model_dump(mode="json", include=keys, exclude_unset=True)
     changes["payload"] = payload | {"assistant_id": changes.get("assistant_id", old.assistant_id)}
+    if body.schedule != old.schedule:
+        changes["read_by"] = reader_for(body.schedule)
     new = attrs.evolve(old, **changes)
     # Otherwise a time that is due this moment would be skipped.
     if any(changes[name] != timing[name] for name in _TIMING):
