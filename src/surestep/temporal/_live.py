@@ -1,8 +1,8 @@
 """Carries live events from workers to their readers, in one Redis stream for each thread.
 
-Nothing waits long for Redis, and nothing is sent twice. A reader that has missed events gets a
-`GAP`. An entry's id is the time at which its stream began, and the bytes that had been added by
-the entry's end. So ids alone show what is too old to keep, and whether anything is missing.
+Nothing waits long for Redis, and no event is sent twice. A reader that has missed events gets a
+`GAP`, which it works out from the entries' ids: see `_Place`. A reader also keeps its stream from
+expiring, so a stream that begins anew under a reader has been evicted or lost in a failover.
 """
 
 from __future__ import annotations
@@ -10,13 +10,15 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
+import math
 import re
 import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlencode
 
 from surestep._extras import needs_extra
 from surestep._runs.events import BEGIN, FROM_THE_START, GAP, Event, Events, Listener, gap
@@ -28,9 +30,12 @@ log = logging.getLogger("surestep.temporal")
 KEPT_BYTES = 16 * 2**20
 """The most that is kept of one thread, besides its newest event."""
 BRIEFLY, FOR_REPLAY = 60, 600
-"""The seconds for which a thread's events are kept after its last one."""
+"""The seconds for which a thread's events are kept after the last event."""
 
 _ERASED = "erased"
+"""The entry that tells readers that their thread has been deleted."""
+_OPENED = "opened"
+"""The entry with which a reader makes a stream that does not exist yet."""
 _OVERHEAD = 100  # The bytes that an entry takes besides its data.
 _UNSENT_BYTES = 128 * 2**20
 _REMEMBERED_LOSSES = 10_000
@@ -39,7 +44,14 @@ _TIMEOUT = 10.0
 _AT_ONCE = 500
 _ID = re.compile("([0-9]{1,18})-([0-9]{1,18})")
 
-_APPEND = f"""
+# Each reader that waits has a connection to itself, which is silent for half of `_TIMEOUT`.
+_CONNECTION = {"protocol": 2, "max_connections": 2**20, "socket_timeout": _TIMEOUT}
+_NOT_FROM_THE_URL = {*_CONNECTION, "decode_responses", "encoding", "retry_on_timeout", "timeout"}
+"""A URL is often shared with other programs, whose options would break streams or repeat events."""
+
+# The arguments are the seconds to keep the stream, and then each entry's header and data.
+# With ONLY_IF_EMPTY, the entries are added only to a new stream. It returns the newest id.
+_SCRIPT = f"""
 local key, began, size = KEYS[1], nil, 0
 local last = redis.call('XREVRANGE', key, '+', '-', 'COUNT', 1)[1]
 if last then
@@ -48,25 +60,57 @@ else
     local now = redis.call('TIME')
     began = now[1] .. string.format('%06d', now[2])
 end
-for i = 2, #ARGV, 2 do
+for i = 2, (ONLY_IF_EMPTY and last) and 0 or #ARGV, 2 do
     local oldest = string.format('%s-%d', began, math.max(size - {KEPT_BYTES}, 0))
     size = size + #ARGV[i + 1] + {_OVERHEAD}
     local id = string.format('%s-%d', began, size)
     redis.call('XADD', key, 'MINID', oldest, id, ARGV[i], ARGV[i + 1])
 end
-redis.call('EXPIRE', key, math.max(ARGV[1], redis.call('TTL', key)))"""
+redis.call('EXPIRE', key, math.max(ARGV[1], redis.call('TTL', key)))
+return string.format('%s-%d', began, size)"""
+_APPEND = f"local ONLY_IF_EMPTY = false{_SCRIPT}"
+_KEEP_ALIVE = f"local ONLY_IF_EMPTY = true{_SCRIPT}"
+
+
+class _Place(NamedTuple):
+    """An entry's id. An entry that does not start where the last one ended follows a loss."""
+
+    began: int
+    """The time at which the stream was made, which tells it from earlier streams of its thread."""
+    size: int
+    """The bytes that had been added to the stream by the end of the entry."""
+
+    @classmethod
+    def of(cls, id: bytes) -> _Place:
+        return cls(*map(int, id.split(b"-")))
+
+    def __str__(self) -> str:
+        return f"{self.began}-{self.size}"
+
+
+def _connect(url: str) -> Any:
+    """Return a client. Raises `ValueError` if the URL cannot be used."""
+    from redis.asyncio import Redis
+
+    address, _, query = url.partition("?")
+    options = [pair for pair in parse_qsl(query) if pair[0] not in _NOT_FROM_THE_URL]
+    defaults: Any = {"socket_connect_timeout": _SHORT_WAIT, **_CONNECTION}
+    client: Any = Redis.from_url(f"{address}?{urlencode(options)}", **defaults)
+    try:
+        client.connection_pool.make_connection()  # This opens nothing, but checks the options.
+    except TypeError as error:
+        raise ValueError(f"The Redis URL has an option that cannot be used: {error}") from None
+    return client
 
 
 class Live(Events):
-    """One process's way to Redis. If ``serde`` encrypts, so are the events encrypted."""
+    """One process's client of Redis. If ``serde`` encrypts, the events are encrypted too."""
 
     def __init__(self, url: str, prefix: str, serde: Any, encode: Callable[[Any], bytes]) -> None:
         with needs_extra("redis", "Streaming from a fleet"):
-            from redis.asyncio import Redis, RedisError
+            from redis.asyncio import RedisError
         self.failures = RedisError, OSError
-        # Each reader that waits has a connection to itself.
-        limits: Any = {"socket_timeout": _TIMEOUT, "socket_connect_timeout": _SHORT_WAIT}
-        self.redis: Any = Redis.from_url(url, protocol=2, max_connections=2**20, **limits)
+        self.redis = _connect(url)
         self.prefix, self._encode_data = prefix, encode
         self.readers: set[Reader] = set()
         self._closed = False
@@ -77,7 +121,9 @@ class Live(Events):
         self._lost: OrderedDict[str, None] = OrderedDict()
         """The threads whose readers are yet to hear that events were lost."""
         self._next: asyncio.Task[None] | None = None
+        """The task that will send `_unsent`."""
         self._newest: asyncio.Task[None] | None = None
+        """The task that was made last. It ends after all the others."""
         self._failing = False
 
     async def listen(
@@ -127,7 +173,7 @@ class Live(Events):
             self._lost.popitem(last=False)
 
     async def _send(self, after: asyncio.Task[None] | None) -> None:
-        """All that is published during one round trip goes in the next."""
+        """Whatever is published during one round trip goes in the next round trip."""
         if after:
             await after
         batch, self._unsent, self._unsent_bytes, self._next = self._unsent, {}, 0, None
@@ -146,6 +192,19 @@ class Live(Events):
                     waiting[1:1] = self._encode(gap("unavailable"))
                 else:
                     self.lose(thread_id)
+            await self.drop_connections(error)
+
+    async def drop_connections(self, error: Exception) -> None:
+        """After a failover, Redis's name leads to the new primary, but open connections do not."""
+        # A reader's connection to a server that has died fails by itself.
+        is_replica = "read only replica" in str(error)
+        with suppress(*self.failures):
+            await self.redis.connection_pool.disconnect(inuse_connections=is_replica)
+
+    async def keep_alive(self, thread_id: str) -> _Place:
+        """See that a thread has a stream for some time to come, and return the stream's end."""
+        arguments = self.prefix + thread_id, BRIEFLY, *self._encode(Event(_OPENED))
+        return _Place.of(await self.redis.eval(_KEEP_ALIVE, 1, *arguments))
 
     async def flush(self, thread_id: str) -> None:
         newest = self._newest
@@ -159,9 +218,9 @@ class Live(Events):
         await self.flush(thread_id)
 
     async def check(self) -> str | None:
-        """Return why Redis cannot be used, if it cannot."""
+        """Return the reason why Redis cannot be used, or None."""
         try:
-            await self.redis.eval(_APPEND, 1, self.prefix, 1, *self._encode(Event("check")))
+            await self.keep_alive("")
         except self.failures as error:
             return f"Cannot use Redis, which must be 6.2 or later: {error}"
         return None
@@ -185,15 +244,16 @@ class Reader(Listener):
         wants: Callable[[str], bool],
         after: str | None,
     ) -> None:
-        self._wants = wants
-        self._live, self._key, self._run_id = live, live.prefix + thread_id, run_id
-        self._after = after
-        self._position: tuple[int, int] | None = None
+        self._live, self._thread_id, self._run_id = live, thread_id, run_id
+        self._wants, self._after = wants, after
+        self._position: _Place | None = None
         """The id of the last entry that was read. It is None until Redis has been reached."""
-        self._newest_at_first = (0, 0)
-        self._caught_up_at = -float(BRIEFLY)
+        self._end_when_opened = _Place(0, 0)
+        self._kept_alive_at = -math.inf
         self._attempts: dict[str | None, int] = {}
+        """For each run, the newest attempt that has been heard."""
         self._gap: str | None = None
+        """The reason for a gap that is still to be reported."""
         self._in_gap = False
         self._reading: asyncio.Task[list[Event]] | None = None
 
@@ -201,23 +261,35 @@ class Reader(Listener):
         """Call this before anything is published that must not be missed."""
         try:
             async with asyncio.timeout(_SHORT_WAIT * 3):
-                await self._find_position()
-        except self._live.failures:
-            self._gap = "unavailable"
+                await self._keep_alive()
+        except self._live.failures as error:
+            await self._note_failure(error)
 
-    async def _find_position(self) -> None:
-        found = await self._live.redis.xrevrange(self._key, count=1)
-        newest = self._newest_at_first = _place(found[0][0]) if found else (0, 0)
+    async def _note_failure(self, error: Exception) -> None:
+        self._gap, self._kept_alive_at = "unavailable", -math.inf
+        await self._live.drop_connections(error)
+
+    async def _keep_alive(self) -> None:
+        end = await self._live.keep_alive(self._thread_id)
+        self._kept_alive_at = time.monotonic()
+        if self._position is None:
+            self._end_when_opened, self._position = end, self._first_position(end)
+        elif end < self._position:  # A replica that was behind has become the primary.
+            is_same_stream = end.began == self._position.began
+            self._gap, self._position = (
+                "unavailable",
+                end if is_same_stream else end._replace(size=0),
+            )
+
+    def _first_position(self, end: _Place) -> _Place:
         if self._after is None:
-            self._position, self._caught_up_at = newest, time.monotonic()
-            return
-        given = _ID.fullmatch(self._after)
-        if given and int(given[1]) == newest[0] and int(given[2]) <= newest[1]:
-            self._position = newest[0], int(given[2])
-            return
-        self._position = 0, 0
+            return end
+        given = _Place.of(self._after.encode()) if _ID.fullmatch(self._after) else None
+        if given and given.began == end.began and given.size <= end.size:
+            return given
         if self._after not in FROM_THE_START:
-            self._gap = "unknown_id" if found or not given else "expired"
+            self._gap = "expired" if given and given.began < end.began else "unknown_id"
+        return end._replace(size=0)
 
     async def take(self, timeout: float) -> list[Event]:
         if self.closed:
@@ -236,65 +308,69 @@ class Reader(Listener):
             self._reading.cancel()
 
     async def _read(self, timeout: float) -> list[Event]:
-        deadline, entries = time.monotonic() + timeout, self._due_gap()
+        deadline, events = time.monotonic() + timeout, self._due_gap()
         try:
-            if self._position is None:
-                await self._find_position()
-            while not (entries or self.closed):
-                assert self._position
-                left = round(1000 * min(deadline - time.monotonic(), _TIMEOUT / 2))
-                streams = {self._key: "{}-{}".format(*self._position)}
-                reply = await self._live.redis.xread(streams, _AT_ONCE, left if left > 0 else None)
-                found = reply[0][1] if reply else []
-                for id, fields in found:
-                    events = self._accept(id, *fields.popitem())
-                    entries += [e for e in events if e.name == GAP or self._wants(e.name)]
-                if len(found) < _AT_ONCE:
-                    self._caught_up_at = time.monotonic()
-                if not found and time.monotonic() >= deadline:
+            while not (events or self.closed):
+                if time.monotonic() - self._kept_alive_at > BRIEFLY / 3:
+                    await self._keep_alive()
+                wait_ms = round(1000 * min(deadline - time.monotonic(), _TIMEOUT / 2))
+                streams = {self._live.prefix + self._thread_id: str(self._position)}
+                block = wait_ms if wait_ms > 0 else None  # To Redis, 0 means for ever.
+                reply = await self._live.redis.xread(streams, _AT_ONCE, block)
+                entries = reply[0][1] if reply else []
+                for id, fields in entries:
+                    found = self._events_of(id, *fields.popitem())
+                    events += [e for e in found if e.name == GAP or self._wants(e.name)]
+                if not entries and time.monotonic() >= deadline:
                     break
-        except self._live.failures:
-            self._gap = "unavailable"
+        except self._live.failures as error:
+            await self._note_failure(error)
             await asyncio.sleep(min(timeout, _SHORT_WAIT / 2))
-        return entries + self._due_gap()
+        return events + self._due_gap()
 
     def _due_gap(self) -> list[Event]:
-        """One gap stands for all that is missing between two events."""
+        """Return a gap if one is due. One gap stands for all that is missing between two events."""
         reason, self._gap = self._gap, None
         if reason is None or self._in_gap:
             return []
         self._in_gap = True
         return [gap(reason)]
 
-    def _accept(self, id: bytes, head: bytes, data: bytes) -> list[Event]:
-        name, run_id, attempt, cipher = json.loads(head)
-        before, self._position = self._position, _place(id)
-        began, start = self._position[0], self._position[1] - len(data) - _OVERHEAD
-        if name == _ERASED:
-            self.closed = self._position > self._newest_at_first
-            return []
-        # A stream that has expired begins anew. Only one who fell behind can have missed its end.
-        anew = start == 0 and time.monotonic() - self._caught_up_at < BRIEFLY
-        # The start of a run shows by its first event, whatever is missing of the runs before.
-        seeking = self._after in FROM_THE_START and self._run_id and not self._attempts
-        if not (seeking or (began, start) == before or anew or (before, start) == ((0, 0), 0)):
+    @property
+    def _seeks_first_event(self) -> bool:
+        """Whether it was asked for all of one run, and is still passing over earlier runs."""
+        return self._after in FROM_THE_START and bool(self._run_id) and not self._attempts
+
+    def _move_to(self, place: _Place, data: bytes) -> None:
+        """Note a gap if entries are missing between the last entry and this one."""
+        before, self._position = self._position, place
+        is_next = before == (place.began, place.size - len(data) - _OVERHEAD)
+        # Earlier runs may have been trimmed away. If ours was, it will not start with BEGIN.
+        is_trimmed_start = self._seeks_first_event and before == (place.began, 0)
+        if not (is_next or is_trimmed_start):
             self._gap = self._gap or "expired"
-        if self.closed or (self._run_id and run_id != self._run_id and (run_id or name != GAP)):
+
+    def _events_of(self, id: bytes, header: bytes, data: bytes) -> list[Event]:
+        """Move past an entry, and return what the client should hear of it."""
+        name, run_id, attempt, cipher = json.loads(header)
+        if name == _ERASED:  # A thread that was deleted before we came may have been made again.
+            self._position = _Place.of(id)
+            self.closed |= self._position > self._end_when_opened
+            return []
+        self._move_to(_Place.of(id), data)
+        is_gap_for_all = name == GAP and run_id is None
+        is_for_us = self._run_id in (None, run_id) or is_gap_for_all
+        if self.closed or name == _OPENED or not is_for_us:
             return []
         if name == GAP:
             self._gap = "unavailable"
             return self._due_gap()
         if attempt < self._attempts.get(run_id, 0):
-            return []  # Its worker has woken after the run moved on.
-        self._attempts[run_id] = attempt
-        if seeking and name != BEGIN:
+            return []  # The attempt's worker was frozen, and has woken after the run moved on.
+        if self._seeks_first_event and name != BEGIN:
             self._gap = "expired"
+        self._attempts[run_id] = attempt
         due, self._in_gap = self._due_gap(), False
         if cipher and self._live.cipher:
             data = self._live.cipher.decrypt(cipher, data)
         return [*due, Event(name, data, id.decode(), run_id, attempt)]
-
-
-def _place(id: bytes) -> tuple[int, int]:
-    began, size = id.split(b"-")
-    return int(began), int(size)
