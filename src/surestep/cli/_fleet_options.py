@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import argparse
+import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from surestep._extras import needs_extra
 from surestep.cli import CommandError
+
+if TYPE_CHECKING:
+    from surestep.temporal._dispatcher import TemporalDispatcher
 
 
 def add_to(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("on a fleet (see docs/scaling.md)").add_argument
     add("--temporal", metavar="HOST:PORT", help="by default, $TEMPORAL_ADDRESS")
-    add("--redis", metavar="URL", help="carries live events from the workers")
+    add("--redis", metavar="URL", help="carries live events; by default, $REDIS_URI")
     add("--namespace", help="by default, $TEMPORAL_NAMESPACE or 'default'")
     add("--task-queue", help="by default 'surestep-server', or made from a lone graph's name")
-    silence = "seconds of a worker's silence after which its runs move (default: 30)"
+    silence = "seconds after which a dead worker's runs move (default: 30)"
     add("--heartbeat-timeout", type=float, default=30, metavar="SECONDS", help=silence)
 
 
@@ -28,27 +32,28 @@ def find_config(given: str | Path | None) -> Path:
     return config
 
 
-def for_app(
-    arguments: argparse.Namespace, source: str | Path, concurrency: int | None = None
-) -> dict[str, Any]:
-    """Return the arguments of `load_app` for a worker or, with no ``concurrency``, a front end."""
-    if concurrency is None and not (arguments.temporal or arguments.redis):
-        return {}
+def dispatcher(arguments: argparse.Namespace, source: str | Path) -> TemporalDispatcher:
+    """Return the dispatcher of a front end. A worker then sets its ``concurrency``."""
     if not isinstance(source, Path):
         raise CommandError("A fleet's front ends and workers share a langgraph.json. Name one.")
-    if not (arguments.redis and (arguments.db or "").startswith(("postgres://", "postgresql://"))):
-        raise CommandError("A fleet needs --redis URL, and --db with a postgresql:// URL.")
+    if not (redis := redis_url(arguments)):
+        raise CommandError("A fleet needs --redis URL.")
+    if arguments.db and not arguments.db.startswith(("postgres://", "postgresql://")):
+        raise CommandError("A fleet needs --db with a postgresql:// URL.")
     with needs_extra("fleet", "A fleet"):
         from surestep.temporal._dispatcher import TemporalDispatcher
 
-    dispatcher = TemporalDispatcher(
+    return TemporalDispatcher(
         connect=partial(connect, arguments),
-        redis=arguments.redis,
+        redis=redis,
         task_queue=arguments.task_queue or "surestep-server",
         heartbeat_timeout=arguments.heartbeat_timeout,
-        concurrency=concurrency,
+        concurrency=None,
     )
-    return {"dispatcher": dispatcher}
+
+
+def redis_url(arguments: argparse.Namespace) -> str | None:
+    return arguments.redis or os.environ.get("REDIS_URI")
 
 
 async def connect(arguments: argparse.Namespace) -> Any:

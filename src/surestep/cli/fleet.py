@@ -16,9 +16,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from surestep.cli import CommandError, _fleet_options
+from surestep.cli import CommandError, _fleet_options, _limit_options
 
-_PATIENCE = 120
+_START_TIMEOUT = 120
 
 
 def register(commands: Any) -> None:
@@ -31,6 +31,7 @@ def register(commands: Any) -> None:
     add("--db", metavar="POSTGRES_URL", help="by default, one is started in .surestep/postgres")
     add("--redis", metavar="URL", help="by default, one is started")
     add("--temporal", metavar="HOST:PORT", help="by default, its development server is started")
+    _limit_options.add_to(parser)
     parser.set_defaults(run=_run)
 
 
@@ -49,6 +50,7 @@ def _run(arguments: argparse.Namespace) -> None:
         # Postgres and Redis listen only on sockets in this folder, which no other user can open.
         private = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="surestep-")))
         options = ["--config", str(config), "--heartbeat-timeout", "10"]
+        options += _limit_options.as_flags(arguments)
         options += ["--db", arguments.db or _postgres(stack, private, config.parent)]
         options += ["--redis", arguments.redis or _redis(stack, private)]
         options += ["--temporal", arguments.temporal or _temporal(stack, private)]
@@ -80,7 +82,7 @@ def _start_service(stack: ExitStack, folder: Path, command: list[str], ready: st
     log = folder / f"{Path(command[0]).name}.log"
     with log.open("w") as output:
         process = _start(stack, command, stdout=output, stderr=output, cwd=folder)
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _START_TIMEOUT
     while ready not in (written := log.read_text(errors="replace")):
         if process.poll() is not None or time.monotonic() > deadline:
             raise CommandError(f"{command[0]} did not start:\n{written}")
@@ -121,7 +123,7 @@ def _redis(stack: ExitStack, private: Path) -> str:
 
 
 def _temporal(stack: ExitStack, private: Path) -> str:
-    """It keeps its workflows in memory. Unfinished runs are found again in Postgres."""
+    """The development server keeps workflows in memory. Runs are found again in Postgres."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = f"server start-dev --headless --ip 127.0.0.1 --port {port} --log-level error"

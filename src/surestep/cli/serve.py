@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import ipaddress
-import logging
 import os
-import signal
 import socket
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from surestep._extras import needs_extra
-from surestep.cli import CommandError, _fleet_options
+from surestep.cli import CommandError, _fleet_options, _limit_options
+
+if TYPE_CHECKING:
+    from surestep.cli._process import Process
+    from surestep.server import Server
+
+_LINGER = 5
 
 
 def register(commands: Any) -> None:
@@ -27,7 +30,6 @@ def register(commands: Any) -> None:
     add("--port", type=int, default=2024, help="0 takes any free one (default: 2024)")
     add("--db", metavar="PATH_OR_URL", help="SQLite or Postgres (default: .surestep/server.db)")
     add("--reload", action="store_true", help="start again when the project's files change")
-    add("--grace", type=float, default=25, help="seconds to finish steps at exit (default: 25)")
     add("--no-auth", action="store_true", help="listen beyond loopback although there is no auth")
     add("--allow-host", action="append", default=[], metavar="NAME", help="a name to answer to")
     add(
@@ -36,6 +38,14 @@ def register(commands: Any) -> None:
         help="serve the page at /inspector/ (default: only if there is no auth)",
     )
     add("--access-log", action="store_true", help="log each request")
+    add(
+        "--linger",
+        type=int,
+        metavar="SECONDS",
+        help="how much of the grace to spend unready but still serving "
+        f"(default: {_LINGER}, if a load balancer has been probing)",
+    )
+    _limit_options.add_to(parser)
     _fleet_options.add_to(parser)
     parser.set_defaults(run=_run)
 
@@ -59,7 +69,7 @@ def _run(arguments: argparse.Namespace) -> None:
         return _serve(arguments)
     with needs_extra("server", "surestep serve --reload"):
         import watchfiles
-    arguments.grace = min(arguments.grace, 2)
+    arguments.grace = 2 if arguments.grace is None else min(arguments.grace, 2)
     sources = watchfiles.PythonFilter(extra_extensions=(".env", "langgraph.json"))
     watchfiles.run_process(
         ".", target=_serve_until_changed, args=(arguments,), watch_filter=sources
@@ -74,73 +84,65 @@ def _serve_until_changed(arguments: argparse.Namespace) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    import asyncio
-
+    from surestep.cli._process import Process
     from surestep.server import ConfigError
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("uvicorn.access").setLevel(logging.INFO)
-    new_loop: Any = None
-    with contextlib.suppress(ImportError):  # Windows has none.
-        import uvloop
-
-        new_loop = uvloop.new_event_loop
+    process = Process()
     try:
-        with asyncio.Runner(loop_factory=new_loop) as runner:
-            runner.run(_listen(arguments))
+        process.run(_listen(arguments, process))
     except ConfigError as error:
         raise CommandError(str(error)) from error
 
 
-async def _listen(arguments: argparse.Namespace) -> None:
-    with needs_extra("server", "surestep serve"):
-        import uvicorn
+async def _listen(arguments: argparse.Namespace, process: Process) -> None:
+    import asyncio
+
+    from surestep.cli._http_server import HttpServer
+    from surestep.cli._logs import Log, notices
     from surestep.server import load_app
 
-    class Draining(uvicorn.Server):
-        async def shutdown(self, sockets: Any = None) -> None:
-            for listener in self.servers:
-                listener.close()
-            print("Draining. Unfinished runs will go on at the next start.", file=sys.stderr)
-            await app.drain()
-            await super().shutdown(sockets)
-
-        def handle_exit(self, sig: int, frame: Any) -> None:
-            # uvicorn's own would raise the signal again before the database has been closed.
-            if self.should_exit and sig == signal.SIGINT:
-                os._exit(130)
-            self.should_exit = True
-
+    log = Log()
     family, address = resolve(arguments.host, arguments.port)
     source, hosts = arguments.graph or arguments.config, [*arguments.allow_host]
-    options = {"grace": arguments.grace, **_fleet_options.for_app(arguments, source)}
-    options["inspector"] = arguments.inspector
+    options = _limit_options.given(arguments) | {"inspector": arguments.inspector}
+    if arguments.temporal or arguments.redis:
+        options["dispatcher"] = _fleet_options.dispatcher(arguments, source)
     async with load_app(source, arguments.db, allowed_hosts=hosts, **options) as app:
+        log.follow_variables()
+        settings = app.services.settings
         is_private = ipaddress.ip_address(address[0]).is_loopback
         if not (is_private or app.services.auth or arguments.no_auth):
             raise CommandError(
                 f"Anyone who can reach {arguments.host} could read every thread and run every "
                 "graph. Add `auth` to langgraph.json, or pass --no-auth if a proxy guards it."
             )
-        config = uvicorn.Config(
-            app,
-            lifespan="off",
-            log_config=None,
-            access_log=arguments.access_log,
-            server_header=False,
-            timeout_keep_alive=75,  # Longer than load balancers keep an idle connection.
-            timeout_graceful_shutdown=3,
-        )
         with bind(family, address) as listener:
             async with app.lifespan():
-                host = f"[{address[0]}]" if family == socket.AF_INET6 else address[0]
-                url = f"http://{host}:{listener.getsockname()[1]}"
-                names = ", ".join(app.services.graphs.names)
-                if app.services.settings.has_inspector:
-                    prefix = app.services.settings.http.mount_prefix.rstrip("/")
-                    print(f"Inspector: {url}{prefix}/inspector/", file=sys.stderr, flush=True)
-                print(f"Serving {names} at {url}", file=sys.stderr, flush=True)
-                await Draining(config).serve([listener])
+                process.stop_on_signals(settings.grace)
+                server = HttpServer(app, listener, access_log=arguments.access_log)
+                if settings.has_inspector:
+                    prefix = settings.http.mount_prefix.rstrip("/")
+                    notices.info("Inspector: %s%s/inspector/", server.url, prefix)
+                notices.info("Serving %s at %s", ", ".join(app.services.graphs.names), server.url)
+                async with server.serving():
+                    await process.until_stopping()
+                    app.health.phase = "stopping"
+                    linger = _linger(arguments.linger, app, process)
+                    server.stop(after=linger, within=settings.grace - linger)
+                    if linger:
+                        notices.info("Unready. Requests are served for %d more seconds.", linger)
+                        await asyncio.sleep(linger)
+                    notices.info("Draining. Unfinished runs will go on in the next server.")
+                    await app.drain(settings.grace - linger)
+
+
+def _linger(asked_for: int | None, app: Server, process: Process) -> int:
+    """Return the seconds that a load balancer gets to notice that the server is unready."""
+    if process.is_interrupted:
+        return 0
+    if asked_for is None:
+        asked_for = _LINGER if app.health.is_watched else 0
+    return max(0, min(asked_for, int(app.services.settings.grace / 2)))
 
 
 def resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:

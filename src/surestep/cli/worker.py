@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import argparse
-import logging
 import os
-import signal
-import sys
+from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from surestep.cli import CommandError, _fleet_options
+from surestep.cli import CommandError, _fleet_options, _limit_options
 from surestep.cli._load import TARGET_HELP, load_graph
+from surestep.cli.serve import bind, resolve
+
+if TYPE_CHECKING:
+    from surestep.cli._logs import Log
+    from surestep.cli._process import Process
+
+_CONCURRENCY = 100
 
 
 def register(commands: Any) -> None:
@@ -21,73 +26,91 @@ def register(commands: Any) -> None:
     add("graph", nargs="?", help=f"for a Fleet's runs, not a server's, {TARGET_HELP}")
     add("--config", type=Path, help="the front ends' own; by default, langgraph.json")
     add("--db", metavar="POSTGRES_URL", help="unless the graph has a PostgresSaver")
-    add("--concurrency", type=int, default=100, help="the most runs at once (default: 100)")
-    add("--grace", type=float, default=25, help="seconds to finish steps at exit (default: 25)")
+    add("--port", type=int, help="serve /live, /ready and /metrics on this port")
+    add("--host", default="127.0.0.1", help="the address for --port (default: 127.0.0.1)")
+    _limit_options.add_to(parser)
     _fleet_options.add_to(parser)
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    import asyncio
+    from surestep.cli._logs import Log
+    from surestep.cli._process import Process
 
     if arguments.graph and arguments.config:
         raise CommandError("Give a graph or --config, not both.")
+    process = Process()
     if arguments.graph and not arguments.graph.endswith(".json"):
-        return asyncio.run(_serve_graph(load_graph(arguments.graph), arguments))
+        if arguments.port is not None:
+            raise CommandError("Only the worker of a langgraph.json has routes for --port.")
+        Log()
+        return process.run(_serve_graph(load_graph(arguments.graph), arguments, process))
     config = _fleet_options.find_config(arguments.graph or arguments.config)
     os.chdir(config.parent)  # The project's code may open files by relative paths.
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    return asyncio.run(_serve_project(config, arguments))
+    dispatcher = _fleet_options.dispatcher(arguments, config)
+    return process.run(_serve_project(config, dispatcher, arguments, process, Log()))
 
 
-async def _serve_project(config: Path, arguments: argparse.Namespace) -> None:
+async def _serve_project(
+    config: Path, dispatcher: Any, arguments: argparse.Namespace, process: Process, log: Log
+) -> None:
+    from surestep.cli._http_server import HttpServer
+    from surestep.cli._logs import notices
     from surestep.server import ConfigError, load_app
 
-    options = _fleet_options.for_app(arguments, config, arguments.concurrency)
+    options = _limit_options.given(arguments) | {"dispatcher": dispatcher}
     try:
-        async with (
-            load_app(config, arguments.db, grace=arguments.grace, **options) as app,
-            app.lifespan(),
-        ):
-            await _until_told_to_stop(", ".join(app.services.graphs.names))
+        async with load_app(config, arguments.db, **options) as app, AsyncExitStack() as stack:
+            log.follow_variables()
+            settings, server = app.services.settings, None
+            dispatcher.concurrency = settings.concurrency or _CONCURRENCY
+            if arguments.port is not None:
+                listener = stack.enter_context(bind(*resolve(arguments.host, arguments.port)))
+                server = HttpServer(app.monitoring_app(), listener)
+            await stack.enter_async_context(app.lifespan())
+            if server:
+                await stack.enter_async_context(server.serving())
+                notices.info("Probes and metrics are at %s", server.url)
+            await _until_stopping(process, settings.grace, ", ".join(app.services.graphs.names))
+            await app.drain()
     except ConfigError as error:
         raise CommandError(str(error)) from error
 
 
-async def _serve_graph(graph: Any, arguments: argparse.Namespace) -> None:
+async def _serve_graph(graph: Any, arguments: argparse.Namespace, process: Process) -> None:
     import asyncio
-    from contextlib import aclosing
 
+    from surestep._runs.limits import with_limits
+    from surestep._runs.stalls import watching_for_stalls
     from surestep.checkpoint.postgres import PostgresSaver
     from surestep.temporal import Fleet
 
     client = await _fleet_options.connect(arguments)
     try:
+        limits = with_limits(_limit_options.given(arguments))
+        limits["concurrency"] = limits["concurrency"] or _CONCURRENCY
         fleet = Fleet(
             graph,
             client,
             arguments.db,
-            redis=arguments.redis,
+            redis=_fleet_options.redis_url(arguments),
             task_queue=arguments.task_queue,
             heartbeat_timeout=arguments.heartbeat_timeout,
         )
-        worker = fleet.worker(concurrency=arguments.concurrency, grace=arguments.grace)
+        worker = fleet.worker(**limits)
     except ValueError as error:
         raise CommandError(str(error)) from error
     saver: Any = fleet.graph.checkpointer
     await asyncio.to_thread(PostgresSaver.setup, saver)  # So that a wrong URL takes no runs.
     async with aclosing(fleet), worker:
-        await _until_told_to_stop(fleet.task_queue)
+        with watching_for_stalls():
+            await _until_stopping(process, limits["grace"], fleet.task_queue)
 
 
-async def _until_told_to_stop(serving: str) -> None:
-    import asyncio
+async def _until_stopping(process: Process, grace: float, serving: str) -> None:
+    from surestep.cli._logs import notices
 
-    # An event loop's own add_signal_handler does not exist on Windows.
-    received: list[int] = []
-    for name in ("SIGTERM", "SIGINT", "SIGBREAK"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda number, _: received.append(number))
-    print(f"Process {os.getpid()} is serving {serving}.", file=sys.stderr, flush=True)
-    while not received:
-        await asyncio.sleep(0.2)
+    process.stop_on_signals(grace)
+    notices.info("Process %d is serving %s.", os.getpid(), serving)
+    await process.until_stopping()
+    notices.info("Draining. Unfinished runs will go on in another worker.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, cast
 
@@ -15,27 +15,30 @@ from starlette.authentication import AuthCredentials
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Match, Mount, Route, Router
+from starlette.routing import BaseRoute, Match, Mount, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surestep._runs.dispatch import Dispatcher
 from surestep._runs.events import Events
+from surestep._runs.limits import with_limits
 from surestep._runs.local import LocalDispatcher
+from surestep._runs.stalls import watching_for_stalls
 from surestep._runs.worker import Worker
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.errors import StorageError
-from surestep.server import _assistants, _http, _json, _routes
+from surestep.server import _assistants, _docs, _http, _json, _routes
 from surestep.server._access import PUBLIC, Access
 from surestep.server._chores import Chores
 from surestep.server._database import Database
 from surestep.server._errors import ConfigError, explain
 from surestep.server._graphs import Graphs
 from surestep.server._guard import Guard
-from surestep.server._host import ServerHost
+from surestep.server._health import Health
 from surestep.server._http import Call, reply, reply_to_error
 from surestep.server._inspector.served import routes as inspector_routes
-from surestep.server._lasting import able_to_cut_off
+from surestep.server._lasting import Lasting, able_to_cut_off
 from surestep.server._loopback import IN_PROCESS, loopback
+from surestep.server._metrics import MeasuredHost, Metrics
 from surestep.server._services import Services
 from surestep.server._settings import Settings
 from surestep.server._users import User, authenticator
@@ -70,17 +73,19 @@ def create_app(
         descriptions: Those of the graphs' own assistants, by name.
         dispatcher: What makes the server a part of a fleet. The command line supplies it.
         settings: ``http`` and ``webhooks`` as in langgraph.json, ``thread_ttl`` as its
-            ``checkpointer.ttl``, ``grace``, the seconds that steps get to finish at exit,
-            ``concurrency``, the most runs at once, ``run_timeout``, in seconds, and
-            ``inspector=True`` to serve the inspector at ``/inspector/``.
+            ``checkpointer.ttl``, and ``inspector=True`` to serve the inspector at ``/inspector/``.
+            Also the limits ``concurrency``, ``run_timeout`` and ``grace``, which by default come
+            from the environment. See docs/production.md.
 
     Raises:
         ConfigError: A graph or a setting cannot be used.
     """
     try:
-        checked = Settings.model_validate(settings)
+        checked = Settings.model_validate(with_limits(settings))
     except ValidationError as error:
         raise ConfigError(explain(error)) from None
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
     checked.warn_of_unknown_keys("create_app")
     if checked.inspector is None:
         checked.inspector = auth is None
@@ -118,27 +123,41 @@ class Server:
         self._started = False
         self._starting = asyncio.Lock()
         self._unowned = AsyncExitStack()
+        self.health, self._metrics = Health(services.db), Metrics(services.db)
         http = services.settings.http
-        enabled = _routes.enabled(http)
-        if services.settings.has_inspector:
-            enabled += inspector_routes
-        self._routes = [
-            Route(route.path, self._endpoint(route), methods=[route.method]) for route in enabled
-        ]
-        self._public_paths = {route.path for route in enabled if route.rule == PUBLIC}
         app = http.app or Starlette(exception_handlers={HTTPException: _as_json})
         self._own_lifespan: Any = app.router.lifespan_context
         self._user_app = app
-        # The application's own routes come first, but not one that takes every path.
+        enabled = self._enabled_routes()
+        # The application's own routes come first, but not a route that takes every path.
         routes = app.router.routes
         last = next((i for i, route in enumerate(routes) if _takes_all(route)), len(routes))
-        routes[last:last] = self._routes
+        # If the project has a page of its own at one of our public paths, that is not public.
+        enabled = [r for r in enabled if r.rule != PUBLIC or not _has_page(routes[:last], r.path)]
+        self._public_paths = {route.path for route in enabled if route.rule == PUBLIC}
+        routes[last:last] = self._routes = self._for_starlette(enabled)
         self.app: ASGIApp = self._dispatch
         prefix = http.mount_prefix.rstrip("/")
         mounted = Router([Mount(prefix, self.app)]) if prefix else self.app
         self._guarded = Guard(mounted, http, has_auth=services.auth is not None)
         self._lifespans = Router(lifespan=self.lifespan)
         self._state: Mapping[str, Any] = {}
+
+    def _enabled_routes(self) -> list[_http.Route]:
+        settings = self.services.settings
+        described = _http.Routes([*_routes.enabled(settings.http), *self.health.routes])
+        pages = inspector_routes if settings.has_inspector else []
+        if settings.http.disable_meta:
+            return [*described, *pages]
+        described += self._metrics.routes
+        return [*described, *pages, *_docs.routes_for(described, self._user_app, settings.http)]
+
+    def _for_starlette(self, routes: Iterable[_http.Route]) -> list[Route]:
+        return [Route(r.path, self._endpoint(r), methods=[r.method]) for r in routes]
+
+    def monitoring_app(self) -> ASGIApp:
+        """Return an application with only the probes and the metrics, for a fleet's worker."""
+        return Router(self._for_starlette([*self.health.routes, *self._metrics.routes]))
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -153,11 +172,12 @@ class Server:
                 await stack.enter_async_context(serving)
             except ValueError as error:
                 raise ConfigError(str(error)) from None
+            stack.enter_context(watching_for_stalls(self._metrics.stalls.observe))
             self._chores = Chores(services)
             stack.push_async_callback(self._drain)
             if services.store.ttl_config and hasattr(services.store, "start_ttl_sweeper"):
                 await stack.enter_async_context(_sweeping(services.store))
-            self._started = True
+            self._started, self.health.phase = True, "serving"
             try:
                 yield
             finally:
@@ -177,21 +197,26 @@ class Server:
     def _new_worker(self, events: Events, **options: Any) -> Worker:
         settings = self.services.settings
         options = {"limit": settings.concurrency, "timeout": settings.run_timeout} | options
-        return Worker(ServerHost(self.services, events), grace=settings.grace, **options)
+        host = MeasuredHost(self.services, events, self._metrics)
+        return Worker(host, grace=settings.grace, **options)
 
-    async def drain(self) -> None:
+    async def drain(self, grace: float | None = None) -> None:
         """Let running steps finish, put their runs back in the queue, and end all streams.
 
         An HTTP server waits for open streams before it ends the lifespan, so call this first.
+        ``grace`` replaces the setting of that name.
         """
         if self._started:
-            await self._drain()
+            await self._drain(grace)
 
-    async def _drain(self) -> None:
-        services = self.services
-        await asyncio.gather(
-            self._chores.stop(services.settings.grace), services.dispatcher.drain()
-        )
+    async def _drain(self, grace: float | None = None) -> None:
+        if self.health.phase == "stopped":
+            return
+        self.health.phase, dispatcher = "stopping", self.services.dispatcher
+        if grace is not None:
+            dispatcher.worker.grace = grace
+        await asyncio.gather(self._chores.stop(dispatcher.worker.grace), dispatcher.drain())
+        self.health.phase = "stopped"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -235,6 +260,8 @@ class Server:
                 response = await route.handler(Call(request, self.services, access))
                 if route.rule not in access.applied:
                     raise RuntimeError(f"{route.path} did not apply its rule, {route.rule}.")
+                if isinstance(response, Lasting):
+                    response.counted = self._metrics.open_streams.track_inprogress()
                 return response
             except Exception as error:
                 return reply_to_error(error)
@@ -245,6 +272,11 @@ class Server:
 def _takes_all(route: object) -> bool:
     path = getattr(route, "path", None)
     return path == "" or (isinstance(path, str) and path.startswith("/{") and ":path}" in path)
+
+
+def _has_page(routes: Iterable[BaseRoute], path: str) -> bool:
+    scope = {"type": "http", "method": "GET", "path": path, "headers": []}
+    return any(route.matches(scope)[0] is Match.FULL for route in routes)
 
 
 async def _as_json(request: Request, error: Any) -> Response:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing, nullcontext
 
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
@@ -17,11 +17,15 @@ _CUT_OFF = "surestep.cut_off"
 
 
 def able_to_cut_off(scope: Scope, send: Send) -> Send:
-    """An unfinished reply makes a client come back, but a project's middleware would finish it."""
+    """Return a ``send`` that leaves the reply unfinished after a `CutOff`.
+
+    A client reconnects only if its reply is unfinished, and a project's middleware would finish it.
+    """
     is_cut_off = scope[_CUT_OFF] = list[bool]()
 
     async def send_unless_cut_off(message: Message) -> None:
-        if not is_cut_off or message.get("more_body", message["type"] != "http.response.body"):
+        is_last = message["type"] == "http.response.body" and not message.get("more_body")
+        if not (is_cut_off and is_last):
             await send(message)
 
     return send_unless_cut_off
@@ -29,6 +33,9 @@ def able_to_cut_off(scope: Scope, send: Send) -> Send:
 
 class Lasting(Response):
     """Sends chunks as they come. When the client leaves, it closes their listener at once."""
+
+    counted: AbstractContextManager[object] = nullcontext()
+    """Is entered for as long as the reply is open."""
 
     def __init__(
         self,
@@ -51,9 +58,10 @@ class Lasting(Response):
         watcher, left = asyncio.create_task(watch()), True
         try:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            async with aclosing(self._chunks):
-                async for chunk in self._chunks:
-                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            with self.counted:
+                async with aclosing(self._chunks):
+                    async for chunk in self._chunks:
+                        await send({"type": "http.response.body", "body": chunk, "more_body": True})
             left = watcher.done()
         except CutOff:
             scope.get(_CUT_OFF, []).append(True)

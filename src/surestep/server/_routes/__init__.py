@@ -8,14 +8,7 @@ from surestep.server._routes import assistants, crons, following, runs, state, s
 from surestep.server._settings import Http
 from surestep.version import __version__
 
-health, meta = Routes(), Routes()
-
-
-@health("GET", "/ok", rule=PUBLIC)
-async def ok(call: Call) -> Response:
-    if call.request.query_params.get("check_db") in ("1", "true"):
-        await call.services.db.read(("SELECT 1", ()))
-    return reply({"ok": True})
+meta = Routes()
 
 
 @meta("GET", "/info", rule=PUBLIC)
@@ -31,6 +24,5 @@ def enabled(http: Http) -> Routes:
         (http.disable_assistants, assistants.routes),
         (http.disable_store, store.routes),
         (http.disable_meta, meta),
-        (False, health),
     ]
     return Routes(route for disabled, routes in groups if not disabled for route in routes)
