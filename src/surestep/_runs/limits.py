@@ -7,6 +7,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+LEFT_TO_OTHERS = 300
+"""The seconds for which a process leaves alone the runs and crons of a graph that it lacks.
+
+During a deploy, the other release may have that graph. Afterwards the runs fail.
+"""
 _MAX_SECONDS = 4_000_000
 """The longest wait that a timer takes on Windows."""
 

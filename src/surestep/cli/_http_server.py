@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -49,6 +50,10 @@ class HttpServer(uvicorn.Server):
         self.config.timeout_lame_duck = after
         self.config.timeout_graceful_shutdown = int(within) + _TO_FINISH_REPLIES
         self.should_exit = True
+        # A stream is left unfinished on purpose, so that its client reconnects. That is no error.
+        logging.getLogger("uvicorn.error").addFilter(
+            lambda record: "without completing response" not in str(record.msg)
+        )
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -130,7 +130,7 @@ async def _listen(arguments: argparse.Namespace, process: Process) -> None:
                     linger = _linger(arguments.linger, app, process)
                     server.stop(after=linger, within=settings.grace - linger)
                     if linger:
-                        notices.info("Unready. Requests are served for %d more seconds.", linger)
+                        notices.info("Unready. The port will close in %d s.", linger)
                         await asyncio.sleep(linger)
                     notices.info("Draining. Unfinished runs will go on in the next server.")
                     await app.drain(settings.grace - linger)
