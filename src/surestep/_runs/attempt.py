@@ -17,6 +17,7 @@ from surestep._core.records import addressed_to
 from surestep._engine.settings import OWN_THREADS
 from surestep._runs.admission import MAX_LOST_ATTEMPTS, Admission
 from surestep._runs.host import Host, Outcome, Request
+from surestep._runs.origin import current_run
 from surestep._runs.records import ACTIVE, Json, Run, now
 from surestep._scheduling import current_scheduler
 from surestep._scheduling.waiting import on_waiting_for_run
@@ -69,6 +70,7 @@ class Attempt:
     async def make(self, admission: Admission, lease: float | None) -> float | None:
         """Return the seconds until the thread should be looked at again, or None for never."""
         run, scheduler = self.run, current_scheduler()
+        current_run.set(run)
         owner = Owner(self._queue.db.saver, run.thread_id, lease=lease, reads_head=True)
         # An outage must not cost the result of a node, so the graph's saves wait for its end.
         keep_trying.set(lambda: not self._stopped.is_set())

@@ -104,6 +104,9 @@ class Host(ABC):
     if_busy: IfBusy = "wait"
     """What a new run does if a program that shares the database is using its thread."""
 
+    def has_graph(self, graph_id: str) -> bool:
+        return True
+
     @abstractmethod
     def open(self, run: Run, *, to_run: bool) -> AbstractAsyncContextManager[Request]:
         """Lend the run's graph, either to run it or to edit its thread."""

@@ -83,11 +83,15 @@ class LocalDispatcher(Dispatcher):
         for start in range(0, len(followed), _IDS_IN_A_QUERY):
             threads = followed[start : start + _IDS_IN_A_QUERY]
             runs = [run_id for thread_id in threads for run_id in self.events.followed(thread_id)]
-            ended = Where().among("thread_id", threads).among("run_id", runs[:_IDS_IN_A_QUERY])
-            ended.also("status NOT IN ('pending', 'running')")
-            query = queue.runs.selecting(ended, columns="thread_id, run_id, status")
+            begun = Where().among("thread_id", threads).among("run_id", runs[:_IDS_IN_A_QUERY])
+            begun.also("status <> 'pending'")
+            query = queue.runs.selecting(begun, columns="thread_id, run_id, status")
             for thread_id, run_id, status in await queue.db.read(query):
-                if not self.worker.has_attempt_at(thread_id):
+                if self.worker.has_attempt_at(thread_id):
+                    continue
+                if status != "running":
                     self.events.ended_elsewhere(thread_id, run_id, status)
+                elif self.worker.is_draining:
+                    self.events.hand_over(thread_id, run_id)
         self.events.expire()
         return PERIOD

@@ -56,6 +56,7 @@ def _number(event: Event) -> int:
 
 class _Listener(Listener):
     has_ended = False
+    _attempt, _in_gap = 0, False
 
     def __init__(
         self, run_id: str | None, wants: Callable[[str], bool], leave: Callable[[_Listener], None]
@@ -65,6 +66,11 @@ class _Listener(Listener):
         self._waiter: asyncio.Future[None] | None = None
 
     def put(self, event: Event) -> None:
+        # An attempt that we have not heard was made in another process.
+        skips_attempt = event.name == BEGIN and event.attempt > self._attempt + 1
+        if self.run_id and skips_attempt and not self._in_gap:
+            self._buffer.add(gap("unavailable"))
+        self._attempt, self._in_gap = max(self._attempt, event.attempt), event.name == GAP
         self.has_ended |= event.name == END
         self._buffer.add(event)
         self._wake()
@@ -108,7 +114,8 @@ class MemoryEvents(Events):
         keep = run is not None and run.options.resumable and name != RESULT
         if not (takers or keep):
             return
-        event = Event(name, self._encode(data), f"{self._epoch}-{next(self._numbers)}", run_id)
+        id = f"{self._epoch}-{next(self._numbers)}"
+        event = Event(name, self._encode(data), id, run_id, run.attempt if run else 0)
         for listener in takers:
             listener.put(event)
         if keep and run_id:
@@ -186,6 +193,12 @@ class MemoryEvents(Events):
             if listener.run_id == run_id and not listener.has_ended:
                 listener.put(gap("unavailable"))
                 listener.put(end)
+
+    def hand_over(self, thread_id: str, run_id: str) -> None:
+        """Cut off a run's streams, so that their clients reconnect to the process that has it."""
+        for listener in list(self._listeners.get(thread_id, ())):
+            if listener.run_id == run_id and listener.wants(BEGIN):
+                listener.close()
 
     def close_listeners(self) -> None:
         self._closed = True

@@ -15,6 +15,8 @@ from surestep._storage.sql.database import Statement, Transaction
 from surestep.errors import SerializationError, ThreadBusyError
 
 _ACTIVE = "status IN ('pending', 'running')"
+_HEAD_START = 2.0
+"""The seconds for which a new run is left to the process that accepted it, and has its stream."""
 
 
 def this(run: Run) -> Where:
@@ -104,6 +106,7 @@ class Queue:
     async def due_threads(self, within: float) -> list[str]:
         """List the threads that have a run due within so many seconds, and no live owner."""
         due = Where().active().also("COALESCE(due_at, '') <= ?", now(within))
+        due.also("(attempt > 0 OR due_at IS NOT NULL OR created_at <= ?)", now(-_HEAD_START))
         due.also(self.db.saver._backend.is_free(f"{self.runs.name}.thread_id"))
         return await self.db.column(self.runs, "DISTINCT thread_id", due)
 
@@ -124,6 +127,7 @@ class Queue:
         unchanged = this(run).active().also("cancel_action IS NULL")
         unchanged.also("(attempt = ? OR updated_at = ?)", run.attempt, time)
         [begun] = await self.db.batch([self.runs.updating(unchanged, **changes)])
+        del changes["due_at"]  # The host measures the run's wait from it.
         for name, value in changes.items() if begun else ():
             setattr(run, name, value)
         return bool(begun)

@@ -7,7 +7,9 @@ opened, and its old rows give that field its default.
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
+from time import monotonic
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import attrs
@@ -23,6 +25,8 @@ secret = {"secret": True}
 prose = {"type": "TEXT"}
 """Marks a text field that is searched and sorted by the rules of the database's language."""
 
+_OUTAGE = 5.0
+"""A call that takes so many seconds shows that the database was away."""
 _TYPES = {"int": "INTEGER", "float": "DOUBLE PRECISION", "bool": "BOOLEAN"}
 _DIALECTS = {
     "sqlite": {"text": "TEXT", "secret": "BLOB", "serial": "INTEGER"},
@@ -217,6 +221,8 @@ def _type_of(field: attrs.Attribute[Any], types: Mapping[str, str]) -> str:
 class Records:
     """Some tables in the database of a SQL saver, and ways to use them from an event loop."""
 
+    outage_ended_at = -math.inf
+
     def __init__(self, saver: Any, part: str, codec: Codec) -> None:
         """Make the tables with `table`, and then call `declare`."""
         self.saver, self.codec, self._part = saver, codec, part
@@ -243,7 +249,12 @@ class Records:
         self._batcher = Batcher(self.sql) if self.dialect == "sqlite" else None
 
     async def call(self, work: Callable[..., R], *args: Any) -> R:
-        return await current_scheduler().query(work, *args)
+        began = monotonic()
+        try:
+            return await current_scheduler().query(work, *args)
+        finally:
+            if monotonic() - began > _OUTAGE:
+                self.outage_ended_at = monotonic()
 
     async def transact(self, work: Callable[..., R], *args: Any) -> R:
         """Call ``work(transaction, *args)``, and again if a lost connection has undone it."""

@@ -5,11 +5,14 @@ from __future__ import annotations
 import asyncio
 from contextlib import suppress
 from contextvars import copy_context
+from time import monotonic
 
 from surestep._runs.admission import Admission
 from surestep._runs.attempt import WHILE_OWNED, Attempt, end
 from surestep._runs.host import Host, Outcome
-from surestep._runs.records import Run
+from surestep._runs.limits import LEFT_TO_OTHERS
+from surestep._runs.records import Run, now
+from surestep._storage.ownership import LEASE
 from surestep.errors import StorageError
 from surestep.runtime import RunControl
 
@@ -17,6 +20,7 @@ _WATCH_PERIOD = 0.2
 """The seconds in which an attempt hears of a cancellation that another process has stored."""
 _TO_REQUEUE = 3.0
 """The seconds that abandoned attempts get to put their runs back in the queue."""
+_UNTIL_OTHERS_TAKE_IT = 1.0
 
 
 class Worker:
@@ -60,6 +64,8 @@ class Worker:
             return None
         if delay := run.seconds_to_wait():
             return delay
+        if self._is_for_others(run):
+            return _UNTIL_OTHERS_TAKE_IT
         if self.is_draining or thread_id in self._attempts:
             return WHILE_OWNED
         attempt = Attempt(self.host, run, self._control, self._timeout)
@@ -76,6 +82,14 @@ class Worker:
             if not task.done():
                 return WHILE_OWNED
         return await asyncio.shield(task)
+
+    def _is_for_others(self, run: Run) -> bool:
+        # In an outage nobody could renew a lease, so the run's owner may well be alive.
+        since_outage = monotonic() - self.host.queue.db.outage_ended_at
+        if run.status == "running" and since_outage < (self._lease or LEASE):
+            return True
+        is_recent = max(run.updated_at, run.due_at or "") > now(-LEFT_TO_OTHERS)
+        return is_recent and not (run.cancel_action or self.host.has_graph(run.graph_id))
 
     async def stop(self, cancelled: list[Run]) -> None:
         """Act on runs that have been marked as cancelled. Other processes' workers notice later."""

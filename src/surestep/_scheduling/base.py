@@ -228,7 +228,13 @@ class Scheduler(ABC):
         except BaseException:
             if droppable:
                 job.cancel()
-            await self.wait_shielded(wakeup, lambda: job.done)
+            # A stopped node may never return. Enough of those would leave no thread for any node.
+            extra = int(pool is self._nodes and not job.done)
+            pool.widen(extra)
+            try:
+                await self.wait_shielded(wakeup, lambda: job.done)
+            finally:
+                pool.widen(-extra)
             raise
         if job.error is not None:
             raise job.error

@@ -92,6 +92,12 @@ class ThreadPool:
         self._jobs.append(job)
         self._add_worker()
 
+    def widen(self, by: int) -> None:
+        with self._lock:
+            self._spare += by
+        if self._jobs:
+            self._add_worker()
+
     def run_waiting(self) -> None:
         """Run waiting jobs in the calling thread."""
         while self._jobs:
@@ -107,7 +113,7 @@ class ThreadPool:
         if self._starting:
             return
         with self._lock:
-            if self._starting or not self._spare:
+            if self._starting or self._spare <= 0:
                 return
             self._starting = True
             self._spare -= 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 
 from surestep._extras import needs_extra
@@ -22,6 +23,19 @@ class _Text(logging.Formatter):
         named = [f"{key}={getattr(record, key)!r}" for key in _IN_TEXT if hasattr(record, key)]
         source = " ".join([record.name, *named])
         return f"{self.formatTime(record)} {record.levelname} [{source}] {record.message}"
+
+
+class _Seldom(logging.Filter):
+    """Lets each kind of line through once in ten seconds."""
+
+    def __init__(self) -> None:
+        self._shown_at: dict[str, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_due = record.created - self._shown_at.get(record.msg, -math.inf) > 10
+        if is_due:
+            self._shown_at[record.msg] = record.created
+        return is_due
 
 
 def _json_formatter() -> logging.Formatter:
@@ -48,6 +62,7 @@ class Log:
         logging.root.addHandler(self._handler)
         logging.root.setLevel(logging.INFO)
         logging.captureWarnings(True)
+        logging.getLogger("psycopg.pool").addFilter(_Seldom())  # In an outage it logs each retry.
         for name in notices.name, "uvicorn.access":
             logging.getLogger(name).setLevel(logging.INFO)
         self.follow_variables()

@@ -39,6 +39,9 @@ class ServerHost(Host):
     def _publish(self, run: Run, name: str, data: Any) -> None:
         self.events.publish(run.thread_id, run, name, data)
 
+    def has_graph(self, graph_id: str) -> bool:
+        return graph_id in self._services.graphs.names
+
     @asynccontextmanager
     async def open(self, run: Run, *, to_run: bool) -> AsyncIterator[Request]:
         options, graphs = run.options, self._services.graphs

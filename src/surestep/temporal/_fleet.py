@@ -203,7 +203,12 @@ class Fleet:
         return await self.graph.aget_state(config, subgraphs=subgraphs)
 
     def worker(
-        self, *, concurrency: int = 100, grace: float = 25, **options: Any
+        self,
+        *,
+        concurrency: int = 100,
+        grace: float = 25,
+        run_timeout: float | None = None,
+        **options: Any,
     ) -> TemporalWorker:
         """Return a Temporal worker for this graph. It serves while ``async with`` holds it.
 
@@ -211,11 +216,11 @@ class Fleet:
             concurrency: The most runs that it carries out at once.
             grace: The seconds that a run has, at shutdown, to reach the end of its step. After
                 that the step's unfinished nodes are cancelled, and run again on another worker.
+            run_timeout: The seconds after which a run is stopped, and raises `TimeoutError`.
             options: More arguments for ``temporalio.worker.Worker``.
         """
-        runs = Worker(
-            self._host, grace=grace, lease=min(self._heartbeat_timeout, self._host.saver.lease)
-        )
+        lease = min(self._heartbeat_timeout, self._host.saver.lease)
+        runs = Worker(self._host, grace=grace, timeout=run_timeout, lease=lease)
 
         async def take_turn(run_id: str) -> float | None:
             db = self._host.db

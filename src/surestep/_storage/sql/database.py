@@ -72,6 +72,8 @@ class Database(ABC):
     """Selects the names of a table's columns."""
     follows_context = False
     """Whether the caller's context variables may decide which tables a statement reaches."""
+    failures: ClassVar[int] = 0
+    """How many calls of this process have failed, in any database."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
@@ -210,6 +212,7 @@ class Database(ABC):
         return None
 
     def _failure(self, error: Exception, *, may_pass: bool) -> StorageError:
+        Database.failures += 1
         kind = StorageUnavailableError if may_pass else StorageError
         return kind(f"{self} failed: {str(error).strip()}")
 
