@@ -7,10 +7,11 @@ from time import monotonic
 from typing import Any
 
 from surestep.cli._database import DATABASE_HELP
+from surestep.cli.adopt import add_labels, labels_in
 
 
 def register(commands: Any) -> None:
-    summary = "copy threads and stored items from LangGraph's database"
+    summary = "copy threads and stored items from LangGraph's or Aegra's database"
     parser = commands.add_parser("migrate", help=summary, description=summary)
     parser.add_argument("source", help=DATABASE_HELP)
     parser.add_argument("target", help="the same, and it may be the same database")
@@ -38,6 +39,7 @@ def register(commands: Any) -> None:
         const=False,
         help="leave the source to LangGraph; the default if the two are different databases",
     )
+    add_labels(parser)
     parser.set_defaults(run=_migrate)
 
     summary = "give a database that `migrate` has closed back to LangGraph"
@@ -48,19 +50,38 @@ def register(commands: Any) -> None:
 
 def _migrate(arguments: argparse.Namespace) -> int:
     from surestep.migrate import is_closed, migrate
+    from surestep.migrate._copying import NOT_SERVED
 
     counts = Counter({"copied": 0, "already copied": 0, "left behind": 0})
-    reported = monotonic()
+    kinds: Counter[str] = Counter()
+    unserved, reported = 0, monotonic()
     options = {name: getattr(arguments, name) for name in ("partial", "deleted", "final")}
+    options |= labels_in(arguments)
     for result, total in migrate(arguments.source, arguments.target, **options):
         counts[result.status] += 1
         if result.reason:
             print(f"Left behind: {result.name}. {result.reason}", flush=True)
+        elif result.status != "deleted":
+            kinds[result.name.partition(" ")[0]] += 1
+        for note in result.notes:
+            if note == NOT_SERVED:
+                unserved += 1
+            else:
+                print(f"Note on {result.name}: {note}", flush=True)
         if monotonic() > reported + 2 or counts.total() in (1, total):
             reported = monotonic()
             print(f"{min(counts.total(), total)} of {total} done", file=sys.stderr)
-    print("Threads and items: " + ", ".join(f"{n} {status}" for status, n in counts.items()) + ".")
-    if is_closed(arguments.source):
+    subject = "Threads, assistants, crons and items" if kinds["assistant"] else "Threads and items"
+    print(f"{subject}: " + ", ".join(f"{n} {status}" for status, n in counts.items()) + ".")
+    if unserved:
+        print(
+            f"Threads that `surestep serve` will not list, since they name no graph: {unserved}. "
+            "To serve them, run `surestep adopt TARGET --graph NAME`."
+        )
+    closed = is_closed(arguments.source)
+    if kinds["cron"] and not closed:
+        print(f"Crons that do not fire in the target until the source is closed: {kinds['cron']}.")
+    if closed:
         print("The source is closed to LangGraph. `surestep reopen` gives it back.")
     elif counts["left behind"]:
         print("LangGraph can still use the source.")

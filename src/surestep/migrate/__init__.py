@@ -1,4 +1,4 @@
-"""Copies threads and stored items from LangGraph's SQLite and Postgres databases.
+"""Copies threads and stored items from LangGraph's SQLite and Postgres databases, and Aegra's.
 
 This is the work behind ``surestep migrate``. It needs neither LangGraph nor the program that
 wrote the data.
@@ -15,7 +15,7 @@ from surestep._extras import needs_extra
 from surestep._storage.savers.tables import SqlSaver
 from surestep._storage.sql import Database
 from surestep._storage.stores.sql import SqlStore
-from surestep.checkpoint.serde.encrypted import EncryptedSerializer
+from surestep.checkpoint.serde._environment import with_environment_key
 from surestep.errors import StorageError
 
 with needs_extra("migrate", "Migrating"):
@@ -23,10 +23,9 @@ with needs_extra("migrate", "Migrating"):
     from surestep.migrate._copying import (
         ClasslessSerializer,
         Result,
+        ThreadCopier,
         copy_items,
-        copy_thread,
         stale_items,
-        stale_threads,
     )
     from surestep.migrate._ledger import Ledger
     from surestep.migrate._source import PostgresSource, Source, SqliteSource
@@ -41,10 +40,12 @@ def migrate(
     partial: bool = False,
     deleted: Literal["delete", "keep"] | None = None,
     final: bool | None = None,
+    **labels: str,
 ) -> Iterator[tuple[Result, int]]:
     """Copy each thread and then each item, and yield its result with the number of them all.
 
-    If ``LANGGRAPH_AES_KEY`` is set, it decrypts the source's threads and encrypts the target's.
+    From Aegra's database it also copies runs, assistants and crons. If ``LANGGRAPH_AES_KEY`` is
+    set, it decrypts the source's threads, and encrypts what is written to the target.
 
     Args:
         source: The path of a SQLite file, or a ``postgresql://`` URL.
@@ -54,40 +55,37 @@ def migrate(
             default it is left behind, since the source may only be another than last time.
         final: After copying everything, close the source's tables to LangGraph. By default that
             is done if the target is the same database. Otherwise the source is only read.
+        labels: ``graph``, ``owner``, ``owner_from`` and ``owner_key``, as for ``surestep adopt``.
 
     Raises:
         StorageError: A database cannot be used, the source holds nothing of LangGraph's, or it
             cannot be closed.
     """
-    serde: Any = ClasslessSerializer()
-    if "LANGGRAPH_AES_KEY" in os.environ:
-        try:
-            serde = EncryptedSerializer.from_pycryptodome_aes(serde)
-        except ValueError as error:
-            raise StorageError(f"LANGGRAPH_AES_KEY is not a key. {error}") from error
+    serde = with_environment_key(ClasslessSerializer())
+    cipher = getattr(serde, "cipher", None)
     saver, store = _writers(target, serde)
-    with _connect(source, getattr(serde, "cipher", None)) as reader, saver, store:
+    with _connect(source, cipher) as reader, saver, store:
         if not reader.tables:
             raise StorageError("The source has no table of LangGraph's checkpoints or store.")
         everything = {"checkpoints": saver._database, "store": store.database}
-        databases = {table: everything[table] for table in reader.tables}
+        databases = {table: everything[table] for table in everything if table in reader.tables}
         for database in databases.values():
             database.setup(migrating=True)
         if final is None:
             with _connect(target) as other:
                 final = other.identity() == reader.identity()
         fingerprint = reader.fingerprint() if final and reader.open_tables else None
-        threads = reader.threads()
+        # The saver and the store are in one database, so one ledger serves both.
+        ledger = Ledger(next(iter(databases.values())), encrypts=cipher is not None)
+        threads = _thread_copier(reader, saver, ledger, labels)
         total = len(threads) + reader.count_items()
         # The tables whose deletions count. Emptying a closed table is only tidying up.
         followed = [] if deleted == "keep" else reader.open_tables
 
-        def all_threads(ledger: Ledger) -> Iterator[Result]:
-            yield from (copy_thread(reader, saver, ledger, id) for id in threads)
+        def results() -> Iterator[Result]:
+            yield from threads
             if "checkpoints" in followed:
-                yield from stale_threads(saver, ledger, set(threads), delete=deleted == "delete")
-
-        def all_items(ledger: Ledger) -> Iterator[Result]:
+                yield from threads.stale(delete=deleted == "delete")
             present: set[tuple[Any, str]] = set()
             for page in reader.items():
                 present.update((item.namespace, item.key) for item in page)
@@ -96,13 +94,13 @@ def migrate(
                 yield from stale_items(store, ledger, present, delete=deleted == "delete")
 
         complete = True
-        for table, database in databases.items():
-            copy = all_threads if table == "checkpoints" else all_items
-            for result in copy(Ledger(database)):
-                complete &= result.status != "left behind"
-                yield result, total
+        for result in results():
+            complete &= result.status != "left behind"
+            yield result, total
         if fingerprint and (complete or partial):
             _close(source, fingerprint)
+            reader.find_tables()
+        threads.hand_over(is_source_closed=not reader.open_tables)
         _hand_over(target, databases)
 
 
@@ -121,6 +119,26 @@ def reopen(database: str) -> None:
     with _connect(database, writable=True) as writer:
         if not reopen_tables(writer):
             raise StorageError("No migration has closed this database to LangGraph.")
+
+
+def _thread_copier(
+    source: Source, saver: SqlSaver, ledger: Ledger, labels: dict[str, str]
+) -> ThreadCopier:
+    """A team that has no server needs neither the server's records nor its extra."""
+    if source.is_aegras:
+        if labels:
+            raise StorageError("Aegra's threads have their graphs and owners. Name neither.")
+        from surestep.migrate._aegra import AegraCopier
+
+        return AegraCopier(source, saver, ledger)
+    try:
+        from surestep.migrate._serving import ServingCopier
+    except ModuleNotFoundError:
+        if labels:
+            raise
+    else:
+        return ServingCopier(source, saver, ledger, labels)
+    return ThreadCopier(source, saver, ledger)
 
 
 def _close(source: str, fingerprint: str) -> None:
@@ -170,9 +188,9 @@ def _writers(target: str, serde: Any) -> tuple[SqlSaver, SqlStore]:
         from surestep.checkpoint.postgres import PostgresSaver
         from surestep.store.postgres import PostgresStore
 
-        return PostgresSaver(target, serde=serde), PostgresStore(target, ttl=ttl)
+        return PostgresSaver(target, serde=serde), PostgresStore(target, ttl=ttl, serde=serde)
     from surestep.checkpoint.sqlite import SqliteSaver
     from surestep.store.sqlite import SqliteStore
 
     path = os.path.abspath(target)  # so that "" and ":memory:" cannot mean a database that vanishes
-    return SqliteSaver(path, serde=serde), SqliteStore(path, ttl=ttl)
+    return SqliteSaver(path, serde=serde), SqliteStore(path, ttl=ttl, serde=serde)

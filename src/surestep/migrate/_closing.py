@@ -2,13 +2,14 @@
 
 Refusing writes would not be enough: LangGraph starts a node before it has stored the answer that
 the node acts on. So the table is renamed, and a view that fails when it is read takes its name.
+Aegra's tables are closed in the same way, so that Aegra accepts no request and fires no cron.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from surestep.errors import StorageError
-from surestep.migrate._source import CLOSED, MAIN_TABLES, MARKER, Source
+from surestep.migrate._source import AEGRA_TABLES, CLOSED, MAIN_TABLES, MARKER, Source
 
 _MESSAGE = (
     "This process runs LangGraph, but the data was migrated to surestep. "
@@ -56,7 +57,7 @@ def reserve_name(database: Source, table: str) -> None:
 def reopen_tables(database: Source) -> bool:
     """Undo the two functions above. Tell whether there was anything to undo."""
     with _transaction(database):
-        views = [table for table in MAIN_TABLES if database.has(table, MARKER)]
+        views = [table for table in MAIN_TABLES | AEGRA_TABLES if database.has(table, MARKER)]
         for table in views:
             database.rows(f"DROP VIEW {table}")
             if table in database.tables:

@@ -1,4 +1,4 @@
-"""Reads the tables of LangGraph's savers and stores."""
+"""Reads the tables of LangGraph's savers and stores, and finds Aegra's beside them."""
 
 from __future__ import annotations
 
@@ -26,6 +26,15 @@ _AT = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
 
 MAIN_TABLES = {"checkpoints": "checkpoint_ns", "store": "prefix"}
 """The table that LangGraph's saver cannot do without, its store's, and a column of each."""
+AEGRA_TABLES = {
+    "thread": "metadata_json",
+    "assistant": "graph_id",
+    "assistant_versions": "graph_id",
+    "runs": "error_message",
+    "crons": "next_run_date",
+    "thread_ttl": "ttl_minutes",
+}
+"""Aegra's tables, and a column of each. Its older releases lack some of them."""
 CLOSED = "_before_surestep"
 """Ends the name of such a table once it has been closed to LangGraph."""
 MARKER = "closed_by_surestep"
@@ -62,19 +71,31 @@ class Source(ABC):
     def __init__(self, cipher: CipherProtocol | None) -> None:
         self._cipher = cipher
         self.tables: dict[str, str] = {}
-        """For each of the `MAIN_TABLES` that the database has, the name that it has now."""
+        """For each of those tables that the database has, the name that it has now."""
 
     def find_tables(self) -> None:
-        self.tables = {}
-        for table, column in MAIN_TABLES.items():
+        self.tables = self._find(MAIN_TABLES)
+        if self.dialect == "postgres" and "checkpoints" in self.tables:
+            aegras = self._find(AEGRA_TABLES)
+            # Their names are common, so one alone may be a table of the user's.
+            self.tables |= aegras if aegras.keys() >= {"thread", "assistant", "runs"} else {}
+
+    def _find(self, tables: dict[str, str]) -> dict[str, str]:
+        found = {}
+        for table, column in tables.items():
             if self.has(table, column) and not self.has(table, MARKER):
-                self.tables[table] = table
+                found[table] = table
             elif self.has(table + CLOSED, column):
-                self.tables[table] = table + CLOSED
+                found[table] = table + CLOSED
+        return found
+
+    @property
+    def is_aegras(self) -> bool:
+        return "thread" in self.tables
 
     @property
     def open_tables(self) -> list[str]:
-        """The main tables that LangGraph can use."""
+        """The tables that LangGraph, or Aegra, can use."""
         return [table for table, name in self.tables.items() if name == table]
 
     @abstractmethod
@@ -113,12 +134,16 @@ class Source(ABC):
         return bool(self.rows(self._HAS_NAME, name))
 
     def fingerprint(self) -> str:
-        """Return a digest that changes whenever any thread or item does."""
+        """Return a digest that changes whenever any thread, item or row of Aegra's does."""
         digest = hashlib.sha256()
         for thread_id in self.threads():
             digest.update(ascii((thread_id, self.mark(thread_id))).encode())
         for page in self.items():  # A mere read may put off an item's expiry, so that is left out.
             digest.update(ascii([(i.namespace, i.key, i.value) for i in page]).encode())
+        for table in sorted(self.tables.keys() & AEGRA_TABLES.keys()):
+            # xmin is the transaction that last wrote a row, so no large value has to be read.
+            query = f"SELECT count(*), sum(xmin::text::bigint) FROM {self.tables[table]}"
+            digest.update(ascii(self.rows(query)).encode())
         return digest.hexdigest()
 
     # Threads
