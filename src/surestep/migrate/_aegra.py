@@ -159,7 +159,7 @@ class AegraCopier(ServingCopier):
         return Result(f"cron {id!r}", status, notes=tuple(notes))
 
     def _is_due(self, kind: str, id: str, source_mark: str) -> bool:
-        """Tell whether a record is to be copied. Raises if the target's record must be kept."""
+        """Tell whether a record is to be copied. Raise if the target's record must be kept."""
         query = self._targets[kind][0].selecting(Where(**{f"{kind}_id": id}), columns="updated_at")
         [(target_mark,)] = self._db.sql.execute(*query) or [("",)]
         verdict = self._ledger.verdict(_entry(kind, id), Marks(source_mark, target_mark))

@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
 from langgraph_sdk.client import LangGraphClient
 
@@ -144,6 +145,8 @@ def test_a_team_moves_in_and_deploys_twice(postgres, tmp_path, monkeypatch):
         users = clients_of(aegra)
         story.act(*users.values())
         story.add_assistants_and_crons(*users.values())
+        with psycopg.connect(database) as connection:  # The fixtures' crons must never come due.
+            connection.execute("UPDATE crons SET next_run_date = '2196-02-29T04:00Z'")
         before = story.replies(users, story.thread_ids())
         if os.environ.get("RECORD"):
             record_fixtures(database, before)

@@ -142,13 +142,16 @@ class _Rules:
             allowed = await self._check_run(handler, ctx, value)
         else:
             allowed = await _ask(handler, ctx, value)
+            if action == "search" and value.get("thread_id"):
+                allowed = {}  # This lists one thread's runs, to which Aegra applies no filter.
 
+        # A result may be {"metadata": {...}}: labels to add to a thread, or else a filter.
         if isinstance(allowed.get("metadata"), dict):
-            named = allowed.pop("metadata")
+            labels = allowed.pop("metadata")
             if resource == "threads" and action in ("create", "update"):
-                value["metadata"] = (value.get("metadata") or {}) | named
+                value["metadata"] = (value.get("metadata") or {}) | labels
             elif action != "create_run":
-                allowed = named | allowed
+                allowed = labels | allowed
         if (resource, action) == ("threads", "create"):
             value["metadata"] = _NEW_THREAD | value["metadata"]
         if action in ("create", "update", "create_run"):
@@ -171,7 +174,7 @@ class _Rules:
         configurable.setdefault("user_display_name", getattr(user, "display_name", user.identity))
         options["config"] = config | {"configurable": configurable}
 
-        if not options["command"]:
+        if not options["command"]:  # Aegra makes a missing thread, whatever the client asked.
             value["if_not_exists"] = "create"
         if value["thread_id"] and (title := title_of(options["input"])):
             exists = await name_thread(self._db, str(value["thread_id"]), str(user.identity), title)

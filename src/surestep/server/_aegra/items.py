@@ -46,5 +46,5 @@ def scoped(namespace: Sequence[str], user: Any, scopes: Scopes) -> tuple[str, ..
                 raise Refusal(403, f"Items under {prefix[0]!r} need a user with {attribute!r}.")
             prefix.append(str(label))
     if "*" in prefix:  # In a list of namespaces, it would match the label of every other user.
-        raise Refusal(403, "A user who is named '*' cannot use the store.")
+        raise Refusal(403, "The store cannot be used under the label '*'.")
     return namespace if list(namespace[: len(prefix)]) == prefix else (*prefix, *namespace)
