@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo serve test lint prove verify verify-deep mutants mutation-score windows conformance bench
+.PHONY: demo serve test lint prove verify verify-deep mutants mutation-score windows conformance rehearsal bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -42,6 +42,9 @@ mutation-score: $(VENV)/ready
 
 conformance: $(VENV)/ready
 	$(BIN)/python tests/conformance/run.py $(ARGS)
+
+rehearsal: $(VENV)/ready
+	.ci/rehearsal $(ARGS)
 
 bench: $(VENV)/ready
 	$(BIN)/python -m benchmarks $(ARGS)

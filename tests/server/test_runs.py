@@ -40,7 +40,7 @@ def test_bad_requests(client, http, thread):
     assert status_of(client.runs.create, new_id(), "echo") == 404
     assert status_of(client.runs.create, thread, new_id()) == 404
     assert status_of(client.runs.create, thread, "no-such-graph") == 422
-    assert status_of(client.runs.create, "no-uuid", "echo") == 422
+    assert status_of(client.runs.create, "x" * 256, "echo") == 422
     reply = http.post("/runs", json={"assistant_id": "echo", "durability": "never"})
     assert reply.status_code == 422 and reply.json()["detail"].startswith("durability:")
     assert http.post("/runs", content="{").status_code == 422

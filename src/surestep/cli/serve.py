@@ -16,13 +16,15 @@ from typing import Any
 from surestep._extras import needs_extra
 from surestep.cli import CommandError, _fleet_options
 
+_CONFIGS = Path("langgraph.json"), Path("aegra.json")
+
 
 def register(commands: Any) -> None:
     summary = "serve graphs over HTTP to LangGraph's clients"
     parser = commands.add_parser("serve", help=summary, description=summary)
     add = parser.add_argument
     add("graph", nargs="?", help="app.py:graph, to serve one graph without a config")
-    add("--config", type=Path, help="by default, langgraph.json")
+    add("--config", type=Path, help="by default, langgraph.json or aegra.json")
     add("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     add("--port", type=int, default=2024, help="0 takes any free one (default: 2024)")
     add("--db", metavar="PATH_OR_URL", help="SQLite or Postgres (default: .surestep/server.db)")
@@ -46,7 +48,9 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.graph and arguments.graph.endswith(".json"):
         arguments.graph, arguments.config = None, Path(arguments.graph)
     if not arguments.graph:
-        arguments.config = (arguments.config or Path("langgraph.json")).resolve()
+        arguments.config = (
+            arguments.config or next(filter(Path.exists, _CONFIGS), _CONFIGS[0])
+        ).resolve()
         if not arguments.config.is_file():
             raise CommandError(
                 f"There is no file {arguments.config}. Name one with --config, or name a graph: "
@@ -96,6 +100,7 @@ async def _listen(arguments: argparse.Namespace) -> None:
     with needs_extra("server", "surestep serve"):
         import uvicorn
     from surestep.server import load_app
+    from surestep.server._aegra import checks_callers
 
     class Draining(uvicorn.Server):
         async def shutdown(self, sockets: Any = None) -> None:
@@ -117,7 +122,7 @@ async def _listen(arguments: argparse.Namespace) -> None:
     options["inspector"] = arguments.inspector
     async with load_app(source, arguments.db, allowed_hosts=hosts, **options) as app:
         is_private = ipaddress.ip_address(address[0]).is_loopback
-        if not (is_private or app.services.auth or arguments.no_auth):
+        if not (is_private or checks_callers(app.services.auth) or arguments.no_auth):
             raise CommandError(
                 f"Anyone who can reach {arguments.host} could read every thread and run every "
                 "graph. Add `auth` to langgraph.json, or pass --no-auth if a proxy guards it."

@@ -104,7 +104,7 @@ async def draft(
     run.metadata = assistant.metadata | value["metadata"] | ids
     run.options = options_of(value["kwargs"])
     new_thread = None
-    if not thread_id or body.if_not_exists == "create":
+    if not thread_id or value["if_not_exists"] == "create":
         new_thread = await _new_thread(services, access, run, value["metadata"] | ids, thread_id)
     again = partial(draft, services, access, thread_id, body, extra)
     return Draft(run, assistant, allowed, new_thread, thread_config, again)

@@ -214,6 +214,6 @@ class Access:
 def _as_uuid(id: Any) -> Any:
     """Handlers expect UUIDs, but a thread that came from a program may have any id."""
     try:
-        return UUID(str(id))
+        return uuid if str(uuid := UUID(str(id))) == id else id
     except ValueError:
         return id

@@ -24,8 +24,9 @@ from surestep._runs.local import LocalDispatcher
 from surestep._runs.worker import Worker
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.errors import StorageError
-from surestep.server import _assistants, _http, _json, _routes
+from surestep.server import _assistants, _http, _json, _routes, _thread_ids
 from surestep.server._access import PUBLIC, Access
+from surestep.server._aegra import checks_callers
 from surestep.server._chores import Chores
 from surestep.server._database import Database
 from surestep.server._errors import ConfigError, explain
@@ -83,7 +84,7 @@ def create_app(
         raise ConfigError(explain(error)) from None
     checked.warn_of_unknown_keys("create_app")
     if checked.inspector is None:
-        checked.inspector = auth is None
+        checked.inspector = not checks_callers(auth)
     if database is None:
         database = checkpointer if has_database(checkpointer) else SqliteSaver(":memory:")
     store = InMemoryStore() if store is None else store
@@ -136,7 +137,7 @@ class Server:
         self.app: ASGIApp = self._dispatch
         prefix = http.mount_prefix.rstrip("/")
         mounted = Router([Mount(prefix, self.app)]) if prefix else self.app
-        self._guarded = Guard(mounted, http, has_auth=services.auth is not None)
+        self._guarded = Guard(mounted, http, has_auth=checks_callers(services.auth))
         self._lifespans = Router(lifespan=self.lifespan)
         self._state: Mapping[str, Any] = {}
 
@@ -231,6 +232,7 @@ class Server:
         async def endpoint(request: Request) -> Response:
             try:
                 user = None if route.rule == PUBLIC else await self._identify(request)
+                await _thread_ids.resolve_path(self.services.db, request.path_params)
                 access = Access(self.services, user)
                 response = await route.handler(Call(request, self.services, access))
                 if route.rule not in access.applied:

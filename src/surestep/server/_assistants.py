@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from uuid import UUID
 
 from surestep._runs.tables import Sql, Where
+from surestep.server._aegra import AegraAuth
 from surestep.server._database import Database
 from surestep.server._graphs import default_assistant_id
 from surestep.server._records import Assistant
@@ -34,6 +35,8 @@ def id_of(services: Services, id_or_graph: str) -> str:
         try:
             return str(UUID(id_or_graph))
         except ValueError:
+            if isinstance(services.auth, AegraAuth) and "\0" not in id_or_graph:
+                return id_or_graph  # Aegra lets a client give an assistant any id.
             services.graphs.check(id_or_graph, 422)
     return default_assistant_id(id_or_graph)
 

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_va
 from surestep._runs.records import Json
 from surestep.server import _json
 from surestep.server._errors import log
+from surestep.server._thread_ids import ThreadId
 
 Id = Annotated[str, AfterValidator(lambda text: str(UUID(text)))]
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]  # Postgres cannot store NUL as text.
@@ -182,6 +183,6 @@ class ThreadChange(Body):
 
 
 class NewThread(ThreadChange):
-    thread_id: Id | None = None
+    thread_id: ThreadId | None = None
     if_exists: IfExists = "raise"
     supersteps: list[Superstep] = []

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from surestep._runs.records import Json
 from surestep._runs.tables import Table, Where
 from surestep.errors import StorageError, ThreadBusyError
-from surestep.server import _json, _views
+from surestep.server import _json, _thread_ids, _views
 from surestep.server._access import Access
 from surestep.server._bodies import Paging
 from surestep.server._errors import Refusal, explain, log
@@ -31,7 +31,9 @@ class Call:
     access: Access
 
     def id(self, name: str) -> str:
-        """Return a UUID from the path, in its usual spelling."""
+        """Return a UUID from the path, in its usual spelling, or the id of a thread."""
+        if name == "thread_id":
+            return str(self.request.path_params[name])
         try:
             return str(UUID(self.request.path_params[name]))
         except ValueError:
@@ -42,7 +44,9 @@ class Call:
         return _json.loads(body) if body else {}
 
     async def body(self, kind: type[B]) -> B:
-        return kind.model_validate(await self.json())
+        body = kind.model_validate(await self.json())
+        await _thread_ids.resolve_body(self.services.db, body)
+        return body
 
     def query(self, kind: type[B]) -> B:
         """A key that is repeated gives a list, and one that is empty counts as left out."""

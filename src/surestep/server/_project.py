@@ -19,7 +19,9 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, Validat
 from surestep import compat
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
+from surestep.server._aegra import auth as aegra
 from surestep.server._app import Server, create_app
+from surestep.server._database import Database
 from surestep.server._errors import ConfigError, explain, log
 from surestep.server._importing import Importer, path_in
 from surestep.server._loopback import loopback
@@ -53,6 +55,7 @@ class ItemTtl(Section):
 class StoreSection(Section):
     index: Index | None = None
     ttl: ItemTtl | None = None
+    scopes: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
 
 
 class Serde(Section):
@@ -78,6 +81,7 @@ class Project(Section):
     store: StoreSection = StoreSection()
     checkpointer: SaverSection = SaverSection()
     webhooks: Webhooks = Webhooks()
+    aegra: bool | None = None
 
 
 def read_project(path: Path) -> Project:
@@ -190,6 +194,8 @@ async def load_app(
             saver = saver() if callable(saver) else saver
             if hasattr(saver, "__aenter__"):
                 saver = await stack.enter_async_context(saver)
+        if aegra.applies(project.aegra, name, project.store.scopes, database):
+            auth = aegra.wrap(auth, project.store.scopes, Database(database, saver.serde))
         yield create_app(
             graphs,
             saver,
@@ -215,6 +221,7 @@ def _open(db: str | None, folder: Path, serde: Serde | None, store: Any) -> tupl
     if os.environ.get("LANGGRAPH_AES_KEY"):
         try:
             serializer = EncryptedSerializer.from_pycryptodome_aes(serializer)
+            store = store | {"serde": EncryptedSerializer(serializer.cipher)}
         except (ValueError, ImportError) as error:
             raise ConfigError(f"LANGGRAPH_AES_KEY cannot be used. {error}") from None
     if db and db.startswith(("postgres://", "postgresql://")):

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from surestep._runs.records import Json, Run, now
+from surestep.server._aegra.owners import shown
 from surestep.server._errors import Refusal
 from surestep.server._records import Assistant, Cron, Thread
 from surestep.types import PregelTask, StateSnapshot
@@ -29,8 +30,8 @@ CRON = (
 _ADDRESS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
 
-def _fields(record: object, names: Collection[str]) -> Json:
-    return {name: getattr(record, name) for name in names}
+def _fields(record: Any, names: Collection[str]) -> Json:
+    return {name: getattr(record, name) for name in names} | {"metadata": shown(record.metadata)}
 
 
 def assistant(record: Assistant) -> Json:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from functools import partial
-from uuid import UUID
 
 import anyio.to_thread
 import attrs
@@ -14,9 +13,9 @@ from surestep._engine.program import graph_at
 from surestep._inspection.sources import source_of
 from surestep._inspection.steps import Json
 from surestep.pregel import Pregel
+from surestep.server import _thread_ids
 from surestep.server._access import AUTHENTICATED, PUBLIC
 from surestep.server._database import visible
-from surestep.server._errors import not_found
 from surestep.server._graphs import Graph
 from surestep.server._http import Call, Routes, reply
 from surestep.server._inspector import page
@@ -54,10 +53,7 @@ class _Served:
             offset += len(batch)
 
     async def thread(self, id: str) -> Known:
-        try:
-            id = str(UUID(id))
-        except ValueError:
-            raise not_found("Thread", id) from None
+        id = await _thread_ids.resolve(self._call.services.db, id)
         return self._known(await self._call.access.thread(id))
 
     def _known(self, thread: Thread) -> Known:

@@ -10,13 +10,14 @@ from starlette.responses import Response
 from surestep._runs.records import Json, now, time_text
 from surestep._runs.tables import Where
 from surestep.server import _assistants, _views
-from surestep.server._bodies import CronBody, Id, Paging, RunBody, Text
+from surestep.server._bodies import CronBody, Paging, RunBody, Text
 from surestep.server._database import visible
 from surestep.server._errors import Refusal, not_found
 from surestep.server._http import Call, Routes, no_content, reply, reply_page
 from surestep.server._records import Cron
 from surestep.server._routes import runs
 from surestep.server._schedules import next_time
+from surestep.server._thread_ids import ThreadId
 
 routes = Routes()
 _SORTABLE = (
@@ -28,7 +29,7 @@ _TIMING = tuple(CronBody.model_fields.keys() - RunBody.model_fields.keys())
 
 class Search(Paging):
     assistant_id: Text | None = None
-    thread_id: Id | None = None
+    thread_id: ThreadId | None = None
     enabled: bool | None = None
 
 

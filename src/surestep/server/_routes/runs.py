@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
+from urllib.parse import quote
 
 from pydantic import Field, RootModel
 from starlette.responses import Response
@@ -16,6 +17,7 @@ from surestep.server._access import AUTHENTICATED
 from surestep.server._bodies import Body, CancelAction, Id, Paging, RunBody, Text
 from surestep.server._errors import Refusal
 from surestep.server._http import Call, Routes, no_content, reply, reply_page
+from surestep.server._thread_ids import ThreadId
 
 routes = Routes()
 
@@ -36,13 +38,13 @@ class Cancelling(Body):
 
 
 class Selection(Body):
-    thread_id: Id | None = None
+    thread_id: ThreadId | None = None
     run_ids: Annotated[list[Id], Field(max_length=10_000)] | None = None
     status: Literal["pending", "running", "all"] | None = None
 
 
 class BatchedRun(RunBody):
-    thread_id: Id | None = None
+    thread_id: ThreadId | None = None
 
 
 class Batch(RootModel[Annotated[list[BatchedRun], Field(min_length=1, max_length=1000)]]):
@@ -51,7 +53,7 @@ class Batch(RootModel[Annotated[list[BatchedRun], Field(min_length=1, max_length
 
 def path_of(run: Run) -> str:
     """Clients put their base URL before this, so it leaves out any prefix of the server's."""
-    return f"/threads/{run.thread_id}/runs/{run.run_id}"
+    return f"/threads/{quote(run.thread_id)}/runs/{run.run_id}"
 
 
 def thread_in_path(call: Call) -> str | None:

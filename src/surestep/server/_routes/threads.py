@@ -13,18 +13,19 @@ from surestep._runs.records import Json, now
 from surestep._runs.tables import Sql, Where
 from surestep.server import _cancelling, _json, _threads, _views
 from surestep.server._access import AUTHENTICATED
-from surestep.server._bodies import Body, Id, NewThread, Paging, ThreadChange
+from surestep.server._bodies import Body, NewThread, Paging, ThreadChange
 from surestep.server._database import visible
 from surestep.server._errors import Refusal, not_found
 from surestep.server._http import Call, Routes, no_content, order_by, page_headers, reply
 from surestep.server._records import Thread
 from surestep.server._routes.state import edit
 from surestep.server._terms import contains, scalars, search_filter
+from surestep.server._thread_ids import ThreadId
 
 routes = Routes()
 _SORTABLE = ("thread_id", "status", "created_at", "updated_at", "state_updated_at")
 _Path = Annotated[str, Field(pattern=r"^(values|metadata|config|interrupts)($|[.\[])")]
-_Ids = Annotated[list[Id], Field(max_length=10_000)]
+_Ids = Annotated[list[ThreadId], Field(max_length=10_000)]
 
 
 class Search(Paging):

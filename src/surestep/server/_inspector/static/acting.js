@@ -21,11 +21,11 @@ const getJson = async (path) => (await request(`../${path}`)).json();
 /** `given` has the run's input or its command, as JSON text. */
 function start(thread, assistant, settings, given) {
   const fields = asText({ ...STREAMING, assistant_id: assistant, ...settings });
-  return post(`threads/${thread}/runs`, objectText([...fields, ...Object.entries(given)]));
+  return post(`threads/${encodeURIComponent(thread)}/runs`, objectText([...fields, ...Object.entries(given)]));
 }
 
 /** Return a thread's newest runs. */
-export const runsOf = (thread) => getJson(`threads/${thread}/runs`);
+export const runsOf = (thread) => getJson(`threads/${encodeURIComponent(thread)}/runs`);
 export const isActive = (run) => ["pending", "running"].includes(run.status);
 
 /** Run as the last run was set up, from `place` or else from where the thread stands. */
@@ -42,7 +42,7 @@ export async function run(view, { context, ...given } = {}, place = null) {
 
 export async function stop(thread) {
   for (const { run_id } of (await runsOf(thread)).filter(isActive)) {
-    await post(`threads/${thread}/runs/${run_id}/cancel?wait=1`).catch((error) => {
+    await post(`threads/${encodeURIComponent(thread)}/runs/${run_id}/cancel?wait=1`).catch((error) => {
       if (error.status !== 404) throw error; // Otherwise it has just ended by itself.
     });
   }
@@ -157,7 +157,7 @@ export async function editDialog(view, place, step, path) {
   async function save() {
     const fields = asText({ as_node: asNode.value || undefined, checkpoint: addressOf(place) });
     const made = await post(
-      `threads/${view.id}/state`,
+      `threads/${encodeURIComponent(view.id)}/state`,
       objectText([["values", update.read()], ...fields]),
     );
     return { ns: made.checkpoint.checkpoint_ns, step: made.checkpoint.checkpoint_id };

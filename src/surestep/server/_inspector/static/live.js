@@ -33,7 +33,7 @@ export class Live {
   }
 
   async follow(run, signal) {
-    const path = `../threads/${this.thread}/runs/${run.run_id}/stream?stream_mode=messages-tuple`;
+    const path = `../threads/${encodeURIComponent(this.thread)}/runs/${run.run_id}/stream?stream_mode=messages-tuple`;
     const response = await request(path, { signal, headers: { "Last-Event-ID": "-1" } });
     const texts = new Map();
     fill(this.element);
