@@ -20,13 +20,15 @@ if TYPE_CHECKING:
 
 _LINGER = 5
 
+_CONFIGS = Path("langgraph.json"), Path("aegra.json")
+
 
 def register(commands: Any) -> None:
     summary = "serve graphs over HTTP to LangGraph's clients"
     parser = commands.add_parser("serve", help=summary, description=summary)
     add = parser.add_argument
     add("graph", nargs="?", help="app.py:graph, to serve one graph without a config")
-    add("--config", type=Path, help="by default, langgraph.json")
+    add("--config", type=Path, help="by default, langgraph.json or aegra.json")
     add("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     add("--port", type=int, default=2024, help="0 takes any free one (default: 2024)")
     add("--db", metavar="PATH_OR_URL", help="SQLite or Postgres (default: .surestep/server.db)")
@@ -57,7 +59,9 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.graph and arguments.graph.endswith(".json"):
         arguments.graph, arguments.config = None, Path(arguments.graph)
     if not arguments.graph:
-        arguments.config = (arguments.config or Path("langgraph.json")).resolve()
+        arguments.config = (
+            arguments.config or next(filter(Path.exists, _CONFIGS), _CONFIGS[0])
+        ).resolve()
         if not arguments.config.is_file():
             raise CommandError(
                 f"There is no file {arguments.config}. Name one with --config, or name a graph: "
@@ -101,6 +105,7 @@ async def _listen(arguments: argparse.Namespace, process: Process) -> None:
     from surestep.cli._http_server import HttpServer
     from surestep.cli._logs import Log, notices
     from surestep.server import load_app
+    from surestep.server._aegra import checks_callers
 
     log = Log()
     family, address = resolve(arguments.host, arguments.port)
@@ -112,7 +117,7 @@ async def _listen(arguments: argparse.Namespace, process: Process) -> None:
         log.follow_variables()
         settings = app.services.settings
         is_private = ipaddress.ip_address(address[0]).is_loopback
-        if not (is_private or app.services.auth or arguments.no_auth):
+        if not (is_private or checks_callers(app.services.auth) or arguments.no_auth):
             raise CommandError(
                 f"Anyone who can reach {arguments.host} could read every thread and run every "
                 "graph. Add `auth` to langgraph.json, or pass --no-auth if a proxy guards it."

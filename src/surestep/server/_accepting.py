@@ -109,7 +109,7 @@ async def draft(
     run.metadata = allowed_keys(body.config.get("metadata", {})) | value["metadata"] | ids
     run.options = options_of(value["kwargs"])
     new_thread = None
-    if not thread_id or body.if_not_exists == "create":
+    if not thread_id or value["if_not_exists"] == "create":
         new_thread = await _new_thread(services, access, run, dict(run.metadata), thread_id)
     again = partial(draft, services, access, thread_id, body, extra)
     return Draft(run, assistant, to_run, to_read, new_thread, thread_config, again)

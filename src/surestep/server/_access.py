@@ -302,6 +302,6 @@ def _labels(path: Any) -> tuple[str, ...]:
 def _as_uuid(id: Any) -> Any:
     """Handlers expect UUIDs, but a thread that came from a program may have any id."""
     try:
-        return UUID(str(id))
+        return uuid if str(uuid := UUID(str(id))) == id else id
     except ValueError:
         return id

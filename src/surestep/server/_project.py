@@ -25,7 +25,9 @@ from surestep._storage.sql.addresses import is_postgres
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.serde.jsonplus import JsonPlusSerializer
 from surestep.server import _environment
+from surestep.server._aegra import auth as aegra
 from surestep.server._app import Server, create_app
+from surestep.server._database import Database
 from surestep.server._errors import ConfigError, explain, log
 from surestep.server._importing import Importer, is_found_in, path_in
 from surestep.server._loopback import loopback
@@ -70,6 +72,7 @@ class StoreSection(Section):
     path: str | None = None
     index: Index | None = None
     ttl: ItemTtl | None = None
+    scopes: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
 
 
 class Serde(Section):
@@ -94,6 +97,7 @@ class Project(Section):
     store: StoreSection = StoreSection()
     checkpointer: SaverSection = SaverSection()
     webhooks: Webhooks = Webhooks()
+    aegra: bool | None = None
 
 
 def read_project(path: Path) -> Project:
@@ -157,6 +161,7 @@ class ImportedProject:
     """A project whose environment has been set, and whose code has been imported."""
 
     config: Project
+    config_name: str
     database: str
     graphs: Json
     auth: Auth | None
@@ -208,6 +213,7 @@ def import_project(source: str | os.PathLike[str], db: str | None = None) -> Imp
         log.warning("%s: store.index and store.ttl have no effect on the store.path.", name)
     return ImportedProject(
         config=project,
+        config_name=name,
         database=database,
         graphs=graphs,
         auth=auth,
@@ -252,11 +258,14 @@ async def load_app(
         if source.own_saver is not None:
             saver = await _entered(source.own_saver, stack)
             require_own_saver_to_restrict(saver, has_serde=project.checkpointer.serde is not None)
+        auth = source.auth
+        if aegra.applies(project.aegra, source.config_name, project.store.scopes, database):
+            auth = aegra.wrap(auth, project.store.scopes, Database(database, saver.serde))
         yield create_app(
             source.graphs,
             saver,
             store if source.own_store is None else await _entered(source.own_store, stack),
-            auth=source.auth,
+            auth=auth,
             database=database,
             descriptions={id: e.description for id, e in project.graphs.items() if e.description},
             http=source.http | {"allowed_hosts": [*project.http.allowed_hosts, *allowed_hosts]},

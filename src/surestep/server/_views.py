@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from surestep._runs.records import Json, Run, now
+from surestep.server._aegra.owners import shown
 from surestep.server._configs import config_of
 from surestep.server._errors import Refusal
 from surestep.server._records import Assistant, Cron, Thread
@@ -39,8 +40,8 @@ class Latest(NamedTuple):
     paused: bool
 
 
-def _fields(record: object, names: Collection[str]) -> Json:
-    return {name: getattr(record, name) for name in names}
+def _fields(record: Any, names: Collection[str]) -> Json:
+    return {name: getattr(record, name) for name in names} | {"metadata": shown(record.metadata)}
 
 
 def assistant(record: Assistant) -> Json:

@@ -12,11 +12,11 @@ const STREAMING = {
 };
 
 /** Return a thread's newest runs. */
-export const runsOf = (thread) => get(`threads/${thread}/runs`);
+export const runsOf = (thread) => get(`threads/${encodeURIComponent(thread)}/runs`);
 export const isActive = (run) => ["pending", "running"].includes(run.status);
 
 export function start(thread, assistant, given) {
-  return post(`threads/${thread}/runs`, { ...STREAMING, assistant_id: assistant, ...given });
+  return post(`threads/${encodeURIComponent(thread)}/runs`, { ...STREAMING, assistant_id: assistant, ...given });
 }
 
 /**
@@ -43,7 +43,7 @@ export function isUnchanged(view) {
 
 export async function stop(view) {
   for (const { run_id } of view.runs.filter(isActive)) {
-    await post(`threads/${view.id}/runs/${run_id}/cancel?wait=1`).catch((error) => {
+    await post(`threads/${encodeURIComponent(view.id)}/runs/${run_id}/cancel?wait=1`).catch((error) => {
       if (error.status !== 404) throw error; // Otherwise it has just ended by itself.
     });
   }

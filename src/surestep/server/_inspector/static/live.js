@@ -21,7 +21,7 @@ export class Live {
     Object.assign(this, { runId: run?.run_id, messages: new Map() });
     if (!run) return;
     const { signal } = (this.controller = new AbortController());
-    const path = `../threads/${this.thread}/runs/${run.run_id}/stream?stream_mode=messages-tuple`;
+    const path = `../threads/${encodeURIComponent(this.thread)}/runs/${run.run_id}/stream?stream_mode=messages-tuple`;
     try {
       const response = await request(path, { signal, headers: { "Last-Event-ID": "-1" } });
       for await (const [name, data] of events(response)) {
