@@ -45,7 +45,9 @@ def last_text(events):
 def test_a_run_is_told_as_blocks_tools_and_subagents(server):
     events = run_events(server, start(server, "agent", human("delegate add 1 2")))
     assert [data["event"] for data in data_of(events, "lifecycle")] == ["running", "completed"]
-    assert [data["event"] for data in data_of(events, "lifecycle", 1)] == ["started", "completed"]
+    started, completed = data_of(events, "lifecycle", 1)
+    assert started["cause"] == {"type": "toolCall", "tool_call_id": "task-1"}
+    assert (completed["event"], completed["graph_name"]) == ("completed", "helper")
     assert (replies(events, 1), replies(events)) == (["sum is 3"], ["sum is sum is 3"])
     finished = [d for d in data_of(events, "messages") if d["event"] == "content-block-finish"]
     thought, call, _ = (data["content"] for data in finished)

@@ -17,6 +17,7 @@ from surestep.errors import StorageError
 from surestep.server import _threads
 from surestep.server._access import ANY_USER_ID, Access
 from surestep.server._bodies import Checkpoint, RunBody
+from surestep.server._commands.modes import with_protocol_modes
 from surestep.server._configs import allowed_keys, configurable_of, overlay
 from surestep.server._database import Database, visible
 from surestep.server._errors import Refusal, log, not_found
@@ -102,7 +103,7 @@ async def draft(
         thread_config["configurable"]["user_id"] = _user_ids(value["kwargs"])[0]
     ids = {"graph_id": run.graph_id, "assistant_id": run.assistant_id}
     run.metadata = assistant.metadata | value["metadata"] | ids
-    run.options = options_of(value["kwargs"])
+    run.options = options_of(with_protocol_modes(value["kwargs"]))
     new_thread = None
     if not thread_id or body.if_not_exists == "create":
         new_thread = await _new_thread(services, access, run, value["metadata"] | ids, thread_id)

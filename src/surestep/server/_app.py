@@ -24,9 +24,10 @@ from surestep._runs.local import LocalDispatcher
 from surestep._runs.worker import Worker
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.errors import StorageError
-from surestep.server import _assistants, _http, _json, _routes
+from surestep.server import _a2a, _assistants, _http, _json, _mcp, _routes
 from surestep.server._access import PUBLIC, Access
 from surestep.server._chores import Chores
+from surestep.server._commands.routes import routes as command_routes
 from surestep.server._database import Database
 from surestep.server._errors import ConfigError, explain
 from surestep.server._graphs import Graphs
@@ -120,6 +121,9 @@ class Server:
         self._unowned = AsyncExitStack()
         http = services.settings.http
         enabled = _routes.enabled(http)
+        enabled += () if http.disable_runs or http.disable_threads else command_routes
+        enabled += () if http.disable_mcp else _mcp.routes
+        enabled += () if http.disable_a2a else _a2a.routes
         if services.settings.has_inspector:
             enabled += inspector_routes
         self._routes = [

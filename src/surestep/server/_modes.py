@@ -102,7 +102,9 @@ class Translator:
 
         if namespace and namespace not in self._open_subgraphs:
             self._open_subgraphs.append(namespace)
-            announce(namespace, "started")
+            about = task.get("metadata", {})
+            keys = {"graph_name": "lc_agent_name", "tool_call_id": "lc_tool_call_id"}
+            announce(namespace, "started", **{k: about[v] for k, v in keys.items() if v in about})
         if "result" not in task:
             return
         caller = (*namespace, f"{task['name']}:{task['id']}")

@@ -50,9 +50,9 @@ class Http(Section):
     disable_store: bool = False
     disable_meta: bool = False
     disable_webhooks: bool = False
-    # These turn off what this server does not have.
-    disable_mcp: bool = True
-    disable_a2a: bool = True
+    disable_mcp: bool = False
+    disable_a2a: bool = False
+    # This turns off what this server does not have.
     disable_ui: bool = True
 
 

@@ -38,7 +38,7 @@ class Model(ScriptedModel):
                 await asyncio.sleep(0.02)
 
 
-helper = create_agent(Model(), [add])
+helper = create_agent(Model(), [add], name="helper")
 
 
 @tool

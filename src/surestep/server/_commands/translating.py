@@ -64,6 +64,7 @@ class RunTranslator:
         # The server that accepted the run and the server that began it may disagree on the time.
         self._seq = seq_at(max(run.created_at, run.started_at or "")) if run else None
         self._messages = Messages()
+        self._graph_names: dict[tuple[str, ...], str] = {}
         self._is_whole = False
         """Whether every event of the run has arrived."""
         self._in_step: set[tuple[str, ...]] = set()
@@ -122,9 +123,12 @@ class RunTranslator:
             call = {"event": name, "tool_call_id": data["toolCallId"], "tool_name": data["name"]}
             yield Notice(mode, call | {key: data[source]}, namespace)
         elif mode == "lifecycle":
-            graph_name, _, task_id = namespace[-1].partition(":")
-            more = {"graph_name": graph_name, "trigger_call_id": task_id}
-            yield Notice(mode, data | more, namespace)
+            node, _, task_id = namespace[-1].partition(":")
+            name = self._graph_names.setdefault(tuple(namespace), data.get("graph_name") or node)
+            data |= {"graph_name": name, "trigger_call_id": task_id}
+            if call_id := data.pop("tool_call_id", None):
+                data["cause"] = {"type": "toolCall", "tool_call_id": call_id}
+            yield Notice(mode, data, namespace)
         elif mode == "custom":
             is_named = isinstance(data, dict) and isinstance(data.get("name"), str)
             named = {"name": data["name"]} if is_named else {}

@@ -211,8 +211,10 @@ async def delete(call: Call) -> Response:
 
 
 @asynccontextmanager
-async def open_graph(call: Call) -> AsyncIterator[tuple[str, Graph]]:
-    assistant = await _find(call)
+async def open_graph(
+    call: Call, given: Assistant | None = None
+) -> AsyncIterator[tuple[str, Graph]]:
+    assistant = given or await _find(call)
     config, _ = overlay((assistant.config, assistant.context))
     if not call.access.may_act_as(config["configurable"].get("user_id")):
         del config["configurable"]["user_id"]
