@@ -17,6 +17,7 @@ from surestep.errors import StorageError
 from surestep.server import _threads
 from surestep.server._access import ANY_USER_ID, Access
 from surestep.server._bodies import Checkpoint, RunBody
+from surestep.server._commands.modes import with_protocol_modes
 from surestep.server._configs import allowed_keys, configurable_of, overlay
 from surestep.server._database import Database, visible
 from surestep.server._errors import Refusal, log, not_found
@@ -107,7 +108,7 @@ async def draft(
     thread_config = {"configurable": {key: final[key] for key in configured if key in final}}
     ids = {"graph_id": run.graph_id, "assistant_id": run.assistant_id}
     run.metadata = allowed_keys(body.config.get("metadata", {})) | value["metadata"] | ids
-    run.options = options_of(value["kwargs"])
+    run.options = options_of(with_protocol_modes(value["kwargs"]))
     new_thread = None
     if not thread_id or value["if_not_exists"] == "create":
         new_thread = await _new_thread(services, access, run, dict(run.metadata), thread_id)

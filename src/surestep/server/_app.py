@@ -27,10 +27,11 @@ from surestep._runs.stalls import watching_for_stalls
 from surestep._runs.worker import Worker
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.errors import SerializationError, StorageError
-from surestep.server import _assistants, _docs, _http, _json, _routes, _thread_ids
+from surestep.server import _a2a, _assistants, _docs, _http, _json, _mcp, _routes, _thread_ids
 from surestep.server._access import PUBLIC, Access
 from surestep.server._aegra import checks_callers
 from surestep.server._chores import Chores
+from surestep.server._commands.routes import routes as command_routes
 from surestep.server._database import Database
 from surestep.server._errors import ConfigError, explain
 from surestep.server._graphs import Graphs
@@ -42,7 +43,7 @@ from surestep.server._lasting import Lasting, able_to_cut_off
 from surestep.server._loopback import IN_PROCESS, loopback
 from surestep.server._metrics import MeasuredHost, Metrics
 from surestep.server._services import Services
-from surestep.server._settings import Settings
+from surestep.server._settings import Http, Settings
 from surestep.server._surroundings import ambient_config, own_threads
 from surestep.server._users import User, authenticator
 from surestep.server._webhooks import WebhookSender
@@ -149,11 +150,12 @@ class Server:
     def _enabled_routes(self) -> list[_http.Route]:
         settings = self.services.settings
         described = _http.Routes([*_routes.enabled(settings.http), *self.health.routes])
-        pages = inspector_routes if settings.has_inspector else []
+        others = _other_protocols(settings.http)
+        others += inspector_routes if settings.has_inspector else []
         if settings.http.disable_meta:
-            return [*described, *pages]
+            return [*described, *others]
         described += self._metrics.routes
-        return [*described, *pages, *_docs.routes_for(described, self._user_app, settings.http)]
+        return [*described, *others, *_docs.routes_for(described, self._user_app, settings.http)]
 
     def _for_starlette(self, routes: Iterable[_http.Route]) -> list[Route]:
         return [Route(r.path, self._endpoint(r), methods=[r.method]) for r in routes]
@@ -280,6 +282,15 @@ class Server:
                 return reply_to_error(error)
 
         return endpoint
+
+
+def _other_protocols(http: Http) -> list[_http.Route]:
+    groups = [
+        (http.disable_runs or http.disable_threads, command_routes),
+        (http.disable_mcp, _mcp.routes),
+        (http.disable_a2a, _a2a.routes),
+    ]
+    return [route for disabled, routes in groups if not disabled for route in routes]
 
 
 def _takes_all(route: object) -> bool:
