@@ -9,7 +9,6 @@ import asyncio
 import sys
 from collections import Counter, defaultdict
 
-from tests.comparison.accepted import RULES
 from tests.comparison.clients import Client
 from tests.comparison.projects import PROJECTS
 from tests.comparison.requests import act_at_random
@@ -58,7 +57,7 @@ async def compare(project, seeds, requests, report):
             use("script", project.script),
             *(use(seed, lambda client: act_at_random(client, requests)) for seed in seeds),
         )
-        open(f'/tmp/team/oracle/scratch/{project.name}.log','w').write(theirs.log+ours.log)
+        open(f"/tmp/team/oracle/scratch/{project.name}.log", "w").write(theirs.log + ours.log)
 
 
 def main():
@@ -76,7 +75,12 @@ def main():
         if project.name in (arguments.projects or [project.name]):
             asyncio.run(compare(project, seeds, 30, report))
     report.show(arguments.width)
-    import pickle; pickle.dump((report.counts, report.examples, report.sent), open("/tmp/team/oracle/scratch/report.pkl", "wb"))
+    import pickle
+
+    pickle.dump(
+        (report.counts, report.examples, report.sent),
+        open("/tmp/team/oracle/scratch/report.pkl", "wb"),
+    )
     return bool(report.examples)
 
 

@@ -70,7 +70,10 @@ row(r" events\.end$", only_ours)
 row(r"headers\.location$", mentioning("rejoin=true", "ours"))
 
 row = partial(accept, "A thread's `values`")
-row(r"/(threads|{thread}|search) body(\[\])?\.(values|extracted)", mentioning("'(busy|error)'", "whole"))
+row(
+    r"/(threads|{thread}|search) body(\[\])?\.(values|extracted)",
+    mentioning("'(busy|error)'", "whole"),
+)
 
 row(r" body(\[\])?\.interrupts\.#", mentioning("seen before", "theirs"))
 
@@ -138,7 +141,10 @@ row = partial(accept, "A run without a thread")
 row(r"^POST /runs.*headers\.content-location$", mentioning("/threads/", "ours"))
 
 row = partial(accept, "Keys outside the output schema, with the `events` mode")
-row(r"/stream (events\.|order)", lambda d: "'scratch'" in repr(d.whole) and "'events'" in repr(d.request))
+row(
+    r"/stream (events\.|order)",
+    lambda d: "'scratch'" in repr(d.whole) and "'events'" in repr(d.request),
+)
 
 row = partial(accept, "An interrupt with no `response_schema`")
 row(r"\.response_schema$", values(None, ABSENT))
@@ -169,7 +175,10 @@ row(r"[ .]body(\[\])?\.(cancel_reason|now|error|interrupts|values|updated_at|ttl
 row(r"headers\.x-pagination-", only_ours)
 row(r"headers\.access-control-expose-headers$", mentioning("Content-Location, Location", "ours"))
 row(r"kwargs\.(checkpoint|strict_resume)$", only_ours)
-row(r"\.metadata\.(thread_id|run_id|run_attempt|graph_id|assistant_id)$", lambda d: only_ours(d) and ".config." in d.place)
+row(
+    r"\.metadata\.(thread_id|run_id|run_attempt|graph_id|assistant_id)$",
+    lambda d: only_ours(d) and ".config." in d.place,
+)
 row(r"(parent_config\.configurable|\.metadata)\.(langgraph_auth_\w+|user_id)$", only_ours)
 row(r"/subgraphs body\.\w+\.graph_id$", only_ours)
 row(r"config\.configurable\.(if_busy|run_id|assistant_id|graph_id|user_id)$", only_ours)

@@ -54,7 +54,10 @@ async def try_every_group_of_routes(client):
 
 async def try_origins(client):
     for origin in "https://chat.example.test", "https://a.more.example.test", "https://other.test":
-        asking = {"access-control-request-method": "POST", "access-control-request-headers": "x-team"}
+        asking = {
+            "access-control-request-method": "POST",
+            "access-control-request-headers": "x-team",
+        }
         await client.send("OPTIONS /threads", headers={"origin": origin, **asking})
     await client.send("POST /threads", {}, headers={"origin": "https://chat.example.test"})
 
@@ -113,7 +116,10 @@ async def open_to_all(client):
     body["stream_mode"] = ["events", "values", "updates", "messages-tuple"]  # As CopilotKit asks.
     await send("POST /threads/{thread}/runs/stream", body, thread=await new_thread(client))
     await send("POST /runs/batch", [{"assistant_id": "steps", "input": {}, "after_seconds": 600}])
-    await send("OPTIONS /threads", headers={"origin": "https://chat.example.test", "access-control-request-method": "POST"})
+    await send(
+        "OPTIONS /threads",
+        headers={"origin": "https://chat.example.test", "access-control-request-method": "POST"},
+    )
 
 
 @project(
@@ -194,11 +200,24 @@ async def with_auth(client):
             "ttl": {"default_ttl": 60, "refresh_on_read": False, "sweep_interval_minutes": 1},
         },
         "checkpointer": {
-            "ttl": {"strategy": "delete", "default_ttl": 60, "sweep_interval_minutes": 1, "sweep_limit": 9},
-            "serde": {"allowed_json_modules": [], "allowed_msgpack_modules": [], "pickle_fallback": False},
+            "ttl": {
+                "strategy": "delete",
+                "default_ttl": 60,
+                "sweep_interval_minutes": 1,
+                "sweep_limit": 9,
+            },
+            "serde": {
+                "allowed_json_modules": [],
+                "allowed_msgpack_modules": [],
+                "pickle_fallback": False,
+            },
         },
         "webhooks": {
-            "url": {"require_https": True, "allowed_domains": ["hooks.invalid"], "allowed_ports": [443]}
+            "url": {
+                "require_https": True,
+                "allowed_domains": ["hooks.invalid"],
+                "allowed_ports": [443],
+            }
         },
     },
     files={
@@ -212,7 +231,12 @@ async def with_auth(client):
 )
 async def with_every_section(client):
     send = client.send
-    await send("GET /assistants/{id}", id=(await send("POST /runs", {"assistant_id": "steps", "input": {}, "after_seconds": 600}))["assistant_id"])
+    await send(
+        "GET /assistants/{id}",
+        id=(await send("POST /runs", {"assistant_id": "steps", "input": {}, "after_seconds": 600}))[
+            "assistant_id"
+        ],
+    )
     for graph in "typed", "inner", "far":
         await run(client, graph)
     await send("GET /custom")
@@ -231,7 +255,13 @@ async def with_every_section(client):
         "base_image": "langchain/langgraph-api",
         "checkpointer": {"backend": "custom", "path": "./parts.py:saver"},
         "store": {"path": "./parts.py:store"},
-        "http": {"disable_assistants": True, "disable_meta": True, "disable_mcp": True, "disable_a2a": True, "disable_ui": True},
+        "http": {
+            "disable_assistants": True,
+            "disable_meta": True,
+            "disable_mcp": True,
+            "disable_a2a": True,
+            "disable_ui": True,
+        },
     },
     path="deploy/langgraph.json",
     variables={
@@ -256,7 +286,9 @@ async def with_own_storage(client):
 
 @project(
     {"http": {"disable_threads": True, "disable_store": True, "disable_webhooks": True}},
-    variables={"CORS_CONFIG": '{"allow_origins": ["https://chat.example.test"], "allow_methods": ["*"], "allow_headers": ["*"]}'},
+    variables={
+        "CORS_CONFIG": '{"allow_origins": ["https://chat.example.test"], "allow_methods": ["*"], "allow_headers": ["*"]}'
+    },
 )
 async def without_threads(client):
     await try_every_group_of_routes(client)

@@ -54,7 +54,7 @@ def register(commands: Any) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from surestep._inspection.reports import has_metadata
+    from surestep._inspection.search import has_value
     from surestep.testing._deploy.replaying import Replayer
     from surestep.testing._deploy.threads import Checker
 
@@ -68,7 +68,10 @@ def _check(arguments: argparse.Namespace) -> int:
         ):
             saver.serde = serde or saver.serde
             checker = Checker(
-                saver, graphs, replayer, lambda it: has_metadata(it, arguments.metadata)
+                saver,
+                graphs,
+                replayer,
+                lambda it: all(has_value(it, *pair) for pair in arguments.metadata),
             )
             for report in filter(None, map(checker.check, _with_progress(saver))):
                 output.add(report)

@@ -14,8 +14,8 @@ from typing import Any, Literal
 from surestep._extras import needs_extra
 from surestep._storage.savers.tables import SqlSaver
 from surestep._storage.sql import Database
-from surestep._storage.stores.sql import SqlStore
 from surestep._storage.sql.addresses import is_postgres
+from surestep._storage.stores.sql import SqlStore
 from surestep.checkpoint.serde._environment import with_environment_key
 from surestep.errors import StorageError
 

@@ -233,7 +233,9 @@ def _store(
         raise Refusal(403, f"The run would show thread {id}, which you may not read.")
     if not is_current:
         raise _AssistantChanged
-    run = attrs.evolve(draft.run, metadata=assistant.metadata | thread.metadata | draft.run.metadata)
+    run = attrs.evolve(
+        draft.run, metadata=assistant.metadata | thread.metadata | draft.run.metadata
+    )
     is_busy = thread.status == "busy"
     if is_busy and not draft.is_addressed and _is_bare(_answer_in(run)):
         newest = db.runs.select(tx, Where(thread_id=id).active(), "ORDER BY arrival DESC LIMIT 1")

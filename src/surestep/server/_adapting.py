@@ -109,7 +109,8 @@ async def open_questions(call: Call, thread: Thread) -> list[str]:
     active = await db.select(db.runs, Where(thread_id=thread.thread_id).active())
     taken = {id for run in active for id in addressed_to((run.options.command or {}).get("resume"))}
     state = await _threads.latest(call.services, thread, call.access.user)
-    return [asked.id for asked in (state.interrupts if state else ()) if asked.id not in taken]
+    by_task = state.interrupts.values() if state else ()
+    return [asked.id for of_task in by_task for asked in of_task if asked.id not in taken]
 
 
 def address(answer: Any, thread_id: str, asked: list[str]) -> Json:

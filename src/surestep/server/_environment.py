@@ -19,7 +19,13 @@ _DATABASES = ("DATABASE_URI", "POSTGRES_URI", "POSTGRES_URI_CUSTOM", "DATABASE_U
 _POOL_SIZE = "LANGGRAPH_POSTGRES_POOL_MAX_SIZE"
 _WITHOUT_EFFECT = (
     *("BG_JOB_ISOLATED_LOOPS", "BG_JOB_MAX_RETRIES", "RESUMABLE_STREAM_TTL_SECONDS", "LOG_COLOR"),
-    *("REDIS_URI", "REDIS_URI_CUSTOM", "REDIS_CLUSTER", "REDIS_KEY_PREFIX", "REDIS_MAX_CONNECTIONS"),
+    *(
+        "REDIS_URI",
+        "REDIS_URI_CUSTOM",
+        "REDIS_CLUSTER",
+        "REDIS_KEY_PREFIX",
+        "REDIS_MAX_CONNECTIONS",
+    ),
     *("LANGGRAPH_AUTH_TYPE", "LANGGRAPH_CLOUD_LICENSE_KEY", "LANGGRAPH_SERVER_HOST"),
     *("LANGGRAPH_AES_JSON_KEYS", "LS_DEFAULT_CHECKPOINTER_BACKEND", "LS_MONGODB_URI"),
     *("DD_API_KEY", "LS_OTEL_INSTRUMENT", "LS_APM_OTEL_ENABLED"),
@@ -48,7 +54,9 @@ def with_http_variables(http: Json) -> Json:
             log.warning("CORS_ALLOW_ORIGINS has no effect, since the project has http.cors.")
         else:
             listed = [origin.strip() for origin in origins.split(",")]
-            return http | {"cors": {"allow_origins": listed, "allow_credentials": "*" not in listed}}
+            return http | {
+                "cors": {"allow_origins": listed, "allow_credentials": "*" not in listed}
+            }
     return http
 
 

@@ -106,7 +106,7 @@ class Graphs:
 
 def _config_for_factory(config: Json, purpose: str) -> Json:
     """Return a config with all the usual keys, and without the id of the run's trace."""
-    usual = {"tags": [], "metadata": {}, "callbacks": None}
+    usual: Json = {"tags": [], "metadata": {}, "callbacks": None}
     whole = usual | {"recursion_limit": DEFAULT_RECURSION_LIMIT} | config
     whole.pop("run_id", None)
     # A factory that builds a cheap stand-in, except for a run, looks for this key.

@@ -22,7 +22,11 @@ async def lifespan(app):
 
 async def custom(request):
     user = request.scope.get("user")
-    seen = {"at_start": at_start, "state": request.scope["state"].get("ready"), **witness.surroundings()}
+    seen = {
+        "at_start": at_start,
+        "state": request.scope["state"].get("ready"),
+        **witness.surroundings(),
+    }
     return JSONResponse(seen | {"user": getattr(user, "identity", None)})
 
 

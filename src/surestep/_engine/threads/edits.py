@@ -60,7 +60,7 @@ async def update_state(
     scope = make_scope(inner, aimed, scheduler, _run_no_node)
     scope.tracers = ()
     if runtime:  # A server gives the context of the thread's last run, for routers to read.
-        scope.context = runtime.context
+        scope.resources = scope.resources._replace(context=runtime.context)
     ownership, failure = Ownership(scope, scheduler, saver, None, ns), None
     try:
         journal = await ownership.attach(None)
