@@ -1,4 +1,4 @@
-"""Tells a run's streams about its tasks."""
+"""Tells a run's streams about its tasks, and its thread why it failed."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from surestep._core.outcome import Write
 from surestep._core.records import Record, dump_interrupts
 from surestep._engine.config import address
 from surestep._engine.program import subgraph_of
+from surestep._engine.saving.failures import record_failure
 from surestep._engine.saving.journal import Journal
 from surestep._engine.streaming.audience import (
     Audience,
@@ -22,7 +23,23 @@ from surestep._engine.tasks.task import Step, Task, sends_first
 from surestep._keys import RETURN
 from surestep._scheduling import Scheduler
 from surestep.constants import CONF, START, TAG_HIDDEN
-from surestep.errors import GraphInterrupt
+from surestep.errors import GraphBubbleUp, GraphInterrupt, ThreadBusyError
+
+
+def report_failure(
+    journal: Journal, step: Step, tasks: Sequence[Task], error: BaseException
+) -> None:
+    """Queue what explains a run's error. A pause, a cancellation or a lost thread is none."""
+    if not isinstance(error, Exception) or isinstance(error, GraphBubbleUp | ThreadBusyError):
+        return
+    # The record of a task that has a handler keeps the node's error, and not the handler's.
+    of_tasks = [
+        (task.id, task.handler.failure.error if task.handler else task.error)
+        for task in tasks
+        if task.error
+    ]
+    is_recorded = any(task.error and not task.handler for task in tasks)
+    record_failure(journal, step.checkpoint_id, None if is_recorded else error, of_tasks)
 
 
 def show_checkpoint(

@@ -17,6 +17,7 @@ import attrs
 from surestep._storage.serializer import libraries, standard
 from surestep._storage.serializer.base import Form, Parts, Unstorable, type_name, unsupported
 from surestep._storage.serializer.classes import class_namer, layout_of
+from surestep._storage.serializer.exceptions import describe_error
 from surestep._storage.serializer.layouts import Layout
 from surestep._storage.serializer.records import Recipe, enum_splitter
 from surestep._storage.serializer.registry import REGISTERED
@@ -254,7 +255,7 @@ def _choose(cls: Any) -> Encode:
         if split := messages.splitter(cls):
             return lambda self, value, depth: self.encode_members(value, split(value), depth, ".{}")
     if issubclass(cls, BaseException):
-        return lambda self, error, depth: repr(error)
+        return lambda self, error, depth: describe_error(error)
     form = _own_form(cls)
     if form is None and (layout := layout_of(cls)):
         return _Record(layout)
