@@ -20,6 +20,7 @@ def document_of(transition: Transition) -> Json:
     return {
         "state": step.values or {},
         "metadata": step.metadata,
+        "error": step.error,
         "changes": [change._asdict() for change in transition.changes()],
         "ran": [attrs.asdict(task, recurse=False) for task in transition.ran],
         "due": [attrs.asdict(task, recurse=False) for task in step.tasks],
@@ -35,6 +36,8 @@ def step_report(transition: Transition, *, is_due: bool, tasks: int) -> Json:
     return {
         "created_at": made and made.isoformat(),
         "is_sealed": step.values is None,
+        "error": excerpts.first(("error",)) if is_due and step.error else None,
+        "traceback": step.traceback if is_due else None,
         "changes": [_change(excerpts, ("changes", i)) for i in range(min(changes, _CHANGES))],
         "all_changes": excerpts.first(("changes",), 0) if changes > _CHANGES else None,
         "tasks": _tasks(document, "due" if is_due else "ran", start, tasks) if start else [],
@@ -89,6 +92,7 @@ def _task(excerpts: Excerpts, path: Path, step: Step) -> Json:
             for index, handoff in enumerate(task["handoffs"])
         ],
         "error": task["error"] and excerpt("error"),
+        "traceback": task["traceback"],
         "questions": [question(*pair) for pair in enumerate(task["questions"])],
     }
 

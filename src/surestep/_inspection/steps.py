@@ -12,6 +12,7 @@ import attrs
 from surestep._core.checkpoints import Saved, check_readable
 from surestep._core.records import Progress, Record, caller_id, load_send
 from surestep._core.step import Due, State, by_key, plan
+from surestep._engine.saving.failures import FAILED_RUN, load_failure
 from surestep._keys import FRONTIER, RETURN, WROTE
 from surestep.checkpoint.base import CheckpointTuple
 
@@ -35,6 +36,7 @@ class Task:
     """The ``update`` and ``goto`` of each Command that it gave to the parent graph."""
     error: str | None
     """Its last error, which a task that is done has got past."""
+    traceback: str | None
     questions: list[Json]
     """What it asked last: each has an id, a value and a response_schema, and may have an answer."""
     waiting: list[str]
@@ -63,6 +65,9 @@ class Step:
     """What was due when it was made, as that is stored."""
     has_commands: bool = False
     """Whether a caller's `Command` changed the values or the tasks after it was made."""
+    error: str | None = None
+    """Why a run ended here, if no task raised: such as a reducer's error, or a limit."""
+    traceback: str | None = None
 
     @classmethod
     def of(cls, found: CheckpointTuple) -> Step:
@@ -70,11 +75,13 @@ class Step:
         check_readable([*saved.values.values(), *(w[2] for w in found.pending_writes or ())])
         values = {key: v for key, v in saved.values.items() if key not in (FRONTIER, WROTE)}
         progress, records, tasks = saved.progress, dict(saved.progress.records), []
+        failure = load_failure(progress)
         for name, position, send in _due_at(saved):
             id = saved.lineage.task_id(saved.id, name, position)
             task = _task(id, name, records.pop(id, Record()), progress)
             tasks.append(attrs.evolve(task, input=send.arg if send else values, is_sent=bool(send)))
         records.pop(caller_id(0), None)  # It only marks a stop at a breakpoint.
+        records.pop(FAILED_RUN, None)
         tasks += [_task(id, None, record, progress) for id, record in records.items()]
         return cls(
             saved.id,
@@ -86,6 +93,8 @@ class Step:
             seed=saved.lineage.seed,
             frontier=saved.frontier,
             has_commands=bool(progress.commands()),
+            error=failure.error,
+            traceback=failure.tracebacks.get(FAILED_RUN),
         )
 
     @property
@@ -106,7 +115,8 @@ class Step:
 
     @property
     def errors(self) -> list[str]:
-        return [task.error for task in self.tasks if task.error and not task.done]
+        errors = [self.error, *(task.error for task in self.tasks if not task.done)]
+        return [error for error in errors if error]
 
     @property
     def open_questions(self) -> list[Json]:
@@ -155,6 +165,7 @@ def _task(id: str, name: str | None, record: Record, progress: Progress) -> Task
         goto=_names_of(route.get("goto", ())),
         handoffs=[{"update": new, "goto": _names_of(goto)} for new, goto in route.get("up", ())],
         error=record.error,
+        traceback=record.error and load_failure(progress).tracebacks.get(id),
         questions=questions,
         waiting=[asked.id for asked in progress.waiting(record)],
     )
