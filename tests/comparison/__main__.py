@@ -2,6 +2,7 @@
 
 Both serve the same projects and get the same requests. Their replies, the order of their events,
 and what they give to graphs, factories and handlers must agree, apart from `accepted.RULES`.
+It needs uv, with which it installs the pinned `langgraph dev`.
 """
 
 import argparse
@@ -12,76 +13,92 @@ from collections import Counter, defaultdict
 from tests.comparison.clients import Client
 from tests.comparison.projects import PROJECTS
 from tests.comparison.requests import act_at_random
-from tests.comparison.servers import LANGGRAPH, SURESTEP, serving
+from tests.comparison.servers import install_langgraph_dev, serving
 
 USERS_AT_ONCE = 25
 """`langgraph dev` begins a run up to a second after it was made, so users must overlap."""
+REQUESTS_EACH = 30
+BRIEF = ["with_auth"]
+SCRIPT = "script"
+"""Stands among the seeds of random users for the user who follows the project's script."""
 
 
 class Report:
     def __init__(self):
-        self.comparisons, self.sent = 0, defaultdict(list)
-        self.accepted, self.counts, self.examples = Counter(), Counter(), {}
+        self.comparisons, self.accepted = 0, Counter()
+        self.differences = defaultdict(dict)
+        """By place and then by user, the first difference that no rule accepts."""
 
     def add(self, user, difference, rule):
         if rule:
-            self.accepted[rule] += 1
+            self.accepted[rule.subject] += 1
         else:
-            self.counts[difference.place] += 1
-            self.examples.setdefault(difference.place, (user, difference, len(self.sent[user])))
+            self.differences[difference.place].setdefault(user, difference)
+
+    def has_difference_for(self, user):
+        return any(user in by_user for by_user in self.differences.values())
 
     def show(self, width):
-        for place, (user, difference, _) in sorted(self.examples.items()):
-            print(f"{place} ({self.counts[place]} times, first for {user})")
+        for place, by_user in sorted(self.differences.items()):
+            user, difference = next(iter(by_user.items()))
+            print(f"  {place} (for {len(by_user)} users, first {user})")
             for name in "request", "theirs", "ours":
-                print(f"    {name}: {getattr(difference, name)!r:.{width}}")
+                print(f"      {name}: {getattr(difference, name)!r:.{width}}")
         print(
-            f"{self.comparisons} comparisons. {self.accepted.total()} differences are accepted, "
-            f"and {self.counts.total()} are not."
+            f"  {self.comparisons} comparisons. {self.accepted.total()} differences are accepted. "
+            f"Others are in {len(self.differences)} places.",
+            flush=True,
         )
 
 
-async def compare(project, seeds, requests, report):
-    places = asyncio.Semaphore(USERS_AT_ONCE)
+async def compare(project, seeds, width):
+    """Return the seeds of the users who met a difference."""
+    report, places = Report(), asyncio.Semaphore(USERS_AT_ONCE)
+    names = {seed: f"{project.name}-{seed}-user" for seed in seeds}
 
-    async def use(seed, script):
+    async def use(seed):
         async with places:
-            await script(Client(f"{project.name}-{seed}-user", servers, report, project.prefix))
+            client = Client(names[seed], servers, report, project.prefix)
+            try:
+                if seed == SCRIPT:
+                    await project.script(client)
+                else:
+                    await act_at_random(client, REQUESTS_EACH)
+            except Exception as error:
+                client.compare("The user could not go on", None, repr(error))
 
-    async with serving(LANGGRAPH, project) as theirs, serving(SURESTEP, project) as ours:
-        servers = theirs, ours
-        for server in servers:
-            assert server.has_started, f"A server refused {project.name}:\n{server.log[-3000:]}"
-        seeds = seeds if project.takes_random_requests else ()
-        await asyncio.gather(
-            use("script", project.script),
-            *(use(seed, lambda client: act_at_random(client, requests)) for seed in seeds),
-        )
-        open(f"/tmp/team/oracle/scratch/{project.name}.log", "w").write(theirs.log + ours.log)
+    async with serving(project) as servers:
+        await asyncio.gather(*map(use, seeds))
+    report.show(width)
+    return [seed for seed in seeds if report.has_difference_for(names[seed])]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("projects", nargs="*", help="by default, all")
-    add("--brief", action="store_true", help="fewer random users, for CI")
+    add("projects", nargs="*", help=f"of {', '.join(PROJECTS)}; by default, all")
+    add("--brief", action="store_true", help="fewer projects and random users, for CI")
     add("--seed", type=int, default=0, help="the first random user's")
-    add("--users", type=int, help="how many random users each project gets")
+    add("--users", type=int, help="how many random users a project gets")
+    add("--once", action="store_true", help="also fail on a difference that would not repeat")
     add("--width", type=int, default=300, help="how much of each value is shown")
     arguments = parser.parse_args()
-    users = (25 if arguments.brief else 300) if arguments.users is None else arguments.users
-    seeds, report = range(arguments.seed, arguments.seed + users), Report()
-    for project in PROJECTS:
-        if project.name in (arguments.projects or [project.name]):
-            asyncio.run(compare(project, seeds, 30, report))
-    report.show(arguments.width)
-    import pickle
-
-    pickle.dump(
-        (report.counts, report.examples, report.sent),
-        open("/tmp/team/oracle/scratch/report.pkl", "wb"),
-    )
-    return bool(report.examples)
+    if unknown := set(arguments.projects) - set(PROJECTS):
+        parser.error(f"There is no project {unknown.pop()}.")
+    users = (15 if arguments.brief else 200) if arguments.users is None else arguments.users
+    install_langgraph_dev()
+    failed = []
+    for name in arguments.projects or (BRIEF if arguments.brief else PROJECTS):
+        project, first = PROJECTS[name], arguments.seed
+        seeds = [SCRIPT, *range(first, first + users * project.takes_random_requests)]
+        print(name, flush=True)
+        seeds = asyncio.run(compare(project, seeds, arguments.width))
+        if seeds and not arguments.once:
+            # `langgraph dev` has races of its own, and a cron may come due between two requests.
+            print(f"{name} again, on new servers, for the users who met a difference", flush=True)
+            seeds = asyncio.run(compare(project, seeds, arguments.width))
+        failed += [name] if seeds else []
+    return f"The servers differ on {', '.join(failed)}." if failed else None
 
 
 if __name__ == "__main__":

@@ -4,12 +4,13 @@ import asyncio
 import json
 import math
 import re
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from tests.comparison.accepted import ABSENT, rule_for
 
 _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}")
-_TIME = re.compile(r"(\d{4}-\d\d-\d\dT[\d:]{8})(\.\d+)?(?:\+00:00|Z)")
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}(?:\.\d+)?(?:\+00:00|Z)")
 _HEADERS = re.compile(r"content-(type|location)|location|x-(pagination|user).*|access-control-.*")
 
 
@@ -44,7 +45,6 @@ class Client:
         headers = {"authorization": self.name, **(headers or {})}
         request = {"url": self.prefix + template.format(**ids), "params": query, "json": body}
         request["headers"] = {name: value for name, value in headers.items() if value}
-        self._report.sent[self.name].append(f"{method} {request['url']} {query or ''} {body or ''}")
         translated = _ID.sub(lambda id: self._our_ids.get(id[0], id[0]), json.dumps(request))
         theirs, ours = await asyncio.gather(
             _observe(self.servers[0], method, request),
@@ -122,8 +122,13 @@ class Client:
     def _masked(self, text, index):
         server = self.servers[index]
         text = text.replace(server.url, "URL").replace(str(server.folder), "FOLDER")
-        # A time with a fraction is a reading of the clock. Others are compared, in any spelling.
-        return _TIME.sub(lambda t: "TIME" if float(t[2] or 0) else t[1], _ID.sub("ID", text))
+        return _TIME.sub(_masked_time, _ID.sub("ID", text))
+
+
+def _masked_time(found):
+    """A time close to the present is a reading of the clock. Others may differ in spelling only."""
+    distance = abs(datetime.fromisoformat(found[0]) - datetime.now(UTC))
+    return "TIME" if distance < timedelta(hours=2) else found[0][:19]
 
 
 def _with_ids_as_values(mapping):

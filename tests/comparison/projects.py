@@ -9,7 +9,7 @@ from tests.comparison.requests import FACTORIES, GRAPHS, SCHEDULES
 _GRAPHS = {name: f"./graphs.py:{name}" for name in [*GRAPHS, "gated"]}
 _GRAPHS |= {name: f"./factories.py:{name}" for name in FACTORIES}
 _GATES = itertools.count()
-PROJECTS = []
+PROJECTS = {}
 
 
 @attrs.frozen
@@ -28,7 +28,7 @@ class Project:
 def project(config=None, **options):
     def add(script):
         whole = {"dependencies": ["."], "graphs": _GRAPHS} | (config or {})
-        PROJECTS.append(Project(script.__name__, whole, script, **options))
+        PROJECTS[script.__name__] = Project(script.__name__, whole, script, **options)
 
     return add
 
@@ -231,12 +231,8 @@ async def with_auth(client):
 )
 async def with_every_section(client):
     send = client.send
-    await send(
-        "GET /assistants/{id}",
-        id=(await send("POST /runs", {"assistant_id": "steps", "input": {}, "after_seconds": 600}))[
-            "assistant_id"
-        ],
-    )
+    later = await send("POST /runs", {"assistant_id": "steps", "input": {}, "after_seconds": 600})
+    await send("GET /assistants/{id}", id=later["assistant_id"])
     for graph in "typed", "inner", "far":
         await run(client, graph)
     await send("GET /custom")
@@ -287,7 +283,8 @@ async def with_own_storage(client):
 @project(
     {"http": {"disable_threads": True, "disable_store": True, "disable_webhooks": True}},
     variables={
-        "CORS_CONFIG": '{"allow_origins": ["https://chat.example.test"], "allow_methods": ["*"], "allow_headers": ["*"]}'
+        "CORS_CONFIG": '{"allow_origins": ["https://chat.example.test"], '
+        '"allow_methods": ["*"], "allow_headers": ["*"]}'
     },
 )
 async def without_threads(client):

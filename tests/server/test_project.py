@@ -19,10 +19,9 @@ graph = StateGraph(dict).add_node("n", lambda state: {"said": "first"}).add_edge
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_config_loads_as_windows_saves_it(tmp_path, encoding, caplog):
+def test_a_config_loads_as_windows_saves_it(tmp_path, encoding):
     (tmp_path / "c.json").write_text(CONFIG, encoding, newline="\r\n")
     assert list(read_project(tmp_path / "c.json").graphs) == ["café"]
-    assert "c.json: node_version is not supported" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -19,15 +19,9 @@ _DATABASES = ("DATABASE_URI", "POSTGRES_URI", "POSTGRES_URI_CUSTOM", "DATABASE_U
 _POOL_SIZE = "LANGGRAPH_POSTGRES_POOL_MAX_SIZE"
 _WITHOUT_EFFECT = (
     *("BG_JOB_ISOLATED_LOOPS", "BG_JOB_MAX_RETRIES", "RESUMABLE_STREAM_TTL_SECONDS", "LOG_COLOR"),
-    *(
-        "REDIS_URI",
-        "REDIS_URI_CUSTOM",
-        "REDIS_CLUSTER",
-        "REDIS_KEY_PREFIX",
-        "REDIS_MAX_CONNECTIONS",
-    ),
+    *("REDIS_URI_CUSTOM", "REDIS_CLUSTER", "REDIS_KEY_PREFIX", "REDIS_MAX_CONNECTIONS"),
     *("LANGGRAPH_AUTH_TYPE", "LANGGRAPH_CLOUD_LICENSE_KEY", "LANGGRAPH_SERVER_HOST"),
-    *("LANGGRAPH_AES_JSON_KEYS", "LS_DEFAULT_CHECKPOINTER_BACKEND", "LS_MONGODB_URI"),
+    *("LS_DEFAULT_CHECKPOINTER_BACKEND", "LS_MONGODB_URI"),
     *("DD_API_KEY", "LS_OTEL_INSTRUMENT", "LS_APM_OTEL_ENABLED"),
     # LangGraph's images carry the sections of langgraph.json in these.
     *("LANGSERVE_GRAPHS", "LANGGRAPH_AUTH", "LANGGRAPH_HTTP", "LANGGRAPH_STORE"),
@@ -35,8 +29,9 @@ _WITHOUT_EFFECT = (
 )
 
 
-def warn_of_variables_without_effect() -> None:
-    if names := [name for name in _WITHOUT_EFFECT if os.environ.get(name)]:
+def warn_of_variables_without_effect(*, is_fleet: bool) -> None:
+    unused = _WITHOUT_EFFECT if is_fleet else ("REDIS_URI", *_WITHOUT_EFFECT)
+    if names := [name for name in unused if os.environ.get(name)]:
         log.warning("These variables have no effect on the server: %s.", ", ".join(names))
 
 
@@ -54,9 +49,8 @@ def with_http_variables(http: Json) -> Json:
             log.warning("CORS_ALLOW_ORIGINS has no effect, since the project has http.cors.")
         else:
             listed = [origin.strip() for origin in origins.split(",")]
-            return http | {
-                "cors": {"allow_origins": listed, "allow_credentials": "*" not in listed}
-            }
+            cors = {"allow_origins": listed, "allow_credentials": "*" not in listed}
+            return http | {"cors": cors}
     return http
 
 

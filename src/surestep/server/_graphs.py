@@ -104,7 +104,7 @@ class Graphs:
         return graph.copy({"checkpointer": self._saver, "store": self._store, "name": name})
 
 
-def _config_for_factory(config: Json, purpose: str) -> Json:
+def _config_for_factory(config: Json, purpose: str) -> Any:
     """Return a config with all the usual keys, and without the id of the run's trace."""
     usual: Json = {"tags": [], "metadata": {}, "callbacks": None}
     whole = usual | {"recursion_limit": DEFAULT_RECURSION_LIMIT} | config

@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any
@@ -18,6 +18,7 @@ import meteorjson
 import pydantic_core
 from pydantic import BaseModel
 
+from surestep._storage.deltas.sharing import Neighbours
 from surestep.server._errors import Refusal, describe
 from surestep.server._users import User
 from surestep.types import Interrupt, Send
@@ -43,12 +44,30 @@ def loads(body: bytes) -> Any:
         raise Refusal(422, f"The body is not valid JSON: {error}.") from None
 
 
-def dumps(value: Any) -> bytes:
+def dumps(value: Any, simplify: Callable[[Any], Any] | None = None) -> bytes:
     try:
-        return meteorjson.dumps(value, _simplify, _OPTIONS)
+        return meteorjson.dumps(value, simplify or _simplify, _OPTIONS)
     except TypeError:
         # The encoder refuses integers past 64 bits, lone surrogates and keys such as tuples.
         return meteorjson.dumps(_walk(value))
+
+
+class StateWriter:
+    """Writes the states of a history. An object that neighbouring states share is written once."""
+
+    def __init__(self) -> None:
+        self._written: Neighbours[tuple[meteorjson.Fragment, Any]] = Neighbours()
+
+    def dumps(self, state: Any) -> bytes:
+        self._written.next_state()
+        return dumps(state, self._simplify)
+
+    def _simplify(self, value: Any) -> meteorjson.Fragment:
+        return self._written.get(id(value), self._write, value)[0]
+
+    def _write(self, value: Any) -> tuple[meteorjson.Fragment, Any]:
+        """The value is kept beside its JSON, so that no other object is given its id."""
+        return meteorjson.Fragment(dumps(value)), value
 
 
 def text(value: Any) -> str:

@@ -185,9 +185,8 @@ def import_project(source: str | os.PathLike[str], db: str | None = None) -> Imp
         os.environ.update(
             {k: v if isinstance(v, str) else json.dumps(v) for k, v in project.env.items()}
         )
-    refuse_restricting_variables({*project.model_fields_set, project.http.cors and "http.cors"})
+    refuse_restricting_variables({*project.model_fields_set, "http.cors"})
     database = _environment.choose_database(db, folder, is_aegra=name == "aegra.json")
-    _environment.warn_of_variables_without_effect()
     project.warn_of_unknown_keys(name)
     compat.install()
     loopback.install()
@@ -250,6 +249,7 @@ async def load_app(
     if not isinstance(source, ImportedProject):
         source = await asyncio.to_thread(import_project, source, db)
     project = source.config
+    _environment.warn_of_variables_without_effect(is_fleet=bool(options.get("dispatcher")))
     async with AsyncExitStack() as stack:
         database, store = _open(source.database, project.checkpointer.serde, source.store_options)
         stack.callback(database.close)

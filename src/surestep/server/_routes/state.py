@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncGenerator
 from typing import Annotated, Any
 
 from starlette.responses import Response
 
 from surestep._runs.records import Json, now
 from surestep._runs.tables import Expression
+from surestep._storage.deltas.sharing import sharing_parts
 from surestep.errors import InvalidUpdateError
-from surestep.server import _threads, _views
+from surestep.server import _json, _threads, _views
 from surestep.server._bodies import AsList, AtCheckpoint, Checkpoint, Limit, Update
 from surestep.server._configs import command_of, with_keys
 from surestep.server._database import visible
 from surestep.server._errors import Refusal
 from surestep.server._http import Call, Routes, reply
+from surestep.server._long_lists import LongList
 from surestep.server._records import Thread
 from surestep.types import StateUpdate
 
@@ -70,15 +73,20 @@ async def history(call: Call) -> Response:
     thread = await call.access.thread(call.id("thread_id"))
     if not _threads.graph_id_of(thread):
         return reply([])
-    address, user = options.address(), call.access.user
+    return LongList(_states(call, thread, options))
+
+
+async def _states(call: Call, thread: Thread, options: History) -> AsyncGenerator[bytes, None]:
+    address, user, writer = options.address(), call.access.user, _json.StateWriter()
     before: Any = options.before and options.before.checkpoint_id
     before = {"configurable": {"checkpoint_id": before}} if before else None
     async with _threads.open_graph(call.services, thread, user, "threads.read", address) as opened:
         graph, config = opened
-        found = graph.aget_state_history(
-            config, filter=options.metadata or None, before=before, limit=options.limit
-        )
-        return reply([_views.selected(_views.state(one), options.select) async for one in found])
+        with sharing_parts():
+            async for snapshot in graph.aget_state_history(
+                config, filter=options.metadata or None, before=before, limit=options.limit
+            ):
+                yield writer.dumps(_views.selected(_views.state(snapshot), options.select))
 
 
 @routes("POST", "/threads/{thread_id}/state", rule="threads.update")
