@@ -8,7 +8,7 @@ import io
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -171,8 +171,16 @@ class ImportedProject:
     own_store: Any
 
 
-def import_project(source: str | os.PathLike[str], db: str | None = None) -> ImportedProject:
-    """Call this where no event loop is running, since a module may call ``asyncio.run``."""
+def import_project(
+    source: str | os.PathLike[str],
+    db: str | None = None,
+    *,
+    on_environment: Callable[[], None] = lambda: None,
+) -> ImportedProject:
+    """Call this where no event loop is running, since a module may call ``asyncio.run``.
+
+    ``on_environment`` is called as soon as the project's ``env`` has been set.
+    """
     if isinstance(source, str) and re.search(r":[\w.]+$", source):
         folder, name = Path.cwd(), "The command"
         project = Project.model_validate({"graphs": {source.rpartition(":")[2]: source}})
@@ -185,6 +193,7 @@ def import_project(source: str | os.PathLike[str], db: str | None = None) -> Imp
         os.environ.update(
             {k: v if isinstance(v, str) else json.dumps(v) for k, v in project.env.items()}
         )
+    on_environment()
     refuse_restricting_variables({*project.model_fields_set, "http.cors"})
     database = _environment.choose_database(db, folder, is_aegra=name == "aegra.json")
     project.warn_of_unknown_keys(name)
