@@ -1,32 +1,21 @@
-"""Random stories: a graph, what its user does, and what goes wrong meanwhile.
-
-The oracle is a calm twin, which gets only what the user meant, and meets no trouble. After each
-move the thread must look like the twin's, and the ledger must show no act that the twin's lacks.
-"""
+"""Random stories: a graph, what its user does, and what goes wrong meanwhile."""
 
 import asyncio
-from collections import Counter
-from itertools import count
-from typing import NamedTuple
 
 import attrs
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from surestep.checkpoint.memory import InMemorySaver
+from tests.stories.teller import Teller
 from tests.stories.troubles import (
-    AtNode,
-    AtStatement,
     Crash,
     Drain,
     FullDisk,
-    Ledger,
     LostConnection,
     Meanwhile,
     Stop,
 )
-from tests.stories.worlds import Served, call_of, seen_in, until
-from tests.support.building import Log, build
+from tests.stories.worlds import Served
 from tests.support.programs import editing, programs
 
 # These features end runs with errors, or repeat nodes by design.
@@ -82,386 +71,71 @@ def _troubles(is_served, is_postgres):
     )
 
 
-class Input(NamedTuple):
-    text: str
+class Story:
+    """Its methods are the moves of `Teller`. A failure prints the calls that repeat it."""
+
+    def __init__(self, program, world, database, asynchronous=True):
+        self._lines = [f"story = Story({program}, {world.__name__}, database, {asynchronous})"]
+        self._loop = asyncio.Runner()
+        self._teller = Teller(program, asynchronous, world, database)
+        self._loop.run(self._teller.begin())
+
+    def __getattr__(self, name):
+        def move(*args):
+            self._lines.append(f"story.{name}({', '.join(map(repr, args))})")
+            try:
+                self._loop.run(getattr(self._teller, name)(*args))
+            except Exception as error:
+                error.add_note("\n".join(self._lines))
+                raise
+
+        return move
+
+    def close(self):
+        self._teller.ledger.release()
+        self._loop.run(self._teller.world.close())
+        self._loop.close()
 
 
-class Answer(NamedTuple):
-    question: str
-    value: str
-    after: int | None = None
-    """For an answer from the past: the number of intents at that time."""
-
-
-class Edit(NamedTuple):
-    text: str
-    as_node: str
-
-
-class Continue(NamedTuple):
-    pass
-
-
-def request_for(intent, past):
-    """``past`` has the thread as it was after each number of intents."""
-    if isinstance(intent, Input):
-        chat = [{"role": "user", "id": intent.text, "content": intent.text * 100}]
-        return {"input": {"log": [intent.text], "mix": 1, "chat": chat}}
-    if isinstance(intent, Continue):
-        return {}
-    seen = past[-1 if intent.after is None else intent.after]
-    request = {"command": {"resume": {seen.questions[intent.question]: intent.value}}}
-    if intent.after is not None:
-        request["checkpoint"] = {"checkpoint_id": seen.checkpoint_id}
-    return request
-
-
-def calm_twin(program, intents):
-    """Return the thread after ``intents``, and the nodes that have returned on the way."""
-    graph = build(program, checkpointer=InMemorySaver(), log=(log := Log()))
-    config = {"configurable": {"thread_id": "twin"}}
-    past = [seen_in(graph.get_state(config))]
-    for intent in intents:
-        if isinstance(intent, Edit):
-            graph.update_state(config, {"log": [intent.text]}, intent.as_node)
-        else:
-            input, place = call_of(request_for(intent, past), "twin")
-            graph.invoke(input, {"configurable": place})
-        past.append(seen_in(graph.get_state(config)))
-    return past[-1], Counter(log.returned)
-
-
-def story_of(world_class, database):
+def machine_for(world, database):
     """Return a state machine for one way to reach one database."""
-    is_served = world_class is Served
-    troubles = _troubles(is_served, "://" in str(database))
+    is_served = world is Served
+    troubles, which = _troubles(is_served, "://" in str(database)), st.integers(0, 3)
 
-    class Story(RuleBasedStateMachine):
-        teller = None
+    class Stories(RuleBasedStateMachine):
+        story = None
 
-        @initialize(
-            program=GRAPHS, asynchronous=st.sampled_from([True, False, True]), trouble=troubles
-        )
-        def begin(self, program, asynchronous, trouble):
-            self.loop = asyncio.Runner()
-            self.teller = Teller(program, asynchronous, world_class, database)
-            self.loop.run(self.teller.begin())
-            self.loop.run(self.teller.tell(Input(self.teller.word()), trouble))
+        @initialize(program=GRAPHS, is_async=st.sampled_from([True, False, True]), trouble=troubles)
+        def begin(self, program, is_async, trouble):
+            self.story = Story(program, world, database, is_async)
+            self.story.give_input(trouble)
 
         def teardown(self):
-            if self.teller:
-                self.teller.ledger.release()
-                self.loop.run(self.teller.world.close())
-                self.loop.close()
+            if self.story:
+                self.story.close()
 
-        @rule(
-            trouble=troubles,
-            which=st.integers(0, 3),
-            form=st.sampled_from(["id", "bare", "checkpoint"]),
-        )
+        @rule(trouble=troubles, which=which, form=st.sampled_from(["id", "bare"]))
         def go_on(self, trouble, which, form):
-            """Do what the thread waits for: answer, pass a breakpoint, or give new input."""
-            teller, seen = self.teller, self.teller.past[-1]
-            if questions := sorted(seen.questions):
-                intent = Answer(questions[which % len(questions)], teller.word())
+            self.story.go_on(trouble, which, form)
+
+        @rule(trouble=troubles, which=which)
+        def go_on_from_newest_checkpoint(self, trouble, which):
+            self.story.go_on(trouble, which, "checkpoint")
+
+        @rule(trouble=troubles, which=which)
+        def start_anew(self, trouble, which):
+            if which == 0:
+                self.story.give_input(trouble)
             else:
-                intent = Continue() if seen.next else Input(teller.word())
-            self.loop.run(teller.tell(intent, trouble, form))
+                self.story.answer_old_question(trouble, which)
 
-        go_on_again = rule(trouble=troubles, which=st.just(0), form=st.just("checkpoint"))(
-            lambda self, **options: self.go_on(**options)
-        )
-
-        @rule(trouble=troubles)
-        def give_input(self, trouble):
-            self.loop.run(self.teller.tell(Input(self.teller.word()), trouble))
-
-        @rule(trouble=troubles, which=st.integers(0, 3))
-        def answer_an_old_question(self, trouble, which):
-            teller = self.teller
-            head = teller.past[-1].checkpoint_id
-            old = [
-                n
-                for n, seen in enumerate(teller.past)
-                if seen.questions and seen.checkpoint_id != head
-            ]
-            if old := [n for n in old if teller.was_last_at_its_checkpoint(n)]:
-                after = old[which % len(old)]
-                intent = Answer(min(teller.past[after].questions), teller.word(), after)
-                self.loop.run(teller.tell(intent, trouble))
-
-        @rule(
-            which=st.integers(0, 3),
-            what=st.sampled_from(["edit", "cron", "delete"]),
-            trouble=troubles,
-        )
-        def manage(self, which, what, trouble):
+        @rule(trouble=troubles, which=which, what=st.sampled_from(["edit", "cron", "delete"]))
+        def manage(self, trouble, which, what):
             if what == "delete":
-                self.loop.run(self.teller.delete())
+                self.story.delete()
             elif what == "cron" and is_served:
-                self.loop.run(self.teller.fire_cron(trouble))
+                self.story.fire_cron(trouble)
             else:
-                self.loop.run(self.teller.edit(which))
+                self.story.edit(which)
 
-    return Story
-
-
-class Teller:
-    """Carries out the moves of one story, and checks the promises after each."""
-
-    def __init__(self, program, asynchronous, world_class, database):
-        self.program, self.is_async, self.ledger = program, asynchronous, Ledger()
-        self.world = world_class(
-            build(program, asynchronous=asynchronous, log=self.ledger), database
-        )
-        self._words = (f"w{number}" for number in count())
-
-    def word(self):
-        return next(self._words)
-
-    async def begin(self):
-        await self.world.start()
-        await self._start_over()
-
-    async def _start_over(self):
-        self.intents, self.past, self._twins_acts = [], [await self.world.look()], Counter()
-        self.ledger.returned.clear()
-        assert self.past[0].checkpoint_id is None, "A deleted thread has left checkpoints."
-        if isinstance(self.world, Served):
-            assert await self.world.crons() == [], "A deleted thread has left crons."
-            await self.world.add_cron({"input": {}})
-
-    def was_last_at_its_checkpoint(self, number):
-        """An old checkpoint shows the questions that were asked last at it."""
-        id = self.past[number].checkpoint_id
-        return [seen.checkpoint_id for seen in self.past].count(id) == 1
-
-    # Moves
-
-    async def edit(self, which):
-        intent = Edit(self.word(), self.program.nodes[which % len(self.program.nodes)].name)
-        await self.world.edit({"log": [intent.text]}, intent.as_node)
-        await self._check([intent])
-
-    async def delete(self):
-        await self.world.delete()
-        await self._start_over()
-
-    async def fire_cron(self, trouble):
-        world, intent = self.world, Input(self.word())
-        cron_id = await world.add_cron(request_for(intent, self.past))
-        if isinstance(trouble, Crash | LostConnection):
-            world.fuse.arm(trouble)
-        world.make_due(cron_id)
-
-        async def its_runs():
-            return [run for run in await world.runs() if run["metadata"].get("cron_id") == cron_id]
-
-        await until(its_runs, "a cron to fire")
-        assert await world.outcome((await its_runs())[0]["run_id"]) == "success"
-        await self._calm_down()
-        assert len(await its_runs()) == 1
-        await self._check([intent], may_repeat=isinstance(trouble, Crash))
-
-    async def tell(self, intent, trouble, form="id"):
-        world, seen, named = self.world, self.past[-1], request_for(intent, self.past)
-        request = dict(named)
-        if isinstance(intent, Answer) and intent.after is None:
-            if form != "id" and len(seen.questions) == 1:
-                request["command"] = {"resume": intent.value}
-            if form == "checkpoint":
-                request["checkpoint"] = {"checkpoint_id": seen.checkpoint_id}
-        # To continue a thread by hand is to pass any breakpoint that a subgraph has reached.
-        inner_stops = any(graph.before or graph.after for graph in [*self.program.walk()][1:])
-        if inner_stops and isinstance(trouble, Stop | FullDisk | Drain):
-            trouble = None
-        if isinstance(trouble, AtStatement):
-            world.fuse.arm(trouble)
-        elif isinstance(trouble, AtNode):
-            self.ledger.hold_at(trouble.number)
-        id = await world.send(request)
-        if isinstance(trouble, AtNode) and await self._is_held(id):
-            if isinstance(trouble, Stop):
-                return await self._stop(intent, named, id, trouble)
-            if isinstance(trouble, Meanwhile):
-                return await self._meanwhile(intent, request, id, trouble.what)
-            await world.drain(self.ledger.release)
-        outcome = await world.outcome(id)
-        await self._calm_down()
-        if outcome != "success" and isinstance(trouble, FullDisk):
-            assert "disk is full" in outcome, outcome
-            assert max(Counter(self.ledger.returned).values(), default=0) <= self._most_acts(intent)
-            outcome = await self._send_what_is_left(named, id)
-        assert outcome == "success", outcome
-        await self._check([intent], may_repeat=isinstance(trouble, Crash | FullDisk))
-
-    async def _is_held(self, id):
-        async def is_held_or_over():
-            return self.ledger.held or await self.world.has_ended(id)
-
-        await until(is_held_or_over, "a node")
-        return self.ledger.held is not None
-
-    async def _calm_down(self):
-        self.ledger.release()
-        self.world.fuse.trouble = None
-        if self.world.fuse.is_dead:
-            await self.world.restart()
-
-    def _most_acts(self, intent):
-        acts = calm_twin(self.program, [*self.intents, intent])[1] - self._twins_acts
-        return max(acts.values(), default=0)
-
-    async def _run(self, request):
-        return await self.world.outcome(await self.world.send(request))
-
-    async def _send_what_is_left(self, request, id):
-        now = await self.world.look()
-        if now.run_id == id:
-            return await self._run({}) if self._has_work(now) else "success"
-        return await self._run(request)
-
-    def _has_work(self, seen):
-        return bool(seen.next)
-
-    async def _stop(self, intent, request, id, trouble):
-        world, then = self.world, trouble.then
-        if then == "roll back":
-            return await self._roll_back(id, trouble.by_strategy)
-        if not (isinstance(intent, Answer) and intent.after is None):
-            then = "continue"
-        other = intent._replace(value=self.word()) if then == "answer otherwise" else intent
-        following = {} if then == "continue" else request_for(other, self.past)
-        if trouble.by_strategy:
-            second = await world.send(following | {"multitask_strategy": "interrupt"})
-        else:
-            await world.stop(id, "interrupt")
-        await self._let_stop_arrive(id)
-        await world.outcome(id)
-        acts, answers = len(self.ledger.returned), len(self.ledger.answers)
-        if not trouble.by_strategy:
-            second = await world.send(following)
-        outcome = await world.outcome(second)
-        if other is intent:
-            assert outcome == "success", outcome
-            return await self._check([intent], may_repeat=True)
-        is_unfinished = self.is_async and intent.question.startswith(f"{self.ledger.held}?")
-        if outcome != "success":  # To refuse an answer is safe, but only a late one may be refused.
-            assert "UnknownInterruptError" in outcome and not is_unfinished, outcome
-            assert trouble.by_strategy or len(self.ledger.returned) == acts
-            assert await self._run({}) == "success"
-            return await self._check([intent], may_repeat=True)
-        used = self.ledger.answers[answers:]
-        assert trouble.by_strategy or (intent.question, intent.value) not in used, (
-            "Acted on the old answer."
-        )
-        await self._check([other], may_repeat=True, first=intent)
-
-    async def _let_stop_arrive(self, id):
-        """A sync node cannot be cancelled, so it must return once the Stop has reached its run."""
-        if self.is_async:
-            await until(lambda: self.world.has_ended(id), "a run to stop")
-        else:
-            await asyncio.sleep(0.01)
-        self.ledger.release()
-
-    async def _roll_back(self, id, by_strategy):
-        intents = [Input(self.word())] if by_strategy else []
-        if by_strategy:
-            request = request_for(intents[0], self.past) | {"multitask_strategy": "rollback"}
-            second = await self.world.send(request)
-        else:
-            await self.world.stop(id, "rollback")
-        await self._let_stop_arrive(id)
-        assert await self.world.outcome(id) == "stopped"
-        assert not by_strategy or await self.world.outcome(second) == "success"
-        self.ledger.returned.clear()  # What the run did outside the thread cannot be taken back.
-        await self._check(intents)
-
-    async def _meanwhile(self, intent, request, id, what):
-        world, extra = self.world, Input(self.word())
-        if what == "click twice" and "command" in request and "checkpoint" not in request:
-            second = await world.send(request)
-            self.ledger.release()
-            assert await world.outcome(id) == "success"
-            outcome = await world.outcome(second)
-            assert outcome == "success" or "UnknownInterruptError" in outcome, outcome
-            return await self._check([intent])
-        if what in ("delete", "expire"):
-            return await self._lose_thread(id, what)
-        strategy = "enqueue" if what == "click twice" else what
-        second = await world.send(request_for(extra, self.past) | {"multitask_strategy": strategy})
-        assert (second is None) == (what == "reject")
-        if what == "interrupt":  # How far the first run got is a matter of chance.
-            await self._let_stop_arrive(id)
-            assert await world.outcome(second) == "success"
-            assert (await world.look()).values["log"].count(extra.text) == 1
-            return await self.delete()
-        self.ledger.release()
-        assert await world.outcome(id) == "success"
-        if second is None:
-            return await self._check([intent])
-        assert await world.outcome(second) == "success"
-        self.intents.append(intent)
-        self.past.append(self.past[0])  # Nobody saw the thread between the two runs.
-        await self._check([extra])
-
-    async def _lose_thread(self, id, how):
-        world = self.world
-
-        async def is_gone():
-            return (await world.request("GET", world.path)).status_code == 404
-
-        if how == "delete":
-            deleting = asyncio.create_task(world.delete())
-            await until(is_gone_or(deleting, is_gone), "a deletion to begin")
-            self.ledger.release()
-            await deleting
-            return await self._start_over()
-        await world.request("PATCH", world.path, {"ttl": {"ttl": 0.001 / 60}}, 200)
-        await asyncio.sleep(0.15)  # It is swept a few times in this while.
-        assert not await world.has_ended(id), "A busy thread has expired."
-        self.ledger.release()
-        await until(is_gone, "a thread to expire")
-
-        async def is_erased():
-            return (
-                await world.request("POST", "/threads", {"thread_id": world.thread_id})
-            ).is_success
-
-        await until(is_erased, "an expired thread to be erased")
-        await self._start_over()
-
-    # The promises
-
-    async def _check(self, intents, *, may_repeat=False, first=None):
-        """``first`` is an answer that the one in ``intents`` may have come too late to replace."""
-        seen = await self.world.look()
-        expected, acts = calm_twin(self.program, [*self.intents, *intents])
-        if first and seen.without_ids() != expected.without_ids():
-            return await self._check_late_answer(first)
-        assert seen.without_ids() == expected.without_ids()
-        due, done = acts - self._twins_acts, Counter(self.ledger.returned)
-        allowed = due + Counter(due.keys()) if may_repeat else due
-        assert first or not done - allowed, f"These nodes acted too often: {done - allowed}"
-        if isinstance(self.world, Served):
-            status = (await self.world.request("GET", self.world.path, None, 200)).json()["status"]
-            assert status == ("interrupted" if seen.next else "idle")
-        self.ledger.returned.clear()
-        self.intents += intents
-        self.past[len(self.intents) :], self._twins_acts = [seen], acts
-
-    async def _check_late_answer(self, first):
-        held = self.ledger.held
-        assert not (self.is_async and first.question.startswith(f"{held}?")), (
-            "An answer was ignored."
-        )
-        # The first run got to its end before the Stop, or else the answer had to be refused.
-        await self._check([first], may_repeat=True)
-
-
-def is_gone_or(task, is_gone):
-    async def probe():
-        return task.done() or await is_gone()
-
-    return probe
+    return Stories

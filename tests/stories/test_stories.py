@@ -6,7 +6,7 @@ import pytest
 from hypothesis.stateful import run_state_machine_as_test
 
 from surestep._storage.sql.link import Link
-from tests.stories.story import story_of
+from tests.stories.story import machine_for
 from tests.stories.troubles import fused_run
 from tests.stories.worlds import Library, Served
 from tests.support.driving import examples
@@ -28,4 +28,4 @@ def database(request, tmp_path, monkeypatch):
 )
 def test_no_trouble_changes_what_a_story_means(world, count, database):
     settings = examples(count, stateful_step_count=8)
-    run_state_machine_as_test(story_of(world, database), settings=settings)
+    run_state_machine_as_test(machine_for(world, database), settings=settings)

@@ -16,13 +16,24 @@ import attrs
 
 from surestep._core.records import Progress, addressed_to, is_same_answer
 from surestep._ids import digest
-from surestep.errors import GraphBubbleUp, GraphInterrupt, ThreadBusyError, UnknownInterruptError
+from surestep.errors import (
+    GraphBubbleUp,
+    GraphDrained,
+    GraphInterrupt,
+    ThreadBusyError,
+    UnknownInterruptError,
+)
 from surestep.types import Command
 
 
 def merge_pauses(pauses: Iterable[BaseException | None]) -> BaseException | None:
-    """Return one pause for tasks that ran side by side: with all their questions, if any asked."""
+    """Return one pause for tasks that ran side by side: with all their questions, if any asked.
+
+    A drain comes first, since the run has work left that waits for no answer.
+    """
     found = [pause for pause in pauses if isinstance(pause, GraphBubbleUp)]
+    if drained := [pause for pause in found if isinstance(pause, GraphDrained)]:
+        return drained[0]
     if asked := [pause for pause in found if isinstance(pause, GraphInterrupt)]:
         return GraphInterrupt(tuple({q.id: q for pause in asked for q in pause.args[0]}.values()))
     return found[0] if found else None

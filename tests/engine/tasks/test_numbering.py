@@ -2,12 +2,14 @@
 
 import asyncio
 import contextvars
+import operator
 import sqlite3
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count
+from typing import Annotated
 
 import pytest
 from langchain_core.messages import HumanMessage
@@ -16,6 +18,7 @@ from surestep._fingerprint import digest_arguments
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.func import task
+from surestep.graph import START, StateGraph
 from surestep.testing import check_recovery
 from surestep.types import Command, RetryPolicy, interrupt
 from tests.support.graphs import chain, questions, thread
@@ -457,3 +460,20 @@ def test_a_nodes_own_call_may_overtake_the_concurrent_one_that_came_before_it():
         return {"log": [results, interrupt("?")]}
 
     assert answered_in_turn(node, 1) == [{"tool": "TOOL", "own": "OWN"}, 1]
+
+
+async def test_an_answer_is_found_by_a_sync_call_inside_an_event_loop():
+    """As in a notebook. A lone task runs in the caller's async task, and others in threads."""
+    builder = StateGraph(Annotated[list, operator.add])
+    for name in "ab":
+        builder.add_node(name, lambda state, name=name: [interrupt(name)]).add_edge(START, name)
+    graph, config = builder.compile(InMemorySaver()), thread()
+    graph.invoke([], config)
+    for question in graph.get_state(config).interrupts:
+        result = graph.invoke(Command(resume={question.id: question.value.upper()}), config)
+    assert result == ["A", "B"]
+    assert not any(
+        write[1] == "__note__"
+        for saved in graph.checkpointer.list(config)
+        for write in saved.pending_writes
+    )

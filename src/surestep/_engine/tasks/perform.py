@@ -18,7 +18,7 @@ from surestep._engine.tasks.tracing import close_spans, open_task_spans, traced_
 from surestep._langchain.bases import Runnable, var_child_runnable_config
 from surestep._langchain.context import LazyConfig, current_attempt
 from surestep._langchain.runnables import action_of_runnable
-from surestep._scheduling import BLOCKING, Scheduler, Semaphore, drive
+from surestep._scheduling import BLOCKING, Scheduler, Semaphore, current_scheduler, drive
 from surestep.errors import ParentCommand
 
 
@@ -91,7 +91,9 @@ async def _run_node(attempt: Attempt, arg: Any) -> Outcome:
         if node.action.graph is not None:
             return await scope.run_subgraph(task, arg)
         if scope.journal:
-            attempt.home = id(attempt.scheduler.caller())
+            # A sync run may be inside an async task, as in a notebook, and its calls see that task.
+            scheduler = attempt.scheduler if attempt.scheduler.is_async else current_scheduler()
+            attempt.home = id(scheduler.caller())
         try:
             result, pending = _call(attempt, node.action, arg)
             if pending:
@@ -189,7 +191,7 @@ def _call(
 
 
 def _keeping_result(attempt: Attempt, call: Callable[[], Any]) -> Any:
-    attempt.home = id(BLOCKING.caller())
+    attempt.home = id(current_scheduler().caller())
     result = call()
     if not attempt.calls:  # A cancellation also ends its calls, which it may not have waited for.
         attempt.returned = (result,)
