@@ -156,6 +156,15 @@ def test_inputs_shrink_and_states_are_copies():
     assert "sends {'a': 1000, 'items': []}" in failure
 
 
+def test_a_crash_neither_hides_a_state_nor_repeats_one():
+    def has_each_state(story):
+        assert story.result["log"] == ["a", "b"]
+        assert [state["log"] for state in story.states] == [[], ["a"], ["a", "b"]]
+
+    graph = wire("START>a>b", a=lambda s: {"log": ["a"]}, b=lambda s: {"log": ["b"]}).compile()
+    check_properties(graph, {}, has_each_state, max_stories=60)
+
+
 def test_the_order_of_parallel_nodes_is_played():
     graph = wire("START>a,b").compile()
     failure = failure_of(graph, {}, lambda story: story.nodes[0] == "a", without=["stops"])

@@ -51,10 +51,11 @@ class MortalSaver(InMemorySaver):
             raise Halt
         self.saves.append(len(self._probe.started))
         fatal = self._crash_at(len(self.saves))
-        if fatal is None or fatal.stored or not holds_new_work(self.saves, fatal.save):
+        saved = fatal is None or fatal.stored or not holds_new_work(self.saves, fatal.save)
+        if saved:
             session.write(packed)
         if fatal:
-            raise self._probe.crash()
+            raise self._probe.crash(saved=saved)
 
 
 @attrs.frozen

@@ -16,6 +16,7 @@ from surestep._core.outcome import Write
 from surestep._core.topology import Topology
 from surestep._engine.loop.run import Run
 from surestep._engine.settings import PROBE
+from surestep._engine.tasks.attempt import Attempt
 from surestep._engine.tasks.task import Scope, Task
 from surestep._keys import INTERRUPT
 from surestep._langchain.context import find_running
@@ -134,6 +135,9 @@ class Probe:
         self._namesakes: Counter[str] = Counter()
         self._steps: dict[Run, _Step] = {}
         self._runs: dict[Scope, Run] = {}
+        self._outermost: Run | None = None
+        self._told_step = 0
+        """The latest step of the outermost run that the watcher knows of."""
 
     @property
     def configurable(self) -> dict[str, Any]:
@@ -141,7 +145,7 @@ class Probe:
 
     @contextmanager
     def following_a_run(self) -> Iterator[None]:
-        self.crashed, self.failed = False, ""
+        self.crashed, self.failed, self._outermost = False, "", None
         self.conductor.dismiss()
         self._halts.append(halt := threading.Event())
         token = _halt_of_run.set(halt)
@@ -162,8 +166,13 @@ class Probe:
         self.conductor.dismiss()
         return Halt()
 
-    def crash(self) -> Halt:
+    def crash(self, *, saved: bool) -> Halt:
+        """Halt as a process dies, just after a save or else just before it."""
         self.crashed = True
+        with self._lock:
+            # The engine tells of a step once it is saved, and now will not come that far.
+            if saved and (run := self._outermost) and run.state.step > self._told_step:
+                self._commit(run)
         return self.halt()
 
     async def _notice(self, action: str, subject: Any, scheduler: Scheduler) -> None:
@@ -195,6 +204,8 @@ class Probe:
         if run.scope.outer:
             self._turn(run.scope.outer).inner.add(run)
             self._wake(run.scope.outer)
+        else:
+            self._outermost, self._told_step = run, run.state.step
 
     async def _start(self, run: Run, task: Task, scheduler: Scheduler) -> None:
         conductor = self.conductor
@@ -326,6 +337,7 @@ class Probe:
             for update in step.updates:
                 self._watcher.merged(update, step.values, run.state.values)
         if run.scope.outer is None:
+            self._told_step = run.state.step
             self._watcher.reached_state(run.scope.topology.shown.pick(run.state.values))
 
     def _note_end(self, run: Run) -> None:
@@ -340,8 +352,8 @@ class Probe:
 
 def running_node() -> Place:
     """Return the node that the calling code runs in, or nothing if its context was lost."""
-    task = find_running()
-    return _place(task) if isinstance(task, Task) else ()
+    attempt = find_running()
+    return _place(attempt.task) if isinstance(attempt, Attempt) else ()
 
 
 def _place(task: Task) -> Place:
