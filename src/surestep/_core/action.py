@@ -41,7 +41,6 @@ class Action:
     """The compiled graph, if that is what this runs."""
     mentions: tuple[Any] | None = None
     """The graph that it runs or mentions, if any, once somebody has looked."""
-    fingerprint: str = ""
     identity: Any = None
     """What its results are cached under, once it has been run with a cache."""
     cannot_block: Callable[[Any], bool] | None = None

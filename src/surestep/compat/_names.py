@@ -48,10 +48,10 @@ _NAMES_BY_HOME = {
     # The rest are surestep's own, which LangGraph's modules import from one another.
     "_core.action": "is_async_callable=is_async",
     "_engine.config": "DEFAULT_RECURSION_LIMIT merge_configs",
-    "_fingerprint": "default_cache_key",
     "_keys": "RETURN",
     "_langchain.bases": "RunnableConfig",
     "_messages.delta": "_messages_delta_reducer=merge_message_writes",
+    "_values.digests": "default_cache_key",
     "cache.base": "BaseCache FullKey Namespace ValueT",
     "callbacks": "GraphInterruptEvent GraphResumeEvent",
     "channels": """

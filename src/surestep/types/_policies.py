@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple
 
-from surestep._fingerprint import default_cache_key
+from surestep._values.digests import default_cache_key
 
 _MISTAKES = (
     ArithmeticError,

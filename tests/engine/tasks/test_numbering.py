@@ -14,7 +14,7 @@ from typing import Annotated
 import pytest
 from langchain_core.messages import HumanMessage
 
-from surestep._fingerprint import digest_arguments
+from surestep._values.digests import digest_arguments
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.func import task

@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from surestep._fingerprint import digest_arguments
+from surestep._values.digests import digest_arguments
 from surestep.checkpoint.memory import InMemorySaver
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.func import task

@@ -12,8 +12,8 @@ from surestep._core.topology import Node
 from surestep._engine.saving.protocol import call_saver, expecting
 from surestep._engine.tasks.attempt import Attempt
 from surestep._engine.tasks.task import Handler
-from surestep._fingerprint import NodeIdentity
 from surestep._keys import ROUTE
+from surestep._values.digests import NodeIdentity
 from surestep.constants import START
 
 
@@ -39,8 +39,7 @@ async def cached(
     name = policy.key_func(*args, **kwargs)
     name = name.encode(errors="surrogatepass") if isinstance(name, str) else name
     # The node's code and variables are part of the key, so other code never gets its results.
-    identity = _identity(node)
-    key = (cache_namespace(node), identity.digest() + hashlib.sha256(name).hexdigest())
+    key = (cache_namespace(node), _identity(node).digest() + hashlib.sha256(name).hexdigest())
     with expecting(scope.topology):
         found = await call_saver(attempt.scheduler, cache, "get", [key])
     if key in found:
@@ -49,8 +48,7 @@ async def cached(
         if task.caller:
             return Outcome(node, writes, [])
         return load_outcome(scope.topology, node, Record(writes, dict(found[key]).get(ROUTE)))
-    with identity.calling():
-        outcome = await produce(attempt, arg)
+    outcome = await produce(attempt, arg)
     # An answer belongs to one question, and an untracked value must not be stored.
     if not task.answered and not any(key in scope.topology.untracked for key, _ in outcome.writes):
         stored = list(dump_outcome(scope.topology, node, outcome))

@@ -22,9 +22,9 @@ from weakref import WeakKeyDictionary
 from surestep._core.records import Note
 from surestep._engine.tasks.callers import Caller, describe_caller
 from surestep._engine.tasks.task import Task
-from surestep._fingerprint import digest_arguments
 from surestep._ids import task_id
 from surestep._scheduling import Semaphore, current_scheduler
+from surestep._values.digests import digest_arguments
 
 logger = logging.getLogger("surestep")
 

@@ -24,11 +24,11 @@ from surestep._engine.threads.input import read_new_input
 from surestep._engine.threads.locating import Finder, Found
 from surestep._engine.threads.rerouting import Choice, reroute
 from surestep._engine.threads.snapshots import aim
-from surestep._fingerprint import digest_request
 from surestep._ids import new_id
 from surestep._langchain.bases import RunnableConfig
 from surestep._langchain.context import RUNTIME
 from surestep._scheduling import Scheduler
+from surestep._values.digests import digest_request
 from surestep.constants import CONF, END, START
 from surestep.errors import InvalidUpdateError
 from surestep.types import StateUpdate

@@ -20,10 +20,10 @@ from surestep._engine.tasks.task import Scope
 from surestep._engine.threads.answering import match_answers
 from surestep._engine.threads.input import abandon_step, read_new_input, recall
 from surestep._engine.threads.locating import Finder, Found
-from surestep._fingerprint import digest_request
 from surestep._ids import new_id
 from surestep._keys import ERROR
 from surestep._scheduling import Scheduler
+from surestep._values.digests import digest_request
 from surestep.constants import CONF
 from surestep.errors import EmptyInputError
 from surestep.types import Command

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from surestep._core.outcome import Outcome
 from surestep._core.step import State, steer
 from surestep._core.topology import Topology
-from surestep._fingerprint import digest_request
+from surestep._values.digests import digest_request
 from surestep.types import Send
 
 

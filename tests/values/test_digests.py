@@ -26,8 +26,12 @@ from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
 
-from surestep._fingerprint import NodeIdentity, default_cache_key, fingerprint
+from surestep._values.digests import NodeIdentity, default_cache_key
 from surestep.graph import START, StateGraph
+
+
+def fingerprint(node):
+    return NodeIdentity(node).digest()
 
 
 class Point(BaseModel):
@@ -231,12 +235,12 @@ def test_different_nodes_have_different_fingerprints():
 
 def test_digests_are_the_same_in_another_process():
     program = (
-        "from tests.test_fingerprint import *;"
+        "from tests.values.test_digests import *;"
         "print(*map(default_cache_key, inputs()), *map(fingerprint, nodes()))"
     )
     there = subprocess.check_output(
         [sys.executable, "-c", program],
-        cwd=Path(__file__).parents[1],
+        cwd=Path(__file__).parents[2],
         env=os.environ | {"PYTHONHASHSEED": "7"},
         text=True,
     )
@@ -295,9 +299,7 @@ def test_counting_its_calls_does_not_change_a_node(node):
     identity = NodeIdentity(node)
     before = identity.digest()
     for _ in range(2):
-        with identity.calling():
-            node(1)
-            assert identity.digest() == before
+        node(1)
         assert identity.digest() == before
 
 
@@ -314,42 +316,55 @@ def test_running_a_graph_does_not_change_it():
     assert fingerprint(used) == fingerprint(graph(1))
 
 
-def test_a_setting_changed_from_outside_changes_a_node():
-    settings, calls = {"language": "fr"}, []
-    connection = sqlite3.connect(":memory:")
+def test_a_setting_beside_a_counter_changes_a_node():
+    settings = {"language": "fr", "calls": 0}
 
     def node(state):
-        calls.append(connection.total_changes)
+        settings["calls"] += 1
         return settings["language"]
 
     identity = NodeIdentity(node)
     before = identity.digest()
-    with identity.calling():
-        node(1)
+    node(1)
+    settings["language"] = "FR".lower()
+    assert identity.digest() == before
     settings["language"] = "de"
     assert identity.digest() != before
-    settings["language"] = "fr"
-    assert identity.digest() == before
-    connection.close()
 
 
-def test_a_value_that_the_node_changes_counts_all_the_same():
-    def scaled(rate):
-        def node(n):
-            nonlocal rate
-            rate += n < 0
-            return n * rate
-
-        return node
-
-    assert fingerprint(scaled(2)) != fingerprint(scaled(10))
-    node = scaled(2)
+@pytest.mark.parametrize("edit", ["PROMPT = 'new'", "RATE = 3", "helper = len", "TABLE = [1]"])
+def test_assigning_a_global_changes_a_node(edit):
+    node = with_global(
+        "PROMPT, RATE, TABLE = 'old', 2, []\nhelper = lambda s: (PROMPT, RATE, TABLE)"
+    )
     identity = NodeIdentity(node)
     before = identity.digest()
-    for n in (3, -1):
-        with identity.calling():
-            node(n)
+    exec(edit, node.__globals__)
     assert identity.digest() != before
+
+
+def test_assigning_a_closure_variable_changes_a_node():
+    rate = 2
+    identity = NodeIdentity(lambda state: state * rate)
+    before = identity.digest()
+    rate = 3
+    assert identity.digest() != before
+
+
+def test_what_a_node_can_reach_is_read_once():
+    reads = []
+
+    class Row:
+        def __reduce_ex__(self, protocol):
+            reads.append(self)
+            return "row"
+
+    shared = [Row()]
+    identity = NodeIdentity(closure(shared))
+    before = identity.digest()
+    shared.append(Row())
+    assert identity.digest() == before
+    assert len(reads) == 1
 
 
 def test_a_node_that_holds_too_much_shares_no_results():
@@ -368,15 +383,15 @@ def test_an_indescribable_value_is_shared_only_by_its_global_name():
 
 def test_an_attribute_that_a_call_changes_does_not_hide_the_others():
     class Node:
-        calls, prompt = 0, "old"
+        def __init__(self):
+            self.calls, self.prompt = 0, "old"
 
         def __call__(self, state):
             self.calls += 1
 
     identity = NodeIdentity(node := Node())
     first = identity.digest()
-    with identity.calling():
-        node({})
+    node({})
     assert identity.digest() == first
     node.prompt = "new"
     assert identity.digest() != first

@@ -1,39 +1,43 @@
-"""Digests of a node's input and of the node itself, which together address its cached result.
+"""Digests of values and of nodes, which are the same in every process.
 
-The engine also knows a call, or a Command, that comes again by its digest.
+The cache stores a result under the digests of the node and of its input. The engine also uses
+digests to recognise a call, or a Command, that is made a second time.
 
-Each describes a value as text that is the same in every process, and hashes that. Where a doubt
-remains, two descriptions differ: a needless miss costs time, but a false hit gives a wrong result.
+A value is described as text, and the text is hashed. When in doubt, two descriptions differ: a
+needless miss costs time, but a false hit gives a wrong result.
 """
 
 import copyreg
+import dis
 import os
 import sys
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Iterator, MappingView
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, MappingView
+from contextlib import suppress
 from enum import Enum
 from functools import cached_property, lru_cache, partial
 from hashlib import blake2b
 from types import (
     BuiltinFunctionType,
+    CellType,
     CodeType,
     FunctionType,
     MappingProxyType,
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, NamedTuple
 
 _ATOMS = frozenset({float, bool, complex, type(None), type(...)})
-_ABSENT = ""
 _MOST_OBJECTS = 10_000
+_MOST_SETTINGS = 100
+"""A dict with more entries is a table of data, whose strings are not watched."""
 _DEEPEST, _AT_EACH_END = 12, 8
-# These serve a node without having a say in what it computes.
+# Objects of these modules, such as locks and loggers, do not affect what a node computes.
 _HOUSEKEEPING = (
     *("_asyncio.", "_contextvars.", "_queue.", "_ssl.", "_thread.", "anyio.", "asyncio."),
     *("concurrent.", "itertools.count", "logging.", "queue.", "ssl.", "threading.", "trio."),
-    *("surestep.cache.", "surestep.checkpoint.", "surestep.store."),
+    *("surestep._values.", "surestep.cache.", "surestep.checkpoint.", "surestep.store."),
 )
 
 
@@ -58,85 +62,38 @@ def digest_arguments(arguments: Any) -> str:
 def _try_digest(describer: "_Data", value: Any) -> str:
     try:
         return _digest(describer.describe(value))
-    except Exception:  # It has no description, is too deep, or another thread is changing it.
+    except Exception:  # The value is indescribable or too deep, or an OS thread is changing it.
         return ""
 
 
-def fingerprint(node: object) -> str:
-    """Give a digest of the code that a callable or Runnable runs, and of the values it holds."""
-    return NodeIdentity(node).digest()
-
-
 class NodeIdentity:
-    """Follows a node's code and variables from one call to the next.
+    """The digest of the code that a callable or Runnable runs, and of the values that it can reach.
 
-    A variable that the node's first call is seen to change, such as a count of its calls or a
-    client with a pool of connections, stands for the value that it had before. Otherwise such a
-    node could never hit. Every other variable is read again for each call.
+    The node is read once, so that a hit costs the same beside a large table. It is read again only
+    when one of its *settings* is replaced: a variable that it uses without assigning it, or a
+    string that a variable holds as an entry or attribute.
     """
 
     def __init__(self, node: object) -> None:
         self._node = node
         self.name = _name(node if isinstance(node, FunctionType | MethodType) else type(node))
-        owner = node.__self__ if isinstance(node, MethodType) else node
-        has_state = not isinstance(owner, FunctionType | type | ModuleType)
-        self._attributes: dict[str, Any] = getattr(owner, "__dict__", {}) if has_state else {}
-        self._digests: dict[str, str] = {}
-        self._fixed: dict[str, str] = {}
-        self._tokens: dict[int, tuple[Any, str]] = {}
-        self._watching = self._watched = False
+        self._reading: tuple[str, list[_Setting]] | None = None
 
     def digest(self) -> str:
-        if not self._watching:
-            self._digests = self._read()
-        return _digest(repr(sorted(self._digests.items())))
-
-    @contextmanager
-    def calling(self) -> Iterator[None]:
-        """Goes around a call of the node, after `digest`."""
-        if self._watching or self._watched:
-            yield
-            return
-        before, self._watching = self._digests, True
-        try:
-            yield
-            self._watched = True
-        finally:
-            after = self._read()
-            changed = {name for name, _ in before.items() ^ after.items()}
-            self._fixed |= {name: before.get(name, _ABSENT) for name in changed}
-            self._watching = False
-
-    def _read(self) -> dict[str, str]:
-        node, tokens = self._node, _Tokens(self._tokens)
-        variables = _variables(node) if isinstance(node, FunctionType) else {"self": node}
-        # Each attribute counts by itself too, so that one which changes does not hide the others.
-        variables |= {f"self.{name}": value for name, value in self._attributes.copy().items()}
-        digests = dict(self._fixed)
-        for name, value in variables.items():
-            if name not in digests and id(value) not in tokens.earlier:
-                with suppress(RuntimeError):  # It is too large or deep, or a thread is changing it.
-                    digests[name] = _digest(_Code(tokens).variable(name, value))
-            if name not in digests or (id(value) in tokens.given and digests[name] != _ABSENT):
-                digests[name] = tokens.give(value)
-        self._tokens = tokens.given
-        return {name: digest for name, digest in digests.items() if digest != _ABSENT}
+        reading = self._reading
+        if reading is None or any(setting.is_replaced() for setting in reading[1]):
+            code = _Code()
+            reading = self._reading = _digest(code.variable("node", self._node)), code.settings
+        return reading[0]
 
 
-class _Tokens:
-    """Random text for values that have no description, such as connections.
+class _Setting(NamedTuple):
+    read: Callable[[], Any]
+    value: Any
 
-    A value keeps its text from one reading of a node to the next. Holding the value keeps its id
-    from being reused.
-    """
-
-    def __init__(self, earlier: dict[int, tuple[Any, str]]) -> None:
-        self.earlier = earlier
-        self.given: dict[int, tuple[Any, str]] = {}
-
-    def give(self, value: Any) -> str:
-        entry = self.earlier.get(id(value)) or (value, os.urandom(16).hex())
-        return self.given.setdefault(id(value), entry)[1]
+    def is_replaced(self) -> bool:
+        now, then = self.read(), self.value
+        return now is not then and not (type(now) is type(then) is str and now == then)
 
 
 class _Indescribable(TypeError):
@@ -191,7 +148,7 @@ class _Data:
         if kind is ModuleType:
             return str(value.__name__)
         if kind is FunctionType or kind is MethodType:
-            return fingerprint(value)
+            return NodeIdentity(value).digest()
         if kind is BuiltinFunctionType:
             return f"{value.__qualname__},{self.describe(value.__self__)}"
         return f"{self._object(kind)},{self._state(value)}"
@@ -235,7 +192,7 @@ class _Data:
 
 
 class _Request(_Data):
-    """Leaves out the ids that messages have drawn, which differ each time that one is built."""
+    """Leaves out the random ids of messages, which differ each time that a request is built."""
 
     def _fields(self, model: Any) -> Iterable[tuple[str, Any]]:
         is_langchains = _name(type(model)).startswith("langchain_core.")
@@ -278,20 +235,50 @@ class _Arguments(_Data):
 
 
 class _Code(_Request):
-    """Describes values by the code that they run, too."""
+    """Describes values by the code that they run as well, and lists the settings that it meets."""
 
-    def __init__(self, tokens: _Tokens) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._tokens = tokens
+        self.settings: list[_Setting] = []
         self._seen: dict[tuple[int, bool], tuple[Any, str]] = {}
         self._in_global = False
 
     def variable(self, name: str, value: Any) -> str:
-        outer = self._in_global
+        outer, depth = self._in_global, len(self._open)
         self._in_global = outer or name.startswith("global ")
-        text = self.describe(value)
-        self._in_global = outer
-        return f"{name}={text}"
+        try:
+            self._watch_strings(value)
+            return f"{name}={self.describe(value)}"
+        except RuntimeError:  # The value is too large or deep, or an OS thread is changing it.
+            while len(self._open) > depth:
+                self._open.popitem()
+            return _unique()
+        finally:
+            self._in_global = outer
+
+    def _describe_variables(self, function: FunctionType) -> Iterator[str]:
+        """Describe a function's variables, and list those that the function does not assign.
+
+        A variable that the function assigns, such as a count of its calls, is no setting.
+        """
+        assigned = _read_code(function.__code__).assigned
+        for name, read in _variables(function).items():
+            value = read()
+            if name.rpartition(".")[2] not in assigned:
+                self.settings.append(_Setting(read, value))
+            yield self.variable(name, value)
+
+    def _watch_strings(self, value: Any) -> None:
+        """List the strings among the entries or attributes of a value, which may be prompts.
+
+        Numbers and lists there are left out, since nodes keep counts and logs in them.
+        """
+        owner = value.__self__ if type(value) is MethodType else value
+        entries = owner if isinstance(owner, dict) else getattr(owner, "__dict__", None)
+        if isinstance(entries, dict) and len(entries) <= _MOST_SETTINGS:
+            for key, item in entries.items():
+                if type(item) is str:
+                    self.settings.append(_Setting(partial(entries.get, key), item))
 
     def _object(self, value: Any) -> str:
         key = id(value), self._in_global
@@ -304,7 +291,9 @@ class _Code(_Request):
     def _behaviour(self, value: Any) -> str:
         kind = type(value)
         if kind is FunctionType:
-            return ",".join(self.variable(*pair) for pair in _variables(value).items())
+            return ",".join(
+                [_name(value), _read_code(value.__code__).digest, *self._describe_variables(value)]
+            )
         if kind is MethodType:
             return self.describe((value.__func__, value.__self__))
         if kind is staticmethod or kind is classmethod:
@@ -334,45 +323,64 @@ class _Code(_Request):
         return [pair for pair in super()._fields(model) if pair[0] not in excluded]
 
     def _opaque(self, value: Any) -> str:
-        return "" if self._in_global else self._tokens.give(value)
+        return "" if self._in_global else _unique()
 
 
-def _variables(function: FunctionType) -> dict[str, Any]:
-    """A function's code, its defaults, what it closes over, and the globals that it may use."""
+def _variables(function: FunctionType) -> dict[str, Callable[[], Any]]:
+    """Return a reader for each default, closure variable and global that a function may use."""
     code, scope = function.__code__, function.__globals__
-    digest, names = _read_code(code)
-    found: dict[str, Any] = {"the code": f"{_name(function)} {digest}"}
-    parameters = reversed(code.co_varnames[: code.co_argcount])
-    found.update(zip(parameters, reversed(function.__defaults__ or ())))
-    found.update(function.__kwdefaults__ or {})
+    found: dict[str, Callable[[], Any]] = {
+        "the defaults": lambda: function.__defaults__,
+        "the keyword defaults": lambda: function.__kwdefaults__,
+    }
     for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-        with suppress(ValueError):  # The variable has no value yet.
-            found[name] = cell.cell_contents
+        found[name] = partial(_read_cell, cell)
     # Code lists the names of globals and of attributes together. So each name is looked for among
     # the globals, and in each of the user's own modules that is found on the way.
     scopes = [] if _is_library(scope.get("__name__", "")) else [scope]
-    scopes += [vars(value) for value in found.values() if _is_users_module(value)]
+    scopes += [vars(read()) for read in found.values() if _is_users_module(read())]
     for scope in scopes:
-        for name in names:
+        for name in _read_code(code).names:
             if name in scope:
-                value = found[f"global {scope.get('__name__')}.{name}"] = scope[name]
+                found[f"global {scope.get('__name__')}.{name}"] = partial(scope.get, name)
+                value = scope[name]
                 if _is_users_module(value) and not any(vars(value) is seen for seen in scopes):
                     scopes.append(vars(value))
     return found
 
 
+def _read_cell(cell: CellType) -> Any:
+    with suppress(ValueError):  # The variable has no value yet.
+        return cell.cell_contents
+
+
+class _CodeFacts(NamedTuple):
+    digest: str
+    names: list[str]
+    """The globals and attributes that the code, or a function nested in it, looks up."""
+    assigned: set[str]
+    """The globals, closure variables and attributes that it assigns."""
+
+
 @lru_cache(maxsize=1024)
-def _read_code(code: CodeType) -> tuple[str, list[str]]:
-    """Return a digest of some code, and the names that it and the code within it look up."""
+def _read_code(code: CodeType) -> _CodeFacts:
     constants, names = [], set(code.co_names)
+    stores = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
+    assigned = {step.argval for step in dis.get_instructions(code) if step.opname in stores}
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            constant, inner_names = _read_code(constant)
+            constant, inner_names, inner_assigned = _read_code(constant)
             names.update(inner_names)
+            assigned.update(inner_assigned)
         constants.append(constant)
     variables = code.co_names, code.co_varnames, code.co_freevars
     text = _Data().describe((code.co_code, code.co_exceptiontable, constants, variables))
-    return _digest(text), sorted(names)
+    return _CodeFacts(_digest(text), sorted(names), assigned)
+
+
+def _unique() -> str:
+    """Stand in for a value that has no description, so that no other node shares the digest."""
+    return os.urandom(16).hex()
 
 
 def _digest(text: str) -> str:

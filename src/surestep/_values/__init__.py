@@ -1,0 +1,1 @@
+"""What the library does with any value of a user's: it inspects, copies and digests them."""
