@@ -12,8 +12,9 @@ from typing import Any
 import attrs
 
 from surestep._core.mixing import refuse_langgraphs
-from surestep._core.schema import ROOT, field_names, is_model
+from surestep._core.schema import ROOT, field_names
 from surestep._core.topology import Node, Router, Topology
+from surestep._values.records import is_model
 from surestep.channels.binop import as_overwrite
 from surestep.constants import END, START
 from surestep.errors import InvalidUpdateError

@@ -13,6 +13,7 @@ import attrs
 from typing_extensions import NotRequired, ReadOnly, Required, is_typeddict  # noqa: UP035
 
 from surestep._core.mixing import own_mark
+from surestep._values.records import is_model, is_record_class
 from surestep.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel, LastValue
 from surestep.channels.base import MISSING, ValueChannel
 from surestep.managed.is_last_step import Managed
@@ -55,21 +56,6 @@ class ForeignChannel(ValueChannel[Any]):
         return channel.get() if channel.is_available() else MISSING
 
 
-def is_model(kind: type) -> bool:
-    """Tell a pydantic model without importing pydantic."""
-    if hasattr(kind, "__pydantic_complete__") and type(vars(kind).get("model_fields")) is dict:
-        # Before 2.10, pydantic keeps the fields only there, so this would pass for a plain class.
-        raise TypeError(
-            f"{kind.__name__} is a model of an older pydantic than surestep can use. "
-            "Upgrade it: pip install 'pydantic>=2.11'."
-        )
-    return hasattr(kind, "__pydantic_fields__") and not dataclasses.is_dataclass(kind)
-
-
-def _is_record(kind: Any) -> bool:
-    return is_model(kind) or dataclasses.is_dataclass(kind) or attrs.has(kind)
-
-
 def has_fields(schema: Any) -> bool:
     kind = get_origin(schema) or schema
     return isinstance(kind, type) and kind is not Annotated and any(fields_of(kind))  # type: ignore[comparison-overlap]
@@ -77,7 +63,7 @@ def has_fields(schema: Any) -> bool:
 
 def is_root(schema: Any) -> bool:
     """Tell a schema that is one value from one with keys, even if it has none yet."""
-    keyed = isinstance(schema, type) and (is_typeddict(schema) or _is_record(schema))
+    keyed = is_typeddict(schema) or is_record_class(schema)
     return not (keyed or has_fields(schema))
 
 
@@ -192,7 +178,7 @@ def _aliases(model: Any) -> dict[str, str]:
 
 
 def _builder(kind: Any, aliases: dict[str, str]) -> Build | None:
-    if not _is_record(kind):
+    if not is_record_class(kind):
         return None
     if aliases:
         return partial(kind.model_validate, by_name=True)

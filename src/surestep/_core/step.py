@@ -17,10 +17,10 @@ from typing import Any
 
 import attrs
 
-from surestep._core.copying import copy_data
 from surestep._core.outcome import Merged, Outcome, Write
 from surestep._core.topology import Topology, join_target
 from surestep._messages import only_messages
+from surestep._values.copying import copy_data
 from surestep.channels.base import MISSING
 from surestep.constants import START
 from surestep.types import Overwrite, Send
@@ -174,8 +174,8 @@ def _expendable(
     risky = {key for key, _ in writes if not topology.channels[key].pure}
     if not risky:
         return values, writes
-    values = {key: copy_data(value, {}) if key in risky else value for key, value in values.items()}
-    return values, [(key, copy_data(new, {}) if key in risky else new) for key, new in writes]
+    values = {key: copy_data(value) if key in risky else value for key, value in values.items()}
+    return values, [(key, copy_data(new) if key in risky else new) for key, new in writes]
 
 
 def combine(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Merged:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
 from typing import Any
 from warnings import warn
 
-import attrs
-
 from surestep._core.outcome import Outcome
-from surestep._core.schema import is_model
 from surestep._core.view import View
 from surestep._engine.config import Config, configurable_of, merge_configs
 from surestep._engine.options import DEFAULTS, Options, read_options
@@ -24,6 +20,7 @@ from surestep._langchain.bases import var_child_runnable_config
 from surestep._langchain.context import RUNTIME, TASK, LazyConfig, current_attempt
 from surestep._langchain.listeners import add_listener
 from surestep._scheduling import Scheduler, Semaphore, ThreadPool
+from surestep._values.records import is_record_class
 from surestep.constants import CONF
 from surestep.errors import GraphRecursionError
 from surestep.runtime import RunControl
@@ -192,10 +189,7 @@ def gather_audience(scope: Scope, options: Options, own: Stream | None, view: Vi
 
 
 def _as_context(schema: Any, context: Any) -> Any:
-    record = isinstance(schema, type) and (
-        dataclasses.is_dataclass(schema) or attrs.has(schema) or is_model(schema)
-    )
-    return schema(**context) if record and isinstance(context, dict) else context
+    return schema(**context) if isinstance(context, dict) and is_record_class(schema) else context
 
 
 def _resolve(bound: Any, given: Any) -> tuple[Config, Task | None, Task | None]:

@@ -28,6 +28,8 @@ from types import (
 )
 from typing import Any, NamedTuple
 
+from surestep._values.records import is_model
+
 _ATOMS = frozenset({float, bool, complex, type(None), type(...)})
 _MOST_OBJECTS = 10_000
 _MOST_SETTINGS = 100
@@ -157,7 +159,7 @@ class _Data:
         kind = type(value)
         if isinstance(value, Enum):
             return self.describe((value.name, value.value))
-        if _is_model(kind):
+        if is_model(kind):
             return self._entries(self._fields(value))
         if _name(kind) == "numpy.ndarray":
             content = value.tolist() if value.dtype.hasobject else value.tobytes()
@@ -307,7 +309,7 @@ class _Code(_Request):
         if kind.__module__ == "functools" and hasattr(value, "__wrapped__"):
             return self.describe(value.__wrapped__)
         is_ours = kind.__module__.startswith("surestep.")
-        if self._in_global and _is_installed(kind.__module__) and not (is_ours or _is_model(kind)):
+        if self._in_global and _is_installed(kind.__module__) and not (is_ours or is_model(kind)):
             return _name(kind)  # A library's object, such as a client, goes by its global name.
         return super()._object(value)
 
@@ -389,10 +391,6 @@ def _digest(text: str) -> str:
 
 def _name(named: Any) -> str:
     return f"{named.__module__}.{named.__qualname__}"
-
-
-def _is_model(kind: type) -> bool:
-    return hasattr(kind, "__pydantic_extra__") and hasattr(kind, "__pydantic_fields__")
 
 
 def _is_installed(module: str) -> bool:

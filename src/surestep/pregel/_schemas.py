@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
 import typing_extensions
 
-from surestep._core.schema import fields_of, is_model, is_root, read_schema
+from surestep._core.schema import fields_of, is_root, read_schema
 from surestep._extras import needs_extra
 from surestep._langchain.bases import RunnableConfig
+from surestep._values.records import is_model
 from surestep.constants import CONF
 
 if TYPE_CHECKING:

@@ -13,8 +13,9 @@ from typing import Any, Literal, Union, get_args, get_origin
 import attrs
 from typing_extensions import is_typeddict
 
-from surestep._core.schema import field_names, is_model
+from surestep._core.schema import field_names
 from surestep._core.topology import Node, Router
+from surestep._values.records import is_model
 from surestep.channels import LastValue
 from surestep.constants import END, START
 from surestep.graph._specs import destinations_in, hints_of

@@ -6,17 +6,16 @@ reducers go wrong. Floats are those whose sums are exact: rounding is no reducer
 
 from __future__ import annotations
 
-import dataclasses
 import types
 from collections import Counter, abc
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
-import attrs
 from hypothesis import strategies as st
 from typing_extensions import NotRequired, ReadOnly, Required, is_typeddict  # noqa: UP035
 
-from surestep._core.schema import fields_of, is_model
+from surestep._core.schema import fields_of
 from surestep._messages.classes import to_message
+from surestep._values.records import is_record_class
 
 _TEXT = st.text("ab", max_size=2)
 _SCALARS: dict[Any, st.SearchStrategy[Any]] = {
@@ -82,9 +81,7 @@ def strategy_for(hint: Any, around: tuple[Any, ...] = ()) -> st.SearchStrategy[A
         fields = {k: strategy_for(v, (*around, hint)) for k, v in get_type_hints(kind).items()}
         optional = {key: fields.pop(key) for key in sorted(kind.__optional_keys__)}
         return st.fixed_dictionaries(fields, optional=optional)
-    if isinstance(kind, type) and (
-        is_model(kind) or dataclasses.is_dataclass(kind) or attrs.has(kind)
-    ):
+    if is_record_class(kind):
         fields = {name: strategy_for(typ, (*around, hint)) for name, typ, _ in fields_of(kind)}
         return st.fixed_dictionaries(fields).map(lambda given: _instance(kind, given)).filter(_made)
     return st.from_type(hint)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import uuid
 from collections.abc import Callable, Collection, Iterable
 from operator import attrgetter
@@ -10,6 +9,7 @@ from typing import Any
 
 from surestep._langchain.listeners import StreamListener
 from surestep._messages import is_message, only_messages
+from surestep._values.records import record_fields
 from surestep.types import Command
 
 Path = tuple[str, ...]
@@ -68,14 +68,8 @@ def _messages_in(value: Any) -> Iterable[Any]:
     elif is_message(value):
         return [value]
     else:
-        fields = _fields(value)
+        fields = [getattr(value, name, None) for name in record_fields(type(value)) or ()]
     items: list[Any] = []
     for field in fields:
         items += field if isinstance(field, (list, tuple)) else (field,)
     return only_messages(items)
-
-
-def _fields(value: Any) -> Iterable[Any]:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    return vars(value).values() if hasattr(type(value), "__pydantic_fields__") else ()

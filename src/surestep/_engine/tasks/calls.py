@@ -15,7 +15,6 @@ from time import monotonic
 from typing import Any, cast
 
 from surestep._core.answers import merge_pauses
-from surestep._core.copying import copy_data
 from surestep._core.outcome import Outcome, Write
 from surestep._core.records import PUSH, Record
 from surestep._core.topology import Node, Topology
@@ -29,6 +28,7 @@ from surestep._ids import task_id
 from surestep._keys import RETURN
 from surestep._langchain.context import find_running
 from surestep._scheduling import BLOCKING, Group, Scheduler, current_scheduler, drive
+from surestep._values.copying import copy_data
 from surestep.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
 from surestep.types import Send
 
@@ -71,7 +71,7 @@ class Call(Task):
     def record(self, journal: Journal, writes: Sequence[Write]) -> None:
         # Under "exit" it is encoded later, when the caller may have changed it.
         if self.scope.durability == "exit":
-            writes = [(key, copy_data(value, {})) for key, value in writes]
+            writes = [(key, copy_data(value)) for key, value in writes]
         super().record(journal, Record([*writes], self.route()).dump())
 
 
@@ -164,7 +164,7 @@ class Calls:
         record = task.step.progress.records.get(call.id) if call.revisit else None
         if record and record.done:
             call.outcome = Outcome(call.node, list(record.writes), [])
-            result = copy_data(dict(record.writes)[RETURN], {})
+            result = copy_data(dict(record.writes)[RETURN])
             if scheduler.is_async and not call.quiet:
                 rank = (record.route or {}).get("rank", call.index)
                 heappush(self._repeats, (rank, call.index, future, result))
@@ -229,7 +229,7 @@ class Calls:
         if call.outcome:
             writes = call.outcome.writes
             if self._task.may_retry:  # the retry must not see what this attempt does to it
-                writes = [(key, copy_data(value, {})) for key, value in writes]
+                writes = [(key, copy_data(value)) for key, value in writes]
             call.step.progress.records[call.id] = Record(writes, call.route())
         if future.done():  # its waiter was cancelled
             return

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from surestep._storage.deltas.snapshots import Snapshots
 from surestep._storage.serializer.base import SerializerProtocol
-from surestep._storage.serializer.encoding import is_record
+from surestep._storage.serializer.encoding import is_stored_by_fields
 from surestep._storage.serializer.jsonplus import JsonPlusSerializer
 
 Encoded = tuple[str, bytes]
@@ -67,9 +67,9 @@ class Codec:
             return cast(Sequence[Any], many(encoded))
         return list(map(self.loads, encoded))
 
-    def is_record(self, cls: type) -> bool:
+    def is_stored_by_fields(self, cls: type) -> bool:
         """Tell whether `split_record` takes instances apart. Another serializer gets them whole."""
-        return self.is_builtin and is_record(cls)
+        return self.is_builtin and is_stored_by_fields(cls)
 
     def split_record(self, value: Any) -> Any:
         return self._inner.split_record(value)

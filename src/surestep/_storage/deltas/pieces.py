@@ -129,7 +129,7 @@ class Splitter:
     def _is_divisible(self, part: Any) -> bool:
         if type(part) is str:
             return len(part) >= LARGE
-        return type(part) in _DIVISIBLE or self._codec.is_record(type(part))
+        return type(part) in _DIVISIBLE or self._codec.is_stored_by_fields(type(part))
 
     def _batch(self, batch: list[Any], taken: Snapshot | None) -> int:
         is_plain = taken is not None and taken.is_builtin

@@ -22,11 +22,11 @@ from typing import Any, NamedTuple
 
 from surestep._messages.classes import LANGCHAIN_CLASSES
 from surestep._storage.serializer.registry import REGISTERED
+from surestep._values.records import record_fields
 
 NO_LIMIT = 2**25
 """Even "no limit" must end the walk of a value whose shared references spell out as terabytes."""
 BUILT_IN = frozenset({str, int, float, bool, type(None), list, dict, tuple, bytes, set, frozenset})
-_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields_set__")
 _MESSAGES = frozenset(LANGCHAIN_CLASSES.values())
 _DOCUMENT = "langchain_core.documents.base.Document"
 _MESSAGE_FIELDS = attrgetter("__dict__", "__pydantic_extra__")
@@ -156,7 +156,7 @@ def _attributes_of(cls: Any) -> Getter | None:
     if common := _COMMON.get(f"{cls.__module__}.{cls.__qualname__}"):
         return common
     # A base with a `__new__` of its own, such as list, may keep state outside of attributes.
-    if cls.__new__ is not object.__new__ or not any(hasattr(cls, m) for m in _RECORD_MARKS):
+    if cls.__new__ is not object.__new__ or record_fields(cls) is None:
         return None
     names = [
         name

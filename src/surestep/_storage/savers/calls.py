@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from surestep._storage.deltas.codec import Codec
 from surestep._storage.deltas.snapshots import Snapshots
 from surestep._storage.protocols.saver import CheckpointTuple
 from surestep._storage.session import Draft, Packer, spell_out
+from surestep._values.copying import copy_data
 
 Call = tuple[str, Sequence[Any]]
 """The name of a saver's method, and its arguments."""
@@ -66,5 +66,5 @@ class CallPacker(Packer):
         return Codec(self._saver.serde, in_memory=False).plaintext(value)
 
     def _call(self, method: str, checkpoint_id: str | None, *args: Any) -> Call:
-        given = copy.deepcopy(args) if self._lagging else args
+        given = copy_data(args, everything=True) if self._lagging else args
         return method, (self._config_at(checkpoint_id), *given)

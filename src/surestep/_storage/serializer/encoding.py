@@ -73,7 +73,7 @@ class Encoder:
 
     def split_record(self, value: Any) -> Parts | None:
         cls: Any = type(value)
-        if not is_record(cls):
+        if not is_stored_by_fields(cls):
             return None
         try:
             parts = cast(_Record, _choose(cls)).split(self, value)
@@ -189,7 +189,7 @@ class Encoder:
         return True
 
 
-def is_record(cls: Any) -> bool:
+def is_stored_by_fields(cls: Any) -> bool:
     """Tell whether the instances of a class are stored as their fields and attributes."""
     return cls not in _JSON_TYPES and cls not in REGISTERED and type(_choose(cls)) is _Record
 

@@ -20,6 +20,7 @@ import attrs
 
 from surestep._storage.serializer.base import Parts, inherits
 from surestep._storage.serializer.constructors import own_constructor
+from surestep._values.copying import copy_data
 
 Default = Callable[[Any], Any]
 """Makes a field's default, given the instance as far as it has been restored."""
@@ -121,7 +122,7 @@ class Layout:
 
     def _run_hooks(self, instance: Any, fields: Parts, attributes: Parts) -> None:
         """Let the class make what was not stored. Whatever else its hooks change is put back."""
-        before, init = copy_containers(fields), self.constructor
+        before, init = copy_data(fields), self.constructor
         if not (init and init.run(instance, fields, self.aliases)) and self.post_init:
             self.post_init(instance)
         changed = {n: item for n, item in before.items() if not equal(item, fields[n])}
@@ -282,9 +283,3 @@ def equal(left: Any, right: Any) -> bool:
         return left is right or (type(left) is type(right) and bool(left == right))
     except Exception:  # Arrays and the like have no plain answer.
         return False
-
-
-def copy_containers(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: copy_containers(item) for key, item in value.items()}
-    return [copy_containers(item) for item in value] if type(value) is list else value

@@ -17,10 +17,10 @@ from surestep._storage.serializer.base import Parts, Unstorable, logger, type_na
 from surestep._storage.serializer.layouts import (
     Default,
     Layout,
-    copy_containers,
     declare_dataclass,
     equal,
 )
+from surestep._values.copying import copy_data
 
 _SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
 _UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
@@ -90,7 +90,7 @@ class _Validating(Layout, ABC):
     def _validate(self, parts: Parts) -> Parts:
         try:
             # Validators may change their input in place, and the input belongs to the caller.
-            return self._construct(copy_containers(parts.get("v", parts["fields"])))
+            return self._construct(copy_data(parts.get("v", parts["fields"])))
         except pydantic.ValidationError as error:
             forbidden = {e["loc"] for e in error.errors() if e["type"] in _UNKNOWN_FIELD}
             kept = {n: item for n, item in parts["fields"].items() if (n,) not in forbidden}

@@ -17,7 +17,6 @@ from typing import Any
 
 from surestep._core.action import Action
 from surestep._core.checkpoints import Saved, check_readable
-from surestep._core.copying import copy_data
 from surestep._core.outcome import Outcome, route
 from surestep._core.step import State, by_key, commit, new_state, plan, preview
 from surestep._core.topology import Node, Router, Topology
@@ -25,6 +24,7 @@ from surestep._engine.config import DEFAULT_RECURSION_LIMIT
 from surestep._engine.program import Program
 from surestep._langchain.bases import Runnable
 from surestep._langchain.runnables import RunnableCallable
+from surestep._values.copying import copy_data
 from surestep.channels.base import MISSING
 from surestep.constants import CONF, START
 from surestep.errors import SerializationError
@@ -176,7 +176,7 @@ def _merge_problems(
 ) -> Iterator[Problem]:
     channel, stored = topology.channels[key], after.values[key]
     merged, again = (
-        picture(channel.merge(copy_data(old.get(key, MISSING), {}), copy_data(writes, {})))
+        picture(channel.merge(copy_data(old.get(key, MISSING)), copy_data(writes)))
         for _ in range(2)
     )
     noise = [found.path for found in differences(merged, again)]  # ids, clocks and chance
