@@ -24,11 +24,12 @@ from surestep._core.view import View
 from surestep._engine.loop.stops import Stops
 from surestep._engine.options import DEFAULTS, Options
 from surestep._engine.program import Program
+from surestep._engine.saving.failures import forget_failure
 from surestep._engine.settings import gather_audience, make_scope
 from surestep._engine.streaming.consumer import Consumer
 from surestep._engine.streaming.stream import Stream
 from surestep._engine.tasks.execute import execute, execute_all, execute_in_time
-from surestep._engine.tasks.reporting import show_checkpoint, show_ending, show_plan
+from surestep._engine.tasks.reporting import report_failure, show_checkpoint, show_ending, show_plan
 from surestep._engine.tasks.task import Step, Task, sends_first
 from surestep._engine.tasks.tracing import GraphSpans
 from surestep._engine.threads.attachment import Ownership, attachment_for
@@ -210,6 +211,8 @@ class Run:
                 or not scope.topology.nodes[scope.topology.entry].passive
             ):
                 await journal.save(scheduler)
+            if opened.progress:  # This goes with the next write, and so needs none of its own.
+                forget_failure(journal, opened.progress)
         state = self.state = opened.state
         continuing = opened.progress is not None
         # As in LangGraph, the step that is continued is not counted again.
@@ -234,7 +237,11 @@ class Run:
         pause = error if isinstance(error, GraphInterrupt) and scope.parent is None else None
         try:
             if self._attachment:
-                await self._attachment.detach(error, self._uncommitted_keys())
+                try:
+                    if error and step and scope.journal:
+                        report_failure(scope.journal, step, self.tasks, error)
+                finally:
+                    await self._attachment.detach(error, self._uncommitted_keys())
             if step and step.unshown and (scope.audience or scope.probe):
                 await self._show_step(step, committed=False)
             if pause:

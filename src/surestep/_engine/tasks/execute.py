@@ -18,6 +18,7 @@ from surestep._engine.tasks.reporting import report
 from surestep._engine.tasks.task import Task, sends_first
 from surestep._keys import ERROR, INTERRUPT
 from surestep._scheduling import Scheduler, Semaphore, within
+from surestep._storage.serializer.exceptions import describe_error
 from surestep.errors import GraphDrained, GraphInterrupt, NodeCancelledError, is_invalid_resume
 
 
@@ -166,7 +167,7 @@ def _fail(task: Task, error: Exception) -> Exception:
     if not task.caller:
         task.step.unshown.append(task)
         if journal := task.scope.journal:
-            writes: list[tuple[str, Any]] = [] if task.handler else [(ERROR, repr(error))]
+            writes: list[tuple[str, Any]] = [] if task.handler else [(ERROR, describe_error(error))]
             if writes := writes + _still_open(task):
                 task.record(journal, writes)
     return error

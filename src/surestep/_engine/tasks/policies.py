@@ -13,6 +13,7 @@ from surestep._engine.tasks.perform import perform
 from surestep._engine.tasks.task import Handler, Task
 from surestep._keys import ERROR, SCHEDULED
 from surestep._scheduling import Scheduler, within
+from surestep._storage.serializer.exceptions import describe_error
 from surestep.errors import (
     GraphBubbleUp,
     NodeTimeoutError,
@@ -48,7 +49,7 @@ async def perform_guarded(task: Task, scheduler: Scheduler) -> None:
                 raise
             failure = error
         if journal:
-            task.record(journal, [(ERROR, repr(failure)), (SCHEDULED, handler.name)])
+            task.record(journal, [(ERROR, describe_error(failure)), (SCHEDULED, handler.name)])
             await journal.save(scheduler)
     assert handler
     substitute = task.handler = Handler(task, handler, failure)
