@@ -60,6 +60,8 @@ class State:
     writes: Sequence[Write] = ()
     written: dict[str, Any] = {}
     """The writes of the latest merge, and the keys that it changed."""
+    replaced: Sequence[Write] = ()
+    """The earlier values of the keys that callers have written since this step became due."""
     wrote: list[Write] | None = None
     """For a subgraph that is a node: what its own nodes have written. See `handback`."""
 
@@ -81,7 +83,7 @@ def new_state(topology: Topology, stored: dict[str, Any] | None = None) -> State
 def begin(topology: Topology, state: State, arg: Any) -> None:
     """Take new input in place of what was due. Joins and deferred nodes go on waiting."""
     state.start = Send(topology.entry, arg)
-    state.nodes = state.sends = state.writes = ()
+    state.nodes = state.sends = state.writes = state.replaced = ()
     state.written = {}
     state.changed_joins = {}
     state.step += 1
@@ -162,9 +164,10 @@ def preview(topology: Topology, state: State, outcome: Outcome, alone: bool) -> 
     merged again, so a reducer that may work in place is given a copy.
     """
     values = _base(topology, state, outcome) if state.unset else state.values
+    writes = fresh_writes(topology, state, outcome) if state.replaced else outcome.writes
     if not alone:
-        return merge(topology, *_expendable(topology, values, outcome.writes))[0]
-    merged = outcome.merged = merge(topology, values, outcome.writes)
+        return merge(topology, *_expendable(topology, values, writes))[0]
+    merged = outcome.merged = merge(topology, values, writes)
     return merged[0]
 
 
@@ -180,11 +183,24 @@ def _expendable(
 
 def combine(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Merged:
     """Merge the writes of ``outcomes``, in order."""
+    if state.replaced:
+        outcomes = [attrs.evolve(o, writes=fresh_writes(topology, state, o)) for o in outcomes]
     if len(outcomes) == 1:
         only = outcomes[0]
         values = _base(topology, state, only) if state.unset else state.values
         return only.merged or merge(topology, values, only.writes)
     return merge(topology, state.values, _competing(topology, state.values, outcomes))
+
+
+def fresh_writes(topology: Topology, state: State, outcome: Outcome) -> list[Write]:
+    """Leave out what a subgraph only echoes of a value that a caller has replaced since."""
+    writes = outcome.writes
+    for changed, old in state.replaced:
+        if changed in outcome.echoes:
+            writes = [write for write in writes if write[0] != changed]
+        elif changed in topology.by_id and outcome.node.action.graph and type(old) is list:
+            writes = [(k, _new_messages(old, new) if k == changed else new) for k, new in writes]
+    return writes
 
 
 def _competing(
@@ -206,7 +222,7 @@ def _competing(
 
 
 def _new_messages(current: Sequence[Any], handed_back: Any) -> Any:
-    """Leave out the messages that a subgraph was given, which would undo a sibling's edit."""
+    """Leave out the messages that a subgraph was given, which would undo another's edit."""
     if type(handed_back) is not list:
         return handed_back
     given = {message.id: message for message in only_messages(current)}
@@ -242,7 +258,7 @@ def commit(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Non
         reached = due | {outcome.node.name for outcome in outcomes}
         unreached = (name for name in state.changed_joins if join_target(name) not in reached)
         state.changed_joins = {name: state.changed_joins[name] for name in unreached}
-    state.start = None
+    state.start, state.replaced = None, ()
     state.sends = sends
     state.nodes = sorted(
         _defer(topology, state, due) if topology.deferred or state.deferred else due
@@ -255,6 +271,8 @@ def commit(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> Non
 
 def steer(topology: Topology, state: State, outcome: Outcome) -> None:
     """Apply a caller's `Command` to the step that is due, without finishing it."""
+    old = {key: state.values.get(key) for key, _ in outcome.writes}
+    state.replaced = [*state.replaced, *old.items()]
     state.values, writes, written = merge(topology, state.values, outcome.writes, fade=False)
     state.writes, state.written = [*state.writes, *writes], state.written | written
     state.unset -= written.keys()
