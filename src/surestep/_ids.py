@@ -1,4 +1,4 @@
-"""Ids. A checkpoint's is a version 6 UUID, whose text sorts by time, and a task's is a digest."""
+"""Ids. A checkpoint id is a version 6 UUID, whose text sorts by time. A task id is a digest."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from operator import itemgetter
 
 _GREGORIAN_OFFSET = 0x01B21DD213814000  # 100 ns ticks from 1582 to 1970
 _UUID_PARTS = itemgetter(*map(slice, (0, 8, 12, 16, 20), (8, 12, 16, 20, 32)))
-_BLANK = hashlib.blake2s(digest_size=16)  # Copying it is cheaper than making another.
+_BLANK = hashlib.blake2s(digest_size=16)  # Copying a hasher is cheaper than making one.
 _lock = threading.Lock()
 _last_tick = 0
 _last_second = (0, "")
@@ -16,9 +16,9 @@ _process = ""
 
 
 def _name_process() -> None:
-    """Ticks never repeat within a process, so one random suffix makes all its ids unique."""
+    """Choose this process's random suffix. Its ticks never repeat, so its ids are unique."""
     global _lock, _process
-    _lock = threading.Lock()  # A forked child may inherit one that is held.
+    _lock = threading.Lock()  # A forked child may inherit a lock that is held.
     noise = os.urandom(8).hex()
     _process = f"8{noise[:3]}-{noise[4:]}"
 

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-# Among a task's pending writes. A saver replaces these four, and adds any other only once.
+# These four name pending writes that a saver replaces. A saver adds any other write only once.
 ERROR: Final = "__error__"
 SCHEDULED: Final = "__scheduled__"
 INTERRUPT: Final = "__interrupt__"

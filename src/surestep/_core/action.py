@@ -25,7 +25,7 @@ Wants = tuple[str, ...]
 
 @attrs.define(eq=False)
 class Action:
-    """A sync function, an async one, or one of each."""
+    """The code of a node or router: a sync function, an async function, or both."""
 
     name: str
     source: Any
@@ -34,17 +34,17 @@ class Action:
     wants: Wants = ()
     awants: Wants = ()
     spreads: bool = False
-    """Whether its input is ``(args, kwargs)``, and not one value."""
+    """Whether the input is ``(args, kwargs)``, and not one value."""
     span: str | None = None
-    """The name of the span that each call has within its task's span, if it has one."""
+    """The name of the child span that each call opens within its task's span, if any."""
     graph: Any = None
-    """The compiled graph, if that is what this runs."""
+    """The compiled graph, if the action is a subgraph."""
     mentions: tuple[Any] | None = None
-    """The graph that it runs or mentions, if any, once somebody has looked."""
+    """Caches the subgraph that the action runs or refers to. None means not yet looked for."""
     identity: Any = None
-    """What its results are cached under, once it has been run with a cache."""
+    """The `NodeIdentity` under which results are cached, made at the first run with a cache."""
     cannot_block: Callable[[Any], bool] | None = None
-    """For a router: tells whether ``func(state)`` is sure to run no other code of the user's."""
+    """For a router, tests whether ``func(state)`` is sure not to block. See `harmless`."""
 
 
 def action_of(function: Callable[..., Any], name: str, *, spreads: bool = False) -> Action:
@@ -73,7 +73,7 @@ def name_of(function: Any) -> str:
 def _parameters(function: Any) -> list[inspect.Parameter]:
     try:
         return list(inspect.signature(function).parameters.values())
-    except ValueError:  # some builtins have no signature
+    except ValueError:  # Some builtins have no signature.
         return []
 
 
@@ -85,7 +85,7 @@ def wanted_by(function: Any, skip: int = 1) -> Wants:
         and not hasattr(function, "__wrapped__")
         and _INJECTED.keys().isdisjoint(code.co_varnames)
     ):
-        return ()  # most nodes, and far cheaper than a signature
+        return ()  # Most nodes end here, which is far cheaper than reading a signature.
     bound = function.keywords if isinstance(function, partial) else ()
     return tuple(p.name for p in _parameters(function)[skip:] if p.name not in bound and _fits(p))
 
@@ -101,10 +101,10 @@ def _fits(parameter: inspect.Parameter) -> bool:
         return True
     if parameter.annotation is parameter.empty:
         return parameter.name != "error"
-    # By text, so that postponed annotations need not be resolvable.
+    # Compare the annotation as text, so that a postponed annotation need not be resolvable.
     text = str(parameter.annotation).replace("StreamWriter", "Callable")
     if parameter.name == "config":
-        # Without langchain-core, that name stands for a plain dict.
+        # Without langchain-core, RunnableConfig is an alias of a plain dict.
         is_dict = text.removeprefix("typing.Optional[").startswith("dict[str, typing.Any]")
         return "RunnableConfig" in text or is_dict
     return word in text
@@ -120,7 +120,7 @@ def annotations_of(function: Any) -> tuple[Any, Any]:
     if not all(isinstance(hint, type) for hint in hints.values()):
         try:
             hints = get_type_hints(function)
-        except (NameError, TypeError):  # names that exist only for type checkers
+        except (NameError, TypeError):  # The hints use names that exist only for type checkers.
             return None, None
     if type(function) is FunctionType and not function.__dict__:
         names = function.__code__.co_varnames[: function.__code__.co_argcount]

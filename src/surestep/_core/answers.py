@@ -2,7 +2,7 @@
 
 An interrupt's id derives from its task's id and its number within the task. Answers are kept by
 that id with the outermost graph's checkpoint, whatever depth the question came from, and they
-end with that checkpoint's step. So no other question can ever find them.
+end with that checkpoint's step. So an answer can never reach another question.
 
 Until the task that asked has finished, a newer answer replaces an older one.
 """
@@ -44,7 +44,7 @@ def question_id(task_id: str, number: int) -> str:
 
 
 def contradicts(resume: Any, earlier: dict[str, Any]) -> bool:
-    """Tell whether an answer differs from the one that its question was given."""
+    """Tell whether an answer differs from the earlier answer to the same question."""
     given = resume if addressed_to(resume) else dict.fromkeys([*earlier][-1:], resume)
     return any(id in earlier and not is_same_answer(earlier[id], given[id]) for id in given)
 
@@ -52,7 +52,7 @@ def contradicts(resume: Any, earlier: dict[str, Any]) -> bool:
 def has_used(progress: Progress, questions: set[str], count: int, *, is_head: bool) -> bool:
     """Tell whether a checkpoint shows that the task or call which asked has finished.
 
-    No task has been given more than ``count`` answers.
+    ``count`` is an upper bound on the number of answers that any task has been given.
     """
     for id, record in progress.records.items():
         asked = [question.id for question in record.interrupts or ()]
@@ -65,14 +65,15 @@ def has_used(progress: Progress, questions: set[str], count: int, *, is_head: bo
 
 @attrs.define(kw_only=True)
 class Questions:
-    """What an answer finds at the checkpoint that it is given to."""
+    """The questions at the checkpoint that is being answered, and how the checkpoint was made."""
 
     thread_id: str
     progress: Progress
     open: Sequence[str]
     is_head: bool
     open_on_arrival: Sequence[str] | None
-    """Those that were open when the answer began to wait for the thread, if it had to."""
+    """The questions that were open when the answer began to wait for the thread, if it had to wait.
+    """
     at_breakpoint: bool
     edited: bool
     """Whether an edit or a fork made the checkpoint."""
@@ -82,8 +83,8 @@ class Questions:
     def match(self, command: Command[Any]) -> dict[str, Any] | None:
         """Return the answers by question, or None for an answer that has come before its question.
 
-        An answer that no question is waiting for is a repeat, and has no effect. Where running on
-        would act on it all the same, it is refused.
+        An answer that no question is waiting for is a repeat, and has no effect. Such an answer is
+        refused if continuing the run would have the effect of accepting it.
         """
         resume: Any = command.resume
         named = addressed_to(resume)

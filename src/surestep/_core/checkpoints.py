@@ -1,4 +1,4 @@
-"""A state as the plain data that any saver can keep, and a stored checkpoint as a state."""
+"""Converts a state to the plain data that any saver can keep, and a stored checkpoint back."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ class DueTask(NamedTuple):
 
     name: str
     position: int | None
-    """Its place among the step's Sends, if it is one."""
+    """The task's position among the step's Sends, if a Send made the task."""
     id: str
     record: Record
     outcome: Outcome | None
-    """Its result, if it has finished, and the graph still has its node."""
+    """The task's result, if the task has finished and the graph still has its node."""
 
 
 class Saved:
@@ -49,7 +49,7 @@ class Saved:
         self.metadata: dict[str, Any] = found.metadata
         self.values: dict[str, Any] = checkpoint["channel_values"]
         self.writers: list[str] = list(checkpoint.get("versions_seen") or ())
-        """The nodes that ran last, but not those that ran for Sends beside other nodes."""
+        """The nodes that ran last, except nodes that ran for Sends beside other nodes."""
         frontier = self.values.get(FRONTIER)
         self.frontier: dict[str, Any] = frontier if type(frontier) is dict else {}
         self.ran: list[str] = self.writers + self.frontier.get("sent", [])
@@ -70,7 +70,7 @@ class Saved:
 
     @property
     def parents(self) -> Place:
-        """For a subgraph: where the graphs around it stood."""
+        """For a subgraph, the ids of the checkpoints at which the enclosing graphs stood."""
         return self.metadata.get("parents") or {}
 
     @property
@@ -82,7 +82,7 @@ class Saved:
         return self.frontier.keys().isdisjoint(("start", "nodes", "sends"))
 
     def restore(self, topology: Topology) -> State:
-        """Return its state, with the effect of any `Command` that it has been given."""
+        """Return the checkpoint's state, with the effect of each `Command` given to it."""
         state = new_state(topology, self.values)
         state.step = self.metadata.get("step", -1)
         if type(wrote := self.values.get(WROTE)) is list:
@@ -116,7 +116,7 @@ class Saved:
         return {key: self.values[key] for key in sorted(keys)}
 
     def due(self, topology: Topology, state: State) -> list[DueTask]:
-        """List the tasks that are due in its restored ``state``."""
+        """List the tasks that are due in ``state``, which `restore` returned."""
         tasks = []
         for name, position, _ in plan(state):
             id = self.lineage.task_id(self.id, name, position)
@@ -141,7 +141,7 @@ def _unreadable_in(topology: Topology, record: Record) -> Unreadable | None:
 
 
 def check_readable(values: Iterable[Any]) -> None:
-    """Raise for a value that could not be loaded, so that nobody gets a stand-in."""
+    """Raise if any value could not be loaded, so that no user code sees an `Unreadable`."""
     for value in values:
         if type(value) is Unreadable:
             raise value.error
@@ -158,7 +158,7 @@ def check_replaceable(topology: Topology, values: dict[str, Any], writes: Iterab
 
 
 def _restore_joins(topology: Topology, state: State, stored: Mapping[str, list[str]]) -> None:
-    """Give each join its arrivals, also where a deploy has changed or reordered its sources."""
+    """Restore each join's finished sources, even if a deploy has changed or reordered them."""
     joins = {
         name: frozenset(seen) for name, seen in stored.items() if seen and name in topology.joins
     }
@@ -208,7 +208,7 @@ def dump_state(
     if state.sends:
         frontier["sends"] = [dump_send(topology, send) for send in state.sends]
     if state.joins or state.changed_joins or (topology.joins and frontier):
-        # Those that have heard from nobody are named too, so that a change to them is noticed.
+        # Also store joins that have no finished source, so that a change to them is noticed.
         joins = dict.fromkeys(topology.joins if frontier else (), frozenset[str]())
         joins |= state.joins | state.changed_joins
         frontier["joins"] = {name: sorted(sources) for name, sources in joins.items()}

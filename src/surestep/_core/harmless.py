@@ -1,12 +1,12 @@
 """Proves that a call of a sync router cannot block.
 
-A router may call a model, so in an async run it belongs in a worker thread. But the trip there
-costs ten times what a step does, and most routers only compare a value or two.
+A router may call a model, so in an async run a sync router belongs in a worker thread. But the trip
+there costs ten times what a step does, and most routers only compare a value or two.
 
 The proof has two halves. The bytecode must hold nothing but jumps, operators, and *paths* with
 constant steps, such as ``state["messages"][-1].tool_calls``. Then, before each call, each path
 must lead through plain containers and fields to a plain value. So no property, ``__getitem__`` or
-``__eq__`` of the user's can run. Whatever is not understood goes to the thread.
+``__eq__`` of the user's can run. Whatever is not understood runs in a worker thread.
 """
 
 from __future__ import annotations
@@ -40,11 +40,14 @@ _UNKNOWN = object()
 @attrs.frozen
 class _Path:
     root: str
-    """An expression for where it starts."""
+    """A Python expression for the variable at which the path starts."""
     steps: tuple[tuple[bool, str | int], ...] = ()
-    """For each step, whether it is an attribute, and its name or key."""
+    """For each step, whether the step reads an attribute, and the attribute's name or the key."""
     ends_in: Literal["ATOMS", "SIZED", "UNSET"] | None = "ATOMS"
-    """The types that its value may have. None if it is only given a name."""
+    """The types that the path's value may have.
+
+    None if the value is only assigned to a variable.
+    """
 
     def then(self, is_attribute: bool, key: Any) -> _Path:
         if type(key) not in (str, int):
@@ -52,7 +55,7 @@ class _Path:
         return attrs.evolve(self, steps=(*self.steps, (is_attribute, key)))
 
     def condition(self) -> str:
-        """Return the condition under which following it runs no code of the user's."""
+        """Return an expression that is true if following the path runs no code of the user's."""
         value = self.root
         for is_attribute, key in self.steps:
             if is_attribute:
@@ -72,7 +75,7 @@ def harmless_check(function: Any) -> Callable[[Any], bool]:
 
     def check(state: Any) -> bool:
         nonlocal test
-        test = test or _test_for(function.__code__)  # Only an async run needs it.
+        test = test or _test_for(function.__code__)  # Only an async run needs the test.
         return test(function.__globals__, function.__closure__, state)
 
     return check
@@ -88,7 +91,7 @@ def _has_plain_messages(state: Any) -> bool:
 
 @lru_cache(1024)
 def _test_for(code: CodeType) -> Callable[..., bool]:
-    """Write the test of a function's paths as one expression, since it is run at every step."""
+    """Compile the test of a function's paths into one expression, since every step runs it."""
     if (paths := _paths_in(code)) is None:
         return lambda *_: False
     terms = [path.condition() for path in paths]
@@ -154,7 +157,8 @@ def _paths_in(code: CodeType) -> list[_Path] | None:
     while ops:
         op = ops.pop(0)
         if measured := op.opname == "LOAD_GLOBAL" and op.argval == "len":
-            paths.append(_Path("names.get('len')", ends_in="UNSET"))  # Not shadowed.
+            # Check that no global shadows the builtin.
+            paths.append(_Path("names.get('len')", ends_in="UNSET"))
             op = ops.pop(0)
         if (path := _root(op, code, named)) is None:
             plain = op.opname.startswith((*_INERT, *_OPERATORS, *_TESTS, *_CONSTANTS))
@@ -197,7 +201,7 @@ def _follow(path: _Path, ops: list[dis.Instruction]) -> _Path:
 
 
 def _take(ops: list[dis.Instruction], *names: str | tuple[str, ...]) -> list[dis.Instruction]:
-    """Remove and return the first instructions if they have these names, and else none."""
+    """If the first instructions have these names, remove and return them."""
     taken = ops[: len(names)]
     wanted = [(name,) if isinstance(name, str) else name for name in names]
     if len(taken) < len(names) or not all(op.opname in among for op, among in zip(taken, wanted)):

@@ -1,4 +1,4 @@
-"""New input: checking it, and settling the step that it abandons."""
+"""Checks new input, and tidies up the unfinished step that the input abandons."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def read_input(
 
 
 def _unused_seed(run_id: Any, values: dict[str, Any], writes: Sequence[Write]) -> UUID | None:
-    """Return the run's id, unless a message's id derived from it would replace an earlier one."""
+    """Return the run's id, unless a message's id derived from it would replace an old message."""
     try:
         seed = UUID(str(run_id))
     except ValueError:
@@ -63,10 +63,10 @@ def _unused_seed(run_id: Any, values: dict[str, Any], writes: Sequence[Write]) -
 
 
 def keep_finished(topology: Topology, state: State, finished: Sequence[Outcome]) -> None:
-    """Merge the writes of an abandoned step's finished tasks, which have been shown."""
+    """Merge the writes of an abandoned step's finished tasks, since the caller has seen them."""
     try:
         _apply(state, combine(topology, state, finished))
-    except Exception:  # They conflict, or a reducer refuses one. Keep all that can be kept.
+    except Exception:  # The writes conflict, or a reducer refuses one. Keep each write that merges.
         for write in (write for outcome in finished for write in outcome.writes):
             with suppress(Exception):
                 _apply(state, merge(topology, state.values, [write], fade=False))
@@ -79,9 +79,10 @@ def _apply(state: State, merged: Merged) -> None:
 def close_tool_calls(
     topology: Topology, state: State, progress: Progress, coming: list[Write]
 ) -> None:
-    """Give a result to each tool call that an abandoned step leaves open, and ``coming`` too.
+    """Give a result to each tool call that neither the abandoned step nor ``coming`` answers.
 
-    Providers refuse a chat with a call that has none. A call that did finish gets its own.
+    Model providers refuse a chat in which a tool call has no result. A call that did finish gets
+    its real result, and any other call gets an error message.
     """
     for key, messages in state.values.items():
         if not (topology.channels[key].reducer and (calls := open_calls(messages))):
@@ -91,7 +92,8 @@ def close_tool_calls(
             own = Outcome(topology.nodes[START], [w for w in coming if w[0] == key], [])
             calls = unanswered(calls, preview(topology, state, own, alone=False)[key])
         results = _saved_results(topology, key, progress)
-        # Nothing may stand between a call and its results, so those with more to say go last.
+        # No message may come between a call and its results, so tools that also write other
+        # messages go last.
         for call in sorted(calls, key=lambda call: _says_more(results.get(call["id"], ()), key)):
             writes = results.get(call["id"]) or [(key, [unfinished_result(call)])]
             _apply(state, merge(topology, state.values, prepare(topology, writes), fade=False))

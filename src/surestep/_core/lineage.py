@@ -1,11 +1,13 @@
-"""How a checkpoint is tied to the past.
+"""How a checkpoint relates to earlier checkpoints.
 
 Task ids derive from a checkpoint's id, and subgraph namespaces and interrupt ids derive from task
-ids. So continuing a checkpoint finds all that its tasks left behind, and a copy of it, which has
-a new id, starts them afresh. History is never written to: to go back is to copy.
+ids. So continuing a checkpoint finds everything that its tasks stored. A copy of the checkpoint has
+a new id, and so starts its tasks afresh. Old checkpoints are never changed: going back makes a
+copy.
 
-A subgraph that remembers keeps one namespace for all its calls, on all branches. So the outermost
-graph lists the branches that it has left, and the subgraph passes over what it stored on those.
+A subgraph with ``checkpointer=True`` keeps one namespace for all its calls, on all branches of the
+history. So the outermost graph lists the branches that the thread has left, and the subgraph
+ignores the checkpoints that it stored on those branches.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ import attrs
 from surestep._ids import task_id
 
 Place = Mapping[str, str]
-"""A checkpoint's id for each namespace, from the outermost graph's, ``""``, inwards."""
+"""A checkpoint id for each namespace, from the outermost graph (``""``) inwards."""
 
 
 def depth_of(ns: str) -> int:
@@ -43,7 +45,8 @@ class LeftBranch(NamedTuple):
     def holds(self, ns: str, checkpoint_id: str, parents: Place) -> bool:
         """Tell whether a subgraph's checkpoint is on this branch.
 
-        Going back into a subgraph keeps what its step had done before that point, or beside it.
+        Going back into a subgraph keeps the work that the outer step did before that point, and the
+        work of the step's other tasks.
         """
         if not self.spans(checkpoint_id):
             return False
@@ -51,7 +54,7 @@ class LeftBranch(NamedTuple):
             return True
         innermost = max(self.returned_to, key=depth_of)
         if parents.get(innermost) == self.returned_to[innermost]:
-            return True  # It was made by the very step that is being run again.
+            return True  # The checkpoint was made by the step that is being run again.
         place = {**parents, ns: checkpoint_id}
         return any(place.get(level, id) > id for level, id in self.returned_to.items())
 
@@ -59,15 +62,15 @@ class LeftBranch(NamedTuple):
 @attrs.frozen
 class Lineage:
     seed: str = ""
-    """The checkpoint whose task ids this one keeps, if it is a copy that continues them."""
+    """In a copy that continues another checkpoint's tasks, the id of that checkpoint."""
     caller: str = ""
-    """For a subgraph: the call that it is serving."""
+    """For a subgraph, the id of the call that made the checkpoint."""
     left: tuple[LeftBranch, ...] = ()
     aliases: Mapping[str, str] = attrs.Factory(dict)
-    """The ids that its tasks, calls and questions go by, where they were not derived here."""
+    """Maps derived ids of tasks, calls and questions to the ids that they inherited."""
     named: Place = attrs.Factory(dict)
     rewound: Sequence[str] = ()
-    """For a copy that goes back inside its tasks: to which checkpoints, and to which questions."""
+    """For a copy that goes back inside a subgraph, the checkpoints and questions to go back to."""
 
     def task_id(self, checkpoint_id: str, name: str, index: int | None) -> str:
         """Return the id of a task that is due at the checkpoint which has this lineage."""
@@ -75,7 +78,7 @@ class Lineage:
         return self.aliases.get(id, id)
 
     def of_child(self) -> Lineage:
-        """Return the lineage of a checkpoint after this one, with tasks of its own."""
+        """Return the lineage of the next checkpoint, which has its own task ids."""
         return Lineage("", self.caller, self.left) if self.seed or self.aliases else self
 
     def of_copy(self, checkpoint_id: str) -> Lineage:
@@ -86,10 +89,10 @@ class Lineage:
         return any(branch.holds(ns, checkpoint_id, parents) for branch in self.left)
 
     def going_back(self, place: Place, now: str, innermost_seed: str) -> Lineage:
-        """Return this lineage of the outermost checkpoint in ``place``, less all since then.
+        """Return this lineage, with everything since the checkpoints in ``place`` marked as left.
 
-        If the innermost checkpoint is itself a copy, it may have kept a part of its step when it
-        was made. Running that step again leaves that part as well.
+        If the innermost checkpoint is itself a copy, the copy may have kept part of its step.
+        Running that step again leaves the kept part as well.
         """
         if self.left and self.left[-1].after == place[""]:
             return self

@@ -1,4 +1,4 @@
-"""Notices real LangGraph at work inside a surestep graph, as after a missed import."""
+"""Detects objects of the real LangGraph inside a surestep graph, as after a missed import."""
 
 from traceback import walk_tb
 from typing import Any
@@ -11,10 +11,10 @@ _ADVICE = (
     "`surestep alias on` or `surestep run`."
 )
 _NOTE = f"This came through LangGraph, which cannot share surestep's run. {_ADVICE}"
-# LangGraph's savers, stores and state classes do work here.
+# Only LangGraph's engine is a problem. Its savers, stores and state classes work here.
 _ENGINE = tuple(f"langgraph.{name}" for name in ("config", "pregel", "runtime", "types"))
 _MARK_BASES = ("langgraph.channels.base", "langgraph.managed.base")
-# For each of LangGraph's channels that surestep has too: its attributes that the constructor takes.
+# For each LangGraph channel that surestep also has, the attributes that the constructor takes.
 _CHANNEL_SETTINGS = {
     "AnyValue": ("typ",),
     "BinaryOperatorAggregate": ("typ", "operator"),
@@ -29,7 +29,7 @@ _CHANNEL_SETTINGS = {
 def own_mark(key: str, mark: Any) -> Any:
     """Replace a channel or managed value of LangGraph's, found in ``Annotated``, with surestep's.
 
-    Any other mark is returned as it is. Raises `TypeError` if surestep has no equal.
+    Any other mark is returned as it is. Raises `TypeError` if surestep has no equivalent.
     """
     kind = mark if isinstance(mark, type) else type(mark)
     if not any(base.__module__ in _MARK_BASES for base in kind.__mro__):
@@ -45,7 +45,7 @@ def own_mark(key: str, mark: Any) -> Any:
     if mark is kind:
         return ours
     settings = {setting: getattr(mark, setting) for setting in _CHANNEL_SETTINGS[name]}
-    if name == "DeltaChannel" and mark.typ is list:  # That is its default, so let the key decide.
+    if name == "DeltaChannel" and mark.typ is list:  # List is the default, so use the key's type.
         del settings["typ"]
     return ours(**settings)
 

@@ -37,15 +37,15 @@ class Outcome:
     returned: dict[str, Any] | None = None
     """What the node or its subgraph returned, if that was a dict."""
     echoes: Collection[str] = ()
-    """Keys among the writes that a subgraph merely hands back. Any real write beats them."""
+    """The written keys that a subgraph returns unchanged. Any other write to such a key wins."""
     handed_up: Sequence[Command[Any]] = ()
     """Commands for the parent graph."""
     merged: Merged | None = None
-    """The step's result if this is its only task, when a router has already needed it."""
+    """The merged values, if a router needed them and this is the step's only task."""
 
 
 def read_result(topology: Topology, node: Node, result: Any) -> Outcome:
-    """Raises `InvalidUpdateError` if ``result`` is nothing that a node may return."""
+    """Turn a node's result into an outcome, or raise `InvalidUpdateError` if it is invalid."""
     if type(result) is dict:
         fits = result and topology.keys.issuperset(result)  # An empty dict may be the root value.
         writes = [*result.items()] if fits else writes_in(topology, node.name, result)
@@ -116,7 +116,7 @@ def writes_in(topology: Topology, name: str, update: Any, *, quiet: bool = False
         )
     pairs = [(key, getattr(update, key)) for key in keys if hasattr(update, key)]
     if is_model(kind):
-        # A None that is only the field's default is no update.
+        # A field that is None only by default is not an update.
         fields, given = update.__pydantic_fields__, update.model_fields_set
         pairs = [p for p in pairs if not (p[1] is fields[p[0]].default is None) or p[0] in given]
     return known(topology, name, pairs, quiet=quiet or not topology.keys.isdisjoint(keys))
@@ -132,7 +132,7 @@ def _source(name: str) -> str:
 def known(
     topology: Topology, name: str, pairs: Iterable[Write], *, quiet: bool = False
 ) -> list[Write]:
-    """Keep the writes to keys that exist, and warn once of each other."""
+    """Keep the writes to keys that exist, and warn once about each unknown key."""
     channels, reported, writes = topology.channels, topology.reported, []
     for key, value in pairs:
         if key in channels:
@@ -141,7 +141,7 @@ def known(
             writes.append((topology.aliases[key], value))
         elif quiet or key in topology.unstored or (name, key) in reported:
             continue
-        elif len(reported) < 100:  # the keys may come from outside, without end
+        elif len(reported) < 100:  # The keys may come from outside, so the set needs a bound.
             reported.add((name, key))
             source = name in topology.nodes and topology.nodes[name].action.source
             _warn_once(getattr(source, "__code__", None) or object(), name, key, tuple(channels))
@@ -150,12 +150,12 @@ def known(
 
 @lru_cache(256)
 def _warn_once(code: object, name: str, key: str, keys: tuple[str, ...]) -> None:
-    """Once for each function, since some libraries compile a new graph at each call."""
+    """Warn once for each function, since some libraries compile a new graph at each call."""
     logger.warning("Ignoring key %r from %r: the state has only %s.", key, name, list(keys))
 
 
 def prepare(topology: Topology, writes: list[Write], run_id: Any = None) -> list[Write]:
-    """Give the messages among ``writes`` their ids, so that no replay gives them others."""
+    """Give the messages among ``writes`` their ids now, so that a replay keeps the same ids."""
     prepared = []
     for key, value in writes:
         if fix := topology.preparing.get(key):
@@ -164,7 +164,7 @@ def prepare(topology: Topology, writes: list[Write], run_id: Any = None) -> list
                 value = fix(value, seed)
             elif overwrite is value:
                 value = Overwrite(fix_whole(overwrite.value, seed))
-            else:  # It came through JSON, and is streamed in the form in which it was written.
+            else:  # The Overwrite came as a JSON dict. Keep that form, which streams show.
                 field = "value" if "value" in value else "__overwrite__"
                 value = {**value, field: fix_whole(overwrite.value, seed)}
         prepared.append((key, value))

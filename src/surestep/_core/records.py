@@ -26,7 +26,7 @@ _QUESTION_ID = re.compile("[0-9a-f]{32}")
 
 
 def addressed_to(resume: Any) -> list[str]:
-    """Return the ids of the questions that an answer names. A bare answer names none."""
+    """Return the ids of the questions that an answer names, which is none for a bare answer."""
     if not isinstance(resume, dict):
         return []
     by_id = all(isinstance(key, str) and _QUESTION_ID.fullmatch(key) for key in resume)
@@ -38,7 +38,7 @@ def is_same_answer(first: Any, second: Any) -> bool:
 
 
 def caller_id(number: int) -> str:
-    """Return the task id of the caller's own writes: 0 for answers, then one per `Command`."""
+    """Return the task id for the caller's writes. Answers are number 0, and Commands follow."""
     return f"{_CALLER}{number:012}"
 
 
@@ -50,15 +50,15 @@ def task_path(name: str, index: int | None) -> tuple[Any, ...]:
 
 
 class Note(NamedTuple):
-    """Which of a task's concurrent calls has a number."""
+    """Records the number that a concurrent call was given, so that a rerun gives it the same."""
 
     number: int
     name: str
     arguments: str
-    """A digest of them."""
+    """A digest of the call's arguments."""
     parameters: str | None = None
     names: str | None = None
-    """Digests that tell who made the call. The notes of 0.2.0 have none."""
+    """Digests that identify the code that made the call. Release 0.2.0 did not store them."""
 
 
 @attrs.define
@@ -68,10 +68,10 @@ class Record:
     writes: list[Write] = attrs.Factory(list)
     route: dict[str, Any] | None = None
     interrupts: tuple[Interrupt[Any], ...] | None = None
-    """Its questions when it last paused. Empty if a subgraph stopped at a breakpoint."""
+    """The task's questions when it last paused. Empty if a subgraph stopped at a breakpoint."""
     error: str | None = None
     handling: bool = False
-    """Whether its error has been given to a handler."""
+    """Whether the task's error has been given to an error handler."""
 
     @property
     def done(self) -> bool:
@@ -83,11 +83,11 @@ class Record:
 
 @attrs.define
 class Progress:
-    """How far the step that is due at a checkpoint has got."""
+    """The stored task records and answers of the step that is due at a checkpoint."""
 
     records: dict[str, Record] = attrs.Factory(dict)
     answers: dict[str, Any] = attrs.Factory(dict)
-    """By interrupt id, at any depth. Only the outermost graph holds them."""
+    """The answers at any depth, by interrupt id. Only the outermost graph holds answers."""
     notes: dict[str, Note] = attrs.Factory(dict)
     unreadable: Unreadable | None = None
     """A question, an answer or a route that could not be loaded."""
@@ -100,7 +100,7 @@ class Progress:
         return [self.records[id] for id in ids]
 
     def has_applied(self, digest: str, questions: Iterable[str]) -> bool:
-        """Tell whether the last Command has this digest, not counting those for other questions."""
+        """Tell whether the last Command has this digest, ignoring answers to other questions."""
         for record in reversed(self.commands()):
             route = record.route or {}
             if "answers" not in route or not set(questions).isdisjoint(route["answers"]):
@@ -117,7 +117,7 @@ class Progress:
         return [i.id for record in self.records.values() for i in record.interrupts or ()]
 
     def waiting(self, record: Record) -> tuple[Interrupt[Any], ...]:
-        """Return a task's open questions. One whose answer led to an error is open again."""
+        """Return a task's open questions. A question reopens if its answer led to an error."""
         if record.done or not record.interrupts:
             return ()
         if record.error or not self.answers:
@@ -130,7 +130,8 @@ class Progress:
     def open_to(self, resume: Any) -> list[str]:
         """Return the questions that an answer may be for.
 
-        Besides those that are waiting, it may replace another answer whose task is unfinished.
+        These are the open questions, and any answered question whose task is unfinished, since the
+        new answer may replace the old.
         """
         waiting, answers = self.waiting_ids(), self.answers
         if not answers:
@@ -145,7 +146,7 @@ class Progress:
         last = next(reversed(answers))
         if not is_same_answer(answers[last], resume):
             return answered
-        # It may be a repeat of the last answer, or a change of mind about another.
+        # The answer may repeat the last answer, or may revise the answer to another question.
         return [] if last in answered else [*answered, last]
 
 

@@ -1,6 +1,6 @@
-"""Which checkpoints a thread needs in order to go on. A saver asks this when it prunes.
+"""Decides which checkpoints a thread needs in order to continue. A saver asks when it prunes.
 
-It decides without decoding any state, from ids that are stored beside each checkpoint in the clear.
+The decision decodes no state. It uses only ids that are stored unencrypted beside each checkpoint.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ _FIELDS = "seed", "caller", "gaps"
 
 
 def lookback_of(values: Mapping[str, Any]) -> str | None:
-    """Return the text that a saver keeps beside a checkpoint with these values."""
+    """Return the checkpoint's lineage as the text that a saver keeps beside the checkpoint."""
     frontier = values.get(FRONTIER)
     if type(frontier) is dict and "seed" in frontier:
         return json.dumps([frontier["seed"], frontier.get("caller"), frontier.get("gaps", [])])
@@ -41,8 +41,8 @@ class Entry(NamedTuple):
 def needed(entries: Iterable[Entry]) -> list[Entry]:
     """Return the newest checkpoint of each subgraph call that is under way.
 
-    Of a namespace that outlasts its calls, also return the newest, and whichever could be the
-    newest on the present branch.
+    For a namespace that outlasts its calls, also return the newest checkpoint, and each checkpoint
+    that could be the newest on the current branch.
     """
     namespaces: dict[str, list[Entry]] = {}
     for entry in sorted(entries):
@@ -54,7 +54,7 @@ def needed(entries: Iterable[Entry]) -> list[Entry]:
     """For each namespace, its oldest step that is under way."""
     for ns in sorted(namespaces, key=depth_of):
         own = namespaces[ns]
-        # A step that has been gone back to may go back inside its calls as well.
+        # After the thread has gone back to a step, it may also go back inside that step's calls.
         calls = {
             entry.id if outermost.seed else entry.lineage.caller: entry
             for entry in own

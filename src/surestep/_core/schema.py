@@ -30,7 +30,7 @@ class Schema:
     channels: dict[str, ValueChannel[Any]]
     managed: dict[str, Managed]
     build: Build | None = None
-    """Makes an instance from a dict of values. None if a dict is the instance."""
+    """Makes an instance from a dict of values. None if the schema's instances are dicts."""
     aliases: dict[str, str] = attrs.Factory(dict)
 
 
@@ -62,7 +62,7 @@ def has_fields(schema: Any) -> bool:
 
 
 def is_root(schema: Any) -> bool:
-    """Tell a schema that is one value from one with keys, even if it has none yet."""
+    """Tell whether a schema is one bare value, and not a class with zero or more keys."""
     keyed = is_typeddict(schema) or is_record_class(schema)
     return not (keyed or has_fields(schema))
 
@@ -90,7 +90,7 @@ def read_schema(schema: Any) -> Schema:
 
 def fields_of(kind: Any) -> Iterator[tuple[str, Any, Default]]:
     if is_model(kind) and not kind.__pydantic_complete__:
-        kind.model_rebuild(raise_errors=False)  # until then, a postponed field has no reducer
+        kind.model_rebuild(raise_errors=False)  # A postponed field has no reducer until now.
     if hasattr(kind, "__pydantic_fields__"):
         for name, info in kind.__pydantic_fields__.items():
             plain = info.is_required() or getattr(info, "default_factory_takes_validated_data", 0)
@@ -116,7 +116,7 @@ def _default(kind: Any, name: str) -> Default:
 
 
 def _unwrap(key: str, annotation: Any) -> tuple[Any, list[Any]]:
-    """Split an annotation into its type and its marks, in whichever order they are nested."""
+    """Split an annotation into its type and its ``Annotated`` marks, however they are nested."""
     marks: list[Any] = []
     while get_origin(annotation) in (Annotated, Required, NotRequired, ReadOnly):
         annotation, *inner = get_args(annotation)
@@ -149,7 +149,7 @@ def _reducer(key: str, marks: list[Any]) -> Callable[..., Any] | None:
             continue
         try:
             signature = inspect.signature(mark)
-        except ValueError:  # a builtin such as max
+        except ValueError:  # A builtin such as max has no signature.
             return mark  # type: ignore[no-any-return]
         try:
             signature.bind(None, None)
@@ -182,7 +182,8 @@ def _builder(kind: Any, aliases: dict[str, str]) -> Build | None:
         return None
     if aliases:
         return partial(kind.model_validate, by_name=True)
-    late: dict[str, str | None] = {}  # fields that __init__ takes under another name, or not at all
+    # The fields that __init__ takes under another name, or not at all.
+    late: dict[str, str | None] = {}
     if attrs.has(kind):
         late = {f.name: f.alias if f.init else None for f in attrs.fields(kind)}
     elif dataclasses.is_dataclass(kind):

@@ -1,4 +1,4 @@
-"""Where a run starts from, given what it was asked and the checkpoint that it found."""
+"""Chooses how a run starts, from what the caller asked and the checkpoint that was found."""
 
 from enum import Enum, auto
 from typing import Literal
@@ -10,11 +10,11 @@ class Start(Enum):
     NEW_INPUT = auto()
     """Keep the values, abandon whatever is due, and take the input."""
     RESUME = auto()
-    """Carry on with the checkpoint's step, where it stopped."""
+    """Continue the checkpoint's step from where it stopped."""
     REPLAY = auto()
     """Copy the checkpoint, and run its tasks afresh under new ids."""
     FORK = auto()
-    """Copy the checkpoint, and keep its task ids, which lead to its questions and subgraphs."""
+    """Copy the checkpoint and keep its task ids, so that its questions and subgraphs are found."""
 
 
 @attrs.define(kw_only=True)
@@ -24,19 +24,19 @@ class Situation:
     """Whether the outermost call carries an answer."""
     in_subgraph: bool = False
     same_call: bool = False
-    """Whether this very call of the subgraph made the checkpoint."""
+    """Whether the current call of the subgraph made the checkpoint, and not an earlier call."""
     named: bool = False
     """Whether the caller chose the checkpoint."""
     going_deeper: bool = False
-    """Whether the caller also chose a checkpoint inside one of its tasks."""
+    """Whether the caller also chose a checkpoint inside one of this checkpoint's subgraphs."""
     is_head: bool = True
-    """Whether it is the newest of its namespace."""
+    """Whether the checkpoint is the newest of its namespace."""
     is_unused_copy: bool = False
-    """Whether an edit or a fork made it, and none of its tasks has run."""
+    """Whether an edit or a fork made the checkpoint, and none of its tasks has run."""
 
     @property
     def is_rerun(self) -> bool:
-        """Whether it is a subgraph that is given its input again, as its task runs again."""
+        """Whether a subgraph is given the same input again, because its task is running again."""
         return self.in_subgraph and (self.named or self.same_call)
 
 
@@ -51,5 +51,5 @@ def choose_start(situation: Situation) -> Start:
         return Start.RESUME
     if situation.going_deeper:
         return Start.FORK
-    # A copy that nothing has run from is as good as another copy.
+    # A copy from which nothing has run need not be copied again.
     return Start.RESUME if situation.is_head and situation.is_unused_copy else Start.REPLAY

@@ -26,34 +26,37 @@ from surestep.constants import START
 from surestep.types import Overwrite, Send
 
 Due = tuple[str, int | None, Send | None]
-"""A task: its node, its place among the step's Sends, and the input that it is given."""
+"""A task that is due: its node, its position among the step's Sends, and its input."""
 
 UNSTARTED = -2
-"""The step of a thread that has had no input."""
+"""The step number of a thread that has had no input."""
 
-_WRAPPERS = frozenset({dict, Overwrite})  # a dict may be an Overwrite that has been through JSON
+_WRAPPERS = frozenset({dict, Overwrite})  # A dict may be an Overwrite that has been through JSON.
 
 
 @attrs.define(eq=False)
 class State:
-    """One checkpoint. Its collections are replaced and never changed, so copies may share them."""
+    """One checkpoint. Its collections are never changed in place, so copies may share them."""
 
     values: dict[str, Any]
     step: int = UNSTARTED
-    """The number of the step that made it. A thread's first input makes -1."""
+    """The number of the step that made this state. A thread's first input makes step -1."""
 
     # The frontier.
     start: Send | None = None
-    """Input that the entry has yet to take."""
+    """Input that the entry node has not yet received."""
     nodes: Sequence[str] = ()
     sends: Sequence[Send] = ()
     joins: dict[str, frozenset[str]] = {}
-    """The sources that each unfinished join has heard from."""
+    """For each unfinished join, the sources that have finished."""
     changed_joins: dict[str, frozenset[str]] = {}
-    """The same for joins that a deploy has changed, until their targets are reached."""
+    """The finished sources of joins that a deploy has changed, kept until their targets are due."""
     deferred: frozenset[str] = frozenset()
     joined: frozenset[str] = frozenset()
-    """The nodes that a join has made due. An edit cannot earn them again, so must keep them."""
+    """The nodes that a join has made due.
+
+    An edit keeps them, since the join will not fire again.
+    """
 
     unset: frozenset[str] = frozenset()
     """Reducer keys that hold their declared default, which the first input replaces."""
@@ -63,11 +66,11 @@ class State:
     replaced: Sequence[Write] = ()
     """The earlier values of the keys that callers have written since this step became due."""
     wrote: list[Write] | None = None
-    """For a subgraph that is a node: what its own nodes have written. See `handback`."""
+    """For a subgraph that is a node, the writes of its own nodes. See `handback`."""
 
 
 def new_state(topology: Topology, stored: dict[str, Any] | None = None) -> State:
-    """Return a state with nothing due, in which each key has its stored or its first value."""
+    """Return a state with nothing due, in which each key has its stored or its initial value."""
     state = State({})
     for key, channel in topology.channels.items():
         if stored and key in stored:
@@ -81,7 +84,7 @@ def new_state(topology: Topology, stored: dict[str, Any] | None = None) -> State
 
 
 def begin(topology: Topology, state: State, arg: Any) -> None:
-    """Take new input in place of what was due. Joins and deferred nodes go on waiting."""
+    """Replace the due work with new input. Joins and deferred nodes go on waiting."""
     state.start = Send(topology.entry, arg)
     state.nodes = state.sends = state.writes = state.replaced = ()
     state.written = {}
@@ -90,7 +93,7 @@ def begin(topology: Topology, state: State, arg: Any) -> None:
 
 
 def forget_missing_nodes(topology: Topology, state: State) -> None:
-    """Drop whatever is due of the nodes that a deploy has removed."""
+    """Drop the due work of nodes that a deploy has removed."""
     state.nodes = [name for name in state.nodes if name in topology.nodes]
     state.sends = [send for send in state.sends if send.node in topology.nodes]
     state.deferred = state.deferred.intersection(topology.nodes)
@@ -116,8 +119,8 @@ def merge(
     written, merged, channels = dict(writes), values.copy(), topology.channels
     try:
         if len(written) == len(writes):
-            # One write to each key, as in most steps: a plain key or a sum then needs no call
-            # of its channel.
+            # Most steps write each key once. A plain key or a sum then needs no call of its
+            # channel.
             replacing, adding = topology.replacing, topology.adding
             for key, value in writes:
                 if type(value) not in _WRAPPERS:
@@ -146,7 +149,7 @@ def merge(
 
 
 def _in_order(topology: Topology, values: dict[str, Any]) -> dict[str, Any]:
-    """Keys stay in the schema's order, so that a view of them all is one copy."""
+    """Put the keys in the schema's order, so that a view of all keys is a single dict copy."""
     return {key: values[key] for key in topology.channels if key in values}
 
 
@@ -158,10 +161,10 @@ def by_key(writes: Iterable[Write]) -> dict[str, list[Any]]:
 
 
 def preview(topology: Topology, state: State, outcome: Outcome, alone: bool) -> dict[str, Any]:
-    """Return the values that a router sees: the step's, with its own node's writes.
+    """Return the values that a router sees: the step's values, with its own node's writes.
 
-    For a task that is ``alone``, this is the step's one merge. Otherwise the writes will be
-    merged again, so a reducer that may work in place is given a copy.
+    If the task is ``alone`` in its step, `commit` reuses this merge. Otherwise the writes will be
+    merged again, so a reducer that may work in place is given copies.
     """
     values = _base(topology, state, outcome) if state.unset else state.values
     writes = fresh_writes(topology, state, outcome) if state.replaced else outcome.writes
@@ -206,7 +209,7 @@ def fresh_writes(topology: Topology, state: State, outcome: Outcome) -> list[Wri
 def _competing(
     topology: Topology, values: dict[str, Any], outcomes: Sequence[Outcome]
 ) -> list[Write]:
-    """List all the writes, except what a subgraph only echoes of a key that another task writes."""
+    """List all writes, but drop a subgraph's echo of a key that another task also writes."""
     writes = [write for outcome in outcomes for write in outcome.writes]
     if not any(outcome.echoes or outcome.node.action.graph for outcome in outcomes):
         return writes
@@ -234,12 +237,12 @@ def values_so_far(topology: Topology, state: State, outcomes: Sequence[Outcome])
     """Return the values with the writes of a step's finished tasks, for showing a stopped step."""
     try:
         return combine(topology, state, outcomes)
-    except Exception:  # the step will fail for this, but the thread must stay readable
+    except Exception:  # The step will fail with this error, but the thread must stay readable.
         return state.values, (), {}
 
 
 def commit(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> None:
-    """Finish a step: merge its writes, and make due whatever its tasks lead to."""
+    """Finish a step: merge its writes, and work out which tasks are due next."""
     state.values, state.writes, state.written = combine(topology, state, outcomes)
     due: set[str] = set()
     sends: list[Send] = []
@@ -286,7 +289,7 @@ def steer(topology: Topology, state: State, outcome: Outcome) -> None:
 
 
 def _base(topology: Topology, state: State, outcome: Outcome) -> dict[str, Any]:
-    """Return the values to merge into. Input replaces a declared default, not adds to it."""
+    """Return the values to merge into. Input replaces a declared default and is not added to it."""
     if outcome.node.name != START:
         return state.values
     given = state.unset.intersection(key for key, _ in outcome.writes)
@@ -294,7 +297,7 @@ def _base(topology: Topology, state: State, outcome: Outcome) -> dict[str, Any]:
 
 
 def _arrive(topology: Topology, state: State, outcomes: Sequence[Outcome]) -> frozenset[str]:
-    """Tell joins which of their sources ran, and return the targets of those now complete."""
+    """Tell joins which of their sources ran, and return the targets of the complete joins."""
     arrivals: dict[str, set[str]] = {}
     for outcome in outcomes:
         for join in outcome.node.joins:

@@ -16,15 +16,15 @@ from surestep.types import CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
 
 @attrs.frozen
 class Router:
-    """A conditional edge. ``ends`` maps what it returns to nodes, if it has a path map."""
+    """A conditional edge. ``ends`` is its path map, from the router's results to nodes."""
 
     action: Action
     view: View
     ends: Mapping[Hashable, str] | None
     untyped: bool = False
-    """Whether it has no schema of its own, and so also sees whatever its node returned."""
+    """Whether the router has no schema of its own, and so also sees whatever its node returned."""
     checked: dict[str, Sequence[Any]] = attrs.field(init=False, factory=dict)
-    """The targets of each valid string that it has returned."""
+    """Caches the targets of each valid string that the router has returned."""
 
 
 @attrs.frozen
@@ -37,7 +37,7 @@ class Join:
 
 
 def join_target(name: str) -> str:
-    """Return the target of a join, which ends its name. No node's name has a colon."""
+    """Return a join's target, which follows the last colon. No node's name has a colon."""
     return name.rpartition(":")[2]
 
 
@@ -46,7 +46,10 @@ class Node:
     name: str
     action: Action
     view: View | None = None
-    """How it reads the state. None for the entry and for calls, which are given their input."""
+    """How the node reads the state.
+
+    None for the entry and for calls, which are given their input.
+    """
     successors: tuple[str, ...] = ()
     routers: tuple[Router, ...] = ()
     joins: tuple[Join, ...] = ()
@@ -58,16 +61,16 @@ class Node:
     timeout: TimeoutPolicy | None = None
     trace_policy: TracePolicy | None = None
     handler: Node | None = None
-    """Runs in this node's place when it has failed."""
+    """The error handler, which runs in this node's place when the node has failed."""
 
     read: Callable[[Topology, Node, Any], Any] | None = None
-    """Makes an outcome of what it returns, if that is not an update."""
+    """Turns the node's result into an outcome, if the result is not a state update."""
 
     guarded: bool = attrs.field(init=False)
     blocking: bool = attrs.field(init=False)
     """Whether the node and all its routers are sync, and so can share a worker thread."""
     passive: bool = attrs.field(init=False)
-    """Whether it only hands on the input, and so runs no code of the user's."""
+    """Whether the node only passes on the input, and so runs no code of the user's."""
 
     def __attrs_post_init__(self) -> None:
         self.passive = self.name == START and not self.routers
@@ -96,7 +99,7 @@ class Topology:
     keys: frozenset[str] = attrs.field(init=False)
     replacing: frozenset[str] = attrs.field(init=False)
     adding: frozenset[str] = attrs.field(init=False)
-    """Keys for which one ordinary write just replaces the value, and is just added to it."""
+    """The keys for which a single write simply replaces the value, or is simply added to it."""
     joins: dict[str, Join] = attrs.field(init=False)
     fading: tuple[str, ...] = attrs.field(init=False)
     repeating: frozenset[str] = attrs.field(init=False)
@@ -106,7 +109,7 @@ class Topology:
     untracked: tuple[str, ...] = attrs.field(init=False)
     preparing: dict[str, Any] = attrs.field(init=False)
     reported: set[tuple[str, str]] = attrs.field(init=False, factory=set)
-    """The misspelt keys that have been warned of, by node."""
+    """The pairs of a node and an unknown key that have already caused a warning."""
 
     def __attrs_post_init__(self) -> None:
         channels = self.channels.items()

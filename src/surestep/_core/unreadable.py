@@ -1,4 +1,4 @@
-"""The place of a stored value that cannot be loaded."""
+"""The placeholder for a stored value that cannot be loaded."""
 
 from typing import Any, NoReturn, Self
 
@@ -6,19 +6,20 @@ from surestep.errors import SerializationError
 
 
 class Unreadable:
-    """Stands in a checkpoint for one value, so that the rest of its thread can still be used.
+    """Replaces one value of a checkpoint, so that the rest of the thread can still be used.
 
-    A saver that is given it back stores what it had stored before. It never reaches a node. It
-    is no data class and cannot be pickled, so that no serializer stores it in the value's place.
+    When a saver is given the placeholder, the saver stores the original bytes again. A node never
+    sees the placeholder. The class is not a data class and cannot be pickled, so that no serializer
+    stores it in place of the value.
     """
 
     __slots__ = ("error", "stored")
 
     def __init__(self, error: SerializationError, stored: Any = None) -> None:
         self.error = error
-        """Says which key it is, why it cannot be loaded, and the way out."""
+        """Names the key, the reason why its value cannot be loaded, and the remedy."""
         self.stored = stored
-        """Whatever the saver needs in order to store it again."""
+        """Whatever the saver needs in order to store the original value again."""
 
     def __repr__(self) -> str:
         return f"Unreadable({str(self.error)!r})"

@@ -64,7 +64,7 @@ _is_message_class: Callable[[type], bool] = lru_cache(256)(
 is_whole: Callable[[type], bool] = lru_cache(256)(
     lambda cls: issubclass(cls, _WHOLE) and not issubclass(cls, _CHUNK)
 )
-"""Tells whether a conversation holds instances of a class as they are."""
+"""Tells whether a class is a complete message, which a conversation holds without conversion."""
 
 
 def is_message(value: object) -> bool:
@@ -73,13 +73,13 @@ def is_message(value: object) -> bool:
 
 
 def only_messages(values: Sequence[Any]) -> Iterable[Any]:
-    """Pick out the message objects, with no call in Python for each of a long chat's."""
+    """Pick out the message objects. The loop runs in C, which matters for a long chat."""
     return compress(values, map(_is_message_class, map(type, values)))
 
 
 def to_message(value: object) -> Any:
-    """Make a whole message of a chunk, dict, ``(role, content)`` pair or string.
+    """Convert a chunk, dict, ``(role, content)`` pair or string to a complete message.
 
-    A whole message is returned as it is.
+    A complete message is returned as it is.
     """
     return value if is_whole(type(value)) else _convert(value)

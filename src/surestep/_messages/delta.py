@@ -33,7 +33,7 @@ def merge_message_writes(state: Sequence[Any], writes: Sequence[Any]) -> list[An
 
 
 def _prepare(write: Any, seed: Seed | None = None) -> Any:
-    """With this reducer strings and pairs are messages too, so they need ids like the rest."""
+    """Give ids to all messages. For this reducer, strings and pairs are messages too."""
     return prepare(give_ids(write, seed), seed)
 
 

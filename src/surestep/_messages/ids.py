@@ -21,16 +21,16 @@ def input_message_id(run_id: str | UUID, key: str, index: int) -> str:
 
 
 def is_batch(update: Any) -> bool:
-    """Tell several messages from one, which may be a ``(role, content)`` pair."""
+    """Tell whether an update is several messages. A ``(role, content)`` pair is one message."""
     if isinstance(update, tuple):
         return not (update and isinstance(update[0], str))
     return isinstance(update, list)
 
 
 def give_ids(update: Any, seed: Seed | None = None) -> Any:
-    """Like `prepare`, for a key that may hold anything: what is no message is left alone.
+    """Like `prepare`, for a key that may hold anything: values other than messages are left alone.
 
-    As on LangGraph, a dict in a list becomes a message object, and a lone one stays a dict.
+    As on LangGraph, a dict in a list becomes a message object, and a dict by itself stays a dict.
     """
     if isinstance(update, list):
         return [_give_id(item, seed, index) for index, item in enumerate(update)]
@@ -58,8 +58,8 @@ def _is_message_dict(item: Any) -> bool:
 def prepare(update: Any, seed: Seed | None = None) -> Any:
     """Return ``update`` in the same shape, with an id on every message.
 
-    Message objects get theirs in place, dicts are copied, and strings and pairs become
-    messages. What is no message raises here, so that it is never saved.
+    Message objects get their ids in place, dicts are copied, and strings and pairs become
+    messages. Any other value raises here, so that it is never saved.
     """
     if is_batch(update):
         return [_prepare_one(item, seed, index) for index, item in enumerate(update)]
@@ -78,9 +78,9 @@ def _prepare_one(item: Any, seed: Seed | None, index: int) -> Any:
 
 
 def identified(item: Any, seed: Seed | None = None, index: int = 0) -> Any:
-    """Make a whole message of ``item``, with the id it names or else a new one."""
+    """Convert ``item`` to a message, which has the item's id or else a new id."""
     message = to_message(item)
-    # Ask the item: langchain-core makes up an id of its own while it converts.
+    # Read the id from the item, since langchain-core makes up an id while it converts.
     if isinstance(item, dict):
         given = (item["kwargs"] if _is_dump(item) else item).get("id")
     else:

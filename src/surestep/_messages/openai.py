@@ -22,7 +22,7 @@ def reformat(message: Any) -> list[Any]:
 
 
 def conform(message: Any) -> list[Any]:
-    """`reformat` a message of the conversation so far, which has nearly always had that done."""
+    """Apply `reformat` to an old message, which is nearly always in the format already."""
     if isinstance(message.content, str):
         return [message]
     kinds = {block.get("type") if isinstance(block, dict) else None for block in message.content}

@@ -140,12 +140,12 @@ class _Conversation:
 
 
 def _for_engine(reducer: Callable[..., Any], fold: Callable[..., Any]) -> Callable[..., Any]:
-    """Attach the two shortcuts that the engine looks for on a reducer."""
+    """Attach `fold` and `prepare`, which the engine looks for on a reducer."""
     vars(reducer).update(fold=fold, prepare=prepare)
     return reducer
 
 
-# One reducer for each format, so that two schemas which ask for the same one agree.
+# Each format has a single reducer object, so that two schemas with the same format agree.
 _REDUCERS = {
     None: _for_engine(add_messages, fold),
     "langchain-openai": _for_engine(

@@ -54,7 +54,7 @@ class Message:
         for name in _DEFAULTS:
             if not _is_default(name, value := getattr(self, name)):
                 fields[name] = value
-        return fields | self.extra | fields  # Extra fields come last, and never win.
+        return fields | self.extra | fields  # Extra fields come last, and replace no other field.
 
     def pretty_repr(self, html: bool = False) -> str:
         """Lay the message out for reading. ``html`` is accepted, and changes nothing."""
@@ -91,7 +91,8 @@ def RemoveMessage(id: str) -> Message:
 
 def from_fields(kind: str, fields: dict[str, Any]) -> Message:
     """Undo `Message.model_dump`, using up ``fields``."""
-    # A default is stored only as an extra field, such as a human message's "status".
+    # A default value was stored only if the field was an extra field, such as a human message's
+    # "status".
     names = [name for name in fields if name in _DEFAULTS and not _is_default(name, fields[name])]
     known = {name: fields.pop(name) for name in names}
     return Message(fields.pop("content"), type=kind, extra=fields, **known)

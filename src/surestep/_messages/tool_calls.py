@@ -35,7 +35,7 @@ def open_calls(messages: Any) -> list[Call]:
 
 
 def unanswered(calls: list[Call], messages: list[Any]) -> list[Call]:
-    """Return those of ``calls`` that a conversation still asks for, and does not answer."""
+    """Return the calls among ``calls`` that the conversation still holds without a result."""
     waiting: set[str | None] = set()
     for message in messages:
         waiting.update(call["id"] for call in _calls_of(message))

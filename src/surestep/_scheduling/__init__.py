@@ -1,4 +1,4 @@
-"""Waiting, tasks and threads behind one interface: on asyncio, on trio, or by blocking."""
+"""Waiting, tasks and OS threads behind one interface: on asyncio, on trio, or by blocking."""
 
 import sys
 import threading
@@ -42,14 +42,17 @@ _local = threading.local()
 
 def current_scheduler() -> Scheduler:
     """Return the scheduler of this thread's running event loop, or `BLOCKING` if it has none."""
-    # Neither library is imported until the program has imported it.
-    # Another thread may be halfway through importing one, and then this thread is not running it.
+    # Neither library is imported until the program has imported it. If another OS thread is halfway
+    # through importing one, this OS thread cannot be running it.
     asyncio: Any = sys.modules.get("asyncio")
     trio: Any = sys.modules.get("trio.lowlevel")
     on_trio = trio is not None and hasattr(trio, "in_trio_task") and trio.in_trio_task()
     loop: Any = trio.current_trio_token() if on_trio else None
-    if loop is None and hasattr(asyncio, "_get_running_loop"):
-        loop = asyncio._get_running_loop()
+    if loop is None and hasattr(asyncio, "get_running_loop"):
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            return BLOCKING
     if loop is None:
         return BLOCKING
     scheduler: Any = getattr(_local, "scheduler", None)

@@ -1,6 +1,6 @@
-"""The little that the run loop needs from whatever is running it.
+"""The interface that the run loop needs from an event loop.
 
-The loop is one coroutine. On asyncio and trio its awaits suspend. Under the blocking scheduler
+The run loop is one coroutine. On asyncio and trio its awaits suspend. Under the blocking scheduler
 they block instead, so the coroutine runs to its end in a single `drive`.
 """
 
@@ -19,8 +19,7 @@ T = TypeVar("T")
 Work = Callable[..., Coroutine[Any, Any, Any]]
 
 TIME_SLICE = 0.005
-"""Seconds for which nodes that never suspend may keep the event loop: as long as a thread may
-keep the GIL."""
+"""Seconds for which nodes that never suspend may hold the event loop, as for the GIL."""
 
 
 class _Done:
@@ -42,7 +41,7 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 class Wakeup(ABC):
-    """Wakes one waiter, from any thread. It may wake early, so wait in a loop."""
+    """Wakes one waiter, from any OS thread. The waiter may wake early, so wait in a loop."""
 
     is_set = False
 
@@ -56,7 +55,7 @@ class Wakeup(ABC):
 
     @abstractmethod
     async def wait(self, timeout: float | None = None) -> None:
-        """Return once it has been set since the last wait, or after ``timeout``."""
+        """Return once `set` has been called since the last wait, or after ``timeout``."""
 
 
 class Cancelled(BaseException):
@@ -83,10 +82,10 @@ class CancelScope:
 
 
 class Group(ABC):
-    """Work that runs beside its starter, who must `join` or `stop` it.
+    """Concurrent work. The code that starts the work must `join` or `stop` the group.
 
-    Unlike a task group it is not tied to a block, so it can outlive a generator's ``yield``.
-    The first error cancels the rest.
+    Unlike a task group, this group is not tied to a block, so it can outlive a generator's
+    ``yield``. The first error cancels the remaining work.
     """
 
     error: BaseException | None = None
@@ -108,7 +107,7 @@ class Group(ABC):
                 handle.cancel()
 
     def drop(self, handle: Any) -> None:
-        """Cancel one piece of work, as `start` returned it, and let the rest go on."""
+        """Cancel the work whose handle `start` returned, and let the other work go on."""
         self.dropped.add(handle)
         handle.cancel()
 
@@ -123,7 +122,7 @@ class Group(ABC):
             self.wakeup.set()
 
     async def join(self) -> None:
-        """Wait for all, and raise the first error. If cancelled, leave nothing running."""
+        """Wait for all work, and raise the first error. If cancelled, stop the work first."""
         try:
             while self.running:
                 await self.wakeup.wait()
@@ -134,7 +133,7 @@ class Group(ABC):
             raise self.error
 
     async def settle(self) -> None:
-        """Wait for all, even if cancelled."""
+        """Wait for all work, even if the caller is cancelled."""
         if self.running:
             await self.scheduler.wait_shielded(self.wakeup, lambda: not self.running)
 
@@ -149,7 +148,7 @@ class Scheduler(ABC):
 
     def __init__(self) -> None:
         self.next_yield = monotonic() + TIME_SLICE
-        # Apart, so that saving never queues behind nodes or queries.
+        # The pools are separate, so that saving never queues behind nodes or queries.
         self._nodes, self._storage, self._queries = ThreadPool(64), ThreadPool(32), ThreadPool(32)
 
     @abstractmethod
@@ -157,7 +156,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def group(self, wakeup: Wakeup | None = None, width: int | None = None) -> Group:
-        """``width`` is how many threads it may use, where it uses threads."""
+        """Return a new group. A scheduler that uses OS threads uses at most ``width``."""
 
     @abstractmethod
     async def sleep(self, seconds: float) -> None: ...
@@ -171,15 +170,15 @@ class Scheduler(ABC):
         """Identify the task or thread that is calling."""
 
     def call_soon(self, callback: Callable[[], object]) -> None:
-        """Have the event loop call back. This may be called from any thread."""
+        """Run a callback on the event loop. This may be called from any OS thread."""
         callback()
 
     def is_running(self) -> bool:
-        """Tell whether work that has been started can go on just now."""
+        """Tell whether the event loop is running, so that started work can make progress."""
         return True
 
     def is_closed(self) -> bool:
-        """Tell whether work that has been started can never go on."""
+        """Tell whether the event loop has closed, so that started work can never finish."""
         return False
 
     def cancel_scope(self) -> CancelScope:
@@ -190,7 +189,7 @@ class Scheduler(ABC):
         return False
 
     def cancellations(self) -> int:
-        """Count the requests to cancel the calling task, where code can swallow them."""
+        """Count the requests to cancel the calling task. On asyncio, a node can swallow them."""
         return 0
 
     def is_stray_cancellation(self, error: BaseException) -> bool:
@@ -198,14 +197,14 @@ class Scheduler(ABC):
         return False
 
     async def yield_now(self) -> None:
-        """Let other tasks run. Call it once `next_yield` has passed."""
+        """Let other tasks run. Call this once the time `next_yield` has passed."""
         await self.sleep(0)
         self.next_yield = monotonic() + TIME_SLICE
 
     async def to_thread(
         self, work: Callable[..., T], *args: Any, pool: ThreadPool | None = None
     ) -> T:
-        """Run blocking code. Cancelling drops it if it has not begun, and otherwise waits."""
+        """Run blocking code. Cancellation skips code that has not begun, and otherwise waits."""
         return await self._hop(pool or self._nodes, work, args, droppable=True)
 
     async def io(self, work: Callable[..., T], *args: Any) -> T:
@@ -213,7 +212,7 @@ class Scheduler(ABC):
         return await self._hop(self._storage, work, args, droppable=False)
 
     async def query(self, work: Callable[..., T], *args: Any) -> T:
-        """Like `to_thread`, for a call of a store or the like, which a node may be waiting for."""
+        """Like `to_thread`, but in the pool for stores and caches, which nodes may wait for."""
         return await self.to_thread(work, *args, pool=self._queries)
 
     async def _hop(
@@ -228,7 +227,7 @@ class Scheduler(ABC):
         except BaseException:
             if droppable:
                 job.cancel()
-            # A stopped node may never return. Enough of those would leave no thread for any node.
+            # A stopped node may never return. Widen the pool, so that such nodes cannot use it up.
             extra = int(pool is self._nodes and not job.done)
             pool.widen(extra)
             try:
@@ -251,7 +250,8 @@ class Scheduler(ABC):
     def inline(self, context: Context, coroutine: Coroutine[Any, Any, None]) -> Awaitable[None]:
         """Await ``coroutine`` in ``context``, without the cost of a task.
 
-        It stays in the caller's task throughout, so timeouts and cancel scopes work in it.
+        The coroutine stays in the caller's task throughout, so timeouts and cancel scopes work in
+        it.
         """
         signal = context.run(next, coroutine.__await__(), DONE)
         return DONE if signal is DONE else self._follow(context, coroutine, signal)
@@ -272,7 +272,7 @@ class Scheduler(ABC):
             except StopIteration:
                 break
         if cancellation and 0 < level <= self.cancellations():
-            raise cancellation  # The node swallowed it, but the run must still stop.
+            raise cancellation  # The node swallowed the cancellation, but the run must still stop.
 
 
 async def within(

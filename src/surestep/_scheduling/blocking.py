@@ -42,7 +42,7 @@ class _SubmitPool:
 
 
 class _Group(Group):
-    """Cancelling drops what has not begun. A thread cannot be stopped."""
+    """Runs work in OS threads. These cannot be stopped, so cancelling drops only unstarted work."""
 
     def __init__(
         self, scheduler: Scheduler, wakeup: Wakeup, pool: ThreadPool | _SubmitPool

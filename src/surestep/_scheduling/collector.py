@@ -1,7 +1,7 @@
 """Keeps clean-up out of the garbage collector.
 
-The collector finalizes a forgotten generator wherever it happens to run: in a thread that holds
-any lock, or in the very node that closing a stream would wait for.
+The collector finalizes a forgotten generator at any point in any OS thread. That thread may hold a
+lock, or may be running the very node that closing the stream would wait for.
 """
 
 import _thread

@@ -46,7 +46,7 @@ class _Wakeup(Wakeup):
             finally:
                 if timer:
                     timer.cancel()
-            self._scheduler.next_yield = monotonic() + TIME_SLICE  # Others have just had a turn.
+            self._scheduler.next_yield = monotonic() + TIME_SLICE  # Other tasks just ran.
         self.is_set = False
 
 
@@ -93,7 +93,7 @@ class _Group(Group):
 
     async def _run(self, work: Work, args: Any) -> None:
         await work(*args)
-        # `_reap` would hear of this only on the loop's next turn, and the waiter on the one after.
+        # Report now. `_reap` would run on the loop's next turn, and the waiter on the turn after.
         task: Any = asyncio.current_task(self.scheduler.loop)
         if not task.cancelling():
             task.remove_done_callback(self._reap)
@@ -101,7 +101,7 @@ class _Group(Group):
 
     def _reap(self, task: asyncio.Task[Any]) -> None:
         if task.cancelled():
-            # Unless we asked, somebody else did: a loop that is shutting down, say.
+            # A cancellation from outside, such as a loop's shutdown, counts as an error.
             asked = self.cancelled or task in self.dropped
             self._finished(task, None if asked else asyncio.CancelledError())
         else:

@@ -54,7 +54,7 @@ class _CancelScope(CancelScope):
 
 
 class _Group(Group):
-    """A nursery cannot span a ``yield``, so these are system tasks with a scope each."""
+    """Runs work as system tasks with a cancel scope each, since a nursery cannot span a yield."""
 
     def start(self, context: Context, work: Work, *args: Any) -> Any:
         if self.cancelled:
@@ -103,7 +103,7 @@ class TrioScheduler(Scheduler):
         return task in self._unwinding
 
     async def shield(self, work: Work, *args: Any) -> None:
-        # Not in a task: none can be started while trio closes the generators that were left open.
+        # This starts no task, since trio forbids that while it closes leftover generators.
         with trio.CancelScope(shield=True):
             await work(*args)
 

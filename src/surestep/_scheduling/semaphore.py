@@ -8,7 +8,7 @@ from collections import deque
 
 from surestep._scheduling.base import Scheduler, Wakeup
 
-# One lock for all, because a waiter queues at several semaphores at once.
+# All semaphores share one lock, because a waiter queues at several of them at once.
 _lock = threading.Lock()
 
 
@@ -48,7 +48,7 @@ class Semaphore:
 
     @staticmethod
     async def acquire(scheduler: Scheduler, *semaphores: Semaphore) -> Semaphore:
-        """Take a slot from whichever has one first, and return that one."""
+        """Take a slot from the first semaphore that has one free, and return that semaphore."""
         with _lock:
             for semaphore in semaphores:
                 if semaphore._free:

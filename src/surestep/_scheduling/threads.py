@@ -1,7 +1,8 @@
 """Worker threads.
 
-The supply of threads has no bound: with one, nodes that hold every thread could all be waiting
-for subgraphs that need another. Each user of threads has its own bounded `ThreadPool` instead.
+The total number of threads has no bound. With a bound, nodes could hold every thread while they
+wait for subgraphs that need another thread. Each user of threads has its own bounded `ThreadPool`
+instead.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
         except Empty:
             try:
                 _idle.remove(inbox)
-            except ValueError:  # just chosen for more work
+            except ValueError:  # `spawn` has just chosen this thread for more work.
                 continue
             return
         work()
@@ -56,7 +57,7 @@ class Job:
     def __init__(
         self, context: Context, work: Callable[..., Any], args: Any, then: Callable[[Job], None]
     ) -> None:
-        self._unclaimed = [(context, work, args, then)]  # popping a list is atomic
+        self._unclaimed = [(context, work, args, then)]  # Popping from a list is atomic.
 
     def run(self, *, skip: bool = False) -> None:
         try:
@@ -78,8 +79,8 @@ class Job:
 class ThreadPool:
     """Runs jobs in order on up to ``width`` threads.
 
-    Each worker starts the next before it starts a job. Jobs that block therefore soon have a
-    thread each, while a thousand quick ones are done before many threads have woken.
+    Each worker starts one more worker before it runs a job. Jobs that block therefore soon have a
+    thread each, while a thousand quick jobs are done before many threads have woken.
     """
 
     def __init__(self, width: int) -> None:

@@ -6,4 +6,4 @@ from contextvars import ContextVar
 on_waiting_for_run: ContextVar[Callable[[], None]] = ContextVar(
     "on_waiting_for_run", default=lambda: None
 )
-"""Any OS thread may call it. A run that waits must not keep the other run from beginning."""
+"""Called, from any OS thread, so that a waiting run does not keep the other run from starting."""
