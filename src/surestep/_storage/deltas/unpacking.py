@@ -10,7 +10,8 @@ from surestep._storage.deltas.codec import DEFAULT_SERDE, Codec
 from surestep._storage.deltas.metadata import take_hidden
 from surestep._storage.deltas.parts import BUILDERS, SplitValue
 from surestep._storage.deltas.pieces import Unloaded
-from surestep._storage.deltas.trees import Joined, Joiner, RecentTrees, Trees
+from surestep._storage.deltas.sharing import begin_checkpoint, new_joiner
+from surestep._storage.deltas.trees import Joined, RecentTrees, Trees
 from surestep._storage.protocols.saver import CheckpointTuple, PendingWrite
 from surestep._storage.rows import CheckpointRow, Stored, WritesRow, unpack_refs
 from surestep._storage.session import spell_out
@@ -29,6 +30,7 @@ class Unpacker:
     def unpack(self, stored: Stored, trees: Trees) -> tuple[CheckpointTuple, list[Joined]]:
         """Decode a checkpoint and its writes. A value that cannot be loaded is `Unreadable`."""
         thread_id, row, write_rows = stored
+        begin_checkpoint()
         body, splits = self._open(thread_id, row)
         checkpoint = spell_out(*body) if type(body) is tuple else body
         loaded: list[Joined] = []
@@ -66,7 +68,7 @@ class Unpacker:
     def _join(
         self, thread_id: str, key: str, split: SplitValue, trees: Trees, loaded: list[Joined]
     ) -> Any:
-        joiner = Joiner(self.codec, self.builders)
+        joiner = new_joiner(self.codec, self.builders)
         try:
             value = joiner.join(split, trees)
         except (MemoryError, RecursionError):
