@@ -1,4 +1,4 @@
-"""Numbers that no process has used before."""
+"""Unique numbers for tokens, revisions and piece ids."""
 
 import os
 from collections.abc import Iterator

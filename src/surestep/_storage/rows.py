@@ -1,4 +1,4 @@
-"""What the built-in savers store, and what they ask of the place that stores it.
+"""The rows that the built-in savers store, and the interface of the backend that holds them.
 
 A backend sees only rows of bytes. It knows nothing of serializers or of how values are split.
 """
@@ -18,11 +18,11 @@ Address = tuple[str, str]
 
 
 class Piece(NamedTuple):
-    """A part of a large value. It never changes, so any number of rows can share it."""
+    """A part of a large value. A piece never changes, so any number of rows can share it."""
 
     id: int
     refs: bytes
-    """The ids of the pieces that this one is made of."""
+    """The ids of the pieces of which this piece is made."""
     format: str
     data: bytes
 
@@ -33,7 +33,7 @@ class CheckpointRow(NamedTuple):
     parent_id: str | None
     run_id: str | None
     lookback: str | None
-    """What pruning must know of the checkpoint's ties to older ones."""
+    """The checkpoint's lineage as text, which pruning needs. See `lookback_of`."""
     metadata_format: str
     metadata: bytes
     refs: bytes
@@ -46,7 +46,7 @@ class WritesRow(NamedTuple):
     checkpoint_id: str
     task_id: str
     slot: int
-    """0 for all of a task's ordinary writes, which stand. A row in a negative slot is replaced."""
+    """Slot 0 holds a task's ordinary writes, and is written once. A negative slot is replaced."""
     task_path: str
     refs: bytes
     format: str
@@ -62,7 +62,7 @@ assert len(KINDS) == 3
 
 
 class Stored(NamedTuple):
-    """A checkpoint and its writes, as they were at one moment."""
+    """A checkpoint and its writes, read in one snapshot of the database."""
 
     thread_id: str
     checkpoint: CheckpointRow
@@ -95,11 +95,11 @@ class Removal(NamedTuple):
 
 
 class Grant(NamedTuple):
-    """What a claim learns as it succeeds."""
+    """The result of a successful claim."""
 
     revision: int | None
     follows: int | None
-    """The token of the last owner that finished by itself."""
+    """The token of the last owner that finished without being stopped."""
     head: Page | None = None
     """The outermost graph's newest checkpoint, if it came in the same round trip."""
 
@@ -108,15 +108,15 @@ class Backend(ABC):
     """Keeps rows, and lets one owner at a time change each thread.
 
     An owner is known by a token that is never used again. Each thread has a *revision*: a number
-    that is new after each change, or ``None`` if the thread is empty.
+    that changes with every write, or ``None`` if the thread is empty.
     """
 
     blocking = True
-    """Whether it does I/O. One that does not is private to its process, and needs no leases."""
+    """Whether the backend does I/O. If not, it is private to its process, and needs no leases."""
 
     @abstractmethod
     def claim(self, thread_id: str, token: int, lease: float, stopping: bool) -> Grant | Rival:
-        """Make ``token`` the owner, unless there is one that is alive. Does not wait for it."""
+        """Make ``token`` the owner. If the thread has a live owner, return that rival at once."""
 
     def claim_and_read(
         self, thread_id: str, token: int, lease: float, stopping: bool, known: Iterable[int]
@@ -125,7 +125,7 @@ class Backend(ABC):
         return self.claim(thread_id, token, lease, stopping)
 
     def ask_to_stop(self, thread_id: str, token: int) -> None:  # noqa: B027
-        """Leave word for that owner's heartbeat."""
+        """Ask the owner with this token to stop. The owner's heartbeat picks up the request."""
 
     def release(self, thread_id: str, token: int, stopped: bool) -> None:  # noqa: B027
         """Free the thread, if ``token`` owns it. Never raises."""
@@ -140,7 +140,7 @@ class Backend(ABC):
     def add_and_release(
         self, thread_id: str, token: int, revision: int | None, rows: Sequence[Fields]
     ) -> int:
-        """Store the last rows of an owner that has finished by itself, and free the thread."""
+        """Store the last rows of an owner that has finished normally, and free the thread."""
         revision = self.add(thread_id, token, revision, rows)
         self.release(thread_id, token, stopped=False)
         return revision
@@ -149,30 +149,31 @@ class Backend(ABC):
     def remove(
         self, thread_id: str, token: int, revision: int | None, what: Removal | None
     ) -> int | None:
-        """As `add`, but remove rows: with ``None``, the whole thread."""
+        """Like `add`, but remove rows. ``None`` removes the whole thread."""
 
     @abstractmethod
     def find(self, query: Query, limit: int) -> list[Stored]:
-        """Return the first matches, by falling checkpoint id, namespace and thread id."""
+        """Return the first matches, in descending order of checkpoint id, namespace and thread id.
+        """
 
     def find_whole(self, query: Query, limit: int, known: Iterable[int]) -> Page:
-        """As `find`. Where a round trip is dear, also return the pieces that are not ``known``."""
+        """Like `find`. A remote database also returns the pieces that are not ``known``."""
         return Page(self.find(query, limit), {})
 
     @abstractmethod
     def pieces(self, thread_id: str, ids: Collection[int]) -> list[Piece]:
-        """Return those of the pieces that exist."""
+        """Return the pieces with these ids, leaving out any that do not exist."""
 
     @abstractmethod
     def rows(self, thread_id: str) -> list[Row]:
-        """Return all that a thread holds."""
+        """Return all the rows of a thread."""
 
     @abstractmethod
     def threads_of_run(self, run_id: str) -> list[str]:
         """Return the threads in which a run made checkpoints."""
 
     def close(self) -> None:  # noqa: B027
-        """Give back whatever this backend opened."""
+        """Close the connections that this backend opened."""
 
 
 def overtaken(thread_id: str) -> ThreadBusyError:

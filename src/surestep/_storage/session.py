@@ -1,9 +1,9 @@
 """What the built-in savers can do beyond the saver protocol.
 
-A saver with a ``claim(thread_id, owner)`` method gives each run a `Session`, or names the `Rival`
-that is in its way. Through the session the run keeps other processes out, and saves a whole step in
-one transaction. Such a saver also has ``blocking``: whether it does
-I/O, so that an async run must call it from a worker thread.
+A saver with a ``claim(thread_id, owner)`` method gives each run a `Session`, or returns the `Rival`
+that owns the thread. Through the session, the run keeps other processes out and saves a whole step
+in one transaction. Such a saver also has the attribute ``blocking``, which is true if the saver
+does I/O, so that an async run must call it from a worker thread.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ Draft = tuple[str, dict[str, Any], int, Sequence[str], Sequence[str]]
 def spell_out(
     id: str, values: dict[str, Any], time_ns: int, writers: Sequence[str], written: Sequence[str]
 ) -> Checkpoint:
-    """Return a checkpoint in the form that the saver protocol gives it."""
+    """Return a checkpoint as the dict that the saver protocol uses."""
     return {
         "v": 4,
         "id": id,
@@ -37,16 +37,16 @@ def spell_out(
 
 
 class Packer(ABC):
-    """Prepares what one run adds to one namespace, to be written in that order. Does no I/O."""
+    """Prepares, without I/O, the checkpoints and writes that one run adds to one namespace."""
 
     def follow(self, saved: CheckpointTuple) -> None:  # noqa: B027
-        """Take note of the stored checkpoint that the next one will follow."""
+        """Remember the stored checkpoint that the next checkpoint will follow."""
 
     @abstractmethod
     def checkpoint(self, parent_id: str | None, draft: Draft, metadata: dict[str, Any]) -> Any:
         """Pack a checkpoint. Any value may have changed, since nodes can change them in place.
 
-        The draft's dict of values is the packer's to change.
+        The packer may change the draft's dict of values.
         """
 
     @abstractmethod
@@ -55,8 +55,8 @@ class Packer(ABC):
     ) -> Sequence[Any]:
         """Pack a task's pending writes, with the meaning of ``put_writes``.
 
-        A saver that does no I/O may be given the arguments of `task_id` in place of the id,
-        which it works out only if the writes are ever read.
+        A saver that does no I/O may be given the arguments of `task_id` in place of the id. Such a
+        saver computes the id only if the writes are ever read.
         """
 
 
@@ -67,9 +67,9 @@ class Session(ABC):
     """
 
     follows: int | None = None
-    """The token of the last owner that finished by itself."""
+    """The token of the last owner that finished without being stopped."""
     bypassed: bool
-    """Whether the saver overrides a protocol method, so that reads and writes must use those."""
+    """Whether the saver overrides a protocol method, so that the run must use the protocol."""
 
     @abstractmethod
     def load(self, ns: str, checkpoint_id: str | None) -> CheckpointTuple | None:
@@ -79,7 +79,7 @@ class Session(ABC):
     def packer(self, ns: str, labels: dict[str, Any]) -> Packer:
         """Return a packer that encodes at once, so that no later change to a value is stored.
 
-        ``labels`` join each checkpoint's metadata.
+        ``labels`` are added to each checkpoint's metadata.
         """
 
     @abstractmethod
@@ -95,7 +95,7 @@ class Session(ABC):
 
     @abstractmethod
     def may_have_lapsed(self) -> bool:
-        """Tell, without I/O, whether somebody else could have taken the thread."""
+        """Tell, without I/O, whether the lease may have lapsed, so that the thread may be taken."""
 
     @abstractmethod
     def confirm(self) -> None:

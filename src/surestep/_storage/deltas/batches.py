@@ -1,6 +1,7 @@
-"""Cuts small parts into batches, at places that their content chooses.
+"""Cuts a list of small parts into batches, at boundaries that depend only on the content.
 
-Two lists that have many parts in common are therefore cut alike there, wherever those parts lie.
+Two lists that share a stretch of parts are therefore cut the same way in that stretch, wherever the
+stretch lies in each list.
 """
 
 from __future__ import annotations
@@ -19,8 +20,9 @@ _NOT_SMALL = bytes(SMALL)
 
 
 def content_of(part: Any, taken: Snapshot | None) -> bytes:
-    """Return bytes by which to cut. A part with `SMALL` or more of them gets its own piece."""
-    # Messages come, go and are replaced one at a time, however short they are.
+    """Return the bytes that decide where to cut. A part with `SMALL` bytes gets its own piece."""
+    # Messages are added, removed and replaced one at a time, so even a short message gets its own
+    # piece.
     if taken is None or taken.size >= 2 * SMALL or is_stock_message(type(part)):
         return _NOT_SMALL
     # An object takes more room when stored than its snapshot does, so about eight make a batch.
@@ -28,9 +30,10 @@ def content_of(part: Any, taken: Snapshot | None) -> bytes:
 
 
 def batch_ends(parts: Sequence[Any], start: int, snapshots: Snapshots) -> Iterator[int]:
-    """Yield where each batch ends, from ``start`` on. A part that is not small is a batch alone.
+    """Yield where each batch ends, from ``start`` on. A large part is a batch by itself.
 
-    The last few parts of a value are left over, to be its tail, if they are of built-in types.
+    If the last few parts of a value are of built-in types, they join no batch, and form the value's
+    tail.
     """
     pending: list[bytes] = []
     filled = 0
@@ -44,7 +47,7 @@ def batch_ends(parts: Sequence[Any], start: int, snapshots: Snapshots) -> Iterat
         if size >= SMALL or filled >= 4 * _BULK or crc32(content) % _BULK < size:
             yield (start := start + len(pending))
             pending, filled = [], 0
-    # Few pieces are quick to store, but the tail is stored at every step and must be short.
+    # Large batches are quicker to store, but the tail is stored at every step and must be short.
     filled = 0
     for stop, content in enumerate(pending, start + 1):
         if (filled := filled + len(content)) >= 4 * SMALL or crc32(content) % SMALL < len(content):

@@ -16,8 +16,11 @@ Encoded = tuple[str, bytes]
 
 DEFAULT_SERDE = JsonPlusSerializer()
 MARSHAL = "marshal"
-"""marshal copies plain data several times faster than JSON does. Its bytes are neither stable
-across versions of Python nor safe to load from others, so only the memory saver uses it."""
+"""The format name of data that marshal wrote.
+
+marshal copies plain data several times faster than JSON does. Its bytes are neither stable across
+versions of Python nor safe to load from others, so only the memory saver uses marshal.
+"""
 
 
 class Codec:
@@ -25,7 +28,7 @@ class Codec:
         self.serde, self._in_memory = serde, in_memory
         self.dumps = serde.dumps_typed
         self.is_stock = type(serde) is JsonPlusSerializer
-        """If so, there is no cipher, and no code of the user's has to be shown each value."""
+        """Whether the serializer is the built-in class itself, with no cipher and no subclass."""
         self.marshals = in_memory and self.is_stock
         # Ciphertext differs every time, so encrypted values are compared by their plaintext.
         wrapped: Any = getattr(serde, "serde", None)
@@ -35,7 +38,10 @@ class Codec:
         self.plaintext: Callable[[Any], Encoded] = self._inner.dumps_typed
         """Encode a value, but do not encrypt it."""
         self.is_builtin = type(self._inner) is JsonPlusSerializer
-        """If so, equal values have equal plaintexts, and records may be taken apart."""
+        """Whether the built-in serializer makes the plaintext.
+
+        Equal values then give equal bytes.
+        """
         self.snapshots = Snapshots(self.plaintext, is_builtin=self.is_builtin)
 
     def plaintext_of_plain(self, value: Any) -> Encoded:
@@ -47,13 +53,14 @@ class Codec:
         return self.dumps(value) if self.encrypts else plaintext
 
     def decrypt(self, form: str, data: bytes) -> Encoded | None:
-        """Undo `encrypt`. Returns ``None`` for what is not encrypted as it now would be."""
+        """Undo `encrypt`. Return ``None`` for data that the current cipher did not encrypt."""
         if not self.encrypts:
             return form, data
         form, plus, cipher = form.rpartition("+")
         try:
             return (form, self._cipher.decrypt(cipher, data)) if plus else None
-        except Exception:  # Loading the value reports this, with the name of its key.
+        # Loading the value will report the error, with the name of the state key.
+        except Exception:
             return None
 
     def loads(self, encoded: Encoded, serde: SerializerProtocol | None = None) -> Any:

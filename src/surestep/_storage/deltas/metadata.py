@@ -1,8 +1,8 @@
-"""Keeps a checkpoint's metadata out of sight, where the saver encrypts.
+"""Keeps a checkpoint's metadata secret when the saver encrypts.
 
-Metadata holds what the caller put in the config. So all of it goes into the checkpoint's body,
-which is encrypted, and its own column keeps only the checkpoint's place among the others. That
-is enough to prune a thread, or to list its steps, without the key.
+Metadata holds what the caller put in the config. So all the metadata goes into the checkpoint's
+body, which is encrypted, and the metadata column keeps only the source, the step and the parents.
+These are enough to prune a thread, or to list its steps, without the key.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def hide(body: dict[str, Any], metadata: Mapping[str, Any], encoded: Encoded) ->
 
 
 def hide_stored(codec: Codec, content: Encoded, metadata: Encoded) -> tuple[Any, ...]:
-    """Apply `hide` to a row whose metadata may be readable. Return both, in four fields."""
+    """Apply `hide` to a stored row. Return the format and bytes of its content and metadata."""
     plain = loads_plain(metadata)
     if plain.keys() <= {*_READABLE}:
         return *content, *metadata

@@ -34,7 +34,7 @@ class RowPacker(Packer):
         self._run_id = None if labels.get("run_id") is None else str(labels["run_id"])
         self._checkpoints = 0
         self._immutable: dict[str, tuple[str | bytes, SplitValue]] = {}
-        """The last string or bytes of each key. The same object needs no comparison."""
+        """The last string or bytes of each key, which needs no comparison if it comes again."""
 
     def checkpoint(self, parent_id: str | None, draft: Draft, metadata: dict[str, Any]) -> Fields:
         id, values = draft[:2]
@@ -55,7 +55,7 @@ class RowPacker(Packer):
         values: dict[str, Any],
         metadata: dict[str, Any],
     ) -> Fields:
-        """``values`` is a part of ``body``. The large values are taken out."""
+        """Pack a row. ``values`` is a part of ``body``, and loses its large values to pieces."""
         splits, lookback = {}, lookback_of(values)
         for key, value in values.items():
             if type(value) not in SCALARS and not is_small(value):
@@ -91,14 +91,14 @@ class RowPacker(Packer):
         return rows
 
     def _special(self, key: str, value: Any, task_path: str) -> Fields:
-        """Return the end of the row of a write that has a slot to itself, such as an error."""
+        """Return the last fields of the row for a write that has its own slot, such as an error."""
         splits = {} if is_small(value) else {0: self._split(key, value)}
         body = [[key, None if splits else value]]
         return WRITES_IDX_MAP[key], task_path, *self._seal(body, splits, [(key, value)])
 
     def _split_value(self, key: str, value: Any) -> SplitValue:
         if type(value) not in (str, bytes):
-            # Merging pays only for parts that stay, so it is left to longer runs.
+            # Merging segments pays only if the parts stay, so only every fourth checkpoint merges.
             return self._split(key, value, merge=self._checkpoints % 4 == 3)
         if key not in self._immutable or self._immutable[key][0] is not value:
             self._immutable[key] = value, self._split(key, value)
@@ -122,7 +122,7 @@ class RowPacker(Packer):
             try:
                 return refs, MARSHAL, marshal.dumps([body, described], 2)
             except ValueError:
-                pass  # A key is of a subclass of str, or objects lie beside a checkpoint's values.
+                pass  # marshal refuses subclasses of str as keys, and objects outside the values.
         try:
             return refs, *self._codec.dumps([body, described])
         except Exception:

@@ -1,4 +1,4 @@
-"""How a value is taken apart into a list of *parts*, and what is left once they are in pieces."""
+"""Takes a value apart into a list of *parts*, and describes a value that is stored in pieces."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from surestep.types import Command, Overwrite
 GROUP = ""
 """The format of a piece that has refs and no data."""
 RECORD = "record"
-"""The kind of a dataclass or model, which is taken apart as the dict that its serializer gives."""
+"""The kind of a record, which is taken apart as the dict that `split_record` returns."""
 
 Levels = list[list[int]]
-"""Ids not yet in a group: of batches, of groups, of groups of groups, and so on."""
+"""The ids that are not yet in a group, by level: batches, groups, groups of groups, and so on."""
 
 
 class SplitValue(NamedTuple):
@@ -59,7 +59,7 @@ def take_apart(value: Any) -> tuple[str, Sequence[Any]]:
 
 
 def _slices(text: str) -> Iterator[str]:
-    """Cut at places that stay put as the text grows, without making many pieces of a long text."""
+    """Cut a text at positions that do not move as it grows, with few slices for a long text."""
     start = 0
     for size in (65536, 8192, 1024):
         while len(text) - start >= size:

@@ -1,9 +1,10 @@
 """Splits large values into pieces, so that what they have in common is stored once.
 
 A list is cut into *batches* of items, and a large item is a batch by itself. Batches are gathered
-into *groups*, and groups into higher groups, at places that their ids choose. So two lists with
-items in common share those pieces, and one changed item costs one path through the tree. Dicts,
-sets, records and long strings are lists of their parts, and a large part is split in its turn.
+into *groups*, and groups into higher groups, at boundaries that depend only on their ids. So two
+lists with items in common share those pieces, and one changed item costs one path through the tree.
+Dicts, sets, records and long strings are lists of their parts, and a large part is split
+recursively.
 
 What is left over, a few ids and a few small items, is stored with the checkpoint. Equal pieces are
 recognized in memory only: a stored digest would let a reader of an encrypted database test guesses.
@@ -51,7 +52,7 @@ class Splitter:
         self._codec = codec
         self._ids: dict[PieceKey, int] = {}
         self._groups: dict[int, Piece] = {}
-        """The last group that started with each id."""
+        """For each piece id, the last group that started with that id."""
         self._keys: dict[int, int] = {}
         """The last segment key of each part, by its `id`. A wrong key only costs time."""
         self._learnt: set[int] = set()
@@ -62,7 +63,7 @@ class Splitter:
         return KnownSegments(self._codec.snapshots)
 
     def learn(self, trees: Trees, loaded: Sequence[Joined] = ()) -> None:
-        """Take note of a stored checkpoint's pieces, and of the parts just loaded from them."""
+        """Remember a stored checkpoint's pieces, and the parts that were just loaded from them."""
         fresh = dict(loaded)
         self._known.make_room(sum([tree.size for tree in trees.values()]))
         for ref, tree in trees.items():
@@ -76,7 +77,8 @@ class Splitter:
     def split(self, value: Any, depth: int = 0, *, merge: bool = False) -> SplitValue:
         """Split a value. The result's tail shares its items with the value.
 
-        With ``merge``, this takes longer, and the next splits of the same parts are quicker.
+        With ``merge``, short segments are also merged, which makes later splits of these parts
+        quicker.
         """
         if type(value) is Unreadable:
             return self._store_again(value)
@@ -107,7 +109,7 @@ class Splitter:
             divisible = depth < _MAX_DEPTH and self._is_divisible(part)
             if not divisible:
                 first = snapshots.take([part])
-            else:  # A part that is larger than a segment is compared as its own parts are split.
+            else:  # A part larger than a segment gets no snapshot. Its own parts are compared.
                 first = None if last_key == NO_KEY else snapshots.take([part], SEGMENT_SIZE)
             key = self._keys[id(part)] = key_of(first)
             if key != last_key and (segment := known.find(key, parts, start, first)):
@@ -137,7 +139,7 @@ class Splitter:
         return self._piece(b"", batch, encode(batch))
 
     def _nested(self, part: Any, depth: int, merge: bool) -> int:
-        """Return the piece of a part that is split in its turn."""
+        """Split a large part recursively, and return the id of its piece."""
         inside = part if type(part) in _DIVISIBLE else self._codec.split_record(part)
         split = self.split(inside, depth, merge=merge)
         if inside is not part:
@@ -163,7 +165,7 @@ class Splitter:
         return [*levels, refs] if refs else levels
 
     def _new_group(self, refs: list[int]) -> Piece | None:
-        """Make a group of the first 4 to 32 ids, unless none of them is an id that ends a group."""
+        """Make a group of the first 4 to 32 ids. Return None if none of these ids ends a group."""
         for count, ref in enumerate(refs[3:], 4):
             # Ids are consecutive numbers, so they are hashed to choose one in eight.
             if count == 32 or not crc32(ref.to_bytes(8)) % 8:
@@ -177,13 +179,14 @@ class Splitter:
         if (number := self._ids.get(key)) is None:
             encoded = plaintext if content is None else self._codec.encrypt(content, plaintext)
             number = unique_number()
-            # In this order, another OS thread that finds the id will also save the piece.
+            # Add the piece before its id, so that another OS thread that finds the id also saves
+            # the piece.
             self.unsaved[number] = Piece(number, refs, *encoded)
             self._ids[key] = number
         return number
 
     def _store_again(self, value: Unreadable) -> SplitValue:
-        """Return the split form that an unreadable value had. It may come from another thread."""
+        """Return the split form of an unreadable value, copying pieces that this thread lacks."""
         if value.stored is None:
             raise value.error
         stored: Unloaded = value.stored

@@ -17,9 +17,11 @@ from surestep._storage.deltas.snapshots import Snapshot, Snapshots
 T = TypeVar("T")
 
 SEGMENT_SIZE = 60_000
-"""The most bytes in a segment of several pieces. Long segments are quicker to compare, but all
-of a segment is encoded again when one part changes. This is just under one frame of pickle's, so
-the snapshot of anything larger is given up at its first frame."""
+"""The most bytes in a segment of several pieces.
+
+Long segments are quicker to compare, but a whole segment is encoded again when one part changes.
+The size is just under one pickle frame, so a larger snapshot is abandoned at its first frame.
+"""
 NO_KEY = 0
 """The key of a part that has no snapshot."""
 _KEPT_PER_KEY = 4
@@ -27,14 +29,14 @@ _KEPT_PER_KEY = 4
 
 class Segment(NamedTuple):
     key: int
-    """The `key_of` its first part."""
+    """The result of `key_of` for the segment's first part."""
     refs: Sequence[int]
     length: int
     snapshot: Snapshot | None
 
 
 def key_of(first: Snapshot | None) -> int:
-    """Two different parts may share a key, so only the ends of a long snapshot are hashed."""
+    """Hash a part's snapshot. Keys need not be unique, so only a long snapshot's ends count."""
     if first is None:
         return NO_KEY
     if first.size <= 4096:
@@ -64,7 +66,10 @@ class KnownSegments:
         self._recent: Recent[int, list[Segment]] = Recent()
 
     def make_room(self, size: int) -> None:
-        """Keep enough for a state of this size. With any less, each step would miss them all."""
+        """Make room for a state of this size.
+
+        In a smaller cache, each step would miss every segment.
+        """
         self._recent.limit = max(self._recent.limit, 2 * size)
 
     def add(self, segment: Segment) -> None:
@@ -75,7 +80,10 @@ class KnownSegments:
     def find(
         self, key: int, parts: Sequence[Any], start: int, first: Snapshot | None = None
     ) -> Segment | None:
-        """Return a segment that matches the parts from ``start``, whose ``first`` may be known."""
+        """Return a segment that matches the parts from ``start``.
+
+        ``first`` is the snapshot of the first of these parts, if the caller has already taken it.
+        """
         for segment in self._recent.get(key) or ():
             if segment.snapshot == first or self._matches(segment, parts, start):
                 return segment
@@ -97,8 +105,8 @@ class KnownSegments:
 
     def _merge(self, run: Sequence[Segment], parts: Sequence[Any]) -> None:
         whole, start = self._take(parts, SEGMENT_SIZE), 0
-        # A node in another OS thread may have changed a part since it was encoded or compared.
-        # The new snapshot would then vouch for a piece that lacks the change.
+        # A node in another OS thread may have changed a part since it was encoded or compared. The
+        # new snapshot would then stand for a piece that lacks the change.
         for segment in run:
             if not self._matches(segment, parts, start):
                 return

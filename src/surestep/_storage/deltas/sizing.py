@@ -1,4 +1,4 @@
-"""Tells how large a value is, and whether it is *plain*: of JSON's types and tuples, exactly.
+"""Tells how large a value is, and whether it is *plain*: made only of JSON's types and tuples.
 
 marshal copies plain data faithfully and fast. marshal must not be shown anything else: it turns an
 array into bytes, and may never finish with a cycle.
@@ -13,7 +13,7 @@ from surestep.types import Command, Overwrite
 SMALL = 512
 """A value that weighs less than this is plain, and is stored in place."""
 LARGE = 8192
-"""From this size up, a string or a part of a value is split in its turn."""
+"""From this size up, a string or a part of a value is split further."""
 SCALARS = frozenset({int, float, bool, type(None)})
 CONTAINERS = frozenset({list, dict, tuple})
 WRAPPERS = frozenset({Overwrite, Command})  # These often carry a whole list.

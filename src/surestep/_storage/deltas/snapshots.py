@@ -25,7 +25,7 @@ from surestep._storage.serializer.registry import REGISTERED
 from surestep._values.records import record_fields
 
 NO_LIMIT = 2**25
-"""Even "no limit" must end the walk of a value whose shared references spell out as terabytes."""
+"""Even "no limit" needs a bound, since shared references can expand to terabytes."""
 BUILT_IN = frozenset({str, int, float, bool, type(None), list, dict, tuple, bytes, set, frozenset})
 _MESSAGES = frozenset(LANGCHAIN_CLASSES.values())
 _DOCUMENT = "langchain_core.documents.base.Document"
@@ -49,7 +49,7 @@ class Snapshot(NamedTuple):
         return not self.inner_classes and BUILT_IN.issuperset(self.classes)
 
     def digest(self) -> bytes:
-        """Return what only equal snapshots have in common, within this process."""
+        """Return a digest that identifies the snapshot within this process."""
         classes = b"%a" % list(map(id, self.classes + self.inner_classes))
         return sha256(b"".join([classes, *self.frames])).digest()
 
@@ -82,7 +82,7 @@ class Snapshots:
         return taken
 
     def _states(self, values: Sequence[Any], classes: list[type]) -> list[Any]:
-        """Put each record's attributes in its place. That spares a call of `reducer_override`."""
+        """Replace each record by its attributes, which saves a call of `reducer_override`."""
         if len(classes) == 1:
             getter = self._getter_of(classes[0])
             return [getter(values[0]) if getter else values[0]]
@@ -97,7 +97,7 @@ class Snapshots:
 class _Output:
     frames: list[bytes]
     room: int
-    """The bytes left. This ends a walk early, which shared references could make endless."""
+    """The bytes left before the walk is abandoned."""
 
     def write(self, frame: bytes) -> None:
         self.room -= len(frame)
@@ -138,7 +138,7 @@ def _array(array: Any) -> tuple[Any, ...]:
     return array.dtype.str, array.shape, array.strides, array.tobytes()
 
 
-# By name, so that no module is imported for the sake of this table.
+# Classes are listed by name, so that this table imports no module.
 _COMMON: dict[str, Getter] = {
     "datetime.date": _arguments,
     "datetime.datetime": _arguments,
@@ -150,7 +150,7 @@ _COMMON: dict[str, Getter] = {
 }
 
 
-@cache  # It also keeps each class alive, so that its id is never another's.
+@cache  # The cache also keeps each class alive, so that its id is never reused.
 def _attributes_of(cls: Any) -> Getter | None:
     """Return a getter of all of an instance's state, or ``None`` if it is not known."""
     if common := _COMMON.get(f"{cls.__module__}.{cls.__qualname__}"):
@@ -166,18 +166,18 @@ def _attributes_of(cls: Any) -> Getter | None:
     ]
     if cls.__dictoffset__:
         names.append("__dict__")
-    if len(names) == 1:  # attrgetter makes a tuple only of two or more.
+    if len(names) == 1:  # attrgetter returns a tuple only for two or more names.
         return lambda record: (getattr(record, names[0]),)
     return attrgetter(*names) if names else None
 
 
 def is_stock_message(cls: type) -> bool:
-    """Tell whether the built-in serializer keeps just its fields, by no code of the user's."""
+    """Tell whether this is a LangChain message class that the user has not registered."""
     return cls in _MESSAGES and cls not in REGISTERED
 
 
 def loads_repeatably(taken: Snapshot) -> bool:
-    """Tell whether the built-in serializer loads these values by no code of the user's."""
+    """Tell whether the built-in serializer loads these values without running the user's code."""
     return all(map(_is_library_class, {*taken.classes, *taken.inner_classes} - BUILT_IN))
 
 

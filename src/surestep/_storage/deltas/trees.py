@@ -1,7 +1,8 @@
 """Puts split values together again.
 
-A piece never changes, so neither does anything that is worked out from it. A chat's turn finds
-nearly all its trees as the turn before left them, and only has to make fresh messages of them.
+A piece never changes, so anything that is computed from a piece can be cached. A chat's turn finds
+nearly all its trees as the turn before left them, and only has to make fresh copies of the
+messages.
 """
 
 from __future__ import annotations
@@ -24,13 +25,13 @@ PieceKey = tuple[bytes, str, bytes]
 
 
 def piece_key(refs: bytes, plaintext: Encoded) -> PieceKey:
-    """Return what equal pieces have in common. A run may make more pieces than fit in memory."""
+    """Return a short key that equal pieces share. A run's pieces may not all fit in memory."""
     form, data = plaintext
     return refs, form, data if len(data) < 32 else sha256(data).digest()
 
 
 class Tree:
-    """A piece, with all the pieces that it leads to."""
+    """A piece, with all the pieces that it refers to, directly or not."""
 
     def __init__(self, ref: int, pieces: Mapping[int, Piece]) -> None:
         self.pieces: list[Piece] = []
@@ -77,11 +78,12 @@ class Tree:
         return self._ids
 
     def segments(self, codec: Codec, fresh: Mapping[Tree, list[Any]]) -> list[Segment]:
-        """``fresh`` has the parts of trees that were just loaded, before any node saw them."""
+        """Return the tree's segments. ``fresh`` has newly loaded parts that no node has seen."""
         if self._segments is None:
             found = self._snapshot(codec, fresh) if self in fresh and codec.is_builtin else None
-            # If a class has gained a field with a random default, a second copy differs from the
-            # run's copy. So the run's copy is stored, with the value that the run saw.
+            # Loading may not be repeatable, as when a class has gained a field with a random
+            # default. A snapshot of a second copy then differs from the run's copy, so the run's
+            # copy is stored again.
             if not (found and all(s.snapshot and loads_repeatably(s.snapshot) for s in found)):
                 found = self._snapshot_of_copy(codec)
             self._segments = found
@@ -91,7 +93,7 @@ class Tree:
         joiner = Joiner(codec)
         try:
             joiner.parts(self)
-        except Exception:  # Whoever needs the value is told why it cannot be loaded.
+        except Exception:  # The error is reported to whoever needs the value.
             return []
         return self._snapshot(codec, dict(joiner.joined))
 
@@ -125,7 +127,7 @@ Joined = tuple[Tree, list[Any]]
 
 
 class RecentTrees(Recent[tuple[str, str], Trees]):
-    """The trees last read in each thread and namespace, so that a chat's turn fetches only news.
+    """The trees last read in each thread and namespace, so that a turn fetches only new pieces.
 
     The cache cannot go stale: a tree never changes, and is only looked for when a row names it.
     """
@@ -168,7 +170,7 @@ class Joiner:
                 content = [self.join(split, tree.inner)]
             parts += content
             lengths.append(len(content))
-        if tree.lengths and self._codec.is_stock:  # A tree that is read twice is read often.
+        if tree.lengths and self._codec.is_stock:  # A tree read twice will be read often.
             tree.messages = KeptMessages.of(parts, self._codec.snapshots)
         tree.lengths = lengths
         return parts

@@ -72,7 +72,7 @@ class Unpacker:
         try:
             value = joiner.join(split, trees)
         except (MemoryError, RecursionError):
-            raise  # These say nothing about the value.
+            raise  # These errors do not mean that the value is unreadable.
         except Exception as cause:
             pieces = {piece.id: piece for ref in split.refs() for piece in trees[ref].pieces}
             unloaded = Unloaded(split, pieces, self.codec)

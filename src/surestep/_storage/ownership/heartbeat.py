@@ -1,7 +1,7 @@
-"""Tells a database that this process's owners are alive, and hears who is asked to stop.
+"""Renews this process's leases in the database, and learns which owners are asked to stop.
 
 All the leases that a process holds in one database are renewed by one statement, from one OS
-thread, which ends when there are none. A run that is over within a beat is never renewed.
+thread, which ends when no lease is left. A run that ends within one beat is never renewed.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from surestep.errors import RunInterruptedError, StorageError
 
 _BEAT = 0.5
 _LEASES_A_SECOND = 5000
-"""With more to renew, the heartbeat slows down, and rivals take longer to see life."""
+"""With more leases than this, the heartbeat slows down, and rivals see signs of life later."""
 
 
 class Renewal(NamedTuple):
@@ -37,24 +37,24 @@ class Lessor(Protocol):
 
     @property
     def address(self) -> Hashable:
-        """Equal for any two that can renew each other's leases."""
+        """A value that is equal for backends that can renew each other's leases."""
 
     def renew(self, renewals: Sequence[Renewal], *, insist: bool) -> Mapping[int, bool]:
-        """Return the tokens that were renewed, each with whether it has been asked to stop.
+        """Return the tokens that were renewed, each with whether its owner has been asked to stop.
 
-        Unless told to ``insist``, it may leave out any that it would have to wait for.
+        Without ``insist``, a lease whose row is locked may be skipped.
         """
 
 
 class Lease:
-    """Is renewed from when it is made until `end`."""
+    """An owner's lease, which the heartbeat renews from its creation until `end`."""
 
     def __init__(self, lessor: Lessor, owner: Owner, seconds: float, since: float) -> None:
         self.lessor, self.owner, self.seconds = lessor, owner, seconds
         self.recorded = since
-        """The database knows of a sign of life no earlier than this, by `time.monotonic`."""
+        """The owner's last sign of life that the database has recorded, by `time.monotonic`."""
         self.context = copy_context()
-        """The user's pool may choose a tenant's tables by it."""
+        """The owner's context variables, by which the user's pool may choose a tenant's tables."""
         key = lessor.address, seconds
         with _lock:
             if key not in _heartbeats:
@@ -66,11 +66,11 @@ class Lease:
         self._peers.discard(self)
 
     def may_have_lapsed(self) -> bool:
-        # With half of it left, the heartbeat has time to take over.
+        # While half of the lease is left, the heartbeat has time to renew it.
         return time.monotonic() - self.recorded > self.seconds / 2
 
     def renew(self) -> bool:
-        """Renew it at once, and tell whether the thread was still ours."""
+        """Renew the lease at once, and tell whether the thread was still ours."""
         return self not in _renew_together({self: time.monotonic()}, insist=True)
 
 
@@ -83,7 +83,7 @@ def _start(key: Hashable, seconds: float) -> None:
         target=_keep_beating, args=(key, seconds), name="surestep heartbeat", daemon=True
     ).start()
     _heartbeats[key] = set()
-    # Registered late, so that it runs before anything that closes connections at exit.
+    # Register the handler again, so that it runs before handlers that close connections at exit.
     atexit.unregister(_give_up_all)
     atexit.register(_give_up_all)
 
@@ -97,7 +97,7 @@ def _keep_beating(key: Hashable, seconds: float) -> None:
             if not leases:
                 del _heartbeats[key]
                 return
-        # Whatever went wrong, the runs meet it in their own writes, and report it.
+        # The runs will meet the same error in their own writes, and report it.
         with suppress(Exception):
             _beat(leases.copy())
 
@@ -118,7 +118,7 @@ def _evict_soon(owner: Owner) -> None:
 
 
 def _renew(signs: dict[Lease, float]) -> None:
-    """One statement renews all that are in the same tables as the first. Usually none is left."""
+    """Renew leases with one statement for each tenant's tables, which is usually one in all."""
     while signs:
         first = next(iter(signs))
         signs = _renew_together(signs, insist=False)
@@ -126,7 +126,7 @@ def _renew(signs: dict[Lease, float]) -> None:
 
 
 def _renew_together(signs: dict[Lease, float], *, insist: bool) -> dict[Lease, float]:
-    """Return those that were not renewed."""
+    """Renew leases in the first lease's context, and return the leases that were not renewed."""
     now, first = time.monotonic(), next(iter(signs))
     renewals = [
         Renewal(lease.owner.thread_id, lease.owner.token, now - sign, lease.owner.stopping)

@@ -1,10 +1,10 @@
-"""A call's ownership of a thread, as its own process sees it.
+"""A call's ownership of a thread, as the call's own process sees it.
 
 An owner is *executing*, or it is *idle*: a stream between two steps, whose reader may never come
-back. An executing owner is asked to stop, and frees the thread itself. An idle one, or one whose
-event loop cannot run, is *evicted*: somebody else frees the thread for it.
+back. An executing owner is asked to stop, and frees the thread itself. An idle owner, or an owner
+whose event loop cannot run, is *evicted*: another call frees the thread on its behalf.
 
-An owner can `lend` the thread to the calls that it makes, so that nobody comes between them.
+An owner can `lend` the thread to the calls that it makes, so that no other call gets in between.
 """
 
 from __future__ import annotations
@@ -26,22 +26,22 @@ from surestep.errors import RunInterruptedError, ThreadBusyError
 
 
 class Activity(Protocol):
-    """The run that an owner stands for."""
+    """The run on whose behalf an owner holds the thread."""
 
     def is_read_by_caller(self) -> bool:
-        """Tell whether it is a stream that the calling task or thread is reading."""
+        """Tell whether the run is a stream that the calling task or OS thread is reading."""
 
     def is_pausing(self) -> bool:
         """Tell whether a task has asked a question, so that the present step is the last."""
 
     def is_cancelled(self) -> bool:
-        """Tell, from any thread, whether its caller has cancelled it, so that it is ending."""
+        """Tell, from any OS thread, whether the run's caller has cancelled the run."""
 
     def cancel(self, error: Exception) -> None:
-        """Make it end with ``error``. May be called from any thread, and does not wait."""
+        """Make the run end with ``error``. Any OS thread may call this, and it does not wait."""
 
     async def save(self, scheduler: Scheduler) -> None:
-        """Store whatever it has held back. Called only while it is idle."""
+        """Store whatever the run has not yet saved. Called only while the run is idle."""
 
 
 _Key = tuple[int, str]
@@ -68,12 +68,12 @@ class Owner:
     evicted = False
     freed = False
     finished = False
-    """Whether it has ended by itself, and not because it was stopped."""
+    """Whether the run ended without being stopped."""
     error: Exception | None = None
     """What the run must end with, since another call has stopped or evicted it."""
     wakeup: Wakeup | None = None
     lender: Owner | None = None
-    """The owner from which this call has borrowed the thread, and to which it gives it back."""
+    """The owner that lent the thread to this call, and gets the thread back afterwards."""
     _stopping = False
 
     def __init__(
@@ -85,7 +85,7 @@ class Owner:
         lease: float | None = None,
         reads_head: bool = False,
     ) -> None:
-        """``lease`` replaces the saver's. ``reads_head`` says that the head is worth fetching."""
+        """``lease`` overrides the saver's lease. ``reads_head`` fetches the head with the claim."""
         self.lease, self.reads_head = lease, reads_head or activity is not None
         self.saver, self.thread_id, self.activity = saver, thread_id, activity
         self.token = unique_number()
@@ -94,7 +94,8 @@ class Owner:
 
     @property
     def stopping(self) -> bool:
-        """Whether it is about to end, so that a rival should wait and not be refused."""
+        """Whether the owner is about to end, so that another call should wait and not be refused.
+        """
         activity = self.activity
         return self._stopping or (activity is not None and activity.is_cancelled())
 
@@ -102,7 +103,7 @@ class Owner:
     def stopping(self, stopping: bool) -> None:
         self._stopping = stopping
 
-    # Life
+    # Signs of life
 
     def show_life(self) -> None:
         self._last_sign = monotonic()
@@ -110,11 +111,11 @@ class Owner:
         """The event loop, if any, without which the run cannot go on."""
 
     def fall_silent(self) -> None:
-        """Count as long gone, until the next sign of life."""
+        """Make the lease count as lapsed, until the next sign of life."""
         self._last_sign = -math.inf
 
     def last_sign(self) -> float:
-        """Return when it last showed life, by `time.monotonic`."""
+        """Return when the owner last showed life, by `time.monotonic`."""
         if not self.idle and self.loop.is_running():
             self._last_sign = monotonic()
         return self._last_sign
@@ -142,7 +143,7 @@ class Owner:
         return _owners.get(self._key)
 
     async def try_to_own(self, scheduler: Scheduler) -> Owner | Rival | None:
-        """Take the thread if it is free, or else return who is in the way."""
+        """Take the thread if it is free. Otherwise return the owner, or the call ahead in line."""
         with _lock:
             if (lender := _lender.get()) and _owners.get(self._key) is lender:
                 self._borrow(lender)
@@ -180,7 +181,8 @@ class Owner:
         found = self.saver.claim(self.thread_id, self)
         if isinstance(found, Rival):
             return found
-        self.session = found  # Set here, so that it is released even if the caller is cancelled.
+        # Set here, so that the session is released even if the caller is cancelled.
+        self.session = found
         return None
 
     def join_line(self, wakeup: Wakeup, *, at_front: bool) -> None:
@@ -190,7 +192,7 @@ class Owner:
             line.insert(0 if at_front else len(line), self)
 
     def lose_place(self) -> None:
-        """Go to the back of the line, if it is still in it."""
+        """Move to the back of the line, if this call is still waiting."""
         with _lock:
             if (line := _lines.get(self._key)) and self in line:
                 line.remove(self)
@@ -210,10 +212,10 @@ class Owner:
         if first and first.wakeup:
             first.wakeup.set()
 
-    # Losing it
+    # Losing the thread
 
     def stop(self, error: Exception | None = None) -> None:
-        """Have the run end, from any thread and without waiting."""
+        """Ask the run to end. Any OS thread may call this, and it does not wait."""
         with _lock:
             if self.error:
                 return
@@ -227,9 +229,9 @@ class Owner:
             borrower.stop(error)
 
     async def evict(self, scheduler: Scheduler, error: Exception, *, force: bool = False) -> None:
-        """Free the thread for a run that cannot do so itself. It can store nothing afterwards.
+        """Free the thread for a run that cannot do so itself. The run can store nothing afterwards.
 
-        Without ``force``, one that is executing, as a stream may be again by now, is left alone.
+        Without ``force``, an executing owner is left alone. An idle stream may have resumed by now.
         """
         with _lock:
             if self.evicted or not (self.idle or force or not self.loop.is_running()):
@@ -248,13 +250,13 @@ class Owner:
         try:
             if save:
                 await save(scheduler)
-        except Exception as failure:  # It is the evicted run's to report, not the caller's.
+        except Exception as failure:  # The evicted run reports this error, and the caller does not.
             self.error = failure
         finally:
             await self._free(scheduler)
 
     def begin_release(self) -> bool:
-        """Keep others from evicting a run that is ending. Tell whether it may still write."""
+        """Keep other calls from evicting a run that is ending. Tell whether the run may write."""
         with _lock:
             if not self.evicted:
                 self.idle = False
@@ -288,7 +290,7 @@ def _first_alive(line: deque[Owner]) -> Owner | None:
 
 
 def _disown_after_fork() -> None:
-    """The parent's runs are still the parent's: a child neither waits for them nor ends them."""
+    """Forget the parent's runs in a forked child, which must neither wait for nor end them."""
     global _lock
     _lock = threading.Lock()
     for owner in _owners.values():

@@ -1,4 +1,4 @@
-"""What a database tells a call that finds its thread owned."""
+"""The owner in another process, as the database describes it to a call that wants the thread."""
 
 from typing import NamedTuple
 
@@ -8,5 +8,5 @@ class Rival(NamedTuple):
     sign: float
     """When the owner last showed life, by the database's clock."""
     now: float
-    """The time by that clock."""
+    """The current time by the database's clock."""
     stopping: bool

@@ -1,7 +1,7 @@
 """What a call does when its thread has an owner.
 
 **A run owns its thread while it shows life.** An executing run shows life by itself, and an idle
-stream each time that a chunk is taken. So a call watches the owner for a while, and finds that it:
+stream each time that a chunk is taken. So a call watches for a while, and finds that the owner:
 
 * is a stream that the caller itself is reading: the call stops it, and goes ahead;
 * is being stopped: the call waits for that, and goes ahead;
@@ -26,13 +26,13 @@ IfBusy = Literal["raise", "wait", "interrupt"]
 LEASE = 10.0
 """The seconds without a sign of life after which a thread may be taken."""
 GRACE = 1.0
-"""The seconds for which a live owner is watched, since a Stop may still be on its way to it."""
+"""The seconds for which a call watches a live owner, since a Stop may still be on its way."""
 _LONGEST_POLL = 0.1
 _CHOICES = get_args(IfBusy)
 
 
 def if_busy_of(saver: Any, given: Any = None) -> IfBusy:
-    """Return the call's own choice, or else its saver's, or else the process's."""
+    """Return the ``if_busy`` of the call, or else of the saver, or else of the environment."""
     choice = given or getattr(saver, "if_busy", None) or os.environ.get("SURESTEP_IF_BUSY", "raise")
     if choice not in _CHOICES:
         raise ValueError(f"if_busy must be 'raise', 'wait' or 'interrupt', not {choice!r}")
@@ -47,8 +47,9 @@ async def acquire(
 ) -> bool:
     """Own the thread, or raise `ThreadBusyError`. Release the owner afterwards in either case.
 
-    ``changes_thread`` is asked once, if there is a rival: a call that would change nothing
-    displaces nobody. Returns whether the call took over from a stream that its caller was reading.
+    If there is a rival, ``changes_thread`` is called once, since a call that would change nothing
+    must not stop the rival. Returns whether the call took over from a stream that its caller was
+    reading.
     """
     rival = await owner.try_to_own(scheduler)
     if rival is None:
@@ -88,7 +89,7 @@ def _sighting(rival: Owner | Rival) -> Rival:
 
 
 class _Watch:
-    """One call's view of the owners that are in its way."""
+    """Watches the owners that keep one call from its thread."""
 
     def __init__(
         self,
@@ -105,7 +106,10 @@ class _Watch:
         """The token of the owner that this call has told to stop, or is letting finish."""
 
     async def consider(self, rival: Owner | Rival) -> bool:
-        """Act on one sight of a rival. Return whether it is gone, or raise to give up."""
+        """Act on one observation of a rival.
+
+        Return whether the rival is gone, or raise to give up.
+        """
         seen = _sighting(rival)
         shows_life = seen.token != self._first.token or seen.sign > self._first.now
         if isinstance(rival, Owner):
@@ -140,17 +144,17 @@ class _Watch:
             return True
         if stops_it:
             self._asked = rival.token
-            # To cancel the siblings of a task that has asked a question would make them act twice.
+            # Let a pausing step finish. Cancelling its other tasks would make them run twice.
             if not (is_own and rival.activity and rival.activity.is_pausing()):
                 rival.stop(error)
         elif is_own and self._if_busy == "wait" and not rival.stopping:
-            self._if_busy = "raise"  # It would be waiting for itself.
+            self._if_busy = "raise"  # The caller would be waiting for itself.
         elif held_up:
             raise _needs_this_loop(thread_id)
         return False
 
     def _consider_waiter(self, rival: Owner) -> bool:
-        """The thread is kept for a call that is ahead in line, which may be unable to take it."""
+        """Handle a rival that is only ahead in line, and may be unable to take the thread."""
         held_up = self._holds_up(rival)
         if _has_lapsed(rival) or (held_up and (rival.stopping or self._if_busy == "interrupt")):
             rival.lose_place()
@@ -160,12 +164,12 @@ class _Watch:
         return False
 
     def _holds_up(self, rival: Owner) -> bool:
-        """A sync call holds up its thread's event loop, and so whatever needs that loop."""
+        """Tell whether this sync call is blocking the event loop that the rival needs."""
         loop = rival.loop
         return loop.is_async and not self._scheduler.is_async and loop is current_scheduler()
 
     def check_ending(self, rival: Owner | Rival) -> None:
-        """Refuse a call that met a run which then finished by itself, as a second click does."""
+        """Refuse a call, such as a second click, whose rival finished normally while it waited."""
         session = self._owner.session
         if isinstance(rival, Owner):
             finished = rival.finished

@@ -1,1 +1,1 @@
-"""The built-in savers: one body, over rows in memory, in SQLite or in Postgres."""
+"""The built-in savers: one implementation, over rows in memory, in SQLite or in Postgres."""

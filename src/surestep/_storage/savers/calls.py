@@ -25,7 +25,7 @@ class CallPacker(Packer):
         *,
         lagging: bool,
     ) -> None:
-        """``lagging`` calls are made while the run goes on, so they get copies of its values."""
+        """With ``lagging``, the run goes on while the saver is called, so values are copied."""
         self._saver, self._config_at, self._lagging = saver, config_at, lagging
         self._labels = labels
         self._versions: dict[str, Any] = {}

@@ -1,8 +1,8 @@
 """Tells for certain whether a process that shares a SQLite file is dead.
 
-While a process owns any thread, it locks one byte of an empty file, and the operating system
-frees that when the process dies. It also frees all of a process's locks on a file when that
-process closes it anywhere, so each file is opened only here, and only once.
+While a process owns any thread, it locks one byte of an empty file. The operating system frees that
+lock when the process dies. It also frees all of a process's locks on a file when the process closes
+any descriptor of the file, so each file is opened only here, and only once.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ if sys.platform == "win32":
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK if locked else msvcrt.LK_UNLCK, 1)
 
     def _copy_rights(descriptor: int, model: os.stat_result) -> None:
-        """A new file takes its folder's rights, as the database did."""
+        """Do nothing. On Windows a new file inherits its folder's rights, as the database did."""
 
 else:
     import fcntl
@@ -36,7 +36,7 @@ else:
         os.fchown(descriptor, model.st_uid if os.geteuid() == 0 else -1, model.st_gid)
 
 
-_OFFSETS = 2**31 - 1  # The C library of Windows takes none greater.
+_OFFSETS = 2**31 - 1  # The C library of Windows accepts no greater offset.
 
 
 class _Lock(NamedTuple):
@@ -50,7 +50,7 @@ _locks: dict[str, _Lock] = {}
 
 
 def create_beside(database: str, suffix: str) -> str:
-    """Return the path of a file that whoever can use the database can use too."""
+    """Create a file beside the database, with the database's rights, and return its path."""
     with suppress(FileExistsError):
         descriptor = os.open(database + suffix, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
         with suppress(OSError):  # Some file systems have no owners or modes.
@@ -62,13 +62,13 @@ def create_beside(database: str, suffix: str) -> str:
 def _try_lock(descriptor: int, offset: int) -> bool:
     try:
         _set_lock(descriptor, offset, True)
-    except OSError:  # Systems differ in the number that they give to "somebody has it".
+    except OSError:  # Systems differ in the error number for a lock that is held.
         return False
     return True
 
 
 def lock(database: str, token: int) -> int:
-    """Have a byte locked until `unlock` has been called for each token, and return its offset."""
+    """Lock a byte until `unlock` has been called for each token, and return the byte's offset."""
     with _guard:
         if database not in _locks:
             descriptor = os.open(create_beside(database, "-locks"), os.O_RDWR)
@@ -86,7 +86,7 @@ def lock(database: str, token: int) -> int:
 
 
 def is_locked(database: str, offset: int) -> bool:
-    """Tell whether any process has that byte. Call it between `lock` and `unlock`."""
+    """Tell whether any process has locked that byte. Call this between `lock` and `unlock`."""
     with _guard:
         own = _locks[database]
         if offset == own.offset or not _try_lock(own.descriptor, offset):

@@ -1,4 +1,4 @@
-"""Rows in sorted lists."""
+"""The memory saver's backend, which keeps rows in sorted lists."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from surestep._storage.rows import (
     WritesRow,
 )
 
-# Keeps readers apart, since they sort. One for all backends, so that those can be pickled.
+# Readers sort the rows, so they need a lock. It is global, so that backends can be pickled.
 _lock = threading.Lock()
 _CHECKPOINT_ID = itemgetter(1)
 _EMPTY, _IN_USE = Grant(None, None), Grant(1, None)
@@ -36,7 +36,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class _Thread:
-    """Rows stay plain tuples: unlike named ones, the garbage collector soon ignores them."""
+    """One thread's rows, as plain tuples, which the garbage collector soon stops tracking."""
 
     __slots__ = ("namespaces", "pieces", "unsorted")
 
@@ -44,7 +44,7 @@ class _Thread:
         self.unsorted = list(rows)
         """The rows that have come since the thread was last read."""
         self.namespaces: dict[str, list[Fields]] = {}
-        """Checkpoints and writes together: by checkpoint id, and then as they came."""
+        """Each namespace's checkpoints and writes, by checkpoint id and then by arrival."""
         self.pieces: dict[int, Piece] = {}
 
     def sorted(self) -> _Thread:
@@ -72,7 +72,10 @@ class _Thread:
 def _backwards(
     shelf: list[Fields], start: int, stop: int
 ) -> Iterator[tuple[CheckpointRow | None, list[WritesRow]]]:
-    """Yield the rows that stand at each id: the first in a task's slot 0, and else the last."""
+    """Yield each checkpoint with its writes, newest first.
+
+    Of several rows with one key, the first counts in a task's slot 0, and otherwise the last.
+    """
     while start < stop:
         id, checkpoint = shelf[stop - 1][1], None
         writes: dict[Fields, WritesRow] = {}

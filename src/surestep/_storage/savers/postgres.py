@@ -94,7 +94,8 @@ UPDATE surestep_threads SET token = NULL
 WHERE thread_id = $1 AND token = COALESCE($2::bigint, token)"""
 
 
-# An owner that has freed its thread cannot pass the fence again, so it looks for its own traces.
+# After a lost reply, an owner that has freed its thread cannot repeat the write. This query tells
+# whether the write was applied.
 _WAS_ADDED = """
 SELECT 1 FROM surestep_threads WHERE thread_id = $1 AND (finished = $2::bigint OR EXISTS (
     SELECT FROM surestep_checkpoints WHERE thread_id = $1 AND ns = '' AND checkpoint_id = $3::text
@@ -129,9 +130,9 @@ def _whole_page(query: Query, limit: int, known: Iterable[int], token: int = 0) 
 
 
 def _fenced(changes: Sequence[str], *, releases: bool = False) -> str:
-    """Return a statement that gives a row, and makes its changes, only for the owner.
+    """Return a statement that makes its changes, and returns a row, only for the thread's owner.
 
-    It takes the thread from revision $3 to $4, so a copy that arrives very late does nothing.
+    The statement moves the thread from revision $3 to $4, so a very late duplicate does nothing.
     """
     named = "".join(f", change{index} AS ({sql})" for index, sql in enumerate(changes))
     lease = "token = NULL, finished = $2" if releases else f"sign = {_NOW}"
@@ -143,9 +144,9 @@ WITH fence AS (
 
 
 def _insert(kind: type[Row], parameter: str) -> str:
-    """Rows travel as JSON, so that one prepared statement takes any number of them.
+    """Return an insert that takes rows as JSON, so that one prepared statement fits any number.
 
-    Their bytes lie end to end in $5, and the JSON has the start and the length of each, as the
+    The rows' bytes lie end to end in $5. The JSON has the start and the length of each blob, as the
     two halves of a number.
     """
     fields = kind._fields
@@ -165,8 +166,8 @@ def _add(*widths: int, releases: bool) -> str:
 
 
 def _look_up(columns: str, table: str, keys: str, match: str) -> str:
-    # OFFSET 0 forces one probe of the index for each key. Left to itself, the planner takes
-    # every thread for a short one, and scans all of its history.
+    # OFFSET 0 forces one probe of the index for each key. Otherwise the planner assumes that every
+    # thread is short, and scans the thread's whole history.
     return (
         f"SELECT found.* FROM {keys} AS wanted(key), LATERAL "
         f"(SELECT {columns} FROM {table} WHERE thread_id = $1 AND {match} OFFSET 0) found"
@@ -197,7 +198,7 @@ _to_json = json.JSONEncoder(check_circular=False).encode
 
 
 def _by_table(rows: Sequence[Fields]) -> dict[type[Row], Collection[Fields]]:
-    # One statement cannot meet the same key twice, so those conflicts are settled here.
+    # One statement cannot write the same key twice, so duplicates are resolved here.
     tables: dict[type[Row], dict[Fields, Fields]] = {kind: {} for kind in TABLES}
     for row in rows:
         kind = KINDS[len(row)]
@@ -214,8 +215,8 @@ class PostgresBackend(SqlBackend):
     def __init__(self, source: Any, pool_size: int) -> None:
         super().__init__(PostgresDatabase(source, SCHEMA, pool_size))
         self._source = source
-        # On a single connection, a setting would outlast our part of the user's transaction,
-        # and to give up on a statement is to lose that connection for good.
+        # On a single connection, a setting would outlast our part of the user's transaction, and a
+        # timeout would lose the connection for good.
         is_pool = self.database.source.is_pool
         self._no_flush = _NO_FLUSH if is_pool else ""
         self._claim = _CLAIM.format(no_waiting=_NO_WAITING if is_pool else "")
@@ -243,7 +244,7 @@ class PostgresBackend(SqlBackend):
         except StorageError as error:
             if getattr(error.__cause__, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
                 raise
-            # The owner is inside a transaction of its user's, and so cannot be displaced.
+            # The owner is inside its user's open transaction, and so cannot be displaced.
             return Rival(0, math.inf, 0, stopping=False)
         [(revision, finished, *rival)], *head = replies
         if rival[0] is not None:
@@ -256,7 +257,8 @@ class PostgresBackend(SqlBackend):
         return read_page(self.database.read(*_whole_page(query, limit, known)))
 
     def renew(self, renewals: Sequence[Renewal], *, insist: bool) -> dict[int, bool]:
-        # One row that is locked must not hold up a heartbeat. A write renews its own anyway.
+        # One locked row must not hold up a heartbeat. The write that locks a row renews that lease
+        # anyway.
         skip, timeout = ("", None) if insist else ("SKIP LOCKED", self._briefly)
         sql = _RENEW.format(skip=skip, no_flush=self._no_flush)
         return dict(self.database.execute_idempotent(sql, (_to_json(renewals),), timeout))
@@ -279,7 +281,7 @@ class PostgresBackend(SqlBackend):
         )
 
     def evict(self, thread_id: str, token: int | None = None) -> None:
-        """Free a thread from the owner with that token, or else from any."""
+        """Free a thread from the owner with this token, or without a token from any owner."""
         self.database.execute(_END_STUCK_STATEMENT, (thread_id,))
         self.database.execute(_EVICT, (thread_id, token))
 

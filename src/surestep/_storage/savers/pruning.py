@@ -25,7 +25,10 @@ def history(rows: Sequence[Row], metadata_of: Callable[[CheckpointRow], Any]) ->
 
 
 def removal(rows: Sequence[Row], checkpoints: Collection[Address]) -> Removal | None:
-    """Add the pieces that no other row needs. Returns ``None`` if a needed one is missing."""
+    """Return the removal of these checkpoints, and of the pieces that no other row needs.
+
+    Return ``None`` if a needed piece is missing.
+    """
     pieces = {row.id: row for row in rows if isinstance(row, Piece)}
     refs = b"".join(
         row.refs

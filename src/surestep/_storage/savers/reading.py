@@ -41,7 +41,7 @@ def piece_ids(trees: Trees) -> Iterator[int]:
 def trees_of(
     backend: Backend, stored: Stored, known: Trees, fetched: Mapping[int, Piece]
 ) -> Trees | None:
-    """Return the trees of a checkpoint, or ``None`` if it has changed since it was found."""
+    """Return the trees of a checkpoint, or ``None`` if the checkpoint has changed meanwhile."""
     thread_id, row, _ = stored
     if not (refs := unpack_refs(refs_of(stored))):
         return {}
@@ -77,7 +77,7 @@ def damaged(thread_id: str) -> StorageError:
 def read_one(
     backend: Backend, query: Query, recent: RecentTrees, page: Page | None = None
 ) -> tuple[Stored, Trees] | None:
-    """Return the first match of ``query`` with its trees. ``page`` has it, if it is fetched."""
+    """Return the first match of ``query`` with its trees. ``page`` is the match, if fetched."""
     place = str(query.thread_id), query.ns or ""
     known = recent.get(place) or {}
     while (page := page or backend.find_whole(query, 1, piece_ids(known))).found:
@@ -108,7 +108,7 @@ def read_all(
 
     for page in _pages(read, query, size, _LARGEST_PAGE if matches else LARGEST_WHOLE_PAGE):
         for stored in filter(matches, page.found):
-            # Neighbours share most of their trees.
+            # Neighbouring checkpoints share most of their trees.
             if (trees := trees_of(backend, stored, known, page.pieces)) is not None:
                 known = trees or known
                 yield stored, trees
@@ -123,7 +123,7 @@ def walk(backend: Backend, query: Query) -> Iterator[Stored]:
 def _pages(
     read: Callable[[Query, int], Page], query: Query, size: int, largest: int
 ) -> Iterator[Page]:
-    """Read longer pages the further the caller goes."""
+    """Yield pages of growing size, since a caller that reads on is likely to read much."""
     while True:
         yield (page := read(query, size))
         if len(page.found) < size:

@@ -26,7 +26,7 @@ Values = tuple[Any, ...]
 def reencrypt_threads(
     database: Database, codec: Codec, reencrypt: Callable[[Encoded], Encoded]
 ) -> int:
-    """Return the number of rows for which ``reencrypt`` gave something new."""
+    """Apply ``reencrypt`` to every row, and return the number of rows that changed."""
     failures: dict[str, SerializationError] = {}
 
     def rewrite(key: Values, old: Values) -> Values:
@@ -68,7 +68,7 @@ def rewrite_table(
     """
     keys, marks = ", ".join(key), ", ".join("?" * len(key))
     select = f"SELECT {keys}, {', '.join(columns)} FROM {table} {{}} ORDER BY {keys} LIMIT {_PAGE}"
-    # To wait for one row while holding others could deadlock with a run that prunes.
+    # Waiting for one row while holding others could deadlock with a run that prunes.
     locking = "FOR UPDATE SKIP LOCKED" if database.dialect == "postgres" else ""
     update = (
         f"UPDATE {table} SET {', '.join(f'{column} = ?' for column in columns)} "

@@ -34,7 +34,8 @@ class RowSession(Session):
         self.revision, self.follows, self._head = grant
         self.bypassed = bypassed
         self._splitter = Splitter(unpacker.codec)
-        # Guards the I/O. Packing never takes it, so an event loop is never blocked by a commit.
+        # The lock guards the I/O. Packing never takes the lock, so a commit never blocks an event
+        # loop.
         self._lock = threading.Lock()
         self._held = True
 
@@ -64,7 +65,7 @@ class RowSession(Session):
         with self._lock:
             if not self._held:
                 raise overtaken(self._thread_id)
-            # Every piece made so far goes along, since namespaces share them.
+            # Store every piece made so far, since namespaces share pieces.
             pieces = self._splitter.unsaved.copy()
             rows = [*pieces.values(), *packed] if pieces else packed
             add = self._backend.add_and_release if release else self._backend.add
@@ -87,7 +88,7 @@ class RowSession(Session):
                 self._backend.release(self._thread_id, self._token, stopped)
 
     def end(self) -> bool:
-        """Write and renew no more. Tell whether the database may still record our lease."""
+        """Stop writing and renewing. Tell whether the database may still record our lease."""
         lease, self._lease, self._held = self._lease, None, False
         if lease:
             lease.end()

@@ -1,4 +1,4 @@
-"""The one body of `InMemorySaver`, `SqliteSaver` and `PostgresSaver`."""
+"""The implementation that `InMemorySaver`, `SqliteSaver` and `PostgresSaver` share."""
 
 from __future__ import annotations
 
@@ -69,13 +69,13 @@ _Choice = Callable[[Sequence[Row]], set[Address]]
 
 
 class _NothingToRemove(Exception):
-    """Ends the wait for a thread that turns out not to be needed."""
+    """Ends the wait for a thread from which nothing has to be removed."""
 
 
 class Saver(Connected, BaseCheckpointSaver[int]):
     """The saver protocol, and sessions, over a `Backend`.
 
-    Each async method calls its sync twin, so a subclass need override only that one.
+    Each async method calls the sync method, so a subclass need override only the sync method.
     """
 
     def __init__(
@@ -100,7 +100,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         return self._last_unpacker
 
     def claim(self, thread_id: str, owner: Owner) -> Session | Rival:
-        """Take a thread for one run if it is free, or else say who has it."""
+        """Take a thread for one run if the thread is free. Otherwise return its owner."""
         backend, began = self._backend, time.monotonic()
         seconds = owner.lease or self.lease
         terms = thread_id, owner.token, seconds, owner.stopping
@@ -116,12 +116,12 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         return RowSession(backend, self._unpacker, owner, grant, lease, bypassed=bypassed)
 
     def is_bypassed_by(self, owner: Owner) -> bool:
-        """If a protocol method has been overridden or mocked, runs must call that method."""
+        """Tell whether a run must use the protocol, because a method is overridden or mocked."""
         stock = _STEP_METHODS(type(self)) == _ORIGINALS and _STEPS.isdisjoint(vars(self))
         return not stock and owner.activity is not None
 
     def ask_to_stop(self, thread_id: str, token: int) -> None:
-        """Have the owner with this token stop, in whichever process it is."""
+        """Ask the owner with this token to stop, in whichever process it runs."""
         self._backend.ask_to_stop(thread_id, token)
 
     async def _acquire(self, owner: Owner, scheduler: Scheduler, choose: _Choice | None) -> None:
@@ -134,7 +134,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
                 raise _NothingToRemove
             return True
 
-        # It will be over in a moment, so whoever meets it should wait and not be refused.
+        # This call ends in a moment, so another call that meets it should wait and not be refused.
         owner.stopping = True
         if choose is None:
             await acquire(owner, scheduler, None)
@@ -160,9 +160,10 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         return session if session and session.bypassed else None
 
     async def _make_way(self, thread_id: str, choose: _Choice | None = None) -> None:
-        """Apply the rule to a run of this process, before an async method calls its sync twin.
+        """Apply the ownership rule to a run of this process, before an async method goes sync.
 
-        Only from the caller's own task can it wait without blocking, and know its own stream.
+        Only in the caller's own task can the rule wait without blocking, and recognise the caller's
+        own stream.
         """
         if (rival := owner_of(self, thread_id)) and rival.activity:
             owner, scheduler = Owner(self, thread_id), current_scheduler()
@@ -238,7 +239,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         thread_id, ns, parent_id = _locate(config)
         labels: Any = get_checkpoint_metadata(config, metadata)
         with self._writing(thread_id) as session:
-            # A subgraph's first checkpoint is most like the ones that its parents are at.
+            # A subgraph's first checkpoint most resembles the current checkpoints of its parents.
             for address in ({ns: parent_id} if parent_id else labels.get("parents", {})).items():
                 session.compare_with(*address)
             session.write([session.packer(ns, labels).given(parent_id, checkpoint)])
@@ -309,7 +310,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             if self._backend.find(Query(target), 1):
                 raise ValueError(f"Thread {target!r} already exists. Delete it, or choose another.")
             if rows := self._backend.rows(source):
-                # No run made the copy, so to undo a run of the source must leave it whole.
+                # Clear the run ids, so that deleting a run of the source leaves the copy whole.
                 session.write(
                     [r._replace(run_id=None) if isinstance(r, CheckpointRow) else r for r in rows]
                 )
@@ -325,7 +326,7 @@ class Saver(Connected, BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        def find() -> Iterator[CheckpointTuple]:  # Lazily, since an override may block at once.
+        def find() -> Iterator[CheckpointTuple]:  # Lazy, since an overridden `list` may block.
             yield from self.list(config, filter=filter, before=before, limit=limit)
 
         # Without a limit, the first checkpoint may be all that the caller wants.
@@ -393,6 +394,6 @@ def _take(found: Iterator[CheckpointTuple], size: int) -> list[CheckpointTuple]:
 
 
 def _texts(ids: Sequence[str], name: str) -> list[str]:
-    if isinstance(ids, str):  # Or each of its letters would be taken for an id.
+    if isinstance(ids, str):  # Each letter of a string would be taken for an id.
         raise TypeError(f"{name} must be a list of ids, such as [{ids!r}].")
     return [str(item) for item in ids]

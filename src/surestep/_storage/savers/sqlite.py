@@ -33,7 +33,7 @@ _INSERT = {
     for width, kind in KINDS.items()
 }
 
-# By the id of the connection to a database that has no file.
+# The leases of each database that has no file, by the id of its connection.
 _leases_in_memory: WeakValueDictionary[int, Leases] = WeakValueDictionary()
 
 
@@ -118,7 +118,7 @@ class SqliteBackend(SqlBackend):
 
 
 def _fence(tx: Link, thread_id: str, revision: int | None) -> int:
-    """Give the thread a new revision, unless it has had another since this owner saw it."""
+    """Give the thread a new revision. Raise if the revision has changed since this owner saw it."""
     new, sql = unique_number(), _FIRST_REVISION if revision is None else _NEXT_REVISION
     if not tx.change(sql, (new, thread_id, revision)):
         raise overtaken(thread_id)

@@ -1,7 +1,7 @@
-"""Who owns the threads of a SQLite database, kept in a second database beside it.
+"""Records who owns the threads of a SQLite database, in a second database beside the first.
 
-Leases matter only while their processes live, so they need not wait for the disk. And being
-apart, they are untouched by whatever the user does with their own connection and transactions.
+Leases matter only while their processes live, so they need not wait for the disk. In a separate
+database, they are also safe from the user's own connection and transactions.
 """
 
 from __future__ import annotations
@@ -47,17 +47,21 @@ def _key(thread_id: str) -> int:
 
 class Leases:
     def __init__(self, path: str) -> None:
-        """``path`` is that of the threads' database, or empty if it has no file."""
+        """``path`` is the file of the threads' database, or empty if that database has no file."""
         self.address = path or id(self)
         self._path = path
         beside = locks.create_beside(path, "-leases") if path else ":memory:"
         self._database = SqliteDatabase(beside, _SCHEMA, durable=False)
-        finalize(self, self._database.close).atexit = False  # Nobody need close a saver.
+        finalize(self, self._database.close).atexit = False  # A saver need not be closed.
 
     def take(
         self, thread_id: str, token: int, lease: float, stopping: bool
     ) -> tuple[bool, int | None] | Rival:
-        """Return whether this displaces a live process, and who finished last; or the rival."""
+        """Take the lease, or return the rival that holds it.
+
+        On success, return whether a live process was displaced, and the last finished owner's
+        token.
+        """
         process = locks.lock(self._path, token) if self._path else os.getpid()
         key = _key(thread_id)
         with self._database.transaction() as tx:
@@ -68,7 +72,7 @@ class Leases:
                 locks.unlock(self._path, token)
                 return Rival(rival, sign, now, bool(is_stopping))
             tx.execute(_TAKE, (key, token, process, now, lease, stopping, finished))
-            if token % 251 == 0:  # Now and then. A released row is only for those who waited.
+            if token % 251 == 0:  # Sweep now and then. Only waiting calls read a released row.
                 tx.execute(_SWEEP, (now,))
         return is_alive, finished
 

@@ -46,7 +46,7 @@ _LEASE = (
     "asked BOOLEAN",
     "finished BIGINT",
 )
-# The new name also stops any process of format 1 that is still running, before it can write.
+# The new column name also makes any running process of format 1 fail before it can write.
 _RENAME = "ALTER TABLE surestep_threads RENAME COLUMN writer TO revision"
 
 SCHEMA = Schema(
@@ -178,7 +178,9 @@ class SqlBackend(Backend):
         return "TRUE"
 
     def releasing(self, thread_id: str, token: int) -> list[Statement]:
-        """Return statements that free a thread in another transaction, if any can."""
+        """Return statements that free a thread within the caller's transaction, if that is
+        possible.
+        """
         return []
 
     def census(self) -> list[tuple[str, int, str]]:
@@ -211,11 +213,11 @@ class SqlSaver(Saver):
         self._database = backend.database
 
     def setup(self) -> None:
-        """Create or upgrade the tables now. Otherwise the first use does."""
+        """Create or upgrade the tables now. Otherwise this happens at first use."""
         self._database.setup()
 
 
 class AsyncSetup(SqlSaver):
     async def setup(self) -> None:  # type: ignore[override]
-        """Create or upgrade the tables now. Otherwise the first use does."""
+        """Create or upgrade the tables now. Otherwise this happens at first use."""
         await self._call(super().setup)

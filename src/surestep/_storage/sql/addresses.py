@@ -10,7 +10,10 @@ _MISTYPED = re.compile(r"(?!file:)(.*://|[^/\\]{2,}:[^\\]*@|.*password\s*=)", re
 
 
 def is_postgres(database: str) -> bool:
-    """Return False for a path. Raise for anything else, so that no file is named for a password."""
+    """Tell a Postgres URL from a path.
+
+    Raise for a mistyped URL, whose password would name a file.
+    """
     if _POSTGRES.match(database):
         return True
     if _MISTYPED.match(database):

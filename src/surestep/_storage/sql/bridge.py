@@ -15,7 +15,7 @@ _WAY_OUT = "or use from_conn_string(), which serves sync and async callers alike
 
 
 class Bridge:
-    """Belongs to the loop that is running when it is made."""
+    """Runs coroutines on the asyncio loop that was running when the bridge was made."""
 
     def __init__(self, what: str) -> None:
         self._what = what
@@ -28,7 +28,7 @@ class Bridge:
         self._thread = threading.current_thread()
 
     def check(self) -> None:
-        """Raise where waiting for the loop would never end."""
+        """Raise if waiting for the loop would never end."""
         if not self._loop.is_running():
             raise StorageError(
                 f"{self._what} belongs to an asyncio loop that has stopped. Open another, "

@@ -44,10 +44,10 @@ class Schema:
     upgrades: Mapping[int, Mapping[str, Sequence[str]]] = attrs.Factory(dict)
     """For each earlier version and each dialect, the statements that lead to the next version."""
     columns: Mapping[str, Mapping[str, str]] = attrs.Factory(dict)
-    """By table, the type of each column that is added wherever it is missing."""
+    """For each table, the columns to add to any database that lacks them, with their types."""
 
     def statements_from(self, version: int, dialect: str) -> Sequence[str]:
-        """Return what brings tables of that version, or with 0 no tables, up to date."""
+        """Return the statements that upgrade tables of this version. Version 0 has no tables."""
         if not version:
             return self.statements[dialect]
         return [sql for old in range(version, self.version) for sql in self.upgrades[old][dialect]]
@@ -60,7 +60,7 @@ class Transaction(Protocol):
         """Run a statement for each row of parameters. Each is deferred."""
 
     def defer(self, sql: str, params: Sequence[Any] = (), /) -> None:
-        """Run a statement whose rows are not needed. Postgres gets it with the next statement."""
+        """Run a statement whose rows are not needed. On Postgres it is sent with the next one."""
 
     def execute_all(self, statements: Sequence[Statement], /) -> list[Rows]:
         """Run statements in order, in one round trip, and return the rows of each."""
@@ -79,7 +79,7 @@ class Database(ABC):
         self._schema = schema
         self._migrating = False
         self._found: dict[object, int] = {}
-        """The version of the tables, wherever they have been looked at."""
+        """The version of the tables, for each `_place` that has been checked."""
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> Rows:
         """Run one statement, as a transaction of its own."""
@@ -95,7 +95,7 @@ class Database(ABC):
         return self._read(sql, params, timeout)
 
     def batch(self, statements: Sequence[Statement], timeout: float | None = None) -> list[Rows]:
-        """Run statements as one transaction, in one round trip. It must be harmless to repeat."""
+        """Run statements as one transaction, in one round trip. They must be safe to repeat."""
         self._require(self._schema.version)
         return self._batch(statements, timeout)
 
@@ -111,7 +111,7 @@ class Database(ABC):
         return self._transaction()
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
-        """Call ``work`` in a transaction, and again if a lost connection has undone that."""
+        """Call ``work`` in a transaction, and again if a lost connection rolled it back."""
         self._require(self._schema.version)
         return self._transact(work)
 
@@ -131,7 +131,7 @@ class Database(ABC):
             self._found[self._place()] = found
 
     def _prepare(self, needed: int) -> int:
-        """See to it that the tables have at least that version. Return what can be relied on."""
+        """Upgrade the tables to at least that version. Return the version that can be relied on."""
         schema = self._schema
         versions = self._versions(self._execute)
         if (
@@ -204,7 +204,7 @@ class Database(ABC):
         )
 
     def _forget_tables(self) -> None:
-        """Have the next call look at the tables again, since they may have gone or changed."""
+        """Make the next call check the tables again, since they may have gone or changed."""
         self._found.clear()
 
     def _place(self) -> object:

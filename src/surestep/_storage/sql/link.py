@@ -1,7 +1,8 @@
 """Runs statements on a borrowed Postgres connection, any number of them in one round trip.
 
-It speaks to libpq through `psycopg.pq`, below psycopg's cursors. So it treats sync and async
-connections alike, and neither reads nor changes the lender's autocommit mode or row factory.
+This module speaks to libpq through `psycopg.pq`, below psycopg's cursors. So it treats sync and
+async connections alike, and neither reads nor changes the connection's autocommit mode or row
+factory.
 """
 
 from __future__ import annotations
@@ -45,14 +46,14 @@ class Link:
         self.encoding, self._pgconn = encoding, connection.pgconn
         self.timeout = timeout
         """The seconds for which the server may stay silent."""
-        # The lender may have adapters of its own, which must not change our rows.
+        # The user's connection may have adapters of its own, which must not change our rows.
         self._context: Any = SimpleNamespace(
             adapters=psycopg.adapters, connection=weakref.proxy(connection)
         )
         self._names: dict[tuple[str, Any], bytes | None] = {}
         """The name of each prepared statement, or None for a statement that has run only once."""
-        # A pooler makes up the process id that it announces. Behind a pooler the next statement
-        # may reach another session, so no statement can be prepared.
+        # A pooler announces a process id that is not the server's. Behind a pooler the next
+        # statement may reach another session, so no statement can be prepared.
         self._prepares = False
         if connection.prepare_threshold is not None:
             [[(process_id,)]] = self.run([("SELECT pg_backend_pid()", ())])
@@ -141,7 +142,7 @@ class Link:
         except KeyError:
             kind = psycopg.DatabaseError
         if kind is psycopg.errors.InvalidSqlStatementName:
-            # The lender discards prepared statements, and will probably do so again.
+            # The user's pool discards prepared statements, and will probably do so again.
             self._prepares, self._names = False, {}
         # The rest of the message would quote the values of the row.
         message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message

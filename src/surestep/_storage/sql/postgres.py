@@ -1,7 +1,7 @@
 """Statements and transactions on Postgres, over connections that may be lost at any moment.
 
 Nothing depends on a session, so any connection will do for any transaction, and a pooler may
-stand in between. What a lost connection cut short is tried again on another.
+stand in between. Work that a lost connection cut short is tried again on another connection.
 """
 
 from __future__ import annotations
@@ -44,10 +44,10 @@ _BEGIN, _COMMIT = ("BEGIN ISOLATION LEVEL READ COMMITTED", ()), ("COMMIT", ())
 _IDENTIFY = f"""
 SELECT txid_current(), {_SERVER}, extract(epoch FROM now())::text
 WHERE set_config('idle_in_transaction_session_timeout', '10s', true) IS NOT NULL"""
-# The classes of SQLSTATE for a lost connection, a deadlock and a shutdown, and the code for too
-# many connections. A full disk does not pass by itself.
+# The errors that go away by themselves: the SQLSTATE classes for a lost connection, a deadlock and
+# a shutdown, and the code for too many connections. A full disk is not among them.
 _PASSING = "08", "40", "57P", "53300"
-# After a crash, which resets the statistics, or a failover, an id may have been given out again.
+# After a crash, which resets the statistics, or a failover, a transaction id may have been reused.
 _FATE = f"""
 SELECT txid_status($1::bigint), {_SERVER} = $2::text
 AND extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()) < $3::text::numeric"""
@@ -80,7 +80,7 @@ class PostgresDatabase(Database):
 
     @property
     def connection(self) -> Any:
-        """The user's connection or pool or, from a URL, a connection for the user alone."""
+        """The user's connection or pool. Given a URL, a separate connection for the user."""
         with self._translating():
             return self.source.for_user()
 
@@ -101,7 +101,7 @@ class PostgresDatabase(Database):
         def attempt() -> list[Rows]:
             with self._borrow(timeout) as link:
                 if len(statements) == 1 and not link.in_transaction():
-                    # This fails only where the default isolation is stricter than we need.
+                    # This fails only if the database's default isolation is stricter than we need.
                     with suppress(psycopg.errors.SerializationFailure):
                         return link.run(statements)
                 with _atomic(link) as (begin, commit):
@@ -125,7 +125,7 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def _transaction(self) -> Iterator[Transaction]:
-        # A block cannot be run again, so a connection that has ended must be found before it.
+        # A `with` block cannot be run again, so detect a dead connection before the block starts.
         def begin() -> Transaction:
             with ExitStack() as attempt:
                 (transaction := attempt.enter_context(self._once())).execute_all(())
@@ -161,7 +161,7 @@ class PostgresDatabase(Database):
         with suppress(_TryAgain):
             try:
                 status, same_server = _retry(ask)
-            except psycopg.errors.InvalidParameterValue:  # The server has never heard of it.
+            except psycopg.errors.InvalidParameterValue:  # The server never saw the transaction.
                 return False
             if status == "aborted" or same_server:
                 return bool(status == "committed")
@@ -211,10 +211,11 @@ class PostgresDatabase(Database):
 
 
 class _Transaction:
-    """Holds statements back until somebody needs rows, to spare round trips."""
+    """Holds statements back until their rows are needed, to save round trips."""
 
     identity: Sequence[Any] | None = None
-    """What tells the transaction's fate, if the reply to its commit is lost."""
+    """Identifies the transaction, to ask whether it committed if the reply to its commit is lost.
+    """
 
     def __init__(self, link: Link, begin: Statement) -> None:
         self._link, self._held = link, [begin, (_IDENTIFY if begin is _BEGIN else "SELECT", ())]
@@ -238,7 +239,7 @@ class _Transaction:
 
 @contextmanager
 def _atomic(link: Link) -> Iterator[tuple[Statement, Statement]]:
-    """Give what begins and ends a transaction, or a part of the user's. Undo it on an error."""
+    """Yield the statements that begin and end a transaction or savepoint. Roll back on an error."""
     begin, commit, undo = _BEGIN, _COMMIT, ["ROLLBACK"]
     if link.in_transaction():
         begin, commit = ("SAVEPOINT surestep", ()), ("RELEASE surestep", ())
@@ -253,7 +254,7 @@ def _atomic(link: Link) -> Iterator[tuple[Statement, Statement]]:
 
 
 def _retry(attempt: Callable[[], T], timeout: float | None = None) -> T:
-    # The first pauses are short, since a pool may hold several connections that have ended.
+    # The first pauses are short, since a pool may hold several dead connections.
     deadline, pause = time.monotonic() + (timeout or TIMEOUT), 0.002
     while True:
         try:

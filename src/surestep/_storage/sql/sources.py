@@ -29,17 +29,17 @@ _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval"
 
 class Source(ABC):
     is_pool = True
-    """Whether a lost connection can be replaced, and no transaction outlasts a loan."""
+    """Whether a lost connection can be replaced, and no transaction outlasts a `lend` block."""
     follows_context = False
     """Whether the caller's context variables may decide which tables a connection reaches."""
 
     @abstractmethod
     def lend(self, timeout: float) -> AbstractContextManager[Any]:
-        """Give a connection that nobody else will use during the block."""
+        """Yield a connection that no other code will use during the block."""
 
     @abstractmethod
     def for_user(self) -> Any:
-        """Return what the ``conn`` of a saver or a store is."""
+        """Return the value of the ``conn`` attribute of a saver or a store."""
 
     def close(self) -> None:  # noqa: B027
         """Close the connections that are not the user's."""
@@ -63,12 +63,13 @@ def source_of(given: Any, pool_size: int) -> Source:
 def parse_url(url: str) -> dict[str, Any]:
     """Return the parameters in a connection string, which may name a driver as SQLAlchemy's do."""
     url = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", url)
-    # libpq would take the rest of such a password for the host, and show it in its errors.
+    # If a password holds an unescaped @ or /, libpq takes the rest for the host, and shows it in
+    # errors.
     if not re.match(r"\w+://([^/@]*@|[^?]*/)[^?]*@", url):
         try:
             return conninfo_to_dict(url)
         except psycopg.Error:
-            pass  # Its message quotes the string, password and all.
+            pass  # The error's message quotes the string, with the password.
     raise StorageError(
         "The Postgres connection string is malformed, or has an option that libpq does not know. "
         "Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any @, / or % in the "
@@ -101,7 +102,7 @@ class _GivenPool(Source):
 
 
 class _GivenConnection(Source):
-    """Takes the lock that psycopg itself takes for each of the user's statements."""
+    """Lends the user's connection, under the lock that psycopg takes for each statement."""
 
     is_pool = False
 
@@ -159,7 +160,8 @@ class _OwnPool(Source):
         self._users_connection: Any = None
 
     def _open(self) -> ConnectionPool:
-        # A pool only logs why it cannot connect. This way a wrong URL is an error, at once.
+        # A pool only logs why it cannot connect. Connect once here, so that a wrong URL raises at
+        # once.
         try:
             psycopg.connect(**self._parameters).close()
         except psycopg.Error as error:
@@ -214,11 +216,11 @@ class _OwnPool(Source):
 
 _own_pools: WeakSet[_OwnPool] = WeakSet()
 _inherited: list[object] = []
-"""What a forked child must neither use nor close, since its parent still does."""
+"""The pools that a forked child must neither use nor close, since its parent still uses them."""
 
 
 def _close_when_dropped(owner: _OwnPool, pool: ConnectionPool) -> finalize[..., _OwnPool]:
-    # In a new thread, since the collector may be running in one that holds the pool's lock.
+    # Close in a new OS thread, since the collector may run in a thread that holds the pool's lock.
     finalizer = finalize(owner, lambda: _thread.start_new_thread(pool.close, ()))
     finalizer.atexit = False
     return finalizer

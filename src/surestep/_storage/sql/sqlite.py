@@ -25,7 +25,7 @@ from surestep._storage.sql.database import (
 from surestep.errors import StorageError
 
 _BUSY_TIMEOUT = 30.0  # Seconds to wait for another process's write.
-_OLDEST = (3, 35)  # The first with RETURNING.
+_OLDEST = (3, 35)  # The first version with RETURNING.
 _FULL_SYNC = "PRAGMA fullfsync = ON"  # On macOS, a plain fsync stops at the drive's cache.
 
 
@@ -91,7 +91,7 @@ class _FileLink(Link):
 
 
 class _AsyncLink(Link):
-    """The same over aiosqlite."""
+    """A link over an aiosqlite connection."""
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
@@ -104,7 +104,7 @@ class _AsyncLink(Link):
     async def _start(self) -> None:
         try:
             self.connection.in_transaction  # noqa: B018
-        except ValueError:  # It was passed on without being awaited.
+        except ValueError:  # The user passed the connection without awaiting it.
             await self.connection
 
     async def _fetch(self, sql: str, params: Sequence[Any]) -> Rows:
@@ -129,7 +129,7 @@ class _AsyncLink(Link):
         self._bridge.call(self.connection.executescript, sql)
 
 
-# By the id of the user's connection, since a saver and a store may be given the same one.
+# The links to users' connections, by connection id, since a saver and a store may share one.
 _given: WeakValueDictionary[int, Link] = WeakValueDictionary()
 _links: WeakSet[Link] = WeakSet()
 _forking = threading.local()
@@ -193,7 +193,8 @@ class SqliteDatabase(Database):
     transaction: Callable[[], AbstractContextManager[Link]]
 
     def __init__(self, source: Any, schema: Schema, *, durable: bool = True) -> None:
-        """Unless it is ``durable``, a power cut may undo the last commits, but nothing worse."""
+        """Without ``durable``, a power cut may undo the last commits, but cannot damage the file.
+        """
         if sqlite3.sqlite_version_info < _OLDEST:
             raise StorageError(
                 f"surestep needs SQLite {_OLDEST[0]}.{_OLDEST[1]} or later, and this Python has "
