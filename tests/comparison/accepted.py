@@ -131,6 +131,7 @@ row(r"\.value\.\w+_id$", lambda d: str(d.ours).startswith("UUID"))
 row(r"\.value\.end_time$", lambda d: str(d.ours).startswith("datetime"))
 row(r"\.value\.context$", lambda d: d.theirs is None)
 row(r"\.value\.if_not_exists$", values("create", "reject"))
+row(r"/crons given\.threads\.read\.value\.metadata$", only_theirs)
 row(r"/count given.*\.value\.limit$", values(0, 10))
 row(r"\.value\.kwargs\.config\.configurable\.(langgraph_auth_|thread_id|checkpoint)", only_theirs)
 
@@ -145,6 +146,9 @@ row(
     r"/stream (events\.|order)",
     lambda d: "'scratch'" in repr(d.whole) and "'events'" in repr(d.request),
 )
+
+row = partial(accept, "A graph's own `recursion_limit`, with the `events` mode")
+row(r"\.config\.recursion_limit$", lambda d: d.theirs == 25 and "'events'" in repr(d.request))
 
 row = partial(accept, "An interrupt with no `response_schema`")
 row(r"\.response_schema$", values(None, ABSENT))
@@ -173,6 +177,8 @@ row(r"^GET /custom body\.state$", values(None, True))
 row = partial(accept, "More fields and headers")
 row(r"[ .]body(\[\])?\.(cancel_reason|now|error|interrupts|values|updated_at|ttl)$", only_ours)
 row(r"headers\.x-pagination-", only_ours)
+row(r"/runs(/batch)? body(\[\])?\.metadata\.graph_id$", only_ours)
+row(r"given\.node\.config\.tags$", values(ABSENT, []))
 row(r"headers\.access-control-expose-headers$", mentioning("Content-Location, Location", "ours"))
 row(r"kwargs\.(checkpoint|strict_resume)$", only_ours)
 row(

@@ -12,6 +12,8 @@ from tests.comparison.accepted import ABSENT, rule_for
 _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}(?:\.\d+)?(?:\+00:00|Z)")
 _HEADERS = re.compile(r"content-(type|location)|location|x-(pagination|user).*|access-control-.*")
+_INSTALLED = "lc_versions"
+"""Under this key a model lists the packages of its environment, and the servers have one each."""
 
 
 class Difference(NamedTuple):
@@ -96,7 +98,7 @@ class Client:
     def _differences(self, place, theirs, ours):
         if isinstance(theirs, dict) and isinstance(ours, dict):
             theirs, ours = _with_ids_as_values(theirs), _with_ids_as_values(ours)
-            for key in theirs | ours:
+            for key in sorted((theirs.keys() | ours.keys()) - {_INSTALLED}):
                 inner = f"{place}.{key}" if place.count(" ") > 1 else f"{place} {key}"
                 both = theirs.get(key, ABSENT), ours.get(key, ABSENT)
                 yield from self._differences(inner, *both)

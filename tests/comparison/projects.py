@@ -7,7 +7,7 @@ import attrs
 from tests.comparison.requests import FACTORIES, GRAPHS, SCHEDULES
 
 _GRAPHS = {name: f"./graphs.py:{name}" for name in [*GRAPHS, "gated"]}
-_GRAPHS |= {name: f"./factories.py:{name}" for name in FACTORIES}
+_GRAPHS |= {name: f"./factories.py:{name}" for name in [*FACTORIES, "sparing"]}
 _GATES = itertools.count()
 PROJECTS = {}
 
@@ -106,6 +106,14 @@ async def open_to_all(client):
     for graph in GRAPHS + FACTORIES:
         made = await send("POST /assistants", {"graph_id": graph})
         await send("GET /assistants/{id}/schemas", id=made["assistant_id"])
+    for graph in "binding", "changing", "sparing":
+        await run(client, graph, thread := await new_thread(client))
+        await send("GET /threads/{thread}", thread=thread)
+        await send("GET /threads/{thread}/state", thread=thread)
+        await send("POST /threads/{thread}/history", {"limit": 10}, thread=thread)
+    await run(client, "sparing", thread, input=None, command={"resume": "yes"})
+    await send("POST /threads/{thread}/state", {"values": {"text": "b"}}, thread=thread)
+    await run(client, "sparing", thread)
     thread = await new_thread(client)
     made = await send("POST /assistants", {"graph_id": "untyped", "context": {"lingers": True}})
     for assistant in made["assistant_id"], "untyped":

@@ -7,7 +7,7 @@ GRAPHS = [
     *("steps", "asking", "failing", "nested", "typed", "untyped", "shaped", "chat", "functional"),
     *("rich", "calling", "opaque"),
 ]
-FACTORIES = ["plain", "optional", "awaited", "managed", "entered", "bare"]
+FACTORIES = ["plain", "optional", "awaited", "managed", "entered", "binding", "changing", "bare"]
 MODES = [
     *("values", "updates", "messages", "messages-tuple", "custom", "tasks", "checkpoints"),
     *("debug", "events"),

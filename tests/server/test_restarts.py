@@ -3,6 +3,7 @@
 import signal
 import sqlite3
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 
 import httpx
@@ -98,11 +99,18 @@ def test_the_first_format_opens(tmp_path):
         connection.executescript(
             (Path(__file__).with_name("fixtures") / "format_1.sql").read_text()
         )
+        with connection:  # The first of January if it is a Monday, as that release read it.
+            connection.execute("UPDATE surestep_server_crons SET schedule = '0 0 */31 1 1'")
     with Server.of_project(tmp_path, tmp_path / "db") as server, server.client("alice") as client:
         [thread] = client.threads.search(metadata={"topic": ["old"]})
         until(lambda: log_of(client, thread["thread_id"]) == ["drafted", "yes", "sent"])
         [assistant] = client.assistants.search(name="kept")
         assert (assistant["version"], assistant["context"]) == (2, {"tone": "b"})
-        assert [cron["payload"]["input"] for cron in client.crons.search()] == [{"text": "a"}]
+        [cron] = client.crons.search()
+        assert cron["payload"]["input"] == {"text": "a"}
+        due = client.crons.update(cron["cron_id"], timezone="UTC")["next_run_date"]
+        assert datetime.fromisoformat(due).strftime("%a %d %b") == "Mon 01 Jan"
+        due = client.crons.update(cron["cron_id"], schedule="@yearly")["next_run_date"]
+        assert due[4:10] == "-01-01"
         [hook] = until(lambda: client.http.get("/hooks/old"))
         assert hook["body"]["values"] == {"log": ["drafted"]}

@@ -1,9 +1,11 @@
 """Crons and webhooks."""
 
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
+from surestep.server._schedules import _croniter_times, _cronsim_times, reader_for
 from tests.support.serving import new_id, status_of, until
 
 
@@ -41,6 +43,37 @@ def test_a_cron_can_be_found_and_changed(client):
     assert client.crons.update(cron["cron_id"], end_time=datetime.now(UTC))["next_run_date"] is None
     client.crons.delete(cron["cron_id"])
     assert client.crons.count(metadata=tag) == 0
+
+
+@pytest.mark.parametrize(
+    ("schedule", "due"),
+    [
+        ("@daily", "01-09T00"),
+        ("0 9 ? * MON", "01-14T09"),
+        ("0 9 * * SAT-SUN", "01-12T09"),
+        ("0 22-2 * * *", "01-08T22"),
+        ("0 9 * * L5", "01-25T09"),
+        ("0 9 13W * *", "01-14T09"),
+        ("0 9 LW * *", "01-31T09"),
+        ("0 9-9 * * *", "01-09T09"),
+        ("0 9 */2 * 1", "01-09T09"),  # Odd days, and also Mondays.
+    ],
+)
+def test_schedules_mean_what_they_do_on_langgraph(schedule, due):
+    tuesday_noon = datetime(2030, 1, 8, 12, tzinfo=UTC)
+    read = _croniter_times if reader_for(schedule) == "croniter" else _cronsim_times
+    assert next(read(schedule, tuesday_noon)).isoformat()[5:13] == due
+
+
+def test_a_daily_cron_fires_once_when_the_clocks_go_back():
+    times = _croniter_times("30 2 * * *", datetime(2030, 10, 26, 12, tzinfo=ZoneInfo("CET")))
+    assert [next(times).day for _ in range(2)] == [27, 28]
+
+
+def test_a_named_schedule_is_accepted(client):
+    cron = client.crons.create("echo", schedule="@yearly")
+    assert cron["next_run_date"][4:19] == "-01-01T00:00:00"
+    client.crons.delete(cron["cron_id"])
 
 
 @pytest.mark.parametrize("bad", [{"schedule": "often"}, {"timezone": "../Mars"}])

@@ -47,5 +47,28 @@ def entered(config: RunnableConfig, runtime: ServerRuntime):
     yield _build(config, runtime)
 
 
+def binding(config):
+    """Changes its config and binds it, as open-swe's factories do."""
+    graph = _build(config)
+    config["recursion_limit"] = 44
+    config["configurable"]["from_factory"] = True
+    return graph.with_config(config)
+
+
+def changing(config):
+    graph = _build(config)
+    config["recursion_limit"] = 44
+    config["configurable"]["from_factory"] = True
+    config["metadata"]["from_factory"] = True
+    return graph
+
+
+def sparing(config):
+    """Builds a stand-in with other nodes and fewer keys, except for a run."""
+    if config["configurable"].get("__is_for_execution__"):
+        return graphs.asking
+    return graphs.chain(graphs.confirm, state=graphs.Text)
+
+
 def bare():
     return graphs.steps
