@@ -7,15 +7,18 @@ from typing import Annotated, Any
 
 from starlette.responses import Response
 
+from surestep._langchain.context import RUNTIME
 from surestep._runs.records import Json, now
 from surestep._runs.tables import Expression
 from surestep._storage.deltas.sharing import sharing_parts
 from surestep.errors import InvalidUpdateError
+from surestep.runtime import Runtime
 from surestep.server import _json, _threads, _views
 from surestep.server._bodies import AsList, AtCheckpoint, Checkpoint, Limit, Update
-from surestep.server._configs import command_of, with_keys
+from surestep.server._configs import command_of, context_for, with_keys
 from surestep.server._database import visible
 from surestep.server._errors import Refusal
+from surestep.server._graphs import Graph
 from surestep.server._http import Call, Routes, reply
 from surestep.server._long_lists import LongList
 from surestep.server._records import Thread
@@ -108,7 +111,7 @@ async def edit(call: Call, thread: Thread, steps: list[list[Update]], address: J
     async with _threads.open_graph(services, thread, user, "threads.update", address) as opened:
         graph, config = opened
         try:
-            made = await graph.abulk_update_state(config, supersteps)
+            made = await graph.abulk_update_state(_with_context(graph, thread, config), supersteps)
         except (InvalidUpdateError, ValueError, TypeError, NotImplementedError) as error:
             raise Refusal(400, str(error)) from error
         newest = with_keys(config, checkpoint_ns="", checkpoint_id=None)
@@ -126,6 +129,15 @@ async def edit(call: Call, thread: Thread, steps: list[list[Update]], address: J
     )
     services.events.publish(thread.thread_id, None, STATE_UPDATE, {"state": _views.state(snapshot)})
     return _views.checkpoint(made) or {}
+
+
+def _with_context(graph: Graph, thread: Thread, config: Json) -> Any:
+    """Give the conditional edges that an edit runs the context of the thread's last run."""
+    try:
+        context = context_for(graph.context_schema, thread.config.get("configurable", {}))
+    except (TypeError, ValueError):  # That run failed for the same reason.
+        return config
+    return with_keys(config, **{RUNTIME: Runtime(context=context)})
 
 
 def _state_update(update: Update) -> StateUpdate:
