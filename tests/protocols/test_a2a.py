@@ -31,7 +31,7 @@ def test_the_card_is_at_each_of_its_addresses(server):
 
 async def test_a_context_is_a_thread_and_each_task_keeps_its_own_reply(server):
     async with a2a_client(server, "agent") as client:
-        first = await send(client, message("add 1 2"))
+        first = await send(client, message("add 1 2", context_id=f"user:{new_id()}"))
         assert (state_of(first), reply_of(first)) == ("completed", "sum is 3")
         second = await send(client, message("more", context_id=first.context_id))
         said = [get_message_text(one) for one in second.history]
@@ -119,6 +119,16 @@ async def test_a_message_that_is_sent_twice_at_once_runs_once(server):
     assert others == [first] * 3 and len(first.history) == 2
 
 
+async def test_a_task_is_listed_although_its_assistant_has_just_changed(server):
+    async with a2a_client(server, "agent") as client:
+        await send(client, message("hi"))
+        with server.client() as sdk:
+            sdk.assistants.update("agent", metadata={"changed": True})
+        task = await send(client, message("hi"))
+        listed = await client.list_tasks(a2a.ListTasksRequest(context_id=task.context_id))
+    assert [one.id for one in listed.tasks] == [task.id]
+
+
 async def test_tasks_are_cancelled_and_rejoined(server, gate):
     async with a2a_client(server, "agent", polling=True) as client:
         running = await send(client, message(f"one {gate} two"))
@@ -147,7 +157,7 @@ async def test_failures_are_the_tasks_or_the_protocols(server):
         assert get_message_text(task.status.message) == "ValueError: it broke"
         with pytest.raises(errors.TaskNotCancelableError):
             await cancel(client, task)
-        for request in message(EMPTY, context_id="x"), message([1]), message("", parts=[]):
+        for request in message(EMPTY, context_id="a/b"), message([1]), message("", parts=[]):
             with pytest.raises(errors.InvalidParamsError):
                 await send(client, request)
     async with a2a_client(server, "agent") as client:

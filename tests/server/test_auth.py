@@ -16,7 +16,7 @@ from surestep.store.memory import InMemoryStore
 from tests.support.serving import status_of
 from tests.support.two_users.check import sqlite
 from tests.support.two_users.project import STYLES
-from tests.support.two_users.requests import NEVER
+from tests.support.two_users.requests import NEVER, REQUESTS, public
 from tests.support.two_users.world import World
 
 GRAPH = StateGraph(dict).add_node("echo", lambda state: state).add_edge(START, "echo")
@@ -101,14 +101,13 @@ def anns(ann):
 
 
 def test_every_route_but_the_public_ones_authenticates():
-    public = {"/ok", "/info", "/inspector", "/inspector/", "/inspector/static/{name}"}
     with sqlite() as (saver, store):
         routes = World(saver, store, STYLES["threads_only"]).routes
     auth = Auth()
     auth.authenticate(lambda: None)
     with serve(auth, inspector=True) as http:
         answered = {r.split()[1] for r in routes if http.request(*r.split()).status_code != 401}
-    assert answered == public
+    assert answered == {one.route.split()[1] for one in REQUESTS if one.build is public}
 
 
 def test_a_route_that_skips_its_rule_shows_nothing(auth, monkeypatch):

@@ -37,5 +37,5 @@ def test_users_are_apart_on_postgres(postgres):
     assert not found, "\n".join(found[:5])
     # A route whose requests were all malformed would pass without having been tried.
     replies = [sent for user in users for sent in user.replies]
-    served = {what.rpartition(" ")[0] for what, reply, _ in replies if reply.status < 400}
-    assert served == {request.route for request in REQUESTS}
+    served = {what.rpartition(" ")[0] for what, reply, _ in replies if reply.is_served}
+    assert not {*map(str, REQUESTS)} - served

@@ -202,11 +202,11 @@ async def accept(
 
 
 async def _redraft(old: Draft) -> Draft:
-    """Somebody may be listening to the run already, so the new draft keeps the old ids."""
+    """Keep the old ids, to which somebody may be listening, and whatever the route has added."""
     new = await old.again()
     new.run.run_id, new.run.thread_id = old.run.run_id, old.run.thread_id
-    if new.new_thread:
-        new.new_thread.thread_id = old.run.thread_id
+    new.run.metadata = old.run.metadata | new.run.metadata
+    new.new_thread = old.new_thread
     return new
 
 

@@ -8,8 +8,10 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from typing import Any
 
+from surestep._storage.stores.sql import SqlStore
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
-from surestep.server._errors import ConfigError
+from surestep.server._errors import ConfigError, log
+from surestep.store.memory import InMemoryStore
 
 _RESTRICTING = re.compile(
     r"auth|cors|headers|webhooks|ttl|serde|encrypt|disable|allow|deny|require|max_"
@@ -20,8 +22,6 @@ _RESTRICTING = re.compile(
 _HARMLESS = ("auth.openapi", "auth.cache", "auth.allow_langsmith_api_keys", "http.logging_headers")
 """LangGraph's keys that have such a sign. Without them, this server gives out no more."""
 _VARIABLES = {
-    "CORS_ALLOW_ORIGINS": "http.cors",
-    "CORS_CONFIG": "http.cors",
     "LANGGRAPH_AUTH": "auth",
     "LANGGRAPH_HTTP": "http",
     "LANGGRAPH_WEBHOOKS": "webhooks",
@@ -45,7 +45,7 @@ def refuse_restricting_key(source: str, path: str, key: str, known: Collection[s
 def refuse_restricting_variables(given: Collection[object]) -> None:
     """``given`` has the paths of the keys that the project has set."""
     for name, key in _VARIABLES.items():
-        if os.environ.get(name, "").strip() not in ("", "*") and key not in given:
+        if os.environ.get(name, "").strip() and key not in given:
             raise ConfigError(f"{name} is not supported. Set {key} in langgraph.json instead.")
     for name in "LANGGRAPH_AES_JSON_KEYS", "LANGGRAPH_ENCRYPTION":
         if os.environ.get(name):
@@ -66,4 +66,16 @@ def require_own_saver_to_restrict(saver: Any, *, has_serde: bool) -> None:
         raise ConfigError(
             "LANGGRAPH_AES_KEY is set, but the saver of checkpointer.path does not encrypt. Give "
             "it serde=EncryptedSerializer.from_pycryptodome_aes()."
+        )
+
+
+def require_own_store_to_encrypt(store: Any) -> None:
+    if not os.environ.get("LANGGRAPH_AES_KEY") or isinstance(store, InMemoryStore):
+        return
+    if not isinstance(store, SqlStore):
+        log.warning("LANGGRAPH_AES_KEY does not encrypt the items in the store of store.path.")
+    elif not isinstance(store.serde, EncryptedSerializer):
+        raise ConfigError(
+            "LANGGRAPH_AES_KEY is set, but the store of store.path does not encrypt. Give it "
+            "serde=EncryptedSerializer.from_pycryptodome_aes()."
         )

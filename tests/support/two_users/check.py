@@ -17,7 +17,14 @@ from pathlib import Path
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.store.sqlite import SqliteStore
 from tests.support.two_users.project import ADMIN, STYLES
-from tests.support.two_users.requests import REQUESTS, watch_thread
+from tests.support.two_users.requests import (
+    REQUESTS,
+    public,
+    start_batch,
+    start_run,
+    subscribe,
+    watch_thread,
+)
 from tests.support.two_users.world import NAMES, World
 
 _ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
@@ -40,9 +47,10 @@ async def _claim(me, request):
     """Ids are shared, so the reply may depend on the other user. It must show nothing of theirs."""
     if me.other.stock:
         me.aim_at_past_thread()
-        await me.send(request.route, compared=False, **request.build(me))
+        await me.send(request.route, **request.build(me) | {"compared": False})
         await me.send("GET /threads/{thread_id}/history", compared=False)
         await me.send("GET /threads/{thread_id}/stream", lasts=True, **watch_thread(me))
+        await me.send("POST /threads/{thread_id}/stream/events", lasts=True, **subscribe(me))
         await me.send("DELETE /threads/{thread_id}", compared=False)
 
 
@@ -55,20 +63,27 @@ async def _fire_cron(me, edited):
     await me.world.fire(cron)
 
 
-def story(style, seed, aims=("own", "foreign", "mixed")):
+def _aims(style, request):
+    if any(resource in request.about for resource in style.shared):
+        return []
+    # Aegra makes the thread of any run, so there only the requests that claim can intrude.
+    if request.build is public or (style.is_aegra and request.build in (start_run, start_batch)):
+        return ["own"]
+    return ["own", "foreign", *(["mixed"] if "{run_id}" in request.route else [])]
+
+
+def story(style, seed):
     """Return steps in which each user sends every request with every aim that suits it."""
     steps = []
     for user in (0, 1):
         for request in REQUESTS:
-            if not any(resource in request.route for resource in style.shared):
-                names_two = request.route.count("_id}") > 1
-                steps += [(user, a, request) for a in aims if a != "mixed" or names_two]
+            steps += [(user, aim, request) for aim in _aims(style, request)]
         steps += [(user, "own", edited) for edited in (False, True, True)]
     random.Random(seed).shuffle(steps)
     return [(f"{seed} {number}", *step) for number, step in enumerate(steps)]
 
 
-async def play(world, steps, present, after_each=lambda: None):
+async def play(world, steps, present):
     """``present`` has the indexes of the users who take part."""
     users = [world.users[index] for index in present]
     for me in users:
@@ -76,10 +91,9 @@ async def play(world, steps, present, after_each=lambda: None):
         await me.restock()
     for seed, index, aim, what in steps:
         if (me := world.users[index]) in users:
-            me.begin(seed, aim, getattr(what, "route", ""))
+            me.begin(seed, aim, None if isinstance(what, bool) else what)
             await (_fire_cron(me, what) if isinstance(what, bool) else _send(me, what))
             await me.restock()
-            after_each()
     for me in users:
         await read_everything(me)
 
@@ -87,7 +101,8 @@ async def play(world, steps, present, after_each=lambda: None):
 async def read_everything(me):
     me.begin("end", "own")
     await me.send("POST /threads/search", json={"limit": 1000})
-    await me.send("GET /threads/{thread_id}/history", params={"limit": 1000})
+    for thread in me.stock["asking_thread"], me.stock["busy_thread"]:
+        await me.send("GET /threads/{id}/history", path={"id": thread}, params={"limit": 1000})
     await me.send("POST /runs/crons/search", json={"limit": 1000})
 
 
@@ -143,7 +158,7 @@ async def faults(style, seed, open_database):
         for what, reply, _ in me.replies:
             if _is_marked(str(reply), me.other.name):
                 found.append(f"{what} showed {me.identity} the other's data: {str(reply)[:300]}")
-            if reply.status >= 500:
+            if reply.has_failed:
                 found.append(f"{what} failed for {me.identity}: {reply}")
         alone, rows_alone = played[index,]
         pairs = zip_longest(_seen_by(me, rows), _seen_by(alone[index], rows_alone), fillvalue="??")

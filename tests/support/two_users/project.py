@@ -25,7 +25,8 @@ async def work(state, config, runtime):
     user, text = given["langgraph_auth_user"].identity, state.get("text")
     runtime.stream_writer(text)
     if text:
-        await runtime.store.aput((user, "notes"), "last", {"text": text})
+        for namespace in (user, "notes"), ("users", user, "notes"):  # The second is Aegra's.
+            await runtime.store.aput(namespace, "last", {"text": text})
     if state.get("then") == "fail":
         raise ValueError(text)
     seen = await look_around(given["look_at"]) if state.get("then") == "look" else None
@@ -58,14 +59,15 @@ class Style(NamedTuple):
     identities: tuple[str, str]
     trusts_metadata: bool
     """Whether it lets a client name any owner in an update. If so, no story does that."""
+    is_aegra: bool
 
 
 STYLES = {}
 
 
-def style(*, shared=(), identities=("alice", "bob"), trusts_metadata=False):
+def style(*, shared=(), identities=("alice", "bob"), trusts_metadata=False, is_aegra=False):
     def add(function):
-        STYLES[function.__name__] = Style(function, shared, identities, trusts_metadata)
+        STYLES[function.__name__] = Style(function, shared, identities, trusts_metadata, is_aegra)
 
     return add
 
@@ -88,6 +90,10 @@ def one_global_handler(auth):
     auth.on(owner_only)
     auth.on.store(own_prefix)
 
+    @auth.on.assistants.search
+    async def own_or_a_graphs(ctx, value):
+        return {"$or": [{"owner": ctx.user.identity}, {"created_by": "system"}]}
+
 
 @style(shared=("assistant", "store"))
 def threads_only(auth):
@@ -104,6 +110,11 @@ def narrowed_searches(auth):
     @auth.on.store
     async def check_prefix(ctx, value):
         return tuple(value["namespace"] or ())[:1] == (ctx.user.identity,)
+
+
+@style(is_aegra=True)
+def aegra_without_handlers(auth):
+    pass
 
 
 @style(shared=("store",))

@@ -1,9 +1,10 @@
 """What a user sends to each route.
 
 An entry takes the sending `User`, and returns the request's ``json``, ``params`` or ``headers``.
-The ids in the route's path are filled in. For ids elsewhere, ``me.target(kind)`` gives the record
-at which the request is aimed, which may be the other user's. Put ``me.secret`` in every field that
-takes text, and ``me.label`` in those that are stored to be searched by.
+The ids in the route's path are filled in, unless ``path`` has them. For ids elsewhere,
+``me.target(kind)`` gives the record at which the request is aimed, which may be the other user's.
+Put ``me.secret`` in every field that takes text, and ``me.label`` in those that are stored to be
+searched by.
 """
 
 from collections.abc import Callable
@@ -20,28 +21,39 @@ class Request(NamedTuple):
     """Whether it makes the thread that it names. Its reply must tell if that id is taken."""
     lasts: Callable
     """Tells whether its reply stays open. Such a reply is only searched for markers."""
+    about: str
+    """Names the resources that it shows, as most routes do."""
+
+    def __str__(self):
+        return f"{self.route} {self.build.__name__}"
 
 
 REQUESTS = []
 
 
-def sends(*routes, claims=False, lasts=lambda me: False):
+def sends(*routes, claims=False, lasts=lambda me: False, about=None):
     def add(build):
-        REQUESTS.extend(Request(route, build, claims, lasts) for route in routes)
+        REQUESTS.extend(Request(route, build, claims, lasts, about or route) for route in routes)
         return build
 
     return add
 
 
-@sends("GET /ok", "GET /info")
+@sends("GET /ok", "GET /live", "GET /ready", "GET /health", "GET /info", "GET /metrics")
+@sends("GET /openapi.json", "GET /docs", "GET /inspector", "GET /inspector/")
+@sends("GET /docs/{name}", "GET /inspector/static/{name}")
+def public(me):
+    name = "start.js" if "docs" in me.route else "index.html"
+    return {"path": {"name": name}, "compared": "metrics" not in me.route}
+
+
 @sends("GET /assistants/{assistant_id}", "GET /assistants/{assistant_id}/schemas")
 @sends("GET /assistants/{assistant_id}/graph", "GET /assistants/{assistant_id}/subgraphs")
-@sends("GET /assistants/{assistant_id}/subgraphs/{namespace}")
+@sends("GET /a2a/{assistant_id}", "GET /a2a/{assistant_id}/.well-known/agent-card.json")
 @sends("GET /threads/{thread_id}", "DELETE /threads/{thread_id}", "POST /threads/{thread_id}/copy")
 @sends("GET /threads/{thread_id}/history", "GET /threads/{thread_id}/runs")
 @sends("GET /threads/{thread_id}/runs/{run_id}", "DELETE /threads/{thread_id}/runs/{run_id}")
 @sends("GET /runs/crons/{cron_id}", "DELETE /runs/crons/{cron_id}")
-@sends("GET /inspector", "GET /inspector/", "GET /inspector/static/{name}")
 @sends("GET /inspector/api/about", "GET /inspector/api/shape/{assistant_id}")
 def nothing_more(me):
     return {}
@@ -61,7 +73,7 @@ def search(me, **more):
 def settings(me):
     elsewhere = {"thread_id": me.any("thread_id"), "note": me.secret}
     elsewhere["look_at"] = me.any("thread_id")
-    config = {"tags": [me.secret], "run_name": me.secret, "metadata": {"note": me.secret}}
+    config = {"tags": [me.secret], "run_name": me.secret, "metadata": {"note": me.label}}
     config["max_concurrency"] = 1  # Parallel tasks would end in an order of their own.
     return me.pick(
         {"config": config | {"configurable": elsewhere}},
@@ -74,7 +86,7 @@ def settings(me):
 
 
 def assistant(me):
-    texts = {"name": me.label, "description": me.secret}
+    texts = {"name": f"label_of_{me.name}", "description": me.secret}
     return {"graph_id": "g", "metadata": metadata(me), **texts, **settings(me)}
 
 
@@ -97,6 +109,11 @@ def search_assistants(me):
 @sends("POST /assistants/{assistant_id}/versions", "POST /assistants/{assistant_id}/latest")
 def versions(me):
     return {"json": {"version": 1} if me.route.endswith("latest") else {}}
+
+
+@sends("GET /assistants/{assistant_id}/subgraphs/{namespace}")
+def subgraph(me):
+    return {"path": {"namespace": "inner"}}
 
 
 @sends("DELETE /assistants/{assistant_id}")
@@ -158,6 +175,7 @@ def read_checkpoints(me):
 
 @sends("POST /threads/{thread_id}/state")
 def edit_state(me):
+    me.targets_pending_run = False
     return {"json": update(me) | me.some(checkpoint=checkpoint(me))}
 
 
@@ -291,12 +309,142 @@ def list_namespaces(me):
 # The inspector
 
 
-@sends("GET /inspector/api/threads")
+@sends("GET /inspector/api/threads", "GET /inspector/api/list_revision")
 def inspect_threads(me):
     return {"params": me.some(q="secret")}
 
 
-@sends(*(f"GET /inspector/api/{name}" for name in ("thread", "revision", "steps", "step", "value")))
+def step(me):
+    me.targets_pending_run = False
+    return {"thread": me.target("thread_id"), "step": me.target("checkpoint_id")}
+
+
+@sends(*(f"GET /inspector/api/{name}" for name in ("thread", "revision", "metadata", "above")))
+@sends(*(f"GET /inspector/api/{name}" for name in ("steps", "step", "value")))
 def inspect_thread(me):
-    place = {"thread": me.target("thread_id"), "step": me.target("checkpoint_id")}
-    return {"params": place | {"path": "[]", "whole": True}}
+    return {"params": step(me) | {"path": "[]", "whole": True}}
+
+
+@sends("POST /inspector/api/edit")
+def edit_in_inspector(me):
+    return {"json": step(me) | {"key": "text", "value": me.secret}}
+
+
+# The command protocol
+
+
+def command(method, **params):
+    return {"json": {"id": 1, "method": method, "params": params}}
+
+
+@sends("POST /threads/{thread_id}/commands", claims=True)
+def start_by_command(me):
+    return command("run.start", assistant_id="g", input=me.pick(None, {"then": "stop"}))
+
+
+@sends("POST /threads/{thread_id}/commands")
+def answer_by_command(me):
+    me.targets_pending_run = False
+    return command("input.respond", interrupt_id=me.target("question"), response=me.secret)
+
+
+@sends("POST /threads/{thread_id}/stream/events", lasts=lambda me: True)
+def subscribe(me):
+    channels = ["values", "updates", "custom", "lifecycle", "input", "checkpoints"]
+    return {"json": {"channels": channels, **me.some(namespaces=[[], ["inner"]])}}
+
+
+# MCP
+
+
+def rpc(method, params, **headers):
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    kinds = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+    return {"json": body, "headers": kinds | {k.replace("_", "-"): v for k, v in headers.items()}}
+
+
+def tool_call(name, **params):
+    version, prefix = "2026-07-28", "io.modelcontextprotocol/"
+    about = {"protocolVersion": version, "clientCapabilities": {"elicitation": {}}}
+    params |= {"name": name, "_meta": {prefix + key: value for key, value in about.items()}}
+    headers = {"mcp_protocol_version": version, "mcp_method": "tools/call", "mcp_name": name}
+    return rpc("tools/call", params, **headers)
+
+
+@sends("POST /mcp", "POST /mcp/", about="assistants")
+def list_tools(me):
+    return rpc("tools/list", {})
+
+
+@sends("POST /mcp", about="assistants")
+def call_tool(me):
+    arguments = {"text": me.secret, "then": me.pick("stop", "ask")}
+    return tool_call(f"label_of_{(me.other if me.intrudes else me).name}", arguments=arguments)
+
+
+@sends("POST /mcp")
+def answer_tool(me):
+    me.targets_pending_run = False
+    answers = {me.target("question"): {"action": "accept", "content": {"answer": me.secret}}}
+    return tool_call("g", requestState=me.target("thread_id"), inputResponses=answers)
+
+
+# A2A
+
+TO_AGENT = "POST /a2a/{assistant_id}"
+
+
+def to_agent(method, agent="g", **params):
+    # How a stream begins depends on whether its run has begun by then.
+    more = {"path": {"assistant_id": agent}, "compared": method != "SendStreamingMessage"}
+    return rpc(method, params, a2a_version="1.0") | more
+
+
+def message(me, data, **place):
+    sent = {"messageId": str(uuid4()), "role": "ROLE_USER", "parts": [{"data": data}], **place}
+    return {"method": me.pick("SendMessage", "SendStreamingMessage"), "message": sent}
+
+
+def task(me):
+    return f"{me.target('thread_id')}:{me.target('run_id')}"
+
+
+@sends("GET /.well-known/agent-card.json", about="assistants")
+def agent_card(me):
+    return {"params": {"assistant_id": me.target("assistant_id")}}
+
+
+@sends(TO_AGENT)
+def message_to_assistant(me):
+    return to_agent(agent=me.target("assistant_id"), **message(me, {"text": me.secret}))
+
+
+@sends(TO_AGENT, about="threads", claims=True)
+def message_in_context(me):
+    return to_agent(**message(me, {"then": "stop"}, contextId=me.target("thread_id")))
+
+
+@sends(TO_AGENT, about="threads")
+def answer_task(me):
+    me.targets_pending_run = False
+    return to_agent(**message(me, {"resume": me.secret}, taskId=task(me)))
+
+
+@sends(TO_AGENT, about="threads")
+def get_task(me):
+    return to_agent("GetTask", id=task(me))
+
+
+@sends(TO_AGENT, about="threads")
+def cancel_task(me):
+    return to_agent("CancelTask", id=task(me))
+
+
+@sends(TO_AGENT, about="threads", lasts=lambda me: True)
+def follow_task(me):
+    return to_agent("SubscribeToTask", id=task(me))
+
+
+@sends(TO_AGENT, about="threads")
+def list_tasks(me):
+    return to_agent("ListTasks", includeArtifacts=True, **me.some(contextId=me.target("thread_id")))

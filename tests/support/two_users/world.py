@@ -14,12 +14,14 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from surestep.server import create_app
+from surestep.server._aegra import auth as aegra
+from surestep.server._database import Database
 from tests.support.serving import PATIENCE
 from tests.support.two_users.project import GRAPH
 from tests.support.two_users.requests import NEVER, assistant
 
 NAMES = ("first", "second")
-_FIXED_PARAMS = {"namespace": "inner", "name": "index.html"}
+_REFUSED = re.compile(r'"type":"error"|"error": ?(\{"code"|"NotFound")|"isError":true')
 _BUSY = (
     "SELECT 1 FROM surestep_server_runs WHERE status IN ('pending', 'running') "
     "AND (due_at IS NULL OR cancel_action IS NOT NULL) UNION ALL "
@@ -53,6 +55,15 @@ class Reply:
         assert self.status == 200, self.text
         return json.loads(self.text)
 
+    @property
+    def is_served(self):
+        """The other protocols, and streams, put their errors in the body."""
+        return self.status < 400 and not _REFUSED.search(self.text[:200])
+
+    @property
+    def has_failed(self):
+        return self.status >= 500 or "See the server's log" in self.text
+
     def __str__(self):
         return f"{self.status} {self.headers} {self.text.strip()}"
 
@@ -69,6 +80,8 @@ class World:
         auth = Auth()
         auth.authenticate(authenticate)
         style.add_handlers(auth)
+        if style.is_aegra:
+            auth = aegra.wrap(auth, {}, Database(saver, saver.serde))
         # The webhook fails, so that it stays in the database.
         hook = Route("/hook", Response(status_code=503))
         self._router = Starlette(routes=[hook])
@@ -76,6 +89,7 @@ class World:
         options = {"http": http, "webhooks": {"url": {"disable_loopback": False}}}
         self.server = create_app({"g": GRAPH}, saver, store, auth=auth, inspector=True, **options)
         self.saver, self.style, self.sql = saver, style, saver._database.execute
+        self.graph = GRAPH.compile(saver)
         self.users = [User(self, index) for index in (0, 1)]
         self._open = []
 
@@ -148,9 +162,10 @@ class User:
     def other(self):
         return self.world.users[1 - self._index]
 
-    def begin(self, seed, aim, route=""):
+    def begin(self, seed, aim, request=None):
         """Start a request. ``aim`` says whose ids it names: "own", "foreign" or "mixed"."""
-        self._random, self._aim, self.route = random.Random(seed), aim, route
+        self._random, self._aim, self._request = random.Random(seed), aim, request
+        self.route = request and request.route
         self._chosen = {}
         self.intrudes = aim != "own"
         self.targets_pending_run = self.pick(False, True)
@@ -174,58 +189,70 @@ class User:
         return self._id(kind, self.pick(False, False, True))
 
     def aim_at_past_thread(self):
-        self._chosen["thread_id"] = self.pick(self.other.thread_ids[0], *self.other.thread_ids[-2:])
+        self._chosen["thread_id"] = self.pick(self.other.thread_ids[0], *self.other.thread_ids[-3:])
 
     def _id(self, kind, is_foreign):
-        run = "pending_run" if self.targets_pending_run else "ended_run"
-        name = {"run_id": run, "cron_id": self._cron}.get(kind, kind)
+        names = {"thread_id": "asking_thread", "run_id": "ended_run", "cron_id": self._cron}
+        if self.targets_pending_run:
+            names |= {"thread_id": "busy_thread", "run_id": "pending_run"}
+        name = names.get(kind, kind)
         if not is_foreign or kind.removesuffix("_id") in self.style.shared:
             return self.stock.get(name) or str(uuid4())
         # Where the other user has sent nothing, their ids are those of no record.
-        self.foreign_ids.add(id := self.other.stock.get(name) or str(uuid4()))
+        unused = uuid4().hex if kind == "question" else str(uuid4())
+        self.foreign_ids.add(id := self.other.stock.get(name) or unused)
         return id
 
     # Sending
 
-    async def send(self, route, *, compared=True, lasts=False, headers=(), **parts):
+    async def send(self, route, *, compared=True, lasts=False, headers=(), path=(), **parts):
         method, template = route.split()
-        path = re.sub(
-            r"\{(\w+)\}", lambda m: _FIXED_PARAMS.get(m[1]) or self.target(m[1]), template
-        )
+        path = re.sub(r"\{(\w+)\}", lambda m: dict(path).get(m[1]) or self.target(m[1]), template)
         headers = {"authorization": self.identity, "x-api-key": self.secret, **dict(headers)}
         reply = await self.world.send(method, path, headers, lasts=lasts, **parts)
-        self.replies.append((f"{route} ({self._aim})", reply, compared and not lasts))
+        what = self._request if route == self.route else route
+        self.replies.append((f"{what} ({self._aim})", reply, compared and not lasts))
         return reply
 
     async def write_thread_as_a_program(self):
         self.thread_ids.append(id := str(uuid4()))
         config = {"configurable": {"thread_id": id}, "metadata": {"owner": self.identity}}
-        await GRAPH.compile(self.world.saver).aupdate_state(config, {"text": self.secret}, "work")
+        await self.world.graph.aupdate_state(config, {"text": self.secret}, "work")
 
     async def restock(self):
-        """Replace whatever the user has used up."""
+        """Replace whatever the user has used up. One thread has a question, and one is busy."""
         self.begin(len(self.stock), "own")
 
-        async def keep(name, table, where, route, body):
+        async def keep(name, table, where, route, body, thread=None):
             key = f"{table.removesuffix('s')}_id"
             query = f"SELECT {key} FROM surestep_server_{table} WHERE {key} = ? AND {where}"
             if not (name in self.stock and self.world.sql(query, (self.stock[name],))):
-                self._chosen.clear()
-                reply = await self.send(route, json=body)
+                reply = await self.send(route, json=body, path={"thread_id": thread})
                 self.stock[name] = reply.json()[key] if reply.status == 200 else str(uuid4())
 
         labelled = {"metadata": {"label": self.label}}
         await keep("assistant_id", "assistants", "TRUE", "POST /assistants", assistant(self))
-        await keep("thread_id", "threads", "status <> 'deleting'", "POST /threads", labelled)
-        if (thread := self.stock["thread_id"]) not in self.thread_ids:
-            self.thread_ids.append(thread)
-        run = {"assistant_id": "g", "input": {"text": self.secret, "then": "ask"}, **labelled}
+        for name in "busy_thread", "asking_thread":
+            await keep(name, "threads", "status <> 'deleting'", "POST /threads", labelled)
+            if self.stock[name] not in self.thread_ids:
+                self.thread_ids.append(self.stock[name])
+        busy, asking = self.stock["busy_thread"], self.stock["asking_thread"]
+        run = {"assistant_id": "g", "input": {"text": self.secret, "then": "ask"}}
+        run["metadata"] = {"label": self.label, "a2a_task": True}
         cron, runs = run | {"schedule": NEVER, "enabled": True}, "POST /threads/{thread_id}/runs"
-        await keep("ended_run", "runs", "TRUE", runs, run | {"stream_resumable": True})
-        await keep("thread_cron", "crons", "TRUE", f"{runs}/crons", cron)
+        await keep("thread_cron", "crons", "TRUE", f"{runs}/crons", cron, busy)
         await keep("lone_cron", "crons", "TRUE", "POST /runs/crons", cron)
-        await keep("pending_run", "runs", "status = 'pending'", runs, run | {"after_seconds": 3600})
-        newest = (
-            "SELECT max(checkpoint_id) FROM surestep_checkpoints WHERE thread_id = ? AND ns = ''"
-        )
-        self.stock["checkpoint_id"] = self.world.sql(newest, (thread,))[0][0]
+        later = run | {"after_seconds": 3600}
+        await keep("pending_run", "runs", "status = 'pending'", runs, later, busy)
+
+        def newest():
+            query = "SELECT max(checkpoint_id) FROM surestep_checkpoints WHERE thread_id = ?"
+            return self.world.sql(f"{query} AND ns = ''", (asking,))[0][0]
+
+        has_moved = newest() != self.stock.get("checkpoint_id")
+        asks = "FALSE" if has_moved else "cancel_action IS NULL"
+        await keep("ended_run", "runs", asks, runs, run | {"stream_resumable": True}, asking)
+        if newest() != self.stock.get("checkpoint_id"):
+            state = await self.world.graph.aget_state({"configurable": {"thread_id": asking}})
+            self.stock["question"] = state.interrupts[0].id if state.interrupts else uuid4().hex
+            self.stock["checkpoint_id"] = newest()

@@ -7,7 +7,7 @@ import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NoReturn
-from uuid import UUID, uuid4
+from uuid import uuid4
 
 from a2a import types as a2a
 from a2a.server.events import Event
@@ -25,7 +25,7 @@ from surestep._runs.events import END, FROM_THE_START, GAP
 from surestep._runs.queue import this
 from surestep._runs.records import ACTIVE, Json, Run
 from surestep._runs.tables import Sql, Where
-from surestep.server import _accepting, _adapting, _assistants, _cancelling
+from surestep.server import _accepting, _adapting, _assistants, _cancelling, _thread_ids
 from surestep.server._a2a import parts
 from surestep.server._a2a.tasks import Task, id_of, response_of
 from surestep.server._bodies import RunBody
@@ -130,7 +130,8 @@ class Handler(RequestHandler):
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
         task = await self._find(message.task_id) if message.task_id else None
-        thread_id = _context_id(message.context_id or (task.run.thread_id if task else uuid4().hex))
+        context_id = message.context_id or (task.run.thread_id if task else str(uuid4()))
+        thread_id = await _thread_ids.resolve(db, context_id)
         if task and task.run.thread_id != thread_id:
             raise Refusal(422, "The task belongs to another context.")
         sent = self._assistant_id.encode() + message.SerializeToString(deterministic=True)
@@ -255,19 +256,12 @@ class Handler(RequestHandler):
                 raise errors.UnsupportedOperationError("Tasks can be filtered only by context.")
             if not re.fullmatch("[0-9]{1,9}", token):
                 raise Refusal(422, "The page token is not one that this server gave.")
-            search: Json = {
-                "metadata": {},
-                "values": {},
-                "status": None,
-                "limit": size,
-                "offset": 0,
-            }
-            db, threads = self._db, await self._call.access.search("threads.search", search)
+            db, threads = self._db, await self._call.access.listed_threads()
             visible, its_params = db.threads.selecting(
                 threads.also("status <> 'deleting'"), columns="thread_id"
             )
-            thread_id = _context_id(params.context_id) if params.context_id else None
-            where = Where.given(assistant_id=self._assistant_id, thread_id=thread_id)
+            thread_id = params.context_id and await _thread_ids.resolve(db, params.context_id)
+            where = Where.given(assistant_id=self._assistant_id, thread_id=thread_id or None)
             where.meeting(search_filter({"a2a_task": True}).condition())
             where.also(f"thread_id IN ({visible})", *its_params)
             page = await db.select(
@@ -293,10 +287,3 @@ class Handler(RequestHandler):
 
     async def on_get_extended_agent_card(self, params: Any, context: Any) -> NoReturn:
         raise errors.UnsupportedOperationError("The agent has only the card that it publishes.")
-
-
-def _context_id(given: str) -> str:
-    try:
-        return str(UUID(given))
-    except ValueError:
-        raise Refusal(422, "contextId must be a UUID. Leave it out to be given one.") from None

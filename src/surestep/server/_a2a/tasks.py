@@ -18,7 +18,7 @@ from surestep._runs.queue import this
 from surestep._runs.records import ACTIVE, Json, Run
 from surestep._runs.tables import Where
 from surestep.errors import UnknownInterruptError
-from surestep.server import _adapting
+from surestep.server import _adapting, _thread_ids
 from surestep.server._a2a import parts
 from surestep.server._errors import Refusal
 from surestep.server._http import Call
@@ -45,7 +45,8 @@ class Task:
         cls, call: Call, assistant_id: str, id: str, action: str = "read", value: Json | None = None
     ) -> Task:
         try:
-            thread_id, run_id = (str(UUID(part)) for part in id.split(":"))
+            thread_id, _, run_id = id.rpartition(":")
+            thread_id, run_id = _thread_ids.checked(thread_id), str(UUID(run_id))
             first = await call.access.run(thread_id, run_id, action, value)
         except (ValueError, Refusal) as error:
             if isinstance(error, Refusal) and error.status != 404:
