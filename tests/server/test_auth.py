@@ -1,5 +1,8 @@
 """What handlers decide where users share records. test_two_users.py covers users who share none."""
 
+import re
+from json import dumps
+
 import pytest
 from langgraph_sdk import Auth, get_client
 from starlette.applications import Starlette
@@ -89,7 +92,7 @@ def anns(ann):
     """The ids of a record of each kind."""
     thread = ann.post("/threads", json={"metadata": {"owner": "ann"}}).json()["thread_id"]
     runs = f"/threads/{thread}/runs"
-    ann.post(f"{runs}/wait", json=RUN)
+    ann.post(f"{runs}/wait", json=RUN | {"metadata": {"a2a_task": True}})
     assistant = ann.post("/assistants", json={"graph_id": "g", "name": "private"}).json()
     cron = RUN | {"schedule": NEVER, "assistant_id": assistant["assistant_id"]}
     return {
@@ -98,6 +101,13 @@ def anns(ann):
         "assistant": assistant["assistant_id"],
         "cron": ann.post(f"{runs}/crons", json=cron).json()["cron_id"],
     }
+
+
+@pytest.fixture
+def idle(ann, anns):
+    """Adds a thread that has no pending run, and so can be edited."""
+    copy = ann.post(f"/threads/{anns['thread']}/copy").json()["thread_id"]
+    anns.update(idle=copy, step=ann.get(f"/threads/{copy}/state").json()["checkpoint_id"])
 
 
 def test_every_route_but_the_public_ones_authenticates():
@@ -123,50 +133,75 @@ def test_a_route_that_skips_its_rule_shows_nothing(auth, monkeypatch):
 
 
 CRON = RUN | {"schedule": NEVER}
+EDIT = {"thread": "<idle>", "step": "<step>", "value": {"text": "changed"}}
+STARTING = {"id": 1, "method": "run.start", "params": RUN}
+MESSAGE = {"messageId": "1", "role": "ROLE_USER", "parts": [{"data": {}}], "contextId": "<thread>"}
+SAME = {"if_exists": "do_nothing"}
+
+
+def a2a(method, **params):
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+
+
 NEEDS = [
     # A rule, and a request that needs it besides, or in place of, the rule of its route.
-    ("threads.read", "POST /threads/{thread}/state", {"values": {"text": "changed"}}),
-    ("threads.read", "POST /threads", {"thread_id": "{thread}", "if_exists": "do_nothing"}),
-    ("threads.read", "POST /threads/{thread}/runs/crons", CRON),
-    ("threads.read", "POST /threads/{thread}/runs", RUN | {"webhook": "/hook"}),
-    ("threads.read", "GET /threads/{thread}/runs", None),
+    ("threads.read", "POST /threads/<idle>/state", {"values": {"text": "changed"}}),
+    ("threads.read", "POST /threads", SAME | {"thread_id": "<thread>"}),
+    ("threads.read", "POST /threads/<thread>/runs/crons", CRON),
+    ("threads.read", "POST /threads/<thread>/runs", RUN | {"webhook": "/hook"}),
+    ("threads.read", "GET /threads/<thread>/runs", None),
     ("threads.read", "POST /runs/crons/search", {}),
-    ("threads.read", "DELETE /runs/crons/{cron}", None),
-    ("threads.search", "GET /threads/{thread}/runs", None),
+    ("threads.read", "DELETE /runs/crons/<cron>", None),
+    ("threads.read", "POST /threads/<thread>/commands", STARTING),
+    ("threads.read", "POST /a2a/g", a2a("SendMessage", message=MESSAGE)),
+    ("threads.read", "POST /a2a/g", a2a("ListTasks")),
+    ("threads.search", "POST /a2a/g", a2a("ListTasks")),
+    ("threads.search", "GET /threads/<thread>/runs", None),
     ("threads.search", "POST /runs/crons/search", {}),
-    ("threads.create_run", "POST /threads/{thread}/runs/wait", RUN),
-    ("threads.create_run", "POST /threads/{thread}/runs/crons", CRON),
-    ("threads.create_run", "PATCH /runs/crons/{cron}", {"input": {}}),
-    ("threads.update", "POST /threads/{thread}/state", {"values": {"text": "changed"}}),
-    ("threads.update", "GET /threads/{thread}/runs/{run}/stream?cancel_on_disconnect=1", None),
-    ("threads.update", "POST /threads/{thread}/runs/{run}/cancel", None),
+    ("threads.create_run", "POST /threads/<thread>/runs/wait", RUN),
+    ("threads.create_run", "POST /threads/<thread>/runs/crons", CRON),
+    ("threads.create_run", "PATCH /runs/crons/<cron>", {"input": {}}),
+    ("threads.update", "POST /threads/<idle>/state", {"values": {"text": "changed"}}),
+    ("threads.update", "POST /inspector/api/edit", EDIT),
+    ("threads.update", "GET /threads/<thread>/runs/<run>/stream?cancel_on_disconnect=1", None),
+    ("threads.update", "POST /threads/<thread>/runs/<run>/cancel", None),
     ("threads.update", "POST /runs/cancel", {"status": "all"}),
-    ("threads.delete", "DELETE /threads/{thread}", None),
-    ("threads.delete", "DELETE /threads/{thread}/runs/{run}", None),
-    ("assistants.read", "POST /assistants", {"assistant_id": "{assistant}", "graph_id": "g"}),
-    ("assistants.read", "POST /runs/wait", RUN | {"assistant_id": "{assistant}"}),
-    ("crons.update", "PATCH /runs/crons/{cron}", {"enabled": False}),
-    ("crons.delete", "DELETE /runs/crons/{cron}", None),
+    ("threads.update", "POST /a2a/g", a2a("CancelTask", id="<thread>:<run>")),
+    ("threads.delete", "DELETE /threads/<thread>", None),
+    ("threads.delete", "DELETE /threads/<thread>/runs/<run>", None),
+    (
+        "assistants.read",
+        "POST /assistants",
+        SAME | {"assistant_id": "<assistant>", "graph_id": "g"},
+    ),
+    ("assistants.read", "POST /runs/wait", RUN | {"assistant_id": "<assistant>"}),
+    ("crons.update", "PATCH /runs/crons/<cron>", {"enabled": False}),
+    ("crons.delete", "DELETE /runs/crons/<cron>", None),
 ]
+_NOTHING = re.compile(r'^\[\]$|^{"type":"error"|"NotFound"|"error":{"code"|"tasks":\[\]')
 
 
-@pytest.mark.parametrize("verdict", [False, HIDING])
-def test_each_rule_holds_although_all_others_allow(ann, anns, verdicts, verdict):
+@pytest.mark.parametrize(("rule", "route", "body"), NEEDS)
+def test_each_rule_holds_although_all_others_allow(ann, anns, idle, verdicts, rule, route, body):
     def records():
-        paths = "/threads/{thread}", "/threads/{thread}/runs", "/threads/{thread}/history"
+        threads = [f"/threads/{anns[one]}" for one in ("thread", "idle")]
+        paths = [thread + part for thread in threads for part in ("", "/runs", "/history")]
         crons = ann.post("/runs/crons/search", json={"select": ["cron_id", "updated_at"]})
-        return [crons.text, *(ann.get(path.format(**anns)).text for path in paths)]
+        return [crons.text, *(ann.get(path).raise_for_status().text for path in paths)]
+
+    def is_served():
+        line, json = re.sub(r"<(\w+)>", lambda m: anns[m[1]], f"{route}|{dumps(body)}").split("|")
+        headers = BEN | {"a2a-version": "1.0"}
+        got = ann.request(*line.split(), content=json if body else None, headers=headers)
+        assert got.status_code < 500
+        return got.is_success and not _NOTHING.search(got.text)
 
     before = records()
-    for rule, request, body in NEEDS:
-        verdicts.clear()
+    for verdict in False, HIDING:
         verdicts.update({"threads.create_run": {"owner": "ann"}, rule: verdict})
-        filled = {k: v.format(**anns) if isinstance(v, str) else v for k, v in (body or {}).items()}
-        filled["if_exists"] = "do_nothing"
-        got = ann.request(*request.format(**anns).split(), json=filled, headers=BEN)
-        is_refused = got.status_code in (403, 404, 409) or "NotFound" in got.text
-        assert is_refused or got.text == "[]", (rule, request)
-        assert records() == before, (rule, request)
+        assert not is_served() and records() == before
+    del verdicts[rule]
+    assert "stream" in route or is_served()  # That stream would last as long as its run.
 
 
 @pytest.mark.parametrize(

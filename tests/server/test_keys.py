@@ -41,7 +41,8 @@ def opened(db, *keys):
 @contextmanager
 def served(db, *keys):
     with opened(db, *keys) as parts:
-        with TestClient(create_app({"g": GRAPH}, *parts), base_url="http://localhost") as http:
+        app = create_app({"g": GRAPH}, *parts)
+        with TestClient(app, base_url="http://localhost") as http:
             yield http
 
 
