@@ -72,8 +72,7 @@ class Questions:
     open: Sequence[str]
     is_head: bool
     open_on_arrival: Sequence[str] | None
-    """The questions that were open when the answer began to wait for the thread, if it had to wait.
-    """
+    """If the answer had to wait for the thread, the questions that were open at first."""
     at_breakpoint: bool
     edited: bool
     """Whether an edit or a fork made the checkpoint."""

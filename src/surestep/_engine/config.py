@@ -17,7 +17,7 @@ _SETTINGS = {"callbacks", "max_concurrency", "recursion_limit", "run_id", "run_n
 
 
 def merge_configs(*configs: Any) -> Config:
-    """Combine configs, the later winning. A key that is no setting counts as configurable."""
+    """Combine configs, of which the later win. An unknown key goes into ``configurable``."""
     merged: Config = {CONF: {}}
     for config in filter(None, configs):
         for key, value in config.items():
@@ -37,7 +37,7 @@ def merge_configs(*configs: Any) -> Config:
 
 
 def configurable_of(config: Any) -> Config:
-    """Return the ``configurable`` of a caller's config, having checked that it is one."""
+    """Return the ``configurable`` of a caller's config. Raise if the config is not a dict."""
     try:
         return (config.get(CONF) or {}) if config else {}
     except AttributeError:
@@ -53,7 +53,7 @@ def recursion_limit_of(config: Config) -> int:
 
 
 def saver_of(graph: Program, config: Config) -> Any:
-    """Return the saver of a graph that is nobody's subgraph, or None."""
+    """Return the saver of an outermost graph, or None."""
     saver = config[CONF].get(CONFIG_KEY_CHECKPOINTER)
     saver = graph.checkpointer if saver is None else saver
     if saver is True:

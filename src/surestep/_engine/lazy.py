@@ -21,5 +21,5 @@ class lazy(Generic[T]):
     def __get__(self, instance: Any, owner: type | None = None) -> T:
         if instance is None:
             return self  # type: ignore[return-value]
-        # If two threads race, both get the first one's value.
+        # If two OS threads race, both get the value that was stored first.
         return instance.__dict__.setdefault(self._name, self._compute(instance))  # type: ignore[no-any-return]

@@ -21,15 +21,15 @@ class Options(NamedTuple):
     subgraphs: bool = False
     debug: bool | None = None
     event_reader: Any = None
-    """Whoever reads the events that ``astream_events`` makes of this stream."""
+    """The consumer of the events that ``astream_events`` makes from this stream."""
 
 
 DEFAULTS = Options()
-_USUAL = DEFAULTS[:8]  # those that `invoke` gives, which are in the order of the fields
+_USUAL = DEFAULTS[:8]  # The options that `invoke` passes, in the order of the fields.
 
 
 def read_options(*given: Any, **others: Any) -> Options:
-    """``others`` may hold more options, and keywords that are none."""
+    """Check the options. ``others`` holds further options, and any unknown keywords."""
     if given[0] is None and given == _USUAL and not others:
         return DEFAULTS
     known = {key: others.pop(key) for key in [*others] if key in Options._fields}

@@ -18,7 +18,7 @@ from surestep.types import CachePolicy, Checkpointer, RetryPolicy, StreamMode
 
 
 class Program:
-    """Holds no state of any run, so that one serves many tasks and threads at once."""
+    """A compiled graph. It holds no state of any run, so many runs can share it at once."""
 
     topology: Topology
     name: str
@@ -53,7 +53,7 @@ def breakpoints(topology: Topology, names: Collection[str] | None) -> Collection
 
 
 def subgraph_of(node: Node) -> Program | None:
-    """Return the graph that a node is, or the first that its code mentions."""
+    """Return the graph that is this node, or else the first graph that the node's code names."""
     action = node.action
     if action.mentions is None:
         found = (g for g in _graphs_in(action.source, 4) if g.checkpointer is not False)
@@ -91,7 +91,7 @@ def _mentioned(function: Any, values: list[Any]) -> Iterator[Any]:
         codes += filter(inspect.iscode, code.co_consts)
     names = [name for code in codes for name in code.co_names]
     for cell in function.__closure__ or ():
-        with suppress(ValueError):  # not assigned yet
+        with suppress(ValueError):  # The variable is not assigned yet.
             values.append(cell.cell_contents)
     values += [function.__globals__[name] for name in names if name in function.__globals__]
     for value in values:
@@ -104,7 +104,7 @@ def _mentioned(function: Any, values: list[Any]) -> Iterator[Any]:
 
 
 def without_ids(ns: str) -> str:
-    """Turn ``"a:id|b:id"`` into ``"a|b"``, where a subgraph that remembers keeps its state."""
+    """Turn ``"a:id|b:id"`` into ``"a|b"``, the namespace under ``checkpointer=True``."""
     return "|".join(part.partition(":")[0] for part in ns.split("|"))
 
 
@@ -112,7 +112,7 @@ def graph_at(graph: Program, ns: str) -> Program | None:
     """Return the subgraph that runs in a namespace, if the graph declares one there."""
     for part in ns.split("|") if ns else ():
         node = graph.topology.nodes.get(part.partition(":")[0])
-        if node is None and part.replace(".", "").isdigit():  # a call's number, as 2 or 2.1
+        if node is None and part.replace(".", "").isdigit():  # A call's number, as 2 or 2.1.
             continue
         if node is None or (inner := subgraph_of(node)) is None:
             return None

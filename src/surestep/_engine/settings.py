@@ -35,8 +35,9 @@ differently. Verification uses it to record traces, and to choose the order of t
 """
 
 OWN_THREADS = "__pregel_own_threads"
-"""The ``configurable`` key that gives a run worker threads of its own. Runs that wait for each
-other could otherwise hold all the threads of the shared pool.
+"""The ``configurable`` key that gives a run worker threads of its own.
+
+Runs that wait for each other could otherwise hold all the threads of the shared pool.
 """
 
 _CACHE, _DURABILITY, _SUBMIT = "__pregel_cache", "__pregel_durability", "__pregel_runner_submit"
@@ -54,7 +55,7 @@ def make_scope(
     node_of: Task | None = None,
     input: Any = None,
 ) -> Scope:
-    """``node_of`` is the task to run for, if the graph is itself a node."""
+    """Build a run's scope. If the graph is itself a node, ``node_of`` is that node's task."""
     outer: Task | None
     parent: Task | None
     if node_of:
@@ -104,7 +105,10 @@ def make_scope(
 
 
 def _with_own_resources(scope: Scope, context: Any) -> Resources:
-    """A subgraph keeps its parent's store, but its own cache and context come first."""
+    """Choose the resources.
+
+    A subgraph prefers its parent's store, but its own cache and context.
+    """
     graph, (inherited_context, store, cache) = scope.graph, scope.resources
     return Resources(
         inherited_context if context is None else _as_context(graph.context_schema, context),
@@ -141,7 +145,7 @@ def _apply_private_keys(scope: Scope, configurable: Config) -> None:
 
 
 def _arguments(scope: Scope, options: Options, input: Any) -> tuple[Any, ...]:
-    """Return what tells this call of a subgraph from others that its node makes."""
+    """Return the values that tell this call of a subgraph from the node's other calls."""
     assert scope.parent
     around = scope.parent.scope.config[CONF]
     settings = {
@@ -193,7 +197,7 @@ def _as_context(schema: Any, context: Any) -> Any:
 
 
 def _resolve(bound: Any, given: Any) -> tuple[Config, Task | None, Task | None]:
-    """Return a run's config, the task that it was started in, and that again for a subgraph.
+    """Return a run's config, the task that it was started in, and its parent task, if any.
 
     A graph that is called inside a node is a subgraph of the node's run, and shares its
     thread, unless the call names a thread of its own.
@@ -216,14 +220,14 @@ def _resolve(bound: Any, given: Any) -> tuple[Config, Task | None, Task | None]:
 def _resolve_inside(
     bound: Any, given: Any, own: Config, attempt: Any, ambient: Any
 ) -> tuple[Config, Task | None, bool]:
-    """For a graph that is called in a node, or in some other Runnable."""
+    """Resolve the config of a graph that is called in a node, or in another Runnable."""
     if type(ambient) is LazyConfig:
         attempt = attempt or ambient.attempt
         ambient = ambient.attempt.inheritance()
     elif ambient and attempt is None:
         attempt = ambient.get(CONF, {}).get(TASK)
     attempt = own.get(TASK, attempt)
-    if attempt is not None and attempt.finished:  # The node has left something running.
+    if attempt is not None and attempt.finished:  # The call has outlived its node.
         attempt = ambient = None
     task: Task | None = attempt and attempt.task
     nested = task is not None
@@ -243,7 +247,7 @@ def _resolve_inside(
 
 
 def _without_run(config: Any, keys: set[str]) -> Any:
-    """Drop what ties a config to the run that it came from."""
+    """Drop the keys that tie a config to the run that it came from."""
     if not config:
         return None
     configurable = config.get(CONF) or {}

@@ -1,4 +1,4 @@
-"""The seam through which tracers watch runs."""
+"""The interface through which tracers watch runs."""
 
 from __future__ import annotations
 
@@ -17,25 +17,25 @@ logger = logging.getLogger("surestep")
 class Work:
     """A graph's run, or one attempt of a node, a task or a router, as it starts.
 
-    A ``RunnableCallable`` that asks for a span within its node's counts as a router.
+    A ``RunnableCallable`` that asks for a span within its node's span counts as a router.
     """
 
     kind: Literal["graph", "node", "task", "router"]
     name: str
     input: Any
     config: dict[str, Any]
-    """The config of the code inside. A tracer may put callbacks in it."""
+    """The config that the traced code will get. A tracer may add callbacks."""
     tags: Sequence[str] = ()
     run_id: Any = None
     on_asyncio: bool = False
     policy: TracePolicy | None = None
-    """The policy of the node. Spans get the real values, and apply it to what they record."""
+    """The node's policy. Spans get the real values, and apply the policy to what they record."""
 
     def recorded_input(self) -> Any:
         return _process(self.policy.process_inputs, self.input) if self.policy else self.input
 
     def recorded_output(self, output: Any) -> Any:
-        # A router reads what its node does, but returns something else.
+        # A router has the same input as its node, but the policy for outputs does not fit a router.
         if self.policy is None or self.kind == "router":
             return output
         return _process(self.policy.process_outputs, output)
@@ -53,13 +53,13 @@ def _process(function: Callable[[Any], Any] | None, value: Any) -> Any:
 
 class Span:
     def enter(self) -> None:
-        """Called in a context that only the work and its descendants have."""
+        """Make this span current. Called in a context that belongs to the traced work alone."""
 
     async def end(self, output: Any) -> None:
         pass
 
     async def fail(self, error: BaseException) -> None:
-        """Also called for pauses and cancellation."""
+        """End the span with an error, which may be a pause or a cancellation."""
 
     async def announce(self, method: str, event: Callable[[Any], Any]) -> None:
         """Report a graph's pause or resumption. ``event`` takes the span's own id."""
@@ -67,7 +67,7 @@ class Span:
 
 class Tracer(Protocol):
     def listens(self, config: dict[str, Any]) -> bool:
-        """Asked once for each run. Unless some tracer says yes, the run makes no spans."""
+        """Tell whether to trace this run. Unless some tracer says yes, the run makes no spans."""
 
     async def start(self, work: Work) -> Span: ...
 

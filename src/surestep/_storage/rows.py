@@ -153,8 +153,7 @@ class Backend(ABC):
 
     @abstractmethod
     def find(self, query: Query, limit: int) -> list[Stored]:
-        """Return the first matches, in descending order of checkpoint id, namespace and thread id.
-        """
+        """Return the first matches, by descending checkpoint id, namespace and thread id."""
 
     def find_whole(self, query: Query, limit: int, known: Iterable[int]) -> Page:
         """Like `find`. A remote database also returns the pieces that are not ``known``."""

@@ -23,10 +23,10 @@ from surestep.types import GraphOutput
 
 
 class Reader:
-    """Pulls a run along by one step each time that its consumer has read everything.
+    """Advances a run by one step each time that the consumer has read every chunk.
 
-    A step in which chunks may arrive early runs beside the consumer. Any other runs in the
-    consumer's own task or thread, which is several times cheaper.
+    A step in which chunks may arrive early runs concurrently with the consumer. Any other step runs
+    in the consumer's own task or OS thread, which is several times cheaper.
     """
 
     _step: Group | None = None
@@ -104,7 +104,7 @@ class Reader:
         return self._stream.live and tasks[0].node.name != START
 
     def ask_to_stop(self) -> None:
-        """Say that the stream is being closed. It takes no lock, so a finalizer may call it."""
+        """Mark the stream as closing. This takes no lock, so a finalizer may call it."""
         run = self._run
         if not run.closed and run.scope.parent is None:
             cancellation = run.scope.cancellation

@@ -51,7 +51,7 @@ class Run:
     """The latest values in which some key of the output was written."""
     interrupts: Sequence[Interrupt[Any]] = ()
     error: BaseException | None = None
-    """How it ended, kept only for a probe."""
+    """The error that ended the run, kept only for a probe."""
 
     def __init__(
         self,
@@ -86,7 +86,8 @@ class Run:
                     await self._advance()
             else:
                 await self._advance()
-        except GeneratorExit:  # The garbage collector is closing it, so it cannot wait.
+        # The garbage collector is closing the run, so nothing can be awaited.
+        except GeneratorExit:
             if self.ownership:
                 self.ownership.owner.idle = self.ownership.owner.stopping = True
             raise
@@ -100,7 +101,7 @@ class Run:
     async def _advance(self) -> None:
         scope, scheduler, stream = self.scope, self.scheduler, self._stream
         ownership = self.ownership
-        # A stream goes one step at a time, and opening it counts as one.
+        # A stream advances one step at a time, and opening the run counts as a step.
         going_on = self.opened or stream is None
         if not self.opened:
             await self._open()
@@ -157,13 +158,13 @@ class Run:
             await ownership.rest()
 
     def _plan(self, ran: Sequence[Task] | None, opened: Opened | None = None) -> None:
-        """Make the next step's tasks, or raise if the run stops short of them."""
+        """Make the next step's tasks, or raise if the run must stop before them."""
         scope, state, nodes = self.scope, self.state, self.scope.topology.nodes
         step = self.step = Step(scope, state, self.stops.last_step)
         self.tasks = tasks = []
         for name, index, send in plan(state):
             tasks.append(Task(step, nodes[name], index, send))
-        # Under "exit" the step's values are stored only later, so they must stay whole.
+        # Under "exit" the step's values are stored later, so no reducer may change them early.
         step.alone = len(tasks) == 1 and scope.durability != "exit"
         if self._attachment:
             self._attachment.step = step
@@ -202,7 +203,7 @@ class Run:
             journal = await attachment.attach(input)
             is_breakpoint, questions = self.stops.is_breakpoint, attachment.open_on_arrival
             opened = await Opening(scope, scheduler, journal, is_breakpoint, questions).open(input)
-            attachment.journal = journal  # Only now, so that input that is refused leaves no trace.
+            attachment.journal = journal  # Set only now, so that refused input leaves no trace.
             # Input needs no transaction of its own unless it is shown, or some code runs on it.
             is_shown = scope.audience and scope.audience.wants_checkpoints
             if (
@@ -211,7 +212,8 @@ class Run:
                 or not scope.topology.nodes[scope.topology.entry].passive
             ):
                 await journal.save(scheduler)
-            if opened.progress:  # This goes with the next write, and so needs none of its own.
+            # This goes with the next write, and needs no transaction of its own.
+            if opened.progress:
                 forget_failure(journal, opened.progress)
         state = self.state = opened.state
         continuing = opened.progress is not None
@@ -229,7 +231,10 @@ class Run:
         self._plan(None, opened)
 
     async def close(self, error: BaseException | None) -> bool:
-        """End the run. Return whether ``error`` was a pause that goes no further."""
+        """End the run.
+
+        Return whether ``error`` was a pause that must not be raised to the caller.
+        """
         if self.closed:
             return False
         self.closed = True
@@ -291,7 +296,7 @@ class Run:
 
 
 async def _run_subgraph(task: Task, arg: Any) -> Outcome:
-    """Run the graph that a task's node is."""
+    """Run a task whose node is a compiled graph."""
     parent, graph = task.scope.topology, task.node.action.graph
     run, child = Run(graph, arg, None, task.attempt.scheduler, node_of=task), graph.topology
     alike = (ROOT in child.keys) == (ROOT in parent.keys)
@@ -305,7 +310,7 @@ async def _run_subgraph(task: Task, arg: Any) -> Outcome:
 
 
 def _restore(step: Step, tasks: Sequence[Task], opened: Opened) -> None:
-    """Give a step that is being continued what earlier runs have left of it."""
+    """Give a step that is being continued the results and answers that earlier runs stored."""
     if opened.progress and opened.resumption:
         step.progress, step.resumption = opened.progress, opened.resumption
     for task in tasks:
@@ -316,7 +321,7 @@ def _restore(step: Step, tasks: Sequence[Task], opened: Opened) -> None:
 
 
 def _reason_to_leave(tasks: Sequence[Task]) -> BaseException:
-    """Say why a step is not committed: a task has paused, or hands control to the parent."""
+    """Return why a step cannot commit: a task has paused, or hands control to the parent."""
     commands = (command for task in tasks if task.outcome for command in task.outcome.handed_up)
     return merge_pauses(task.pause for task in sends_first(tasks)) or ParentCommand(*commands)
 

@@ -16,7 +16,7 @@ from surestep.constants import CONF
 from surestep.errors import GraphDrained, GraphInterrupt, GraphRecursionError, InvalidUpdateError
 
 RETRYING = "__pregel_retrying"
-"""The ``configurable`` key by which a supervisor says that it is running ``run_id`` again."""
+"""The ``configurable`` key by which a worker says that it is attempting ``run_id`` again."""
 
 
 class Stops:
@@ -31,7 +31,7 @@ class Stops:
         self._before: Collection[str] = graph.interrupt_before_nodes
         self._after: Collection[str] = graph.interrupt_after_nodes
         self.are_the_calls = bool(options.interrupt_before or options.interrupt_after)
-        """Whether the call named the breakpoints, so that a stop at one must be recorded."""
+        """Whether this call set the breakpoints, so that a stop at one must be recorded."""
         if options.interrupt_before:
             self._before = breakpoints(graph.topology, options.interrupt_before)
         if options.interrupt_after:
@@ -42,7 +42,7 @@ class Stops:
         return _any_in(due, self._before) or _any_in(ran, self._after)
 
     def check(self, step: Step, tasks: Sequence[Task], ran: Sequence[Task] | None) -> None:
-        """Raise if the run stops short of ``tasks``.
+        """Raise if the run must stop before ``tasks``.
 
         ``ran`` is the step before, or None if the run is continuing from where it stopped.
         """
@@ -69,7 +69,8 @@ class Stops:
     ) -> None:
         if _any_in(names, breakpoints):
             self.status = status
-            # The next call may not name this call's breakpoints, but must know that it is at one.
+            # The next call may not set the same breakpoints, but must know that the thread stopped
+            # at one.
             if self.are_the_calls and scope.journal and scope.parent is None:
                 scope.journal.add_writes(caller_id(0), [(INTERRUPT, [])])
             raise GraphInterrupt
@@ -84,12 +85,12 @@ def _names(tasks: Sequence[Task]) -> list[str]:
 
 
 def _can_be_continued(scope: Scope) -> bool:
-    """A subgraph that does not save as it goes would have to start again, so it finishes."""
+    """Tell whether a drain may stop this run. A subgraph that has saved nothing must finish."""
     return scope.parent is None or (scope.journal is not None and scope.durability != "exit")
 
 
 def _is_retry(scope: Scope) -> bool:
-    """Tell whether an earlier attempt of this very run stopped here, and nobody was told."""
+    """Tell whether an earlier attempt of this run stopped here without reporting the stop."""
     made = scope.journal.metadata if scope.journal else {}
     is_ours = made.get("source") == "loop" and made.get("run_id") == scope.run_id
     return is_ours and bool(scope.config[CONF].get(RETRYING))

@@ -1,7 +1,8 @@
 """What is stored about a run that failed, beyond the errors in its tasks' records.
 
-It is one write at the checkpoint where the run stopped, under a task id that no task has. The
-engine never acts on it: it is for the inspector and the commands that show threads.
+The failure is one write at the checkpoint where the run stopped, under a task id that no task has.
+The engine never acts on the failure, which is there for the inspector and the commands that show
+threads.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ class Failure(NamedTuple):
     error: str | None = None
     """The run's error, if no task's record has it: a reducer's, a conflict, or a limit."""
     tracebacks: Mapping[str, str] = {}
-    """By task id. That of the run's own error is under `FAILED_RUN`."""
+    """The tracebacks by task id. The traceback of the run's own error is under `FAILED_RUN`."""
 
 
 def load_failure(progress: Progress) -> Failure:
@@ -55,7 +56,7 @@ def forget_failure(journal: Journal, progress: Progress) -> None:
 
 
 def _traceback_of(error: BaseException) -> str:
-    """Leave out surestep's own frames. An error that has no others needs no traceback."""
+    """Format a traceback without surestep's own frames. Return "" if no other frame is left."""
     described = TracebackException.from_exception(error, lookup_lines=False)
     has_frames, waiting = False, [described]
     while waiting:

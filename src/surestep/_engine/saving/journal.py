@@ -1,7 +1,7 @@
 """Writes one namespace's checkpoints and task results, when its durability says to.
 
-``add_*`` only queues, and `save` sends the queue as one transaction. The order is the promise:
-a task's result is saved before it is shown, and a checkpoint before its tasks start.
+``add_*`` only queues, and `save` sends the queue as one transaction. The journal promises this
+order: a task's result is saved before it is shown, and a checkpoint before its tasks start.
 """
 
 from __future__ import annotations
@@ -26,19 +26,19 @@ from surestep.types import Durability
 
 
 class Journal:
-    """For "sync" durability."""
+    """The journal for "sync" durability."""
 
-    # The checkpoint that it stands at.
+    # The current checkpoint.
     id = ""
     parent_id: str | None = None
     metadata: dict[str, Any] = {}
     lineage: Lineage = NO_LINEAGE
     writers: Sequence[str] = ()
-    """The nodes that ran last, for an edit that does not say which node it speaks for."""
+    """The nodes that ran last. An edit without ``as_node`` acts as this node."""
     sent: Sequence[str] = ()
-    """The nodes that ran for Sends beside the `writers`, at which a breakpoint stops too."""
+    """The nodes that ran for Sends beside the `writers`. ``interrupt_after`` checks them too."""
     is_complete = False
-    """Whether an outermost run has queued all its rows, so that their write may free the thread."""
+    """Whether an outermost run has queued its last rows, so that writing them frees the thread."""
     _strays: dict[str, Any] = {}
     _dirty: dict[str, Any] = {}
     """The keys that have been written, and are in no checkpoint yet."""
@@ -49,12 +49,12 @@ class Journal:
         self.thread, self.ns, self.parents, self._topology = thread, ns, parents, topology
         self._packer = thread.packer(ns, config, lagging=type(self) is LaggingJournal)
         self._queue: list[Any] = []
-        """Tasks in any thread add to it, so it is only ever changed in place."""
+        """Tasks in any OS thread add to the queue, so it is only ever changed in place."""
         self._writing = threading.Lock()
         self._turn = None if thread.in_memory else Semaphore(1)
 
     def continue_from(self, saved: Saved) -> State:
-        """Stand at a checkpoint that has just been loaded, and return its state."""
+        """Make a checkpoint that was just loaded the current checkpoint, and return its state."""
         state = saved.restore(self._topology)
         self.id, self.parent_id, self.metadata = saved.id, saved.parent_id, dict(saved.metadata)
         self.lineage, self.writers = saved.lineage, saved.writers
@@ -70,7 +70,7 @@ class Journal:
     def add_checkpoint(
         self, state: State, source: str, lineage: Lineage | None = None, *, sibling: bool = False
     ) -> None:
-        """Move on to a child of the present checkpoint, or to a sibling of it."""
+        """Queue a child of the current checkpoint, or a sibling, and make it current."""
         if not sibling:
             self.parent_id = self.id or None
         self.id, self.lineage = new_id(), lineage or self.lineage.of_child()
@@ -88,11 +88,11 @@ class Journal:
     def add_writes(
         self, task_id: Any, writes: Sequence[Write], path: str = "", at: str | None = None
     ) -> None:
-        """Add to a task's record: by default, at the present checkpoint."""
+        """Add to a task's record, by default at the current checkpoint."""
         self._queue += self._packer.writes(at or self.id, task_id, path, writes)
 
     def add_command(self, task_id: str, writes: Sequence[Write]) -> None:
-        """Record a caller's `Command`, whose effect the run's state already has."""
+        """Record a caller's `Command`, which has already been applied to the run's state."""
         self.add_writes(task_id, writes)
 
     def add_notes(self, notes: Mapping[str, Note]) -> None:
@@ -108,10 +108,11 @@ class Journal:
         """Write the queue through the session. It blocks, but never waits for an event loop."""
         thread = self.thread
         with self._writing:
-            # Another thread's write may have taken our rows with it.
+            # A failed write in another OS thread may have held our rows.
             if thread.failure and not thread.closed:
                 raise thread.failure
-            is_last = self.is_complete  # It is read first, since it is set after rows are queued.
+            # Read the flag first, since it is set after rows are queued.
+            is_last = self.is_complete
             if (rows := self._take_queue()) and thread.session and not thread.closed:
                 thread.write_rows(thread.session, rows, is_last=is_last)
 
@@ -126,7 +127,7 @@ class Journal:
         thread = self.thread
         if thread.closed:
             return self._queue.clear()
-        # Tasks that finish during a write share the next one.
+        # Tasks that finish during a write share the next write.
         await Semaphore.acquire(scheduler, turn)
         try:
             if thread.failure:
@@ -143,7 +144,7 @@ class Journal:
     """Return once the next step may start."""
 
     async def save_all(self, scheduler: Scheduler, *, is_last: bool = False) -> None:
-        """Store all that has been held back too. ``is_last`` says that no write will follow."""
+        """Store the queue and all held-back rows. ``is_last`` says that no write will follow."""
         self.is_complete |= is_last
         await self.save(scheduler)
 
@@ -152,7 +153,7 @@ class Journal:
 
 
 class LaggingJournal(Journal):
-    """For "async" durability: a step waits only for the save of the step before."""
+    """The journal for "async" durability: a step waits only for the previous step's save."""
 
     _background: Group | None = None
 
@@ -173,7 +174,7 @@ class LaggingJournal(Journal):
 
 
 class ExitJournal(Journal):
-    """For "exit" durability: holds back the last checkpoint and its writes, and drops the rest."""
+    """The journal for "exit" durability, which stores only the last checkpoint and its writes."""
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -201,7 +202,7 @@ class ExitJournal(Journal):
         self._writes.append((task_id, writes, path, at))
 
     def add_command(self, task_id: str, writes: Sequence[Write]) -> None:
-        if self._state is None:  # A checkpoint that is yet to be encoded will include its effect.
+        if self._state is None:  # A held-back checkpoint will include the Command's effect.
             self.add_writes(task_id, writes)
 
     def discard(self) -> None:

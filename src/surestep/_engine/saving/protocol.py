@@ -18,7 +18,7 @@ _LARGEST_PAGE = 64
 async def call_saver(
     scheduler: Scheduler, saver: Any, method: str, *args: Any, **kwargs: Any
 ) -> Any:
-    """Call a method of a saver or a cache: its async form if it has one, else in a thread."""
+    """Call a saver's or cache's async method if there is one, or else the sync method."""
 
     def call() -> Any:
         result = getattr(saver, method)(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""One thread of one saver, whichever kind of saver it is."""
+"""Access to one thread of a saver, whether built-in or not."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ from surestep.constants import CONF
 class Thread:
     """Reads and writes through a built-in saver's session, or else through the saver protocol.
 
-    A run shares it with all its subgraphs.
+    A run shares this object with all its subgraphs.
     """
 
     failure: BaseException | None = None
     """The error of a write that failed. Nothing is written after it."""
     closed = False
-    """Whether its run is over. A graph that a node left running then goes on unsaved."""
+    """Whether the run is over. A graph that a node left running then continues without saving."""
 
     def __init__(self, owner: Owner, config: Config) -> None:
         self.saver, self.id, self._owner, self._config = owner.saver, owner.thread_id, owner, config
@@ -36,10 +36,10 @@ class Thread:
         self.session: Session | None = None if session is None or session.bypassed else session
         self.in_memory = self.session is not None and not self.saver.blocking
         self.turns: dict[str, Semaphore] = {}
-        """For each subgraph that remembers, the right to run it."""
+        """For each subgraph with ``checkpointer=True``, a lock that its calls take in turn."""
 
     def config(self, ns: str, checkpoint_id: str | None) -> Any:
-        """Return the caller's config, which a custom saver may look at, aimed at a checkpoint."""
+        """Return a checkpoint's address within the caller's config, for a custom saver."""
         aimed = ("checkpoint_id", "checkpoint_map")
         kept = {key: value for key, value in self._config[CONF].items() if key not in aimed}
         return {**self._config, CONF: kept | address(self.id, ns, checkpoint_id)[CONF]}
@@ -64,7 +64,7 @@ class Thread:
     async def peek(
         self, scheduler: Scheduler, topology: Topology, ns: str, checkpoint_id: str
     ) -> Saved:
-        """Read a checkpoint that must exist, only to look at it."""
+        """Read a checkpoint that must exist, and that the run will not continue from."""
         config = address(self.id, ns, checkpoint_id)
         if saved := await read_checkpoint(scheduler, self.saver, topology, config):
             return saved
@@ -110,7 +110,7 @@ class Thread:
         try:
             for method, args in calls:
                 if owner.evicted and not owner.idle and owner.error:
-                    raise owner.error  # Such a saver has no fence of its own.
+                    raise owner.error  # Such a saver cannot refuse an evicted owner itself.
                 await call_saver(scheduler, self.saver, method, *args)
         except Exception as error:
             self.failure = error

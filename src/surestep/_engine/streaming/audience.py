@@ -28,7 +28,7 @@ class Audience:
         self.streams, self._graph = streams, graph
         self.path = tuple(ns.split("|")) if ns else ()
         self.view = view
-        """The keys that its chunks show."""
+        """The state keys that the chunks show."""
         self.modes = frozenset().union(*[stream.modes for stream in streams])
         self.taps = [stream.tap for stream in streams if stream.tap]
         self.wants_tasks = "tasks" in self.modes or "debug" in self.modes
@@ -69,7 +69,7 @@ class Audience:
         self.emit("updates", {INTERRUPT: tuple(interrupts)})
 
     def show_task(self, step: int, task: dict[str, Any], metadata: Any, tags: Any) -> None:
-        """``task`` has the id, name, input and triggers of a task that is due."""
+        """Announce a due task. ``task`` has its id, name, input and triggers."""
         own = {
             key: value
             for key, value in metadata.items()
@@ -97,7 +97,7 @@ class Audience:
 
 
 def as_update(view: View, writes: Sequence[Write]) -> Any:
-    """Give a task's writes the form of an update: a list of them, if it wrote a key twice."""
+    """Format a task's writes as an update, or as a list of updates if a key was written twice."""
     update, keys = dict(writes), view.keys
     if view.whole and len(update) == len(writes) and not view.only:
         return update or None
@@ -108,7 +108,7 @@ def as_update(view: View, writes: Sequence[Write]) -> Any:
 
 
 def as_result(keys: Collection[str], writes: Sequence[Write]) -> dict[str, Any]:
-    """Give a task's writes the form that they have in the details of a task."""
+    """Format a task's writes as the ``tasks`` and ``debug`` modes show them."""
     return {
         key: batch[0] if len(batch) == 1 else {"$writes": batch}
         for key, batch in by_key(writes).items()
@@ -117,7 +117,7 @@ def as_result(keys: Collection[str], writes: Sequence[Write]) -> dict[str, Any]:
 
 
 def task_result(topology: Topology, node: Node | None, writes: Sequence[Write]) -> Any:
-    """Give a task's writes the form that they have in a checkpoint or a snapshot."""
+    """Format a task's writes as a checkpoint chunk or a snapshot shows them."""
     view = topology.shown
     result = as_result(view.keys, shown_writes(topology, node, writes) if node else writes)
     return result.get(view.only) if view.only else result

@@ -1,4 +1,4 @@
-"""Who is reading a stream, so that a call which they make on its thread is known for theirs."""
+"""Tracks who reads a stream, to recognise the reader's own calls on the stream's thread."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _read_here: ContextVar[tuple[ref[Consumer], ...]] = ContextVar("read_here", defa
 class Consumer:
     _scheduler: Scheduler = BLOCKING
     _caller: object = None
-    """The task, or outside an event loop the thread, that holds a chunk."""
+    """The async task, or outside an event loop the OS thread, that is handling a chunk."""
     wrapped = False
     """Whether a Runnable passes the chunks on, and so hides the reader's context."""
 
@@ -35,7 +35,7 @@ class Consumer:
         self._caller = None
 
     async def read(self, events: Any) -> AsyncIterator[Any]:
-        """Pass on an async generator's items, and note who takes them."""
+        """Pass on an async generator's items, and record which task takes them."""
         async with aclosing(events):
             async for event in events:
                 self.takes_chunk()

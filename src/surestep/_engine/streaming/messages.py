@@ -19,7 +19,7 @@ _id_of = attrgetter("id")
 
 
 class Tap:
-    """Passes on what models and tools say, and then any message that a node made by itself."""
+    """Streams the events of models and tools, and then any message that a node made by itself."""
 
     def __init__(self, modes: Collection[str], put: Callable[[Path, str, Any], None]) -> None:
         self._put = put
@@ -57,7 +57,7 @@ class Tap:
 
 
 def _messages_in(value: Any) -> Iterable[Any]:
-    """List the messages of a state or a result: those under a key, alone or in a list."""
+    """List the messages that a state or a result holds under a key, alone or in a list."""
     fields: Iterable[Any]
     if isinstance(value, dict):
         fields = value.values()

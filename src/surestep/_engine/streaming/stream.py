@@ -24,7 +24,7 @@ class Stream:
     """Whether chunks must wait for the step to be over, so that the run is idle by then."""
 
     def __init__(self, mode: str | Sequence[str], *, subgraphs: bool, version: str = "v1") -> None:
-        self._labelled = isinstance(mode, list)  # A tuple is not, as in LangGraph.
+        self._labelled = isinstance(mode, list)  # As in LangGraph, a tuple gives no labels.
         self.modes = frozenset([mode] if isinstance(mode, str) else mode)
         if unknown := self.modes - _MODES:
             raise ValueError(f"Unknown stream mode {min(unknown)!r}. Use any of {sorted(_MODES)}.")
@@ -58,7 +58,7 @@ class Stream:
 
 
 class Printer(Stream):
-    """For ``print_mode`` and ``debug``."""
+    """Prints chunks, for ``print_mode`` and ``debug``."""
 
     def put(
         self, path: Path, mode: str, data: Any, interrupts: Sequence[Interrupt[Any]] = ()

@@ -39,13 +39,13 @@ class Calls(Protocol):
 
 @attrs.define
 class Watchdog:
-    """What a node's timeout knows of the attempt that it limits."""
+    """The state of a node's timeout during one attempt."""
 
     counts_all: bool
-    """Whether all that the node does counts as progress, and not only its heartbeats."""
+    """Whether any activity of the node counts as progress, and not only its heartbeats."""
     last_beat: float
     has_expired: bool = False
-    """Once the attempt has run out of time, nothing more that it says is heard."""
+    """Whether the attempt has run out of time. Its later chunks are dropped."""
 
 
 class Attempt:
@@ -62,7 +62,7 @@ class Attempt:
     calls: Calls | None = None
     watchdog: Watchdog | None = None
     home = 0
-    """If the run is saved: the `id` of the async task or OS thread in which the node runs."""
+    """In a saved run, the `id` of the async task or OS thread in which the node runs."""
     has_numbers = False
 
     def __init__(self, task: Task, scheduler: Scheduler) -> None:
@@ -79,7 +79,7 @@ class Attempt:
 
     @property
     def pool(self) -> ThreadPool | None:
-        """Where its sync code runs: never behind a caller that holds a thread and waits for it."""
+        """The pool for sync code. A call never queues behind a sync caller that waits for it."""
         caller = self.task.caller
         while caller and caller.attempt.scheduler.is_async:
             caller = caller.caller
@@ -91,13 +91,16 @@ class Attempt:
         return Numbers(self.task, is_rerun=self.task.revisit)
 
     def number_call(self, kind: str, name: str, arguments: Any) -> int:
-        """Return the number by which a rerun will know a question, a subgraph or a call."""
+        """Return the number by which a rerun will recognise a question, a subgraph or a call."""
         return self.numbers.of_call(kind, name, arguments, self.home)
 
-    # What its code is given
+    # What the node's code is given
 
     def inheritance(self) -> Config:
-        """Return the config for a graph that is called here, without building our own if we can."""
+        """Return the config for a graph that the node calls.
+
+        Avoid building `config` if possible.
+        """
         task = self.task
         plain = not (self.scope.tracers or task.node.metadata or self.watchdog or task.caller)
         return self.scope.config if plain else self.config
@@ -170,7 +173,7 @@ class Attempt:
                 arguments[name] = self.task.failure
         return arguments
 
-    # What its code can do
+    # What the node's code can do
 
     def heartbeat(self) -> None:
         if self.watchdog:
@@ -194,13 +197,13 @@ class Attempt:
         return frozenset(mode for stream in streams if stream.subgraphs for mode in stream.modes)
 
     def relay(self, namespace: Sequence[str], mode: str, data: Any) -> None:
-        """Stream a chunk of a subgraph that runs somewhere else."""
+        """Stream a chunk of a remote subgraph."""
         for stream in self.scope.audience.streams if self.scope.audience else ():
             if stream.subgraphs and mode in stream.modes:
                 stream.put((*self.task.ns.split("|"), *namespace), mode, data)
 
     def write(self, writes: Sequence[Write]) -> None:
-        """Add to the node's writes. They count only if it goes on to succeed."""
+        """Add to the node's writes. They count only if the node succeeds."""
         if self.watched:
             self.heartbeat()
         topology = self.scope.topology
@@ -217,7 +220,7 @@ class Attempt:
         return View(topology.channels, [k for k in keys if k in topology.channels]).pick(values)
 
     def read_state(self) -> Any:
-        """Return the state as an edge would give it to this node, even if it was sent here."""
+        """Return the state that an edge would give this node, even if a Send started the node."""
         if view := self.task.node.view:
             return view.read(self.task.step.state.values, self.task.step.remaining)
         return self.task.caller.attempt.read_state() if self.task.caller else {}

@@ -1,4 +1,4 @@
-"""Reuses a node's writes for an input that it has seen before. Routers always run."""
+"""Reuses a node's writes for an input that the node has seen before. Routers always run."""
 
 from __future__ import annotations
 
@@ -38,7 +38,8 @@ async def cached(
     args, kwargs = arg if node.action.spreads else ((arg,), {})
     name = policy.key_func(*args, **kwargs)
     name = name.encode(errors="surrogatepass") if isinstance(name, str) else name
-    # The node's code and variables are part of the key, so other code never gets its results.
+    # The node's code and variables are part of the key, so other code never gets this node's
+    # results.
     key = (cache_namespace(node), _identity(node).digest() + hashlib.sha256(name).hexdigest())
     with expecting(scope.topology):
         found = await call_saver(attempt.scheduler, cache, "get", [key])
@@ -49,7 +50,8 @@ async def cached(
             return Outcome(node, writes, [])
         return load_outcome(scope.topology, node, Record(writes, dict(found[key]).get(ROUTE)))
     outcome = await produce(attempt, arg)
-    # An answer belongs to one question, and an untracked value must not be stored.
+    # Do not cache a result that used an answer, which was for one question only, or that holds an
+    # untracked value.
     if not task.answered and not any(key in scope.topology.untracked for key, _ in outcome.writes):
         stored = list(dump_outcome(scope.topology, node, outcome))
         await call_saver(attempt.scheduler, cache, "set", {key: (stored, policy.ttl)})

@@ -1,7 +1,7 @@
 """Describes the code that is making a concurrent call, to tell it from its siblings in a rerun.
 
 Two async tasks that run ``book("ann")`` and ``book("bob")`` may make the very same call. Neither
-has an identity that outlasts the process, but the variables of their frames say who is who.
+task has an identity that outlasts the process, but the variables in their frames tell them apart.
 """
 
 from __future__ import annotations
@@ -24,13 +24,13 @@ class Caller(NamedTuple):
     """Both fields are digests, and are empty if no code of the user's is calling."""
 
     parameters: str = ""
-    """Of its functions, and the plain values that they were given."""
+    """A digest of the calling functions, and of the plain arguments that they were given."""
     names: str = ""
-    """Of its functions, and the short texts in all their variables."""
+    """A digest of the calling functions, and of the short strings in all their variables."""
 
 
 def describe_caller(async_task: Any) -> Caller:
-    """``async_task`` is the running one, or the OS thread if there is none."""
+    """Describe the user's frames in ``async_task``: the running task, or else the OS thread."""
     parameters: list[object] = []
     names: list[object] = []
     for frame in _frames_of(async_task):
@@ -56,7 +56,7 @@ def _frames_of(async_task: Any) -> Iterator[FrameType]:
 
 
 def _names_in(value: Any) -> list[str]:
-    """A text with a digit in it may be a time or a fresh id, which the next attempt lacks."""
+    """Return a value's short strings, except those with digits, which may be times or new ids."""
     fields = value if type(value) is dict else None if callable(value) else _attributes(value)
     parts = [*fields.values()] if fields and len(fields) <= _MOST_FIELDS else [value]
     texts = (part for part in parts if type(part) is str and len(part) <= _LONGEST_NAME)

@@ -44,7 +44,7 @@ def read_return(topology: Topology, node: Node, result: Any) -> Outcome:
 class Call(Task):
     caller: Task
     depth = 0
-    """How many callers it has."""
+    """How deeply the call is nested in other calls."""
 
     @lazy
     def ns(self) -> str:
@@ -61,7 +61,7 @@ class Call(Task):
 
     @lazy
     def rank(self) -> int:
-        """How many of its caller's calls ended before it."""
+        """How many of the caller's other calls ended before this call."""
         return int(self.caller.attempt.numbers.next("ending"))
 
     def route(self) -> dict[str, Any] | None:
@@ -69,14 +69,14 @@ class Call(Task):
         return None if self.quiet or self.rank == self.index else {"rank": self.rank}
 
     def record(self, journal: Journal, writes: Sequence[Write]) -> None:
-        # Under "exit" it is encoded later, when the caller may have changed it.
+        # Under "exit" the result is encoded later, when the caller may have changed it.
         if self.scope.durability == "exit":
             writes = [(key, copy_data(value)) for key, value in writes]
         super().record(journal, Record([*writes], self.route()).dump())
 
 
 class QuietCall(Call):
-    """A call which from outside looks like the node that made it."""
+    """A call that streams and traces show as part of the node that made it."""
 
     quiet = True
     position = 0
@@ -96,11 +96,11 @@ class QuietCall(Call):
 
 
 class _ThreadFuture(concurrent.futures.Future[Any]):
-    job = None  # not annotated, or a node that returns a future would seem to return a state
+    job = None  # With an annotation, a node that returns a future would seem to return a state.
 
     def result(self, timeout: float | None = None) -> Any:
         if self.job and timeout is None:
-            self.job.run()  # if no worker has begun it, doing it here saves waking one
+            self.job.run()  # If no worker has begun the job, running it here saves waking a worker.
         return super().result(timeout)
 
 
@@ -124,7 +124,7 @@ class _TrioFuture:
 
 
 class Calls:
-    """The calls of one attempt, which does not end until they all have."""
+    """The calls of one attempt. The attempt does not end until all its calls have ended."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._task = attempt, attempt.task
@@ -137,7 +137,7 @@ class Calls:
 
     @classmethod
     def of(cls, attempt: Attempt) -> Calls:
-        # Threads may race.
+        # setdefault is atomic, and OS threads may race here.
         calls = attempt.calls or attempt.__dict__.setdefault("calls", cls(attempt))
         return cast(Calls, calls)
 
@@ -180,7 +180,8 @@ class Calls:
         group = self._group(scheduler)
         job = group.start(copy_context(), self._run, call, scheduler, future)
         if not scheduler.is_async:
-            future.job = None if task.caller else job  # deeper ones would overflow one stack
+            # Nested calls that ran inline would overflow the stack.
+            future.job = None if task.caller else job
         elif job:
             future.add_done_callback(lambda done: group.drop(job) if done.cancelled() else None)
         return future
@@ -201,8 +202,8 @@ class Calls:
     async def _repeat(self, scheduler: Scheduler) -> None:
         """Give out stored results one by one, in the order in which their calls first ended.
 
-        Concurrent code then makes its next calls in the same order as before, which is all that
-        tells apart those whose arguments are equal, or differ from one run to the next.
+        Concurrent code then makes its next calls in the same order as before, and only the order
+        tells apart calls whose arguments are equal, or differ from one run to the next.
         """
         await scheduler.sleep(0)
         while self._repeats:
@@ -228,15 +229,15 @@ class Calls:
         failure = call.pause if call.error is None else call.error
         if call.outcome:
             writes = call.outcome.writes
-            if self._task.may_retry:  # the retry must not see what this attempt does to it
+            if self._task.may_retry:  # A retry must not see this attempt's changes to the result.
                 writes = [(key, copy_data(value)) for key, value in writes]
             call.step.progress.records[call.id] = Record(writes, call.route())
-        if future.done():  # its waiter was cancelled
+        if future.done():  # The waiter was cancelled.
             return
         if failure is not None:
             future.set_exception(failure)
             if call.pause or call.quiet:
-                future.exception()  # these are dealt with anyway, so asyncio need not warn
+                future.exception()  # Mark the error as retrieved, since the engine handles it.
         else:
             assert call.outcome
             future.set_result(call.outcome.writes[-1][1])
@@ -254,14 +255,14 @@ class Calls:
                 await self._attempt.scheduler.io(drive, group_of_threads.join())
 
     async def close(self, error: BaseException | None) -> None:
-        """Wait for the calls. If any has paused, so does the task, with all their questions."""
+        """Wait for the calls. If any call has paused, the task pauses with all their questions."""
         pausing = error is None or isinstance(error, GraphInterrupt | GraphDrained)
         spares = isinstance(error, ParentCommand) or (
             isinstance(error, Exception) and must_finish(error, self._made)
         )
         await self.wait(cancel=not (pausing or spares))
         for call in self._made:
-            if call.outcome and len(call.outcome.writes) > 1:  # it wrote to the state as well
+            if call.outcome and len(call.outcome.writes) > 1:  # The call also wrote to the state.
                 self._attempt.early_writes = [
                     *self._attempt.early_writes,
                     *call.outcome.writes[:-1],

@@ -1,4 +1,4 @@
-"""Sees the tasks of a step through, from their start to the record of how each ended."""
+"""Runs the tasks of a step, and records how each task ended."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class _Siblings:
     """The tasks of a step that run side by side."""
 
     failure: Exception | None = None
-    """The first error that has to wait for the others."""
+    """The first error, if raising it has to wait for the other tasks."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self.tasks = tasks
@@ -34,9 +34,10 @@ class _Siblings:
 
 
 def must_finish(error: BaseException, siblings: Sequence[Task]) -> bool:
-    """Tell whether an error leaves its siblings to finish, and does not cancel them.
+    """Tell whether a failed task's siblings must finish, and not be cancelled.
 
-    One that has been approved may have acted, and would act again when the thread is continued.
+    A sibling that has used an answer may have acted on an approval, and would act again when the
+    thread is continued.
     """
     return is_invalid_resume(error) or any(
         task.answered and not (task.outcome or task.pause or task.error) for task in siblings
@@ -44,7 +45,7 @@ def must_finish(error: BaseException, siblings: Sequence[Task]) -> bool:
 
 
 async def execute_all(tasks: Sequence[Task], scheduler: Scheduler) -> None:
-    """Run those of a step's tasks that have no outcome yet, side by side."""
+    """Run, side by side, the tasks of a step that have no outcome yet."""
     scope = tasks[0].scope
     siblings = _Siblings([task for task in sends_first(tasks) if task.outcome is None])
     group = scope.group(scheduler)
@@ -75,7 +76,7 @@ async def execute(task: Task, scheduler: Scheduler, siblings: _Siblings | None =
     """Run a task, then save and show it. A pause is noted on the task, and an error is raised.
 
     The last task of a step leaves saving and showing to the loop, which can then use one
-    transaction for it and the checkpoint.
+    transaction for that task and the checkpoint.
     """
     scope, slot = task.scope, None
     try:
@@ -92,7 +93,7 @@ async def execute(task: Task, scheduler: Scheduler, siblings: _Siblings | None =
                 await scope.probe("Finish", task, scheduler)
         except (GraphInterrupt, GraphDrained) as pause:
             _pause(task, pause.with_traceback(None))  # Its frames would keep the run alive.
-        except ExceptionGroup as group:  # It comes from a task group inside the node.
+        except ExceptionGroup as group:  # A task group inside the node raised this.
             if group.split(GraphInterrupt)[1]:
                 raise
             _pause(task, merge_pauses(_leaves(group)))
@@ -174,7 +175,11 @@ def _fail(task: Task, error: Exception) -> Exception:
 
 
 def _still_open(task: Task) -> list[tuple[str, Any]]:
-    """A failure reopens a task's questions, except where a subgraph or call has saved their use."""
+    """Return the write that keeps a failed task's questions closed if their answers are used up.
+
+    A failure reopens a task's questions, except where a subgraph or a call has saved a result that
+    used the answer.
+    """
     record, spent = task.step.progress.records.get(task.id), task.step.resumption.spent
     if task.scope.parent or not (record and record.interrupts and spent):
         return []

@@ -5,8 +5,8 @@ from other async tasks or threads, as under `asyncio.gather`, may overtake each 
 first such call on, each call leaves a `Note` of its arguments and of its `Caller`.
 
 In a rerun, a call takes the number of the note that fits it best: see `_keys_of`. If no note fits,
-or several fit that came from different callers, the call is new. A fit that is not exact is a
-guess, so the attempt fails if the note's own call then comes as well.
+or several fit that came from different callers, the call is new. An inexact fit is a guess, so the
+attempt fails if the call that fits the note exactly comes later.
 """
 
 from __future__ import annotations
@@ -30,9 +30,9 @@ logger = logging.getLogger("surestep")
 
 Key = tuple[str | None, ...]
 _OWN = "own"
-"""Stands for the caller of a node's own calls."""
+"""The caller that is recorded for calls which the node makes directly."""
 _RETIRED = ""
-"""The name on the note of a number that no call may have again."""
+"""The name in a note whose number must never be used again."""
 
 
 def _keys_of(note: Note, *, may_go_by_order: bool) -> Iterator[Key]:
@@ -41,7 +41,7 @@ def _keys_of(note: Note, *, may_go_by_order: bool) -> Iterator[Key]:
     yield name, arguments, parameters, names
     yield name, arguments, None, names
     yield name, arguments, parameters, None
-    yield name, arguments, None, None  # Only a note of 0.2.0, which names no caller, has this.
+    yield name, arguments, None, None  # Only a note of 0.2.0, which names no caller, has this key.
     # The arguments may hold a time or a fresh id. The same caller's calls then go by their order.
     if may_go_by_order or parameters not in ("", _OWN):
         yield name, None, parameters, None
@@ -55,10 +55,10 @@ def _index_of(note: Note) -> list[Key]:
 
 
 class Numbering:
-    """Serves one kind of call, in one attempt of a task."""
+    """Numbers the concurrent calls of one kind, in one attempt of a task."""
 
     has_erred = False
-    """Whether a call has been given another's result, or could not be told from others."""
+    """Whether a call was given another call's result, or could not be told from other calls."""
 
     def __init__(self, task: Task, kind: str, counter: Iterator[int]) -> None:
         self._counter, self._journal = counter, task.scope.journal
@@ -78,7 +78,7 @@ class Numbering:
             for key in _index_of(note):
                 self._index[key].append(note)
         self._guessed: dict[Note, Note] = {}
-        """The calls that got a number by a guess, each under its note with the number left out."""
+        """The calls that got a number by a guess, keyed by the matched note without its number."""
         self._new: set[tuple[str, str]] = set()
 
     def take_counted(self) -> int | None:
@@ -87,7 +87,7 @@ class Numbering:
             return next(self._unnoted, None)
 
     def take_unnoted(self) -> int | None:
-        """Return a number for a node's own call that needs no note, unless there are notes."""
+        """Return the next number for a node's own call, or None if the call needs a note."""
         with self._lock:
             return None if self._notes else self._new_number()
 
@@ -134,7 +134,7 @@ class Numbering:
         return next(n for n in self._counter if n not in self._notes and n not in self._counted)
 
     def _start_over(self, call: Note, intruder: Note) -> int:
-        """Give up the calls' shared number, under which the wrong call may have left its result."""
+        """Retire a wrongly guessed number, under which the wrong result may be stored."""
         self.has_erred = True
         self._note(intruder._replace(name=_RETIRED))
         self._note(intruder._replace(number=self._new_number()))
@@ -155,11 +155,11 @@ class Numbers:
         self._task, self._is_rerun = task, is_rerun
         self._counters: dict[str, Iterator[int]] = defaultdict(count)
         self.noted: dict[str, Numbering] = {}
-        """For each kind of call that has been made concurrently, now or in an earlier attempt."""
+        """The numbering of each kind of call that was made concurrently, in any attempt."""
         self.running: set[Semaphore] = set()
-        """For each subgraph that the attempt's code has invoked: what is released at its end."""
+        """For each subgraph that the node is running, a semaphore released at its end."""
         self._is_concurrent = False
-        """Whether other code than the node's own has made a call. Its end may order later calls."""
+        """Whether concurrent code has made a call. Later calls may then depend on its timing."""
         self._asked: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         """How many questions each async task has asked."""
 
@@ -167,9 +167,9 @@ class Numbers:
         return next(self._counters.setdefault(kind, count()))
 
     def of_call(self, kind: str, name: str, arguments: Any, home: int) -> int:
-        """``home`` is the `id` of the async task or OS thread in which the node itself runs."""
+        """Number a call. ``home`` is the `id` of the async task or OS thread that runs the node."""
         task, scope = self._task, self._task.scope
-        # If nothing is saved, only a retry meets anything again, and that is the results of calls.
+        # If nothing is saved, the only rerun is a retry, which reuses only the results of calls.
         if not (scope.journal or (kind == "call" and task.may_retry)):
             return self.next(kind)
         async_task = current_scheduler().caller()
@@ -186,7 +186,8 @@ class Numbers:
         if is_ordered and (number := numbering.take_unnoted()) is not None:
             return number
         digest = digest_arguments(arguments)
-        if is_own:  # While subgraphs run beside the node, its calls may follow their ends.
+        # While subgraphs run beside the node, the order of its calls may depend on when they end.
+        if is_own:
             caller = Caller(digest if self.running else _OWN, _OWN)
         else:
             caller = describe_caller(async_task)
@@ -198,7 +199,10 @@ class Numbers:
         return number
 
     def _had_all_its_calls(self) -> bool:
-        """After a crash, an unknown call is probably one that the last attempt did not reach."""
+        """Tell whether the last attempt reached all its calls.
+
+        After a crash, it probably did not.
+        """
         task = self._task
         while task.caller and task.attempts < 2:
             task = task.caller
@@ -206,7 +210,7 @@ class Numbers:
         return task.attempts > 1 or bool(record and record.interrupts is not None)
 
     def finish(self) -> None:
-        """Check the calls' matching once the node has returned. It may have caught an error."""
+        """Check the matching once the node has returned, in case the node caught the error."""
         if sum(numbering.finish() for numbering in [*self.noted.values()]):
             logger.warning(
                 "Node %r did not repeat some concurrent calls of an earlier attempt, and made "

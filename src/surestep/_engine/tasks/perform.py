@@ -23,9 +23,9 @@ from surestep.errors import ParentCommand
 
 
 async def perform(task: Task, scheduler: Scheduler, watchdog: Watchdog | None = None) -> None:
-    """Set ``task.outcome``, or raise. Must be called in a context of the attempt's own."""
+    """Set ``task.outcome``, or raise. Each attempt needs its own `contextvars` context."""
     node, scope = task.node, task.scope
-    if node.passive:  # It runs no code, so needs no context, thread, span or cache.
+    if node.passive:  # The node runs no code, so it needs no context, worker, span or cache.
         task.outcome = read_result(scope.topology, node, task.input())
         return
     attempt = Attempt(task, scheduler)
@@ -60,7 +60,8 @@ async def _perform(attempt: Attempt) -> None:
             await ask_routers(attempt, outcome)
     except BaseException as error:
         if attempt.returned and scope.journal and not isinstance(error, Exception | GeneratorExit):
-            with suppress(Exception):  # The node then runs again, and the error comes out there.
+            # If this fails, the node runs again and raises the error then.
+            with suppress(Exception):
                 await scheduler.shield(_conclude, attempt, attempt.returned[0])
         if spans:
             await close_spans(scheduler, spans, None, error)
@@ -119,7 +120,7 @@ async def _run_node(attempt: Attempt, arg: Any) -> Outcome:
 
 
 async def _let_approved_subgraphs_finish(attempt: Attempt) -> None:
-    """A node that gathers subgraphs ends with the first that pauses, while others may be acting."""
+    """Wait for approved subgraphs, which may still be acting when another subgraph pauses."""
     if attempt.task.step.resumption.progress.answers:
         for closed in [*attempt.numbers.running]:
             await Semaphore.acquire(attempt.scheduler, closed)
@@ -137,7 +138,7 @@ def _read(attempt: Attempt, result: Any) -> Outcome:
 
 
 async def _conclude(attempt: Attempt, result: Any) -> None:
-    """Keep the result of a sync node that was cancelled, and so waited for, in its thread."""
+    """Keep the result of a sync node that finished in its worker thread despite a cancellation."""
     outcome = _read(attempt, result)
     if attempt.task.node.routers and not outcome.handed_up:
         await ask_routers(attempt, outcome)
@@ -146,7 +147,7 @@ async def _conclude(attempt: Attempt, result: Any) -> None:
 
 async def ask_routers(attempt: Attempt, outcome: Outcome) -> None:
     node, step, topology = attempt.task.node, attempt.task.step, attempt.scope.topology
-    # After a retry the step's values are needed again, so they must stay whole.
+    # A retry needs the step's values again, so no reducer may change them in place.
     values = preview(topology, step.state, outcome, step.alone and not node.guarded)
     for router in node.routers:
         state = router.view.read(values, step.remaining)
@@ -166,7 +167,7 @@ def _call(
 ) -> tuple[Any, Awaitable[Any] | None]:
     """Call a user's function in the way that suits the task's scheduler.
 
-    Returns its result, or else what to await for that. Most calls are over at once.
+    Return the result and None, or else None and an awaitable. Most calls are over at once.
     """
     if action.span and attempt.scope.tracers and not in_span:
         return None, traced_call(attempt, action, arg, partial(_result, attempt, action, arg))
@@ -193,7 +194,8 @@ def _call(
 def _keeping_result(attempt: Attempt, call: Callable[[], Any]) -> Any:
     attempt.home = id(current_scheduler().caller())
     result = call()
-    if not attempt.calls:  # A cancellation also ends its calls, which it may not have waited for.
+    # A cancellation also ends the node's calls, so the result may be incomplete.
+    if not attempt.calls:
         attempt.returned = (result,)
     return result
 

@@ -39,7 +39,8 @@ async def perform_guarded(task: Task, scheduler: Scheduler) -> None:
     handler, journal = task.node.handler, task.scope.journal
     record = task.step.progress.records.get(task.id) if handler and task.revisit else None
     failure: Exception
-    if record and record.handling:  # it has failed already, and only the text of that is left
+    # The node failed in an earlier run, and only the error's text is stored.
+    if record and record.handling:
         failure = RuntimeError(record.error)
     else:
         try:
@@ -60,7 +61,7 @@ async def perform_guarded(task: Task, scheduler: Scheduler) -> None:
 
 
 def _is_the_nodes_own(task: Task, error: Exception) -> bool:
-    """Pauses, bad answers and a lost thread are not for policies to deal with."""
+    """Tell whether policies apply. They do not to a pause, a bad answer or a lost thread."""
     journal = task.scope.journal
     if journal and journal.thread.failure and isinstance(error, StorageError | ThreadBusyError):
         return False

@@ -1,4 +1,4 @@
-"""Tells a run's streams about its tasks, and its thread why it failed."""
+"""Reports a run's tasks to its streams, and stores why a run failed."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from surestep.errors import GraphBubbleUp, GraphInterrupt, ThreadBusyError
 def report_failure(
     journal: Journal, step: Step, tasks: Sequence[Task], error: BaseException
 ) -> None:
-    """Queue what explains a run's error. A pause, a cancellation or a lost thread is none."""
+    """Queue the details of a run's error, unless it is a pause, a cancellation or a lost thread."""
     if not isinstance(error, Exception) or isinstance(error, GraphBubbleUp | ThreadBusyError):
         return
     # The record of a task that has a handler keeps the node's error, and not the handler's.
@@ -78,7 +78,7 @@ def show_checkpoint(
 
 
 def show_plan(audience: Audience, tasks: Sequence[Task]) -> None:
-    """Announce the tasks that will run, and the results of those that an earlier run finished."""
+    """Announce the tasks that will run, and the results of tasks that an earlier run finished."""
     for task in sends_first(tasks):
         if task.outcome is None:
             show_due(audience, task)
@@ -95,7 +95,7 @@ def show_due(audience: Audience, task: Task) -> None:
 
 
 async def report(task: Task, scheduler: Scheduler) -> None:
-    """Show how a task has ended, now that that is saved."""
+    """Show how a task ended. Call this after the ending is saved."""
     scope = task.scope
     if scope.probe:
         await scope.probe("Report", task, scheduler)
@@ -117,7 +117,7 @@ def show_ending(audience: Audience, task: Task, *, earlier: bool = False) -> Non
     interrupts: Interrupts = ()
     if outcome:
         writes = shown_writes(task.scope.topology, outcome.node, outcome.writes)
-        attempt = task.attempt if task.attempts else None  # A stored result has had none.
+        attempt = task.attempt if task.attempts else None  # A stored result has no attempt.
         if audience.taps and TAG_HIDDEN not in task.scope.config.get("tags", ()):
             for tap in audience.taps:
                 tap.show_result(audience.path, attempt and attempt.result, lambda: task.metadata)

@@ -1,6 +1,7 @@
 """A `Task`, which is one node's part in a step, and what it runs within: a `Step` and a `Scope`.
 
-They point outwards only, and none knows the loop. Ids and metadata are built when they are read.
+A task refers to its step and a step to its scope, and none of them knows the loop. Ids and metadata
+are built when they are read.
 """
 
 from __future__ import annotations
@@ -51,7 +52,7 @@ class Concurrency(NamedTuple):
 
 
 class Resources(NamedTuple):
-    """What a run lends its nodes, and hands on to the graphs that they call."""
+    """The objects that a run gives its nodes, and passes on to the graphs that the nodes call."""
 
     context: Any = None
     store: Any = None
@@ -63,29 +64,29 @@ _UNLIMITED, _NO_RESOURCES = Concurrency(), Resources()
 
 @attrs.define(eq=False, repr=False)
 class Scope(Lazy):
-    """What all the tasks of one run share. It is settled before the first of them starts."""
+    """What all the tasks of one run share. The scope is complete before the first task starts."""
 
     graph: Program
     topology: Topology
     scheduler: Scheduler
     config: Config
     variables: Context
-    """The context variables that each task starts with a copy of."""
+    """The run's context variables. Each task starts with a copy."""
     run_subgraph: Callable[[Task, Any], Awaitable[Outcome]]
     control: RunControl
     cancellation: CancelScope
-    """The outermost run's."""
+    """The cancel scope of the outermost run."""
     run_id: Any
     durability: Durability = "sync"
     resources: Resources = _NO_RESOURCES
     concurrency: Concurrency = _UNLIMITED
 
     outer: Task | None = None
-    """The task that the run was started in, even if it has a thread of its own."""
+    """The task in which the run was started, even if the run has a thread of its own."""
     parent: Task | None = None
-    """The task whose subgraph the run is."""
+    """The task that called this run as a subgraph."""
     is_node: bool = False
-    """Whether it is that task's node itself, and shares keys with its parent. See `handback`."""
+    """Whether the graph is the parent task's node, and shares keys with it. See `handback`."""
     suffix: str = ""
     """Tells this subgraph from others that the same task calls."""
 
@@ -112,7 +113,7 @@ class Scope(Lazy):
 
     @lazy
     def call_id(self) -> str:
-        """Which call of a subgraph this is. A rerun of the parent makes the same call."""
+        """Identifies this call of a subgraph. A rerun of the parent gives the same id."""
         return self.parent.id + self.suffix if self.parent else ""
 
     @lazy
@@ -143,7 +144,7 @@ class Step(Lazy):
     )
 
     questions: Sequence[str] | None = None
-    """Once any of its tasks has paused: the ids of what they have asked."""
+    """The ids of the questions that paused tasks have asked, or None if no task has paused."""
 
     def __init__(self, scope: Scope, state: State, last_step: int) -> None:
         self.scope, self.state = scope, state
@@ -151,7 +152,7 @@ class Step(Lazy):
         self.remaining = last_step - self.number
         """How many more steps the recursion limit allows."""
         self.alone = False
-        """Whether it has one task, whose writes may be merged before it is over."""
+        """Whether the step has one task, whose writes may be merged before the step ends."""
         self.unshown: list[Task] = []
         """Tasks that have ended, but are yet to be saved and shown."""
         journal = scope.journal
@@ -160,7 +161,7 @@ class Step(Lazy):
 
     @lazy
     def progress(self) -> Progress:
-        """What is known of its tasks, from earlier runs and from calls made in this one."""
+        """The records of the step's tasks, from earlier runs and from this run's calls."""
         return Progress()
 
     @lazy
@@ -169,7 +170,7 @@ class Step(Lazy):
         return parent.step.resumption if parent else Resumption(self.scope.journal, self.progress)
 
     def place(self) -> dict[str, str]:
-        """Return where the run and those around it stand."""
+        """Return the current checkpoint id of this run and of each enclosing run, by namespace."""
         scope = self.scope
         parents = scope.parent.step.place() if scope.parent else {}
         return {**parents, scope.ns: self.checkpoint_id or scope.unsaved_id}
@@ -178,7 +179,7 @@ class Step(Lazy):
 class Task:
     """One node's part in a step, through all its attempts."""
 
-    # How it ended: with one of these three, or not at all if it was cancelled.
+    # How the task ended. One of these three is set, or none if the task was cancelled.
     outcome: Outcome | None = None
     pause: BaseException | None = None
     error: BaseException | None = None
@@ -187,17 +188,17 @@ class Task:
     """The latest `Attempt`, from the moment that the task begins."""
     attempts = 0
     revisit = False
-    """Whether it may have been started before, so that its subgraphs and calls left records."""
+    """Whether the task may have run before, so that its subgraphs and calls may have records."""
     answered = False
-    """Whether it, or anything inside it, has used an answer."""
+    """Whether the task, or any call or subgraph inside it, has used an answer."""
     handler: Handler | None = None
-    """The task that has taken its place since it failed."""
+    """The error handler's task, which replaced this task after a failure."""
     caller: Task | None = None
     """For a call made inside a node: the task that made the call."""
     quiet = False
-    """Whether it is kept out of streams and traces."""
+    """Whether the task is kept out of streams and traces."""
     slots: Semaphore | None = None
-    """Under ``max_concurrency``: its own slot, which it lends to the tasks that it waits for."""
+    """Under ``max_concurrency``, the task's slot, which it lends to the tasks that it waits for."""
 
     def __init__(self, step: Step, node: Node, index: Any, send: Send | None) -> None:
         self.step = step
@@ -208,7 +209,7 @@ class Task:
 
     @property
     def may_retry(self) -> bool:
-        """Whether a retry policy may run it again: its own, a caller's or the graph's."""
+        """Whether a retry policy of the task, a caller or the graph may run the task again."""
         task = self
         while task.caller and not task.node.retry_policy:
             task = task.caller
@@ -257,7 +258,7 @@ class Task:
         return self.caller or self.scope.parent
 
     def subgraph_suffix(self, number: int) -> str:
-        """Return what ends the namespace of the subgraph that the task calls with this number."""
+        """Return the suffix of the namespace for the task's subgraph call with this number."""
         return f"|{number}" if number else ""
 
     def input(self) -> Any:
@@ -266,11 +267,11 @@ class Task:
         return view.read(self.step.state.values, self.step.remaining)
 
     def record(self, journal: Journal, writes: Sequence[Write]) -> None:
-        """Add to what is stored about it."""
+        """Add writes to the task's stored record."""
         step, name, index = self.step, self.node.name, self.index
         # Savers sort by this text, so it must give the order of the step's tasks.
         path = f"~{PULL}, {name}" if index is None else f"~{PUSH}, {index:>010}"
-        # In memory most records are never read, so the id is worked out only if this one is.
+        # In memory most records are never read, so the id is computed only when a record is read.
         if journal.thread.in_memory and step.lineage is NO_LINEAGE and not self.caller:
             journal.add_writes((step.checkpoint_id, name, index), writes, path)
         else:

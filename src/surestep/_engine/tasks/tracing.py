@@ -86,7 +86,7 @@ async def open_task_spans(attempt: Attempt, arg: Any) -> Sequence[Span]:
 async def traced_call(
     attempt: Attempt, action: Action, state: Any, call: Callable[[], Awaitable[Any]]
 ) -> Any:
-    """Make a call within a span of its own, inside its task's."""
+    """Make a call within its own span, nested in the task's span."""
     result = None
 
     async def trace() -> None:
@@ -124,5 +124,5 @@ async def _open_here(
 def _by_name(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     try:
         return dict(inspect.signature(function).bind_partial(*args, **kwargs).arguments)
-    except (TypeError, ValueError):  # the call itself will say what is wrong
+    except (TypeError, ValueError):  # The call itself will raise a better error.
         return {"args": args, **kwargs}

@@ -21,9 +21,9 @@ async def match_answers(
     open_on_arrival: Sequence[str] | None,
     at_breakpoint: bool,
 ) -> dict[str, Any] | None:
-    """Return what `Questions.match` does, unless the answer comes too late to change anything.
+    """Return the result of `Questions.match`, or raise if an earlier answer was already used.
 
-    ``innermost`` is the subgraph's checkpoint that the caller named, if it named one.
+    ``innermost`` is the subgraph checkpoint that the caller named, if any.
     """
     saved, is_head = found
     progress = saved.progress
@@ -77,7 +77,7 @@ async def _was_edited_among_several(finder: Finder, saved: Saved) -> bool:
 
 
 async def _earlier_answers(finder: Finder, head: Saved) -> dict[str, Any]:
-    """Return the answers of the last step that had any, since the thread's last input."""
+    """Return the answers of the last answered step since the thread's last input."""
 
     def ends_search(saved: Saved) -> bool:
         return bool(saved.progress.answers) or saved.metadata.get("source") == "input"
@@ -96,7 +96,7 @@ async def _has_used(finder: Finder, head: Saved, questions: set[str]) -> bool:
         is_head, progress = saved.ns not in still_asks, saved.progress
         if is_head:
             still_asks[saved.ns] = not questions.isdisjoint(progress.asked())
-        elif still_asks[saved.ns]:  # The newest checkpoint is a copy of this one.
+        elif still_asks[saved.ns]:  # The namespace's newest checkpoint is a copy of `saved`.
             return saved.id <= began
         return saved.id <= began or has_used(progress, questions, count, is_head=is_head)
 

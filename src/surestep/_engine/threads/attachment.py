@@ -1,6 +1,7 @@
-"""Ties a run to its thread, and unties it again.
+"""Attaches a run to its thread, and detaches the run at its end.
 
-The outermost run owns the thread. A subgraph shares it, and writes to a namespace of its own.
+The outermost run owns the thread. A subgraph shares the thread, and writes to a namespace of its
+own.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ class Attachment(ABC):
     step: Step | None = None
     """The step that the run is at."""
     open_on_arrival: Sequence[str] | None = None
-    """For an answer that had to wait for the thread: the questions that were open before."""
+    """If an answer had to wait for the thread, the questions that were open when it arrived."""
     journal: Journal | None = None
     """None until the run has something to store."""
     _written: Collection[str] = ()
@@ -56,9 +57,9 @@ class Attachment(ABC):
             await self._save_changes_in_place(journal, self.step.state.values)
 
     async def _save_changes_in_place(self, journal: Journal, values: dict[str, Any]) -> None:
-        """Store what the finished tasks of an unfinished step did to the keys that they wrote.
+        """Store the in-place changes that an unfinished step's finished tasks made to their keys.
 
-        Their records have only their writes, and they will not run again.
+        The records of these tasks hold only their writes, and the tasks will not run again.
         """
         topology = self._scope.topology
         keys = [
@@ -76,7 +77,7 @@ class Attachment(ABC):
             await journal.save_all(self._scheduler)
 
     async def detach(self, error: BaseException | None, written: Collection[str] = ()) -> None:
-        """Save what is left and let go, even while being cancelled.
+        """Save what is left and release the thread, even while being cancelled.
 
         ``written`` has the keys that tasks have written in a step that was not committed.
         """
@@ -91,7 +92,7 @@ class Attachment(ABC):
                 finish() if journal and journal.thread.in_memory else self._scheduler.shield(finish)
             )
         except ThreadBusyError:
-            if not isinstance(error, Cancelled):  # Nobody is left to tell.
+            if not isinstance(error, Cancelled):  # A cancelled run has no caller to tell.
                 raise
         finally:
             if self.step and not saved:  # What has not been stored is never shown.
@@ -103,7 +104,7 @@ class Attachment(ABC):
 
 
 class Sharing(Attachment):
-    """A subgraph's tie to its parent's thread."""
+    """A subgraph's attachment to its parent's thread."""
 
     _turn: Semaphore | None = None
     _closed: Semaphore | None = None
@@ -122,7 +123,7 @@ class Sharing(Attachment):
             self._closed = Semaphore(0)
             self._numbers.running.add(self._closed)
         remembers = self._scope.graph.checkpointer is True
-        if remembers:  # Parallel calls would miss what the other adds.
+        if remembers:  # Parallel calls would each miss what the other adds.
             turns = self._thread.turns.setdefault(ns, Semaphore(1))
             self._turn = await Semaphore.acquire(self._scheduler, turns)
         if remembers or _has_notes(self._parent):
@@ -132,13 +133,14 @@ class Sharing(Attachment):
     async def _catch_up(self) -> None:
         """Store the steps that led to a call, and its note, before the subgraph stores anything.
 
-        Otherwise a crash could lose them, and the call would be remembered twice, or taken for
-        another.
+        Otherwise a crash could lose those steps, and the subgraph would store the call twice, or a
+        rerun would confuse it with another call.
         """
         scheduler, loop_is_free = self._scheduler, True
         task: Task | None = self._parent
         while task and (journal := task.scope.journal):
-            # An async node that waits for sync code holds up its loop, and any save that needs it.
+            # An async node that waits for sync code blocks its event loop, and any save that needs
+            # the loop.
             loop_is_free &= task.attempt.scheduler is scheduler
             if _has_notes(task) or isinstance(journal, LaggingJournal):
                 if journal.thread.in_memory:
@@ -153,8 +155,9 @@ class Sharing(Attachment):
         try:
             if not self.journal or self._thread.failure:
                 return False
-            # Under "exit", a subgraph that has finished lives on in its parent's result. But
-            # to run it again could repeat what was approved, or a call that a subgraph remembers.
+            # Under "exit", a finished subgraph need not be stored, since its parent stores the
+            # result. The exceptions are where a rerun could repeat an approved action, or a call of
+            # a subgraph with checkpointer=True.
             some_remember = bool(self._thread.turns)
             if error is None and not (some_remember or self._parent.answered):
                 self.journal.discard()
@@ -169,7 +172,7 @@ class Sharing(Attachment):
 
 
 class Ownership(Attachment):
-    """The outermost run's tie to its thread. To the ownership rule, it is the run's activity."""
+    """The outermost run's attachment to its thread. It is also the owner's `Activity`."""
 
     def __init__(
         self,
@@ -192,7 +195,7 @@ class Ownership(Attachment):
         answer = input.resume if isinstance(input, Command) else None
         changes_thread = None if answer is None else partial(self._note_questions, answer)
         if await acquire(owner, self._scheduler, if_busy, changes_thread):
-            # The reader of a stream may answer a question before the stream is at rest.
+            # The reader of a stream may answer a question before the stream has stored the pause.
             self.open_on_arrival = None
         return self._open_journal(Thread(owner, scope.config), self._ns, {})
 
@@ -213,9 +216,9 @@ class Ownership(Attachment):
         return activity if isinstance(activity, Ownership) and activity is not self else None
 
     async def _note_questions(self, answer: Any) -> bool:
-        """An answer is for what is open now. Tell whether any such question is."""
+        """Record the open questions, and tell whether the answer is for one of them."""
         rival = self._local_rival()
-        if step := rival and rival.step:  # It may know more than is stored.
+        if step := rival and rival.step:  # A run in this process may know more than is stored.
             questions = list({*step.progress.open_to(answer), *(step.questions or ())})
         else:
             owner, topology = self.owner, self._scope.topology
@@ -226,7 +229,7 @@ class Ownership(Attachment):
         return not set(questions).isdisjoint(addressed_to(answer) or questions)
 
     async def rest(self) -> None:
-        """Become idle, since the stream's reader may never come back from its chunk."""
+        """Become idle, since the stream's reader may never ask for another chunk."""
         if isinstance(self.journal, LaggingJournal):
             await self.journal.save_all(self._scheduler)
         self.owner.rest()
@@ -245,7 +248,7 @@ class Ownership(Attachment):
                 journal.thread.closed = True
             await owner.release(self._scheduler)
 
-    # As an activity
+    # The methods of `Activity`
 
     def is_read_by_caller(self) -> bool:
         return self._consumer is not None and self._consumer.is_calling()
@@ -273,14 +276,14 @@ def _has_notes(task: Task) -> bool:
 def _differ(stored: Any, present: Any) -> bool:
     try:
         return bool(stored != present)
-    except Exception:  # An array has no plain answer.
+    except Exception:  # Comparing arrays gives no single bool.
         return True
 
 
 def attachment_for(
     scope: Scope, scheduler: Scheduler, consumer: Consumer | None
 ) -> Attachment | None:
-    """Return a run's tie to its thread, or None if nothing of it is to be saved."""
+    """Return a run's attachment to its thread, or None if the run is not saved."""
     if scope.graph.checkpointer is False:
         return None
     if parent := scope.parent:

@@ -100,13 +100,13 @@ class _Editor:
         self._scope, self._scheduler, self._journal = scope, scheduler, journal
         topology = self._topology = scope.topology
         self._nobody = Node(END, topology.nodes[topology.entry].action)
-        """A node without edges, for an outcome that no node of the graph had."""
+        """A node without edges, for outcomes that belong to no node of the graph."""
         self._named = named
-        """Whether the caller means a particular checkpoint, and not the thread as it stands."""
+        """Whether the caller named a checkpoint, and did not just mean the newest."""
         self._saved: Saved | None = found and found.saved
-        """The stored checkpoint that is being edited, until an edit has made another."""
+        """The stored checkpoint that is being edited. None after the first edit."""
         self._notes = found.saved.progress.notes if found else {}
-        """The numbers of its tasks' concurrent calls, which go wherever those tasks' ids do."""
+        """The notes of the tasks' concurrent calls, which a copy needs if it keeps the task ids."""
         self._is_head = found is None or found.is_head
         if not (saved := self._saved):
             self._state = new_state(self._topology)
@@ -152,7 +152,7 @@ class _Editor:
             raise InvalidUpdateError(f"Cannot {verb}: thread {thread_id!r} has no checkpoint.")
 
     async def _amend(self, values: Any) -> None:
-        """Change the values, and leave due what was due unless a router now chooses otherwise."""
+        """Change the values, and keep the due work unless a router now chooses otherwise."""
         self._require_checkpoint("amend")
         state, topology, journal = self._state, self._topology, self._journal
         edit = read_result(topology, self._nobody, values)
@@ -167,7 +167,7 @@ class _Editor:
         ran = [name for name in dict.fromkeys(ran) if name in topology.nodes]
         before = {}
         for name in ran:
-            with suppress(Exception):  # The values that are being put right may break a router.
+            with suppress(Exception):  # The old values may be broken, and make a router fail.
                 if (choice := await self._choice_of(name)).is_due_in(state):
                     before[name] = choice
         steer(topology, state, edit)
@@ -185,14 +185,14 @@ class _Editor:
                 journal.add_writes(id, finished[work].pop(0).dump())
 
     def _work_of(self, name: str, position: int | None) -> tuple[str, str] | None:
-        """Return what a due task is known by after an edit: its node, and any input of its own."""
+        """Return what identifies a due task across an edit: its node, and its Send's input."""
         if position is None:
             return name, ""
         digest = digest_request(self._state.sends[position].arg)
         return (name, digest) if digest else None
 
     async def _choice_of(self, name: str) -> Choice:
-        # The routers first saw the values that last one step, so these are written again.
+        # The routers originally saw the ephemeral values, so write these again.
         values = self._state.values
         writes = [(key, values[key]) for key in self._topology.fading if key in values]
         outcome = Outcome(self._topology.nodes[name], writes, [])
@@ -248,12 +248,13 @@ class _Editor:
         ]
 
     def _commit(self, outcomes: list[Outcome], keep: frozenset[str] = frozenset()) -> None:
-        """Replace what is due, except for any nodes in ``keep`` that no outcome speaks for."""
+        """Replace the due work, but keep the nodes in ``keep`` that have no outcome here."""
         state, topology = self._state, self._topology
         kept = keep.intersection(state.nodes, topology.nodes) - {o.node.name for o in outcomes}
         joined = state.joined & kept
         if kept:
-            # Only an outcome makes nodes due, so one that writes nothing carries these over.
+            # Only an outcome makes nodes due, so an outcome without writes carries the kept nodes
+            # over.
             outcomes = [*outcomes, Outcome(self._nobody, [], [*kept])]
         state.step = max(state.step, -1)
         commit(topology, state, outcomes)
@@ -263,7 +264,7 @@ class _Editor:
             note_writes(topology, state.wrote, outcomes)
 
     async def _outcome_of(self, update: StateUpdate) -> Outcome:
-        """Return the outcome that the node would have had, routers and all."""
+        """Return the outcome that the node would have had, including its routers' choices."""
         topology, name = self._topology, update.as_node or self._last_writer()
         if name not in topology.nodes:
             raise InvalidUpdateError(f"Node {name} does not exist, so as_node cannot name it.")
@@ -274,7 +275,7 @@ class _Editor:
         return outcome
 
     async def _ask_routers(self, outcome: Outcome) -> None:
-        """Add the targets that its node's routers choose to an outcome."""
+        """Add to an outcome the targets that the routers of its node choose."""
         if not outcome.node.routers or outcome.handed_up:
             return
         scope, state = self._scope, self._state

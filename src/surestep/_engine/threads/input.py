@@ -1,4 +1,4 @@
-"""Makes new input what is due."""
+"""Prepares a thread's state for new input."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from surestep.types import Command
 def read_new_input(
     scope: Scope, state: State, input: Any, memory: dict[str, Any]
 ) -> tuple[Any, list[Write]]:
-    """Return what the entry is to be given, with only what the graph takes, and its writes."""
+    """Return the entry node's argument and its writes, without keys that the graph ignores."""
     topology, parent = scope.topology, scope.parent
     if topology.input is None:
         refuse_langgraphs(type(input), "The input")
@@ -39,7 +39,7 @@ def read_new_input(
 
 
 def _unused_run_id(scope: Scope) -> Any:
-    """Return the id from which those of the input's messages derive, unless the last run had it."""
+    """Return the run id from which the input's message ids derive, unless the last run used it."""
     run_id = scope.config[CONF].get("run_id")
     last = run_id and scope.journal and scope.journal.metadata.get("run_id")
     return None if last and str(last) == str(run_id) else run_id
@@ -48,19 +48,20 @@ def _unused_run_id(scope: Scope) -> Any:
 def abandon_step(
     scope: Scope, journal: Journal, saved: Saved, state: State, input: list[Write], *, is_head: bool
 ) -> None:
-    """Settle a stored thread that is about to take ``input``, whatever it was in the middle of."""
+    """Tidy up the unfinished step of a stored thread that is about to take ``input``."""
     topology = scope.topology
     replaced = dict(input)
     check_readable(value for key, value in state.values.items() if key not in replaced)
     check_replaceable(topology, state.values, input)
     if topology.input is None or not (state.nodes or state.sends):
         return
-    # Only the present of a thread shows the results of a step that is partly done.
+    # The results of a partly finished step count only at the thread's newest checkpoint.
     progress = saved.progress if is_head else Progress()
     if progress.records:
         finished = [task.outcome for task in saved.due(topology, state) if task.outcome]
         if finished:
-            # Their writes may have other messages, which must come after every call's result.
+            # These tasks may have written other messages, which must follow every tool call's
+            # result.
             coming = [write for outcome in finished for write in outcome.writes]
             close_tool_calls(topology, state, progress, coming + input)
             keep_finished(topology, state, finished)
@@ -71,9 +72,10 @@ def abandon_step(
 async def recall(
     scope: Scope, finder: Finder, saved: Saved, resumption: Resumption
 ) -> dict[str, Any]:
-    """Return what a subgraph remembers of the shared keys that some graph around it forgets.
+    """Return a subgraph's older values of the shared keys that some enclosing graph resets.
 
-    The parent's value has all that was written since that graph was called, so this is from before.
+    The parent's value holds all that was written since that enclosing graph was called, so these
+    values come from before that call.
     """
     parent, memory = scope.parent, {}
     if not (parent and scope.is_node and scope.graph.checkpointer is True):
@@ -95,7 +97,7 @@ async def recall(
 
 
 def _forgets(scope: Scope, key: str) -> Scope | None:
-    """Return the run, this one or one around it, in which the key begins afresh at each call."""
+    """Return this run, or the nearest enclosing run, if it resets the key at each call."""
     while scope.parent and scope.graph.checkpointer is not True:
         topology, around = scope.topology, scope.parent.scope
         passes_through = topology.input and key in topology.input.keys & topology.output.keys

@@ -15,7 +15,7 @@ from surestep._scheduling import Scheduler
 class Found(NamedTuple):
     saved: Saved
     is_head: bool = True
-    """Whether the run may add to it. Otherwise it belongs to history, and must be copied."""
+    """Whether the run may add to the checkpoint. An older checkpoint must be copied first."""
 
 
 class Finder:
@@ -46,7 +46,7 @@ class Finder:
         return await self._thread.peek(self._scheduler, self._scope.topology, ns, checkpoint_id)
 
     async def newest(self, head: Saved, test: Callable[[Saved], bool]) -> Saved | None:
-        """Look at the newest checkpoint that passes ``test``."""
+        """Return the newest checkpoint that passes ``test``."""
         if test(head):
             return head
         return await self._thread.search(self._scheduler, self._scope.topology, self._ns, test)
@@ -55,7 +55,7 @@ class Finder:
         return await self._thread.search(self._scheduler, self._scope.topology, None, test)
 
     async def for_call(self, parent: Task, resumption: Resumption) -> Found | None:
-        """Find where a subgraph takes up: an old question, this very call, or its memory."""
+        """Find where a subgraph starts: at an old question, in this call, or in its memory."""
         remembers = self._scope.graph.checkpointer is True
         if not (remembers or parent.revisit) or not (head := await self._load(None)):
             return None
@@ -66,13 +66,13 @@ class Finder:
         if saved is None and parent.revisit:
             saved = await self._of_this_call(head, parent)
             if saved and saved.is_over and parent.attempts > 1 and not remembers:
-                return None  # The attempt may have failed for what this call returned.
+                return None  # This call's result may be what made the last attempt fail.
         if saved is None and remembers:
             saved = await self.newest(head, lambda s: is_on_branch(s, resumption))
         if saved is None:
             return None
-        # A call that another has overtaken continues as it is. But an old question needs a copy,
-        # and so does what a subgraph should remember from a branch that the thread has left.
+        # If a later call has added checkpoints, this call still continues from its own. But an old
+        # question needs a copy, and so does memory from a branch that the thread has left.
         is_old_question = bool(rewound) and saved is not head
         was_left = remembers and (
             not is_on_branch(saved, resumption) or _was_gone_back_to(saved, resumption)
@@ -90,12 +90,12 @@ class Finder:
 
 
 def is_on_branch(saved: Saved, resumption: Resumption) -> bool:
-    """Tell whether a subgraph's checkpoint is part of the thread's present."""
+    """Tell whether a subgraph's checkpoint is on the thread's current branch."""
     outermost = resumption.journal
     return not (outermost and outermost.lineage.has_left(saved.ns, saved.id, saved.parents))
 
 
 def _was_gone_back_to(saved: Saved, resumption: Resumption) -> bool:
-    """If so, the checkpoint is part of the present, but the results of its tasks are not."""
+    """Tell whether the thread went back to this checkpoint, which discards its tasks' results."""
     left = resumption.journal.lineage.left if resumption.journal else ()
     return any(branch.returned_to.get(saved.ns) == saved.id for branch in left)

@@ -33,7 +33,7 @@ from surestep.types import Command
 class Opened:
     state: State
     progress: Progress | None = None
-    """How far its step had got, if the run continues one that was already due."""
+    """The step's stored progress, if the run continues a step that was already due."""
     resumption: Resumption | None = None
 
 
@@ -74,7 +74,7 @@ class Opening:
         parent = scope.parent
         self._resumption = parent.step.resumption if parent else Resumption(journal, Progress())
         self._innermost: Saved | None = None
-        """The subgraph's checkpoint that the caller named, if it named one."""
+        """The subgraph checkpoint that the caller named, if any."""
 
     async def open(self, input: Any) -> Opened:
         scope, journal, resumption = self._scope, self._journal, self._resumption
@@ -130,7 +130,7 @@ class Opening:
         """Return the checkpoint to start from, and whether the caller named it."""
         scope, resumption = self._scope, self._resumption
         if scope.parent is None and (checkpoint_id := scope.config[CONF].get("checkpoint_id")):
-            # To name a subgraph's checkpoint is to name one for each graph around it too.
+            # Naming a subgraph's checkpoint also names a checkpoint of each enclosing graph.
             if ns := scope.config[CONF].get("checkpoint_ns") or "":
                 self._innermost = await self._finder.peek(ns, checkpoint_id)
                 resumption.named |= self._innermost.parents
@@ -144,7 +144,7 @@ class Opening:
         return await self._finder.by_id(named), named is not None
 
     def _leave_branch(self, saved: Saved) -> None:
-        """Hide from subgraphs that remember whatever they have learnt since this checkpoint."""
+        """Mark what subgraphs with ``checkpointer=True`` stored after this checkpoint as left."""
         if self._scope.parent is None:
             place = {**self._resumption.named, "": saved.id}
             seed = (self._innermost or saved).lineage.seed
@@ -197,7 +197,7 @@ class Opening:
         if keep_ids:
             fresh.notes = saved.progress.notes
             journal.add_notes(fresh.notes)
-        if resumption.named:  # Going back inside one task does not repeat those beside it.
+        if resumption.named:  # Going back inside one task does not repeat the step's other tasks.
             depth = depth_of(journal.ns)
             entered = {ns.split("|")[depth] for ns in resumption.named if depth_of(ns) > depth}
             for task in saved.due(self._topology, state):
@@ -216,7 +216,7 @@ class Opening:
         answered: list[str],
         earlier: Progress,
     ) -> None:
-        """Apply a Command, unless a failure has reopened its question and it is sent again."""
+        """Apply a Command, unless it was applied already and is sent again after a failure."""
         topology = self._topology
         entry = topology.nodes[topology.entry]
         request = command.update, command.goto
@@ -228,13 +228,14 @@ class Opening:
         steer(topology, state, outcome)
         self._journal.note_changes(state)
         id = caller_id(len(progress.commands()) + 1)
-        # Its messages have now been given ids, which they still have if the same object is sent.
+        # Applying the Command gave its messages ids, so the same object would now have another
+        # digest.
         digests = [digest, digest_request(request)] if digest else None
         route = {"answers": answered, "digests": digests} if digests else None
         self._journal.add_command(id, dump_outcome(topology, entry, outcome, route))
 
     def _close_questions(self, progress: Progress) -> None:
-        """A failure reopens a task's question only until the task is tried again."""
+        """Close the questions that a failure reopened, since their tasks are being tried again."""
         for id, record in progress.records.items():
             if record.error and record.interrupts and not (record.done or record.handling):
                 record.error = None

@@ -23,7 +23,7 @@ class Choice(NamedTuple):
     nodes: frozenset[str]
     sends: Sequence[Send]
     digest: str
-    """Of the Sends, taken at once, since a reducer may go on to change their inputs in place."""
+    """A digest of the Sends, taken at once, since a reducer may later change their inputs."""
 
     @classmethod
     def of(cls, targets: Sequence[str | Send]) -> Choice:
@@ -32,7 +32,10 @@ class Choice(NamedTuple):
         return cls(nodes, sends, digest_request([(send.node, send.arg) for send in sends]))
 
     def is_due_in(self, state: State) -> bool:
-        """It is not, if the router chooses by chance or first saw only a part of its step."""
+        """Tell whether these targets are due, which is not so if the router now chooses otherwise.
+
+        A router may choose by chance, or may originally have seen only a part of its step's writes.
+        """
         due = Counter(send.node for send in state.sends)
         sent = Counter(send.node for send in self.sends)
         has_nodes = self.nodes <= {*state.nodes, *state.deferred}
@@ -45,7 +48,7 @@ def reroute(
     ran: Sequence[str],
     choices: Mapping[str, tuple[Choice, Choice]],
 ) -> None:
-    """Replace each node's earlier choice by its later one, and leave the rest of what is due."""
+    """Replace each node's earlier choice by its later choice, and keep the other due work."""
     still_due = {*state.joined, *(name for one in ran for name in topology.nodes[one].successors)}
     still_due.update(*(after.nodes for _, after in choices.values()))
     for name, (before, after) in choices.items():

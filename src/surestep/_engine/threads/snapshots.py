@@ -1,4 +1,4 @@
-"""Reads threads. None of this needs to own one."""
+"""Reads a thread's state and history, which needs no ownership of the thread."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from surestep.types import PregelTask, StateSnapshot
 
 
 def aim(graph: Program, config: Any) -> tuple[Program | None, Any, Config]:
-    """Return the graph whose namespace ``config`` names, the saver, and the config for that."""
+    """Return the graph at the namespace in ``config``, the saver, and the merged config."""
     configurable_of(config)
     merged = merge_configs(graph.config, config)
     saver = saver_of(graph, merged)

@@ -94,8 +94,7 @@ class Owner:
 
     @property
     def stopping(self) -> bool:
-        """Whether the owner is about to end, so that another call should wait and not be refused.
-        """
+        """Whether the owner is about to end, so that other calls should wait for it."""
         activity = self.activity
         return self._stopping or (activity is not None and activity.is_cancelled())
 

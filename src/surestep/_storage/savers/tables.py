@@ -178,9 +178,7 @@ class SqlBackend(Backend):
         return "TRUE"
 
     def releasing(self, thread_id: str, token: int) -> list[Statement]:
-        """Return statements that free a thread within the caller's transaction, if that is
-        possible.
-        """
+        """Return statements that free a thread in the caller's transaction, if possible."""
         return []
 
     def census(self) -> list[tuple[str, int, str]]:

@@ -214,8 +214,7 @@ class _Transaction:
     """Holds statements back until their rows are needed, to save round trips."""
 
     identity: Sequence[Any] | None = None
-    """Identifies the transaction, to ask whether it committed if the reply to its commit is lost.
-    """
+    """Identifies the transaction, in case the reply to its commit is lost."""
 
     def __init__(self, link: Link, begin: Statement) -> None:
         self._link, self._held = link, [begin, (_IDENTIFY if begin is _BEGIN else "SELECT", ())]

@@ -193,8 +193,7 @@ class SqliteDatabase(Database):
     transaction: Callable[[], AbstractContextManager[Link]]
 
     def __init__(self, source: Any, schema: Schema, *, durable: bool = True) -> None:
-        """Without ``durable``, a power cut may undo the last commits, but cannot damage the file.
-        """
+        """Without ``durable``, a power cut may undo the last commits, but damages nothing."""
         if sqlite3.sqlite_version_info < _OLDEST:
             raise StorageError(
                 f"surestep needs SQLite {_OLDEST[0]}.{_OLDEST[1]} or later, and this Python has "
