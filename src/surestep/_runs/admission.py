@@ -1,9 +1,9 @@
 """Decides when a run may begin in this process.
 
-Two things hold a run back. One is the limit on runs at once. The other tells a run that crashes
-its process from those that were only beside it. A crash costs every run in the process an attempt,
-so runs that have lost several are split into groups, of which one runs at a time. Each further
-loss halves a run's group, and it makes its last attempts with no other suspect beside it.
+Two things hold a run back. One is the limit on concurrent runs. The other is the search for a run
+that crashes its process. A crash costs every run in the process an attempt, so runs that have lost
+several attempts are split into groups, and only one group runs at a time. Each further loss halves
+a run's group, and a run makes its last attempts with no other suspect beside it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from hashlib import sha256
 
 SUSPECT_AFTER, ALONE_AFTER = 2, 8
 MAX_LOST_ATTEMPTS = 10
-"""After so many lost attempts, the run itself is taken to be the cause."""
+"""After this many lost attempts, the run itself is taken to be the cause."""
 
 
 def _group_of(run_id: str, lost_attempts: int) -> Hashable:
@@ -28,16 +28,17 @@ def _group_of(run_id: str, lost_attempts: int) -> Hashable:
 class Admission:
     def __init__(self, limit: int | None) -> None:
         self._slots = asyncio.Semaphore(limit) if limit else None
-        self._groups: Counter[Hashable] = Counter()  # The oldest group has the turn.
+        self._groups: Counter[Hashable] = Counter()  # Only the oldest group runs.
         self._changed = asyncio.Event()
 
     def must_wait(self, lost_attempts: int) -> bool:
         return self._slots is not None or lost_attempts >= SUSPECT_AFTER
 
     async def enter(self, run_id: str, lost_attempts: int, place: ExitStack) -> None:
-        """Wait until the run may begin. To close ``place`` is to make way for others.
+        """Wait until the run may begin. Closing ``place`` lets the next run begin.
 
-        Call it before the attempt is counted, since a crash must not cost the runs that wait.
+        Call this before the attempt is counted, since a crash must not cost waiting runs an
+        attempt.
         """
         if lost_attempts >= SUSPECT_AFTER:
             group = _group_of(run_id, lost_attempts)

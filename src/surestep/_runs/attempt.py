@@ -40,22 +40,22 @@ T = TypeVar("T")
 log = logging.getLogger("surestep.runs")
 
 WHILE_OWNED = 0.25
-"""The seconds until the next look at a thread that another process owns."""
+"""The seconds to wait before looking again at a thread that another process owns."""
 _TO_UNWIND = 1.0
-"""The seconds for which a node that must not be waited for may still react to its cancellation."""
+"""The seconds that an abandoned node gets to react to its cancellation."""
 _LONGEST_PAUSE = 5.0
 
 
 class Attempt:
     has_begun = False
-    """Whether it owns the thread, and no longer waits for its turn."""
+    """Whether the attempt owns the thread, and no longer waits for its turn."""
 
     def __init__(self, host: Host, run: Run, control: RunControl, timeout: float | None) -> None:
         self._host, self._queue, self.run = host, host.queue, run
         self._control, self._timeout = control, timeout
         self._stopped, self._abandoned = asyncio.Event(), asyncio.Event()
         self.stepped_aside = asyncio.Event()
-        """Is set when the run begins to wait for another, and so stops counting against limits."""
+        """Set when the run starts to wait for another run, and stops counting against limits."""
 
     def cancel(self, action: str) -> None:
         """Stop the graph. A sync node cannot be stopped, so its result is waited for and kept."""
@@ -68,11 +68,11 @@ class Attempt:
         self._abandoned.set()
 
     async def make(self, admission: Admission, lease: float | None) -> float | None:
-        """Return the seconds until the thread should be looked at again, or None for never."""
+        """Make the attempt. Return the seconds until the thread's next turn, or None."""
         run, scheduler = self.run, current_scheduler()
         current_run.set(run)
         owner = Owner(self._queue.db.saver, run.thread_id, lease=lease, reads_head=True)
-        # An outage must not cost the result of a node, so the graph's saves wait for its end.
+        # An outage must not cost a node's result, so the graph's saves wait until the outage ends.
         keep_trying.set(lambda: not self._stopped.is_set())
         with ExitStack() as place:
             if admission.must_wait(run.losses) and not run.cancel_action:
@@ -101,7 +101,8 @@ class Attempt:
         if (rival := await owner.try_to_own(scheduler)) is None:
             return True
         if_busy: IfBusy = "wait" if self.run.attempt else self._host.if_busy
-        if if_busy == "wait" and isinstance(rival, Rival):  # It may be attempting this very run.
+        # The rival may be attempting this same run.
+        if if_busy == "wait" and isinstance(rival, Rival):
             return False
         await self._unless_stopped(acquire(owner, scheduler, if_busy))
         return not self._stopped.is_set()
@@ -111,9 +112,9 @@ class Attempt:
         self.stepped_aside.set()
 
     async def _carry_out(self, owner: Owner) -> bool:
-        """Return whether the thread still has runs."""
+        """Run or cancel the run on the owned thread. Return whether more runs are left."""
         run, outcome = self.run, None
-        if run.cancel_action:  # The thread's last owner may have ended it.
+        if run.cancel_action:  # The thread's last owner may have ended the run.
             stored = await self._queue.reread(run)
             if not (stored and stored.status in ACTIVE and stored.attempt == run.attempt):
                 return True
@@ -126,13 +127,13 @@ class Attempt:
             return True
         if run.cancel_action == "rollback":
             outcome = await self._roll_back()
-        owner.stopping = True  # Whoever sees that the run has ended must not be refused.
+        owner.stopping = True  # A caller that sees the run end must not find the thread busy.
         return await self._end(outcome or Outcome("interrupted"), owner)
 
     async def _unless_stopped(
         self, work: Coroutine[Any, Any, T], timeout: float | None = None
     ) -> T | None:
-        """Await ``work`` in a task of its own, so that no stop cancels the keeping of records."""
+        """Await ``work`` in its own task, so that a stop never cancels our own bookkeeping."""
         task = asyncio.create_task(work)
         deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
         in_time = await _until(task, self._stopped, deadline)
@@ -164,7 +165,7 @@ class Attempt:
         except TimeoutError as error:
             outcome = Outcome("timeout", error)
         if outcome and isinstance(outcome.error, ThreadBusyError):
-            await current_scheduler().io(owner.session.confirm)  # It raises if the lease is lost.
+            await current_scheduler().io(owner.session.confirm)  # This raises if the lease is lost.
         if outcome and outcome.error:
             self._host.failed(run, outcome.error)
         return outcome
@@ -223,7 +224,7 @@ class Attempt:
         if run.start_position:
             start = Position.loads(run.start_position)
         elif is_new:
-            # If the run has made a checkpoint, somebody else has changed the thread since.
+            # If this run has made an older checkpoint, another caller has changed the thread since.
             config = {CONF: {"thread_id": run.thread_id, "checkpoint_ns": ""}}
             made = graph.checkpointer.alist(config, filter={"run_id": run.run_id}, limit=1)
             start = Position() if [found async for found in made] else position
@@ -246,12 +247,12 @@ class Attempt:
                     )
         except (StorageError, ThreadBusyError):
             raise
-        except Exception:  # Trying again would not help, as with a saver that cannot do it.
+        except Exception:  # Trying again would not help, as when the saver cannot delete runs.
             log.exception("Run %s was stopped, but could not be rolled back.", run.run_id)
         return Outcome("interrupted")
 
     async def _end(self, outcome: Outcome, owner: Owner) -> bool:
-        """Another attempt would run a failed node again, so keep trying to store this outcome."""
+        """Keep trying to store the outcome, since a new attempt would rerun a failed node."""
         pause, is_told, releasing = 0.05, False, cast("Owner | None", owner)
         while True:
             try:
@@ -261,19 +262,20 @@ class Attempt:
                     raise
                 log.error("The end of run %s cannot be stored yet: %s", self.run.run_id, error)
                 if not (releasing or is_told or isinstance(error, StorageUnavailableError)):
-                    is_told = True  # Only an operator can help, so clients must not wait for it.
+                    # Only an operator can help, so clients must not be kept waiting.
+                    is_told = True
                     await self._host.ended(self.run, outcome)
-                releasing = None  # The saver's tables may be the part that is refused.
+                releasing = None  # The database may be refusing only the saver's tables.
             await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
 
 
 async def end(host: Host, run: Run, outcome: Outcome, owner: Owner | None = None) -> bool:
     """Store a run's outcome and publish it. Return whether the thread has more runs."""
-    if host.events:  # Whoever sees that the run has ended waits for no more events.
+    if host.events:  # A client that sees the run end stops waiting for events.
         await host.events.flush(run.thread_id)
     run.status, run.updated_at = outcome.status, now()
     changes, along = await host.ending(run, outcome)
-    # The user may hold a token, which is of no more use.
+    # Drop the caller, who may hold a token that is no longer needed.
     changes = {"status": run.status, "updated_at": run.updated_at, "caller": None, **changes}
     is_erased = run.cancel_action == "rollback" and outcome.status == "interrupted"
     has_ended, more = await host.queue.end(run, None if is_erased else changes, along, owner)

@@ -1,6 +1,6 @@
-"""Commits the transactions that wait at one time together, and so syncs the disk once for all.
+"""Commits waiting transactions together, so that the disk is synced once for all of them.
 
-It is for SQLite, where they would take turns anyway. Each still fails or succeeds by itself.
+This is for SQLite, where transactions take turns anyway. Each still fails or succeeds by itself.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from surestep._storage.sql.database import Database, Transaction
 T = TypeVar("T")
 Work = Callable[[Transaction], Any]
 _LARGEST = 64
-"""More at once would keep the connection from the graphs' own writes for too long."""
+"""A larger batch would keep the graphs' own writes from the connection for too long."""
 
 
 class Batcher:

@@ -1,7 +1,7 @@
 """Decides which worker looks at a thread, and when.
 
 A run is stored, or marked as cancelled, before a dispatcher hears of it. So a call that is lost
-costs only time: each dispatcher also looks in the database for work that nobody has.
+costs only time: each dispatcher also looks in the database for work that no worker has taken.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ log = logging.getLogger("surestep.runs")
 
 
 class Dispatcher(ABC):
-    """Its attributes exist while it is `serving`."""
+    """Gives threads with due runs to a worker. The attributes exist only during `serving`."""
 
     events: Events
     worker: Worker
@@ -38,7 +38,7 @@ class Dispatcher(ABC):
 
     @abstractmethod
     async def wake(self, thread_id: str, first: Run | None = None) -> None:
-        """See that a thread's runs get their turn. ``first`` is its only run, if that is known."""
+        """Give a thread's runs their turn. ``first`` is the thread's only run, if known."""
 
     @abstractmethod
     async def drain(self) -> None:

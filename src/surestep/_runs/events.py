@@ -1,4 +1,4 @@
-"""Carries a run's live events to whoever follows it. Events are not stored, and may be lost."""
+"""Carries a run's live events to its listeners. Events are not stored, and may be lost."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ BEGIN = "metadata"
 END = "end"
 """A run's last event, published once its outcome is stored."""
 RESULT = "result"
-"""The event before `END`, with the reply for those who wait. It is never kept or streamed."""
+"""The event before `END`, with the reply for ``runs.wait``. It is never kept or streamed."""
 GAP = "gap"
 """Stands for events that a listener has missed."""
 FROM_THE_START = ("-1", "-", "0")
-"""The ids of a last event that ask for every event."""
+"""The values of a client's last event id that ask for every event."""
 
 
 class Event(NamedTuple):
@@ -33,13 +33,13 @@ def gap(reason: str) -> Event:
 
 
 class Listener(ABC):
-    """Holds the events that one client has yet to take. If it drops any, it adds a `GAP`."""
+    """Holds the events that one client has yet to take. A `GAP` replaces dropped events."""
 
     closed = False
 
     @abstractmethod
     async def take(self, timeout: float) -> list[Event]:
-        """Return all that has arrived. Nothing means that time ran out, or that it is closed."""
+        """Return the new events, or none if time ran out or the listener is closed."""
 
     @abstractmethod
     def close(self) -> None:
@@ -51,7 +51,7 @@ class Events(ABC):
     async def listen(
         self, thread_id: str, run_id: str | None, wants: Callable[[str], bool], after: str | None
     ) -> Listener:
-        """Hear one run, or all of a thread: the events whose names ``wants`` accepts.
+        """Listen to one run, or to all runs of a thread, for events whose names ``wants`` accepts.
 
         With ``after``, begin with the kept events that follow the event with that id.
         """

@@ -81,7 +81,7 @@ class Outcome:
     status: str
     error: BaseException | None = None
     reply: Any = None
-    """For a success: what those who wait for the run are told."""
+    """For a success, the reply to clients that wait for the run."""
     values: Any = None
     paused: bool = False
     """For a success: the thread's state, and whether it has work left."""
@@ -91,7 +91,7 @@ class Ending(NamedTuple):
     """What is stored when a run ends, besides its status."""
 
     changes: Json
-    """To the run's own record."""
+    """The changes to the run's own record."""
     along: Callable[[Statement], Sequence[Statement]] = lambda condition: ()
     """See `Queue.end`."""
 
@@ -113,7 +113,7 @@ class Host(ABC):
 
     @abstractmethod
     async def execute(self, run: Run, request: Request, options: Json) -> Outcome:
-        """Stream the graph with ``options``, publish its events, and return the success."""
+        """Stream the graph with ``options``, publish its events, and return the outcome."""
 
     @abstractmethod
     def began(self, run: Run) -> None:

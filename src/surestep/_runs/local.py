@@ -15,7 +15,7 @@ from surestep._runs.tables import Where
 from surestep._runs.worker import Worker
 
 PERIOD = 1.0
-"""The seconds in which work that another process has left, or has finished, is noticed."""
+"""The seconds between searches for work that another process has left or finished."""
 _LONGEST_PAUSE = 30.0
 _IDS_IN_A_QUERY = 1000
 
@@ -25,7 +25,7 @@ class LocalDispatcher(Dispatcher):
 
     def __init__(self) -> None:
         self._threads: dict[str, asyncio.Event] = {}
-        """The threads that have a task here, each with what tells the task to look again."""
+        """For each thread that has a task here, the event that makes the task look again."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
@@ -41,7 +41,7 @@ class LocalDispatcher(Dispatcher):
         await self.worker.drain()
         for task in self._tasks:
             task.cancel()
-        if self._tasks:  # A task that waits for a database which is away is left behind.
+        if self._tasks:  # Do not wait long for a task that is stuck on an unreachable database.
             await asyncio.wait(self._tasks, timeout=PERIOD)
         self.events.close_listeners()
 
@@ -74,7 +74,7 @@ class LocalDispatcher(Dispatcher):
             del self._threads[thread_id]
 
     async def _look_around(self) -> float:
-        """Find the runs that nobody has, and the ends of runs that other processes carried out."""
+        """Find the runs that no worker has taken, and runs that ended in other processes."""
         queue = self.worker.host.queue
         for thread_id in await queue.due_threads(within=PERIOD):
             if thread_id not in self._threads:

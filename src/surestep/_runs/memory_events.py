@@ -29,7 +29,7 @@ KEPT_BYTES = 256 * 2**20
 KEPT_SECONDS = 600
 """How long a run's events are kept after its last one."""
 _NEWEST = 8
-"""So many are kept whatever their size, since a run's result is followed at once by a few more."""
+"""This many events are kept whatever their size, since a few more follow a run's result."""
 _OVERHEAD = 250  # The bytes that an event takes besides its data.
 
 
@@ -66,7 +66,7 @@ class _Listener(Listener):
         self._waiter: asyncio.Future[None] | None = None
 
     def put(self, event: Event) -> None:
-        # An attempt that we have not heard was made in another process.
+        # An attempt whose events we never saw was made in another process.
         skips_attempt = event.name == BEGIN and event.attempt > self._attempt + 1
         if self.run_id and skips_attempt and not self._in_gap:
             self._buffer.add(gap("unavailable"))
@@ -182,7 +182,7 @@ class MemoryEvents(Events):
         return [thread_id for thread_id in self._listeners if self.followed(thread_id)]
 
     def followed(self, thread_id: str) -> set[str]:
-        """Return the ids of a thread's runs that somebody listens to, and has not heard end."""
+        """Return the ids of a thread's runs that have a listener who has not seen their end."""
         listeners = self._listeners.get(thread_id, ())
         return {one.run_id for one in listeners if one.run_id and not one.has_ended}
 
@@ -195,7 +195,7 @@ class MemoryEvents(Events):
                 listener.put(end)
 
     def hand_over(self, thread_id: str, run_id: str) -> None:
-        """Cut off a run's streams, so that their clients reconnect to the process that has it."""
+        """Close a run's streams, so that clients reconnect to the process that runs it."""
         for listener in list(self._listeners.get(thread_id, ())):
             if listener.run_id == run_id and listener.wants(BEGIN):
                 listener.close()

@@ -1,6 +1,7 @@
 """The statements that move a run through its life. Each thread's runs are a queue of their own.
 
-Whatever adds, cancels or ends a run first takes its thread's lock, so these never interleave.
+Whatever adds, cancels or ends a run first takes its thread's lock, so these actions never
+interleave.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from surestep.errors import SerializationError, ThreadBusyError
 
 _ACTIVE = "status IN ('pending', 'running')"
 _HEAD_START = 2.0
-"""The seconds for which a new run is left to the process that accepted it, and has its stream."""
+"""The seconds for which a new run is left to the accepting process, which has its stream."""
 
 
 def this(run: Run) -> Where:
@@ -53,7 +54,7 @@ class Queue:
     async def cancel(
         self, thread_id: str, run_id: str | None, action: str, reason: str | None = None
     ) -> list[Run]:
-        """Mark one of a thread's runs, or all, as cancelled. Return those that had not ended."""
+        """Mark one run of a thread, or all, as cancelled. Return the runs that were marked."""
 
         def mark(tx: Transaction) -> list[Run]:
             tx.defer(*self.lock(thread_id))
@@ -72,7 +73,7 @@ class Queue:
         return await self.db.read(self.runs.selecting(marked, columns="run_id, cancel_action"))
 
     async def next(self, thread_id: str) -> Run | None:
-        """A run that has begun comes first, and a run that is delayed holds up no other."""
+        """Return the next run. A begun run comes first, and a delayed run holds up no other."""
 
         def first(comparison: str) -> Statement:
             where = Where(thread_id=thread_id).active().also(f"COALESCE(due_at, '') {comparison}")
@@ -92,7 +93,7 @@ class Queue:
         return self.decode(rows[0]) if rows else None
 
     def decode(self, row: Sequence[Any]) -> Run:
-        """A run whose options cannot be read must still end, and so free its thread's queue."""
+        """Decode a run, even with unreadable options, so that it can end and free the queue."""
         try:
             return self.runs.decode(row)
         except SerializationError as error:
@@ -127,7 +128,7 @@ class Queue:
         unchanged = this(run).active().also("cancel_action IS NULL")
         unchanged.also("(attempt = ? OR updated_at = ?)", run.attempt, time)
         [begun] = await self.db.batch([self.runs.updating(unchanged, **changes)])
-        del changes["due_at"]  # The host measures the run's wait from it.
+        del changes["due_at"]  # The host measures the run's wait from `due_at`.
         for name, value in changes.items() if begun else ():
             setattr(run, name, value)
         return bool(begun)
@@ -148,8 +149,8 @@ class Queue:
     ) -> tuple[bool, bool]:
         """End a run, or with no ``changes`` delete it, and release its thread's ``owner``.
 
-        ``along`` gives more statements, which must have no effect unless the condition that it is
-        given holds. Returns whether the run has ended, and whether its thread has active runs.
+        ``along`` gives more statements, which must have no effect unless the condition passed to
+        ``along`` holds. Returns whether the run has ended, and whether its thread has active runs.
         """
         ours = self._as_read(run)
         if changes is None:

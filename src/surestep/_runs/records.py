@@ -42,18 +42,18 @@ class RunOptions:
     stream_mode: list[str] = attrs.Factory(list)
     subgraphs: bool = False
     resumable: bool = False
-    """Whether its events are kept for clients that join later."""
+    """Whether the run's events are kept for clients that join later."""
     interrupt_before: Any = None
     interrupt_after: Any = None
     durability: str = "sync"
     strict_resume: bool = False
     webhook: str | None = None
     temporary: bool = False
-    """Whether its thread was made for it, and is deleted after it."""
+    """Whether the thread was made for this run, and is deleted after the run."""
 
 
 def options_of(stored: RunOptions | Json) -> RunOptions:
-    """A later release, which shares the database during a deploy, may store more options."""
+    """Read stored options, ignoring any that a later release has added during a deploy."""
     if isinstance(stored, RunOptions):
         return stored
     names = attrs.fields_dict(RunOptions).keys() & stored.keys()
@@ -78,7 +78,7 @@ class Run:
     created_at: str = attrs.Factory(now)
     updated_at: str = attrs.Factory(now)
     due_at: str | None = None
-    """For a delayed run that has not begun: when it may."""
+    """For a delayed run that has not begun, the time at which it may begin."""
     started_at: str | None = None
     attempt: int = 0
     lost_attempts: int = 0
@@ -86,13 +86,13 @@ class Run:
     start_position: str | None = None
     """The thread's `Position` before the first attempt, if the run brings no new input."""
     end_position: str | None = None
-    """For a `Fleet`'s run: the thread's `Position` after it."""
+    """For a `Fleet`'s run, the thread's `Position` after the run."""
     cancel_action: str | None = None
     cancel_reason: str | None = attrs.field(default=None, metadata=secret_text)
 
     @property
     def losses(self) -> int:
-        """The lost attempts that count against the next. The last is lost if it is "running"."""
+        """Count the lost attempts. If the run is still "running", its last attempt was lost."""
         return self.lost_attempts + (self.status == "running")
 
     def seconds_to_wait(self) -> float:

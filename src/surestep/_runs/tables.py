@@ -25,13 +25,13 @@ R = TypeVar("R")
 secret = {"secret": True}
 """Marks a field that holds what users sent. It passes through a serializer, which may encrypt."""
 secret_text = {"secret_text": True}
-"""The same for a text column whose rows of 0.2.0 hold the text itself."""
+"""Like `secret`, for a text column in which release 0.2.0 stored plain text."""
 prose = {"type": "TEXT"}
 """Marks a text field that is searched and sorted by the rules of the database's language."""
 
 _SEALED_TEXT = "\x01sealed:"
 _OUTAGE = 5.0
-"""A call that takes so many seconds shows that the database was away."""
+"""A call that takes this many seconds counts as an outage of the database."""
 _TYPES = {"int": "INTEGER", "float": "DOUBLE PRECISION", "bool": "BOOLEAN"}
 _DIALECTS = {
     "sqlite": {"text": "TEXT", "secret": "BLOB", "serial": "INTEGER"},
@@ -129,7 +129,7 @@ class Codec:
 
 
 class Table(Generic[R]):
-    """Its methods that take ``sql`` block. The others only make statements."""
+    """The table of one kind of record. Methods with ``sql`` block. The others make statements."""
 
     def __init__(self, name: str, kind: type[R], key: str, dialect: str, codec: Codec) -> None:
         """``key`` is the table's constraint, in which ``{serial}`` is the type of a counter."""
@@ -151,7 +151,7 @@ class Table(Generic[R]):
     # Statements
 
     def inserting(self, record: R, only_if: Statement = ("TRUE", ())) -> Statement:
-        """Add a record, unless its key is taken. There is a row if it was added."""
+        """Insert a record, unless its key is taken. The statement returns a row if it did."""
         row = self._encode({name: getattr(record, name) for name in self._fields})
         return (
             f"INSERT INTO {self.name} ({', '.join(row)}) SELECT {', '.join('?' * len(row))} "
@@ -187,7 +187,7 @@ class Table(Generic[R]):
     def _sql(self, where: Where) -> str:
         return str(where).replace("has_text(", "instr(" if self._dialect == "sqlite" else "strpos(")
 
-    # The same, carried out
+    # Running the statements
 
     def insert(self, sql: Sql, record: R) -> bool:
         return bool(sql.execute(*self.inserting(record)))

@@ -24,7 +24,7 @@ _UNTIL_OTHERS_TAKE_IT = 1.0
 
 
 class Worker:
-    """A dispatcher tells it which threads to look at. It belongs to one event loop."""
+    """Attempts the runs of the threads that a dispatcher names, on one event loop."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class Worker:
         self.grace = grace
         self._admission, self._control = Admission(limit), RunControl()
         self._attempts: dict[str, tuple[Attempt, asyncio.Task[float | None]]] = {}
-        """By thread."""
+        """The running attempts, by thread id."""
         self._watching: asyncio.Task[None] | None = None
         # A run must not inherit the context of a request, which may come from inside a node.
         self._context = copy_context()
@@ -57,8 +57,8 @@ class Worker:
     ) -> float | None:
         """Attempt a thread's next run. Return the seconds until the next turn, or None if idle.
 
-        ``run`` is that run, if the caller knows it. If this call is cancelled, the attempt goes
-        on. So it does if the call returns ``until_aside``, when the run waits for another.
+        ``run`` is the next run, if the caller knows it. If this call is cancelled, the attempt goes
+        on. With ``until_aside``, the call also returns early when the run waits for another run.
         """
         if not (run := run or await self.host.queue.next(thread_id)):
             return None
@@ -84,7 +84,7 @@ class Worker:
         return await asyncio.shield(task)
 
     def _is_for_others(self, run: Run) -> bool:
-        # In an outage nobody could renew a lease, so the run's owner may well be alive.
+        # During an outage no owner could renew its lease, so the run's owner may well be alive.
         since_outage = monotonic() - self.host.queue.db.outage_ended_at
         if run.status == "running" and since_outage < (self._lease or LEASE):
             return True
@@ -95,7 +95,8 @@ class Worker:
         """Act on runs that have been marked as cancelled. Other processes' workers notice later."""
         for run in cancelled:
             self._cancel(run.thread_id, run.run_id, str(run.cancel_action))
-            if not run.attempt:  # It can no longer begin, so it need not wait for its turn to end.
+            # The run can no longer begin, so end it without waiting for its turn.
+            if not run.attempt:
                 await end(self.host, run, Outcome("interrupted"))
 
     def _cancel(self, thread_id: str, run_id: str, action: str) -> None:
@@ -103,7 +104,7 @@ class Worker:
             found[0].cancel(action)
 
     async def _watch(self) -> None:
-        """Ask about all the attempts in one statement, for as long as there are any."""
+        """Poll for cancellations of all the attempts in one statement, while any is running."""
         try:
             while self._attempts:
                 await asyncio.sleep(_WATCH_PERIOD)
