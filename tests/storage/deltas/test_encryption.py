@@ -96,9 +96,9 @@ def test_rewriting_keeps_every_checkpoint_and_needs_no_earlier_key(database):
         assert list(saver.list(thread(), filter={"hush": 0}))
 
 
-@pytest.mark.parametrize("name", ["readable-metadata", "hidden-metadata"])
+@pytest.mark.parametrize("name", ["first-release", "readable-metadata", "hidden-metadata"])
 def test_stored_threads_open_and_can_be_rewritten(name, tmp_path):
-    """surestep 0.2.0 wrote the fixture with readable metadata. Never make either again."""
+    """surestep 0.1.0, 0.2.0 and 0.3.0 wrote these fixtures. Never make them again."""
     with closing(sqlite3.connect(tmp_path / "db")) as connection:
         connection.executescript((Path(__file__).parent / f"fixtures/{name}.sql").read_text())
     for serde in aes(NEW, OLD), aes(NEW):
