@@ -260,12 +260,7 @@ class Teller:
         self.ledger.release()
         await until(is_gone, "a thread to expire")
 
-        async def is_erased():
-            return (
-                await world.request("POST", "/threads", {"thread_id": world.thread_id})
-            ).is_success
-
-        await until(is_erased, "an expired thread to be erased")
+        await until(world.create_thread, "an expired thread to be erased")
         await self._start_over()
 
     # The promises

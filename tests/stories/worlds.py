@@ -182,8 +182,9 @@ class Served(World):
         await super().restart()
 
     async def create_thread(self):
-        await self.request("POST", "/threads", {"thread_id": self.thread_id}, 200)
+        body = {"thread_id": self.thread_id, "metadata": {"graph_id": self.thread_id}}
         self._has_thread = True
+        return (await self.request("POST", "/threads", body, 200, 409)).is_success
 
     async def request(self, method, path, body=None, *statuses):
         """Ask until a live server replies. A request that fails is taken to have had no effect."""

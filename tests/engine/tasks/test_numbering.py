@@ -256,11 +256,11 @@ def test_calls_from_threads_are_noted_before_their_subgraph_stores_anything(tmp_
 
 
 @pytest.mark.parametrize("in_loop", [False, True])
-def test_a_nodes_own_calls_are_only_counted(in_loop):
+def test_a_nodes_own_calls_go_by_their_order_if_no_arguments_fit(in_loop):
     double, numbers = task(lambda n: n * 2), iter(range(4))
 
     def node(state):
-        return {"log": [double(next(numbers) % 3).result() for _ in "ab"], "value": interrupt("?")}
+        return {"log": [double(next(numbers)).result() for _ in "ab"], "value": interrupt("?")}
 
     async def router(state):
         return "__end__"
@@ -272,8 +272,6 @@ def test_a_nodes_own_calls_are_only_counted(in_loop):
     for input in ({}, Command(resume=1)):
         done = run(graph, input) if in_loop else graph.invoke(input, thread())
     assert done["log"] == [0, 2]
-    stored = [key for saved in graph.checkpointer.list(None) for _, key, _ in saved.pending_writes]
-    assert "__return__" in stored and "__note__" not in stored
 
 
 @dataclass
@@ -472,8 +470,42 @@ async def test_an_answer_is_found_by_a_sync_call_inside_an_event_loop():
     for question in graph.get_state(config).interrupts:
         result = graph.invoke(Command(resume={question.id: question.value.upper()}), config)
     assert result == ["A", "B"]
-    assert not any(
-        write[1] == "__note__"
-        for saved in graph.checkpointer.list(config)
-        for write in saved.pending_writes
+
+
+@pytest.mark.parametrize("kind", ["task", "subgraph", "question"])
+def test_a_nodes_own_calls_keep_their_results_in_another_order(kind):
+    """A set of strings has another order in each process."""
+    items, inner = (
+        ["a", "b"],
+        StateGraph(str).add_node(str.upper).add_edge(START, "upper").compile(),
     )
+    call = {
+        "task": lambda item: task(str.upper)(item).result(),
+        "subgraph": inner.invoke,
+        "question": interrupt,
+    }[kind]
+
+    def node(state):
+        results = {item: call(item) for item in items}
+        interrupt("done?")
+        return results
+
+    graph = StateGraph(dict).add_node(node).add_edge(START, "node").compile(InMemorySaver())
+    result = graph.invoke({"a": ""}, thread())
+    while asked := graph.get_state(thread()).interrupts:
+        if asked[0].value == "done?":
+            items.reverse()
+        result = graph.invoke(Command(resume=asked[0].value.upper()), thread())
+    assert result == {"a": "A", "b": "B"}
+
+
+def test_an_answer_never_goes_to_another_question_without_a_word(caplog):
+    asking = iter([["a"], ["b", "a"], ["c"]])
+    graph = chain(node=lambda _: {"log": [*map(interrupt, next(asking))]}).compile(InMemorySaver())
+    graph.invoke({}, thread())
+    with pytest.raises(RuntimeError, match="could not be told"):
+        graph.invoke(Command(resume="for a"), thread())
+    asking = iter([["Pay 10?"], ["Pay 9000?"]])
+    graph.invoke({}, thread("other"))
+    graph.invoke(Command(resume="yes"), thread("other"))
+    assert "asked another question than before" in caplog.text

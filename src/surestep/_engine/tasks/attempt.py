@@ -90,9 +90,9 @@ class Attempt:
         self.has_numbers = True
         return Numbers(self.task, is_rerun=self.task.revisit)
 
-    def number_call(self, kind: str, name: str, arguments: Any) -> int:
+    def number_call(self, kind: str, name: str, arguments: Any, is_branch: bool = False) -> int:
         """Return the number by which a rerun will recognise a question, a subgraph or a call."""
-        return self.numbers.of_call(kind, name, arguments, self.home)
+        return self.numbers.of_call(kind, name, arguments, self.home, is_branch)
 
     # What the node's code is given
 

@@ -297,12 +297,13 @@ async def branch_out(
 ) -> list[Any]:
     """Run ``node`` on each item at once, as branches of the running task."""
     attempt = _running_attempt("A branch")
-    calls, branches, batch = Calls.of(attempt), [], attempt.number_call("call", node.name, keys)
+    calls, branches = Calls.of(attempt), []
+    batch = attempt.number_call("call", node.name, keys, is_branch=True)
     for position, (key, item) in enumerate(zip(keys, items)):
         branch = QuietCall(
             attempt.task.step, node, f"{batch}|{position}|{key}", Send(node.name, item)
         )
-        branch.position = attempt.number_call("subgraph", node.name, key)
+        branch.position = attempt.number_call("subgraph", node.name, key, is_branch=True)
         branches.append(branch)
         calls.start(branch, scheduler)
         if monotonic() > scheduler.next_yield:

@@ -1,8 +1,8 @@
 """Gives a task's calls the numbers by which a rerun finds their results, questions and subgraphs.
 
-Calls that a node makes by itself come in the same order each time, so they are just counted. Calls
-from other async tasks or threads, as under `asyncio.gather`, may overtake each other. From the
-first such call on, each call leaves a `Note` of its arguments and of its `Caller`.
+A rerun may make its calls in another order: those under `asyncio.gather` overtake each other, and a
+set is ordered anew in each process. So each call leaves a `Note` of its arguments and its `Caller`.
+Only branches, whose order the state fixes, are just counted until the first note.
 
 In a rerun, a call takes the number of the note that fits it best: see `_keys_of`. If no note fits,
 or several fit that came from different callers, the call is new. An inexact fit is a guess, so the
@@ -81,13 +81,17 @@ class Numbering:
         """The calls that got a number by a guess, keyed by the matched note without its number."""
         self._new: set[tuple[str, str]] = set()
 
+    @property
+    def has_guessed_arguments(self) -> bool:
+        return any(old.arguments != new.arguments for old, new in self._guessed.items())
+
     def take_counted(self) -> int | None:
         """Return the number of a node's own call that came before the first note."""
         with self._lock:
             return next(self._unnoted, None)
 
     def take_unnoted(self) -> int | None:
-        """Return the next number for a node's own call, or None if the call needs a note."""
+        """Return a number for a branch, which needs no note unless there are notes."""
         with self._lock:
             return None if self._notes else self._new_number()
 
@@ -155,7 +159,7 @@ class Numbers:
         self._task, self._is_rerun = task, is_rerun
         self._counters: dict[str, Iterator[int]] = defaultdict(count)
         self.noted: dict[str, Numbering] = {}
-        """The numbering of each kind of call that was made concurrently, in any attempt."""
+        """The numbering of each kind of call that has notes, from any attempt."""
         self.running: set[Semaphore] = set()
         """For each subgraph that the node is running, a semaphore released at its end."""
         self._is_concurrent = False
@@ -166,7 +170,7 @@ class Numbers:
     def next(self, kind: str) -> int:
         return next(self._counters.setdefault(kind, count()))
 
-    def of_call(self, kind: str, name: str, arguments: Any, home: int) -> int:
+    def of_call(self, kind: str, name: str, arguments: Any, home: int, is_branch: bool) -> int:
         """Number a call. ``home`` is the `id` of the async task or OS thread that runs the node."""
         task, scope = self._task, self._task.scope
         # If nothing is saved, the only rerun is a retry, which reuses only the results of calls.
@@ -176,14 +180,15 @@ class Numbers:
         is_own = id(async_task) == home
         self._is_concurrent |= not is_own
         is_ordered = not self._is_concurrent
+        is_counted = is_branch and is_ordered
         if not (numbering := self.noted.get(kind)):
-            if is_ordered and not (self._is_rerun and task.step.progress.notes):
+            if is_counted and not (self._is_rerun and task.step.progress.notes):
                 return self.next(kind)
             numbering = Numbering(task, kind, self._counters.setdefault(kind, count()))
             numbering = self.noted.setdefault(kind, numbering)  # Threads may race.
         if is_own and (number := numbering.take_counted()) is not None:
             return number
-        if is_ordered and (number := numbering.take_unnoted()) is not None:
+        if is_counted and (number := numbering.take_unnoted()) is not None:
             return number
         digest = digest_arguments(arguments)
         # While subgraphs run beside the node, the order of its calls may depend on when they end.
@@ -194,7 +199,8 @@ class Numbers:
             if kind == "question":  # One caller's answers must never change places.
                 place = self._asked[async_task] = self._asked.get(async_task, 0) + 1
                 caller = Caller(*(part and f"{part}.{place}" for part in caller))
-        number = numbering.take(name, digest, caller, may_go_by_order=self._had_all_its_calls())
+        by_order = is_ordered or self._had_all_its_calls()
+        number = numbering.take(name, digest, caller, may_go_by_order=by_order)
         self._raise_if_erred()
         return number
 
@@ -211,9 +217,18 @@ class Numbers:
 
     def finish(self) -> None:
         """Check the matching once the node has returned, in case the node caught the error."""
+        questions = self.noted.get("question")
+        # A question may well change if the caller has updated the state.
+        has_changed = questions is not None and questions.has_guessed_arguments
+        if has_changed and not self._task.step.resumption.progress.commands():
+            logger.warning(
+                "Node %r asked another question than before, and was given the earlier question's "
+                "answer. Work out what is to be approved in an earlier node, or in a @task.",
+                self._task.node.name,
+            )
         if sum(numbering.finish() for numbering in [*self.noted.values()]):
             logger.warning(
-                "Node %r did not repeat some concurrent calls of an earlier attempt, and made "
+                "Node %r did not repeat some calls of an earlier attempt, and made "
                 "others in their place. Keep times and fresh ids out of their arguments.",
                 self._task.node.name,
             )
@@ -222,7 +237,7 @@ class Numbers:
     def _raise_if_erred(self) -> None:
         if any(numbering.has_erred for numbering in [*self.noted.values()]):
             raise RuntimeError(
-                f"Node {self._task.node.name!r} made concurrent calls that could not be told from "
+                f"Node {self._task.node.name!r} made calls that could not be told from "
                 "those of its earlier attempt. Give each call an argument of its own. Continue "
                 f"thread {self._task.scope.thread_id!r} with None as the input, and the calls in "
                 "doubt are made afresh."

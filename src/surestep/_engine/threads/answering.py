@@ -42,7 +42,7 @@ async def match_answers(
         edited_among_several=not open and await _was_edited_among_several(finder, saved),
     )
     answers = questions.match(command)
-    if answers is None or innermost or not is_head or saved.is_over:
+    if answers is None or innermost or not is_head:
         return answers
     if answers:
         # A question that a failure has reopened may have been used before an earlier crash.
@@ -69,7 +69,8 @@ def _stopped_in_subgraph(saved: Saved) -> bool:
 
 
 async def _was_edited_among_several(finder: Finder, saved: Saved) -> bool:
-    is_fresh_edit = saved.metadata.get("source") == "update" and not saved.found.pending_writes
+    is_unused = not (saved.progress.records or saved.progress.answers)
+    is_fresh_edit = saved.metadata.get("source") == "update" and is_unused
     if not (is_fresh_edit and saved.parent_id):
         return False
     before = await finder.peek(saved.ns, saved.parent_id)
