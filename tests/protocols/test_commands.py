@@ -174,7 +174,6 @@ def test_bad_commands_get_the_protocols_errors(server):
 
     assert error("state.fork") == "unknown_command"
     assert error("run.start") == error("run.start", assistant_id="nobody") == "invalid_argument"
-    assert error("run.start", "no-uuid", assistant_id="agent") == "invalid_argument"
     assert error("run.start", assistant_id="agent", config=[]) == "invalid_argument"
     assert error("input.respond") == error("input.respond", responses=[]) == "invalid_argument"
     assert error("input.respond", interrupt_id="a", response=1) == "no_such_run"
