@@ -198,3 +198,21 @@ def test_the_sdk_for_python(server):
             assert until(lambda: thread.interrupts)[0]["value"] == "inner?"
             thread.run.respond("yes")
             assert thread.output["trail"] == "in>yes>out"
+
+
+def test_a_subscription_that_is_older_than_its_thread_shows_only_its_users_runs(server):
+    thread = new_id()
+    with subscription(server, thread, user="bob") as early:
+        start(server, "agent", human("secret"), thread, user="alice")
+        run_events(server, thread, user="alice")
+        with subscription(server, thread, user="bob", namespaces=[[], ["tools"]]) as late:
+            start(server, "agent", human("delegate secret"), thread, user="alice")
+            run_events(server, thread, user="alice")
+            with server.client("alice") as sdk:
+                sdk.threads.delete(thread)  # It ends both streams, after all that they were sent.
+            for stream in early, late:
+                with pytest.raises(httpx.RemoteProtocolError):
+                    take_until(stream, lambda event: True)
+    with subscription(server, thread, user="bob") as own:
+        start(server, "agent", human("mine"), thread, user="bob")
+        assert "secret" not in str(take_until(own, ends_run))
