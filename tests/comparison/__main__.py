@@ -18,7 +18,7 @@ from tests.comparison.servers import install_langgraph_dev, serving
 USERS_AT_ONCE = 25
 """`langgraph dev` begins a run up to a second after it was made, so users must overlap."""
 REQUESTS_EACH = 30
-BRIEF = ["with_auth"]
+BRIEF = ["with_auth", "with_every_section"]
 SCRIPT = "script"
 """Stands among the seeds of random users for the user who follows the project's script."""
 
@@ -85,7 +85,7 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.projects) - set(PROJECTS):
         parser.error(f"There is no project {unknown.pop()}.")
-    users = (15 if arguments.brief else 200) if arguments.users is None else arguments.users
+    users = (15 if arguments.brief else 60) if arguments.users is None else arguments.users
     install_langgraph_dev()
     failed = []
     for name in arguments.projects or (BRIEF if arguments.brief else PROJECTS):

@@ -39,6 +39,12 @@ def mentioning(text, where):
     return lambda difference: re.search(text, repr(getattr(difference, where)))
 
 
+def has_step_tag_besides(difference):
+    if only_ours(difference) or only_theirs(difference):
+        return False
+    return [tag[:11] for tag in {*difference.ours} ^ {*difference.theirs}] == ["graph:step:"]
+
+
 RULES = []
 
 
@@ -147,6 +153,20 @@ row(
     lambda d: "'scratch'" in repr(d.whole) and "'events'" in repr(d.request),
 )
 
+row(r"/join body\.(scratch|text)$", lambda d: only_theirs(d) and "scratch" in d.whole["body"])
+
+row = partial(accept, "Both modes of messages at once")
+row(
+    r"/stream (events\.messages/|order\.of the others)",
+    lambda d: {"messages", "messages-tuple"} <= {*(d.request["json"] or {}).get("stream_mode", ())},
+)
+
+row = partial(accept, "Tasks that a factory's stand-in lacks")
+row(
+    r"/(state|history) body(\[\])?\.(next|tasks|interrupts)$",
+    lambda d: d.theirs == [] and "'sparing'" in repr(d.whole),
+)
+
 row = partial(accept, "A graph's own `recursion_limit`, with the `events` mode")
 row(r"\.config\.recursion_limit$", lambda d: d.theirs == 25 and "'events'" in repr(d.request))
 
@@ -197,7 +217,8 @@ row(r"/cancel headers\.(content-)?location$", only_theirs)
 row(r"/crons.*\.payload\.(config|metadata\.owner)$", only_theirs)
 row(r"/crons.*\.payload\.(metadata\.\w+|enabled|on_run_completed)$", only_ours)
 row(r" events\.events:.*\.tags\[\]$", mentioning("seq:step:", "theirs"))
-row(r" events\.events:.*\.tags$", lambda d: set(d.ours) - set(d.theirs) == {"graph:step:0"})
+row(r" events\.events:.*\.tags$", has_step_tag_besides)
+row(r" events\..*\.__is_for_execution__$", only_theirs)
 row(r" events\.events:.*\.metadata\.tags$", only_theirs)
 row(r"\.input\.goto$", values(None, []))
 row(r"\.config\.configurable\.checkpoint_(id|ns)$", only_theirs)

@@ -112,7 +112,8 @@ async def open_to_all(client):
         await send("GET /threads/{thread}/state", thread=thread)
         await send("POST /threads/{thread}/history", {"limit": 10}, thread=thread)
     await run(client, "sparing", thread, input=None, command={"resume": "yes"})
-    await send("POST /threads/{thread}/state", {"values": {"text": "b"}}, thread=thread)
+    edit = {"values": {"text": "b"}}
+    await send("POST /threads/{thread}/state", edit | {"as_node": "confirm"}, thread=thread)
     await run(client, "sparing", thread)
     thread = await new_thread(client)
     made = await send("POST /assistants", {"graph_id": "untyped", "context": {"lingers": True}})

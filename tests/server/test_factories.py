@@ -86,6 +86,16 @@ def test_a_lone_optional_parameter_gets_the_config_only_if_it_may_be_one():
             assert wait(http, context={"model": "large"})["out"] == expected
 
 
+def test_a_limit_that_a_factory_puts_in_its_config_holds_unless_the_run_has_one():
+    def factory(config):
+        config["recursion_limit"] = 44
+        return graph_of(lambda state, config: {"out": config["recursion_limit"]})
+
+    with serve(factory) as http:
+        assert wait(http)["out"] == 44
+        assert wait(http, config={"recursion_limit": 5})["out"] == 5
+
+
 def test_a_factory_finds_the_store():
     def factory():
         tone = get_store().get(("profiles",), "first").value

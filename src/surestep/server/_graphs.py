@@ -72,7 +72,7 @@ class Graphs:
         self, graph_id: str, config: Json, purpose: Any, context: Json, stack: AsyncExitStack
     ) -> Graph:
         factory, parameters = self._factories[graph_id]
-        config = _config_for_factory(config, purpose)
+        asked_for, config = config, _config_for_factory(config, purpose)
         user = config["configurable"].get("langgraph_auth_user")
         shared = {"access_context": purpose, "user": user, "store": self._store}
         runtime: Any = _ReadRuntime(**shared)
@@ -91,7 +91,10 @@ class Graphs:
                 made = await stack.enter_async_context(made)
             elif hasattr(made, "__enter__"):
                 made = stack.enter_context(made)
-        return self._equip(graph_id, made)
+        graph = self._equip(graph_id, made)
+        if added := _settings_added(asked_for, config):
+            graph = graph.copy({"config": added | (graph.config or {})})
+        return graph
 
     def _equip(self, name: str, graph: Any) -> Graph:
         if isinstance(graph, StateGraph):
@@ -111,6 +114,13 @@ def _config_for_factory(config: Json, purpose: str) -> Any:
     whole.pop("run_id", None)
     # A factory that builds a cheap stand-in, except for a run, looks for this key.
     return with_keys(whole, __is_for_execution__=purpose == RUNNING)
+
+
+def _settings_added(asked_for: Json, config: Json) -> Json:
+    """As on LangGraph, a factory may set a limit or callbacks in its config and not bind them."""
+    keys = {"recursion_limit", "max_concurrency", "callbacks", "tags"} - asked_for.keys()
+    unset = None, [], DEFAULT_RECURSION_LIMIT
+    return {key: config[key] for key in keys if config.get(key) not in unset}
 
 
 def _is_async(factory: Callable[..., Any]) -> bool:

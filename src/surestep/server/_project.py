@@ -34,6 +34,7 @@ from surestep.server._loopback import loopback
 from surestep.server._restrictions import (
     refuse_restricting_variables,
     require_own_saver_to_restrict,
+    require_own_store_to_encrypt,
 )
 from surestep.server._settings import Http, Section, ThreadTtl, Webhooks
 
@@ -194,7 +195,7 @@ def import_project(
             {k: v if isinstance(v, str) else json.dumps(v) for k, v in project.env.items()}
         )
     on_environment()
-    refuse_restricting_variables({*project.model_fields_set, "http.cors"})
+    refuse_restricting_variables(project.model_fields_set)
     database = _environment.choose_database(db, folder, is_aegra=name == "aegra.json")
     project.warn_of_unknown_keys(name)
     compat.install()
@@ -267,13 +268,16 @@ async def load_app(
         if source.own_saver is not None:
             saver = await _entered(source.own_saver, stack)
             require_own_saver_to_restrict(saver, has_serde=project.checkpointer.serde is not None)
+        if source.own_store is not None:
+            store = await _entered(source.own_store, stack)
+            require_own_store_to_encrypt(store)
         auth = source.auth
         if aegra.applies(project.aegra, source.config_name, project.store.scopes, database):
             auth = aegra.wrap(auth, project.store.scopes, Database(database, saver.serde))
         yield create_app(
             source.graphs,
             saver,
-            store if source.own_store is None else await _entered(source.own_store, stack),
+            store,
             auth=auth,
             database=database,
             descriptions={id: e.description for id, e in project.graphs.items() if e.description},

@@ -59,7 +59,7 @@ def changing(config):
     graph = _build(config)
     config["recursion_limit"] = 44
     config["configurable"]["from_factory"] = True
-    config["metadata"]["from_factory"] = True
+    config["tags"] = ["from_factory"]
     return graph
 
 
