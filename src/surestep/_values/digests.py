@@ -57,8 +57,14 @@ def digest_request(request: Any) -> str:
 
 
 def digest_arguments(arguments: Any) -> str:
-    """Like `digest_request`, but only for the data among a call's arguments."""
-    return _try_digest(_Arguments(), arguments)
+    """Like `digest_request`, but only for the data among a call's arguments.
+
+    Release 0.2.0 stored a digest of only a part of large arguments. So that its notes are still
+    recognised, that digest comes first, and a dot and the digest of the whole follow it.
+    """
+    abridged = _AbridgedArguments()
+    digest = _try_digest(abridged, arguments)
+    return digest if abridged.is_whole else f"{digest}.{_try_digest(_AllArguments(), arguments)}"
 
 
 def _try_digest(describer: "_Data", value: Any) -> str:
@@ -203,19 +209,7 @@ class _Request(_Data):
 
 
 class _Arguments(_Data):
-    """Describes a bounded part of the data. Calls that it cannot tell apart go by their order."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._budget = _MOST_OBJECTS
-
-    def describe(self, value: Any) -> str:
-        self._budget -= 1
-        if self._budget < 0 or len(self._open) > _DEEPEST:
-            return ""
-        if type(value) in (list, tuple) and len(value) > 2 * _AT_EACH_END:
-            value = {"length": len(value), "ends": value[:_AT_EACH_END] + value[-_AT_EACH_END:]}
-        return super().describe(value)
+    """Describes only data, and names functions and clients, which may change between attempts."""
 
     def _object(self, value: Any) -> str:
         kind: Any = type(value)
@@ -234,6 +228,41 @@ class _Arguments(_Data):
 
     def _opaque(self, value: Any) -> str:
         return ""
+
+
+class _AbridgedArguments(_Arguments):
+    """Describes a bounded part of the data, which for most calls is all of it."""
+
+    is_whole = True
+    _budget = _MOST_OBJECTS
+
+    def describe(self, value: Any) -> str:
+        self._budget -= 1
+        if self._budget < 0 or len(self._open) > _DEEPEST:
+            self.is_whole = False
+            return ""
+        kind = type(value)
+        if kind is str:  # Most values are strings, so this saves a call.
+            return f"{len(value)}'{value}"
+        if (kind is list or kind is tuple) and len(value) > 2 * _AT_EACH_END:
+            self.is_whole = False
+            value = {"length": len(value), "ends": value[:_AT_EACH_END] + value[-_AT_EACH_END:]}
+        return _Data.describe(self, value)
+
+
+class _AllArguments(_Arguments):
+    """Describes each container and object once, however many references lead to it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: dict[int, tuple[Any, str]] = {}
+
+    def describe(self, value: Any) -> str:
+        if type(value) in (str, int) or type(value) in _ATOMS or id(value) in self._open:
+            return super().describe(value)
+        if id(value) not in self._seen:  # Holding the value keeps its id from being reused.
+            self._seen[id(value)] = value, _digest(super().describe(value))
+        return self._seen[id(value)][1]
 
 
 class _Code(_Request):

@@ -301,7 +301,7 @@ def test_arguments_are_told_apart_by_their_data_and_not_by_a_librarys_objects():
         assert digest_arguments([pool, Account("a")]) == before != ""
 
 
-def test_large_and_tangled_arguments_are_read_only_in_part():
+def test_large_and_tangled_arguments_are_read_whole():
     accounts = [Account(n) for n in range(16)]
     for account in accounts:
         account.others = accounts
@@ -309,6 +309,9 @@ def test_large_and_tangled_arguments_are_read_only_in_part():
     long = [[*range(1000)], "a"]
     assert digest_arguments(long) != digest_arguments([long[0], "b"])
     assert digest_arguments(long) != digest_arguments([[*range(999), 0], "a"])
+    one, other = (digest_arguments([0] * 10 + [n] + [0] * 10) for n in (1, 2))
+    assert one != other
+    assert one.partition(".")[0] == other.partition(".")[0] == "edc5d50437c3442ac199c5876c02cd2b"
 
 
 def test_a_stored_message_is_the_argument_that_it_was():

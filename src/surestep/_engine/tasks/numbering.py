@@ -41,7 +41,8 @@ def _keys_of(note: Note, *, may_go_by_order: bool) -> Iterator[Key]:
     yield name, arguments, parameters, names
     yield name, arguments, None, names
     yield name, arguments, parameters, None
-    yield name, arguments, None, None  # Only a note of 0.2.0, which names no caller, has this key.
+    # Only a note of 0.2.0 has this key. It names no caller, and has the first part of the digest.
+    yield name, arguments.partition(".")[0], None, None
     # The arguments may hold a time or a fresh id. The same caller's calls then go by their order.
     if may_go_by_order or parameters not in ("", _OWN):
         yield name, None, parameters, None
