@@ -15,8 +15,11 @@ from tests.support.savers import Claim, checkpoint, latest, open_saver, put, sto
 def test_metadata_takes_scalars_from_the_config_but_no_secrets():
     secrets = "api_key OPENAI_API_KEY x-api-key apiKey db_password client_secret accessToken token"
     kept = {"user": "ana", "max_tokens": 5, "token_limit": 9, "sort_key": "a", "secretary": "b"}
+    kept |= {"cache_key": "c", "page": "https://example.test:8000/@ana", "repo": "ssh://git@host/x"}
     config = thread(if_busy="wait", items=[1], step=9, __own=1, **kept)
     config["configurable"] |= dict.fromkeys(secrets.split(), "hush")
+    config["configurable"] |= {"openai_key": "hush", "db_url": "postgresql://u:hush@db/x"}
+    config["configurable"] |= {"dsn": "host=db password=hush", "model": "sk-" + "a" * 40}
     config["metadata"] = {"run_id": "r\0", "Authorization": "hush"}
     assert get_checkpoint_metadata(config, {"step": 1}) == {"step": 1, "run_id": "r", **kept}
 

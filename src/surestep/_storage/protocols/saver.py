@@ -241,7 +241,14 @@ def get_checkpoint_id(config: RunnableConfig) -> str | None:
 _SECRET = re.compile(
     r"(^|_)(password|passwd|passphrase|secret|credentials?|authorization|apikey)(_|$)"
     r"|(^|_)(token|jwt|bearer|cookie|(api|access|private|signing|encryption)_keys?)$"
+    r"|(^|_)(openai|anthropic|azure|aws|cohere|gemini|google|groq|langsmith|mistral|openrouter"
+    r"|pinecone|stripe|tavily|aes|auth|client|license|master|service|ssh)_keys?$"
 )
+_SECRET_VALUE = re.compile(
+    r"://[^/\s:@]*:[^/\s@]+@|(?i:\b(password|pwd|api_?key|access_token)=\S)"
+    r"|^(sk[-_][\w-]{20}|Bearer \S{16}|-----BEGIN [A-Z ]*PRIVATE KEY)"
+)
+"""A URL or connection string with a password, or a key or token in a well-known form."""
 
 
 @lru_cache(maxsize=1024)
@@ -249,6 +256,10 @@ def _may_be_stored(key: object) -> bool:
     if not isinstance(key, str) or key.startswith("__") or key in EXCLUDED_METADATA_KEYS:
         return False
     return not names_secret(key)
+
+
+def _holds_secret(value: object) -> bool:
+    return isinstance(value, str) and _SECRET_VALUE.search(value) is not None
 
 
 def names_secret(name: str) -> bool:
@@ -260,12 +271,14 @@ def get_checkpoint_metadata(
 ) -> CheckpointMetadata:
     """Return ``metadata`` with the scalars of the config's metadata and ``configurable``.
 
-    Keys that plainly name a secret, such as ``api_key`` or ``accessToken``, are left out.
+    Keys that plainly name a secret, such as ``api_key`` or ``accessToken``, are left out, and so
+    are values that plainly hold one, such as a URL with a password.
     """
     merged: dict[str, Any] = dict(metadata)
     for source in (config.get("metadata"), config.get("configurable")):
         for key, value in (source or {}).items():
-            if isinstance(value, (str, int, float)) and _may_be_stored(key):
+            is_scalar = isinstance(value, (str, int, float))
+            if is_scalar and _may_be_stored(key) and not _holds_secret(value):
                 merged.setdefault(key, value)
     for key, value in merged.items():
         # Other savers put metadata in Postgres's jsonb, which has no NUL.
