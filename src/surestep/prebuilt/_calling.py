@@ -6,7 +6,6 @@ langchain-core's async methods work on asyncio alone, so on trio its sync ones r
 
 from __future__ import annotations
 
-import asyncio
 from functools import partial, wraps
 from typing import Any
 
@@ -15,6 +14,7 @@ import anyio.to_thread
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 
+from surestep._scheduling import current_scheduler
 from surestep.nodes import RunnableCallable, in_thread
 
 _STOCK = {
@@ -37,16 +37,12 @@ async def invoke(
     if isinstance(runnable, RunnableCallable):
         awaitable = runnable.afunc is not None
     else:
-        awaitable = _on_asyncio() and not _is_sync_tool(runnable)
+        awaitable = current_scheduler().is_asyncio and not _is_sync_tool(runnable)
     if awaitable:
         return await runnable.ainvoke(input, config)
     if isinstance(runnable, StructuredTool | Tool) and runnable.coroutine:
         return await _invoke_on_trio(runnable, input, config)
     return await in_thread(runnable.invoke, input, config, node=node)
-
-
-def _on_asyncio() -> bool:
-    return asyncio._get_running_loop() is not None
 
 
 def _is_sync_tool(runnable: Any) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Hashable, Iterable, Sequence
 
+from surestep._scheduling import current_scheduler
 from surestep._storage.protocols.operations import Op, PutOp, Result
 from surestep._storage.protocols.store import BaseStore
 
@@ -17,9 +18,9 @@ class GatheringStore(BaseStore):
         self._serving: dict[asyncio.Task[None], list[_Call]] = {}
 
     def _submit(self, op: Op) -> Awaitable[list[Result]]:
-        loop = asyncio._get_running_loop()
-        if loop is None:
+        if not current_scheduler().is_asyncio:
             return self.abatch([op])
+        loop = asyncio.get_running_loop()
         key = loop, self._batch_key()
         if key not in self._gathered:
             self._gathered[key] = []
@@ -77,7 +78,7 @@ class AsyncBatchedBaseStore(GatheringStore):
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Run ``abatch`` on the store's loop, and wait for it."""
-        if asyncio._get_running_loop() is self._loop:
+        if current_scheduler().is_asyncio and asyncio.get_running_loop() is self._loop:
             raise asyncio.InvalidStateError(
                 f"Synchronous calls to {type(self).__name__} would block the event loop that "
                 "serves them: await aget, aput and the other async methods here."

@@ -12,6 +12,7 @@ from typing import Any
 
 from anyio import to_thread
 
+from surestep._scheduling import current_scheduler
 from surestep._storage.protocols.embeddings import EmbeddingsLambda, IndexConfig, ensure_embeddings
 from surestep._storage.protocols.operations import Op, PutOp, SearchOp
 from surestep._storage.protocols.paths import get_text_at_path, tokenize_path
@@ -64,7 +65,7 @@ class Index:
         if not documents and not queries:
             return []
         # The async methods of LangChain's models work on asyncio alone.
-        on_asyncio = asyncio._get_running_loop() and hasattr(self.model, "aembed_documents")
+        on_asyncio = current_scheduler().is_asyncio and hasattr(self.model, "aembed_documents")
         if not on_asyncio and not isinstance(self.model, EmbeddingsLambda):
             return await to_thread.run_sync(self.embed, documents, queries, abandon_on_cancel=True)
         vectors = list(await self.model.aembed_documents(documents)) if documents else []
