@@ -48,8 +48,8 @@ async def in_parallel(
 async def in_thread(work: Callable[..., T], *args: Any, node: object = None) -> T:
     """Run blocking code off the event loop. If cancelled, wait for it as for a sync node.
 
-    Give your ``node`` if the work is the last thing of note that it does. Where that is a node of
-    the running graph, a cancelled run then lets it finish, so that the work is not done again.
+    Pass your ``node`` if the work is the node's last real action. If that node belongs to the
+    running graph, a cancelled run then lets the node finish, so that the work is not done again.
     """
     scheduler, running = current_scheduler(), find_running()
     done: list[T] = []
@@ -60,13 +60,13 @@ async def in_thread(work: Callable[..., T], *args: Any, node: object = None) -> 
         task = running.task if isinstance(running, Attempt) else None
         task = task.caller if task and task.quiet else task
         is_node = task is not None and task.node.action.source is node
-        # On asyncio the engine sees to it that the run stops after the node all the same.
+        # On asyncio the engine still stops the run after the node.
         if not (done and is_node and scheduler.cancellations()):
             raise
     return done[0]
 
 
 def emit(mode: str, data: Any) -> None:
-    """Send ``data`` to those streams of the current run that have ``mode``, if there are any."""
+    """Send ``data`` to each stream of the current run that has ``mode``."""
     if isinstance(attempt := find_running(), Attempt):
         attempt.stream(data, mode)

@@ -79,7 +79,7 @@ class _Span(Span):
 
     def record(self, name: str, value: Callable[[], Any]) -> None:
         if self.record_state and self.span.is_recording():
-            with contextlib.suppress(Exception):  # a broken __repr__ must not fail the run
+            with contextlib.suppress(Exception):  # A broken __repr__ must not fail the run.
                 self.span.set_attribute(name, repr(value())[:_MAX_TEXT])
 
     async def announce(self, method: str, event: Callable[[Any], Any]) -> None:

@@ -2,7 +2,8 @@
 
 Give each run a ``run_id`` in its ``configurable`` and its ``metadata``, and store the thread's
 `Position` before the first attempt. Give a later attempt what `input_left` returns, and set
-`RETRYING` in its ``configurable``, so that it stops at a breakpoint that nobody was told of.
+`RETRYING` in its ``configurable``, so that it stops at a breakpoint that the lost attempt never
+reported.
 """
 
 from __future__ import annotations
@@ -95,8 +96,9 @@ def input_left(input: Any, thread_id: str, run_id: str, start: Position, now: Po
 async def take_back(graph: Any, thread_id: str, start: Position) -> None:
     """Undo what a run added to the step that was due at ``start``: answers, Commands and results.
 
-    Delete the run's own checkpoints first. The rest lies on older ones, so each of those gets a
-    copy without it. The copies keep their tasks' ids, so the same questions are open again.
+    Delete the run's own checkpoints first. The run's other writes belong to older checkpoints, so
+    each of these gets a copy without those writes. The copies keep their tasks' ids, so the same
+    questions are open again.
     """
     saver, head = graph.checkpointer, None
     inner: dict[str, Saved] = {}
@@ -115,7 +117,8 @@ async def take_back(graph: Any, thread_id: str, start: Position) -> None:
         done = {id for id, record in saved.progress.records.items() if record.done}
         if (kept := done & _beside_questions(saved, start.waiting)) != done:
             await _put_copy(saver, saved, kept, start)
-    await _put_copy(saver, head, start.done, start)  # Until then, a second try does the same.
+    # The head goes last, so that an interrupted rollback can be repeated.
+    await _put_copy(saver, head, start.done, start)
 
 
 def _beside_questions(saved: Saved, waiting: list[str]) -> set[str]:
@@ -142,7 +145,7 @@ async def _put_copy(saver: Any, saved: Saved, done: Collection[str], start: Posi
         is_old_question = key == INTERRUPT and all(one["id"] in asked for one in value)
         if task in done or is_old_question or key == NOTE or (key == RESUME and value):
             writes.setdefault(task, []).append((key, value))
-    # The checkpoint goes last, so that nobody finds it without its writes.
+    # The checkpoint goes last, so that no reader finds it without its writes.
     for task, its_own in writes.items():
         await saver.aput_writes({"configurable": place | {"checkpoint_id": id}}, its_own, task)
     frontier = saved.frontier | saved.lineage.of_copy(saved.id).dump()

@@ -54,7 +54,7 @@ class BaseUser(Protocol):
     @property
     def identity(self) -> str: ...
 
-    if TYPE_CHECKING:  # A server's users have these too, but `isinstance` asks only for the above.
+    if TYPE_CHECKING:  # A server's users have these too, but `isinstance` does not check them.
 
         @property
         def display_name(self) -> str: ...

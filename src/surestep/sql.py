@@ -48,7 +48,7 @@ class Tables:
         return self._database.execute(sql, params)
 
     def execute_idempotent(self, sql: str, params: Sequence[Any] = (), /) -> list[tuple[Any, ...]]:
-        """The same for one that does no harm if it runs twice, which is cheaper on Postgres."""
+        """Like `execute`, for a statement that is safe to repeat. This is cheaper on Postgres."""
         return self._database.execute_idempotent(sql, params)
 
     async def aexecute(self, sql: str, params: Sequence[Any] = (), /) -> list[tuple[Any, ...]]:

@@ -33,14 +33,14 @@ RUNTIME = "__pregel_runtime"
 
 
 class LazyConfig(MutableMapping[str, Any]):
-    """A task's config in LangChain's context variable. It is not built until somebody reads it."""
+    """A task's config in LangChain's context variable, which is built when it is first read."""
 
     __slots__ = ("attempt",)
     attempt: Any
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return dict  # Other packages ask with isinstance.
+        return dict  # Other packages check for a dict with isinstance.
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.attempt.config, name)

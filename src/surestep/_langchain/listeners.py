@@ -51,7 +51,7 @@ class Sink(Protocol):
 class StreamListener(BaseCallbackHandler):
     """Feeds the ``messages`` and ``tools`` modes of one stream."""
 
-    run_inline = True  # in order, and without a trip to a thread for each token
+    run_inline = True  # This keeps tokens in order, and saves a trip to a thread for each.
     ignore_chain = True
 
     def __init__(self, sink: Sink, *, messages: bool, tools: bool) -> None:

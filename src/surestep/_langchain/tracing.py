@@ -28,8 +28,8 @@ from surestep.callbacks import GraphCallbackHandler
 _BASES, _MANAGERS = "langchain_core.callbacks.base", "langchain_core.callbacks.manager"
 # The tracers of these packages (Langfuse and OpenLLMetry) do not derive from LangChain's.
 _TRACING_PACKAGES = ("langfuse.", "opentelemetry.")
-# langchain-core has no public way to show its hooks and patches. If a release renames these two,
-# every run configures a callback manager, which costs only time.
+# langchain-core has no public way to show its hooks and patches. If a release renames these two
+# private names, every run configures a callback manager, which costs only time.
 _CAN_INSPECT = hasattr(managers, "_configure") and hasattr(tracing, "_configure_hooks")
 
 
@@ -109,8 +109,9 @@ def _audiences(
 def _unshielded_end(run: Any) -> Any:
     """Return the function inside a run's async ``on_chain_end``, if it needs no shield.
 
-    LangChain starts a task to shield it from cancellation, which takes three turns of the event
-    loop. While all the handlers run inline and none can wait, no cancellation can reach it.
+    LangChain starts a task to shield that function from cancellation, which takes three turns of
+    the event loop. While all the handlers run inline and none can wait, no cancellation can reach
+    the function.
     """
     for handler in run.handlers:
         if not handler.run_inline or iscoroutinefunction(getattr(handler, "on_chain_end", None)):
@@ -122,7 +123,7 @@ def _unshielded_end(run: Any) -> Any:
 def _is_tracer(handler: Any) -> bool:
     bases = type(handler).__mro__
     if BaseTracer in bases or AsyncBaseTracer in bases:
-        return LogStreamCallbackHandler not in bases  # That one feeds astream_log.
+        return LogStreamCallbackHandler not in bases  # That handler feeds astream_log.
     return any(base.__module__.startswith(_TRACING_PACKAGES) for base in bases)
 
 
@@ -148,7 +149,7 @@ class _ChainSpan(Span):
     async def end(self, output: Any) -> None:
         run, work = self._run, self._work
         if work.on_asyncio and work.kind in ("node", "task"):
-            # This is how astream_events learns of their output as a chunk.
+            # This is how astream_events gets a node's or task's output as a chunk.
             for handler in run.handlers:
                 tap = getattr(handler, "tap_output_aiter", None)
                 if tap and type(handler) is not StreamListener:

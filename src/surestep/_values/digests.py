@@ -44,7 +44,7 @@ _HOUSEKEEPING = (
 
 
 def default_cache_key(*args: Any, **kwargs: Any) -> str | bytes:
-    """Give a key that is the same for equal arguments of the same types, in any process."""
+    """Return a key that is the same for equal arguments of the same types, in any process."""
     try:
         return _digest(_Data().describe((args, kwargs)))
     except RecursionError:
@@ -52,7 +52,7 @@ def default_cache_key(*args: Any, **kwargs: Any) -> str | bytes:
 
 
 def digest_request(request: Any) -> str:
-    """Give a digest that is the same when a request is built again, or "" if it has none."""
+    """Return a digest that is the same when a request is built again, or "" if it has none."""
     return _try_digest(_Request(), request)
 
 
@@ -437,7 +437,7 @@ def _is_users_module(value: Any) -> bool:
 
 
 def _attributes(state: Any, kind: type) -> Any:
-    """Give a pickled state with its slots among its attributes, and its cached ones left out."""
+    """Return a pickled state with its slots among its attributes, and its cached ones left out."""
     match state:
         case (None | dict() as attributes, dict() as slots):
             state = (attributes or {}) | slots

@@ -47,7 +47,8 @@ class InMemoryCache(BuiltinCache[ValueT]):
     def _encode(self, value: Any) -> Encoded:
         if type(self.serde) is JsonPlusSerializer and bytes not in REGISTERED:
             copier = _Copier(output := io.BytesIO(), 4)
-            copier.fast = True  # What appears twice comes back as two objects, and a cycle fails.
+            # As with the serializer, shared parts are unshared, and a cycle fails.
+            copier.fast = True
             with suppress(pickle.PicklingError, ValueError, RecursionError):
                 copier.dump(value)
                 return _COPY, output.getvalue()

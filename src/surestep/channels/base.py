@@ -20,7 +20,7 @@ TypeLike = Callable[..., Any] | UnionType
 """A class, or a form such as ``list[int]`` or ``int | None``."""
 
 
-class _Missing(Enum):  # so that it is still itself after a deep copy
+class _Missing(Enum):  # An enum member keeps its identity in a deep copy.
     MISSING = "missing"
 
 
@@ -99,7 +99,7 @@ class ValueChannel(BaseChannel[Value, Any, Any]):
     appends = False
     """Whether an item that `merge` keeps, and that was not written, is known to be unchanged."""
     prepare: Callable[..., Any] | None = None
-    """Fixes whatever is random in a write, before it is saved or shown."""
+    """Fills in a write's random parts, such as message ids, before it is saved or shown."""
     default: Callable[[], Any] | None = None
     """Makes the value that the schema declares for a key that the input leaves out."""
 
@@ -113,7 +113,7 @@ class ValueChannel(BaseChannel[Value, Any, Any]):
 
     @abstractmethod
     def merge(self, current: Any, writes: Sequence[Any]) -> Any:
-        """Return the value after a step. `MISSING` stands for none, on both sides."""
+        """Return the value after a step. `MISSING` means no value, as argument and as result."""
 
     def prepare_overwrite(self, value: Any, seed: Any) -> Any:
         """Like ``prepare``, for the value of an `Overwrite`."""

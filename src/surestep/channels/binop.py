@@ -88,10 +88,10 @@ class BinaryOperatorAggregate(ValueChannel[Value]):
         if current is MISSING:
             current, *writes = writes
         if not self.pure and isinstance(current, _CONTAINERS):
-            # The reducer may change it in place, and a caller or a stream chunk may hold it.
+            # The reducer may change the value in place, and a caller or a stream chunk may hold it.
             current = current.copy()
         if len(writes) == 1:
             return self.reducer(current, writes[0])
         if self._concatenates and {type(current), *map(type, writes)} == {list}:
-            return list(chain(current, *writes))  # linear, where `+` is quadratic
+            return list(chain(current, *writes))  # This is linear, where `+` is quadratic.
         return reduce(self.reducer, writes, current)

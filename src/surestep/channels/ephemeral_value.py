@@ -7,7 +7,7 @@ __all__ = ["EphemeralValue"]
 
 
 class EphemeralValue(LastValue[Value]):
-    """Holds a write for one step. With ``guard``, two in one step are refused."""
+    """Holds a write for one step. With ``guard``, two writes in one step are refused."""
 
     fades = True
 

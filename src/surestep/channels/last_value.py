@@ -12,7 +12,7 @@ __all__ = ["LastValue"]
 
 
 class LastValue(ValueChannel[Value]):
-    """Holds the latest write, and refuses two in one step."""
+    """Holds the latest write, and refuses two writes in one step."""
 
     replaces = True
     guard = True

@@ -1,4 +1,4 @@
-"""A channel that collects."""
+"""A channel that collects writes in a list."""
 
 from collections.abc import Sequence
 from typing import Any

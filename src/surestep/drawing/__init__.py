@@ -11,7 +11,7 @@ from surestep.drawing._shape import Drawn, picture_of
 __all__ = ["Picture", "mimebundle", "picture_of"]
 
 _MAX_UNASKED_EDGES = 100
-"""A larger graph takes too long to lay out for a cell that merely ends with it."""
+"""A larger graph takes too long to lay out when a notebook cell shows it unasked."""
 
 
 def mimebundle(graph: Drawn) -> dict[str, Any]:

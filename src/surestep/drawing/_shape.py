@@ -29,7 +29,7 @@ class Drawn(Protocol):
 
 
 def picture_of(graph: Drawn, *, xray: int | bool = False) -> Picture:
-    """Return the drawable form of ``graph``. ``xray`` opens subgraphs: all, or so many levels."""
+    """Return a drawable ``graph``. ``xray`` opens all subgraphs, or that many levels of them."""
     return _picture(graph, xray, ())
 
 
@@ -67,8 +67,9 @@ def _arrows(graph: Drawn) -> list[Edge]:
         return [Edge(START, graph.topology.entry), Edge(graph.topology.entry, END, None, True)]
     nodes = graph.topology.nodes
     edges = list(_declared(graph))
-    # A router without a path map may go anywhere. Arrows to every node would hide the shape, so
-    # it gets those that the picture lacks: to the end, and to nodes that nothing else leads to.
+    # A router without a path map may go anywhere. Arrows to every node would hide the shape, so the
+    # router gets only the arrows that the picture lacks: to the end, and to nodes that nothing else
+    # leads to.
     stranded = nodes.keys() - {START} - {edge.target for edge in edges}
     for name, node in nodes.items():
         if any(router.ends is None for router in node.routers):

@@ -1,4 +1,4 @@
-"""Keywords that have been renamed, and that nobody knows."""
+"""Handles keyword arguments that have been renamed, or are unknown."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -25,6 +25,6 @@ def renamed(kwargs: Any, old: str, value: Any) -> Any:
 
 
 def warn_of_unknown(kwargs: Iterable[str]) -> None:
-    """LangGraph ignores these, so to raise would stop a dependency that cannot be edited."""
+    """Warn, and do not raise: LangGraph ignores unknown keywords, so dependencies pass them."""
     for name in kwargs:
         warn(f"Unexpected keyword argument {name!r} is ignored.", stacklevel=3)

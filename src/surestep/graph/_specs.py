@@ -28,7 +28,8 @@ _GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 def _retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
     if isinstance(given, RetryPolicy):
         return (given,)
-    refuse_langgraphs(type(given), "retry_policy")  # It would pass for a tuple of policies.
+    # LangGraph's RetryPolicy is a tuple, and would pass for several policies.
+    refuse_langgraphs(type(given), "retry_policy")
     if given and not isinstance(given, list | tuple):
         raise TypeError(f"retry_policy takes RetryPolicy(...) or a list of them, not {given!r}.")
     return tuple(given or ())
@@ -52,16 +53,16 @@ class NodeSpec:
     action: Action
     input_schema: Any
     annotation: Any
-    """The type of its first parameter."""
+    """The type of the node's first parameter."""
     ends: Sequence[str] | Mapping[str, str]
-    """Where its Commands may go, with labels if a mapping. Only pictures and checks use this."""
+    """Where the node's Commands may go, perhaps with labels. Only pictures and checks use this."""
     defer: bool
     metadata: dict[str, Any] | None
     policies: Policies
     trace_policy: TracePolicy | None
 
     def __class_getitem__(cls, item: object) -> type[NodeSpec]:
-        return cls  # Other packages annotate with LangGraph's, which is generic.
+        return cls  # Other packages subscript this class, as LangGraph's is generic.
 
     @property
     def runnable(self) -> Runnable[Any, Any]:
@@ -86,7 +87,7 @@ class BranchSpec:
     action: Action
     input_schema: Any
     ends: dict[Hashable, str] | None
-    """From each result that the router may give to its target. None if it did not say."""
+    """Maps each result of the router to its target. None if the results are not declared."""
 
     @property
     def path(self) -> Runnable[Any, Any]:
@@ -95,7 +96,7 @@ class BranchSpec:
 
 
 class Builder:
-    """What a `StateGraph` has been told so far, which is all that compiling it reads."""
+    """The nodes and edges added to a `StateGraph` so far, which are all that compiling reads."""
 
     def __init__(self, state_schema: Any, input_schema: Any, output_schema: Any) -> None:
         self.state_schema = state_schema

@@ -120,7 +120,7 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         try:
             if hint not in self.read_schemas and not has_fields(hint):
                 return None
-        except NameError:  # its own annotations exist only for type checkers
+        except NameError:  # The class's annotations exist only for type checkers.
             return None
         self._add_schema(hint)
         return hint
@@ -134,7 +134,7 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         error_handler: ErrorHandler[ContextT] | None = None,
         **options: Unpack[NodeOptions],
     ) -> Self: ...
-    @overload  # This one tells a checker the type of a lambda's parameter.
+    @overload  # This overload tells a checker the type of a lambda's parameter.
     def add_node(
         self,
         node: str,
@@ -190,7 +190,7 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
             node = label_of(action)
         elif action is None:
             raise RuntimeError(f"Node {node!r} needs a function: add_node({node!r}, function).")
-        name = str.__str__(node)  # a plain string, also from an enum
+        name = str.__str__(node)  # This gives a plain string, even from an enum.
         if name in self.nodes:
             raise ValueError(f"Node `{name}` already present. Give this one another name.")
         if name in (START, END):
@@ -260,7 +260,8 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
     def add_conditional_edges(self, source: str, path: Router, path_map: PathMap = None) -> Self:
         """After ``source``, run what the router ``path`` returns: names, `Send`s or END.
 
-        ``path_map`` translates its results into names, or is a list of those that it may return.
+        ``path_map`` translates the router's results into names, or lists the names that the router
+        may return.
         """
         name = label_of(path)
         name = "condition" if name == "<lambda>" else name
@@ -272,7 +273,7 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         action = make_action(path, name)
         if action.func and not action.wants:
             action.cannot_block = harmless_check(action.func)
-        if not isinstance(path, Runnable):  # a Runnable sees to its own tracing
+        if not isinstance(path, Runnable):  # A Runnable does its own tracing.
             action.span = name
         first, returns = hints_of(path)
         ends: dict[Hashable, str] | None

@@ -51,7 +51,7 @@ def read_prompt(prompt: Any) -> list[SystemMessage] | Runnable[Any, Any]:
 @attrs.frozen
 class Agent:
     model: Any
-    """A Runnable, or a function of the state and the runtime that returns one."""
+    """A Runnable, or a function of the state and the runtime that returns a Runnable."""
     prompt: list[SystemMessage] | Runnable[Any, Any] = attrs.field(converter=read_prompt)
     """Messages to put first, or what makes the model's whole input from the state."""
     response_format: Any
@@ -65,7 +65,8 @@ class Agent:
         cleared: dict[str, Any] = {}
         if self.has_pre_hook and (chosen := value_of(state, MODEL_INPUT)):
             state = with_messages(state, chosen)
-            # Or a hook that chooses only at times would leave the model with an old conversation.
+            # Clear the key, or the model would read an old conversation when the hook next sets
+            # nothing.
             cleared = {MODEL_INPUT: []}
         messages = value_of(state, "messages")
         check_history(messages)
@@ -74,7 +75,7 @@ class Agent:
             input = await invoke(input, state, config, blocking=blocking)
         reply = await invoke(model, input, config, blocking=blocking)
         remaining = value_of(state, "remaining_steps")
-        # Calls that there is no step left to answer would leave the thread unusable.
+        # If no step is left to run the tools, unanswered calls would leave the thread unusable.
         if remaining is not None and remaining < 2 and getattr(reply, "tool_calls", None):
             reply = AIMessage(_OUT_OF_STEPS, id=reply.id)
         elif reply.name != self.name:

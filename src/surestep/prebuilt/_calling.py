@@ -1,7 +1,7 @@
 """Calls LangChain's tools and Runnables from sync code, asyncio or trio.
 
-Where a function takes ``blocking``, it never suspends if that is set, so `drive` can run it.
-langchain-core's async methods work on asyncio alone, so on trio its sync ones run in a thread.
+With ``blocking`` set, a function here never suspends, so `drive` can run it.
+langchain-core's async methods work on asyncio alone, so on trio its sync methods run in a thread.
 """
 
 from __future__ import annotations

@@ -108,7 +108,8 @@ class ErrorPolicy:
 
     def answer(self, call: ToolCall, error: Exception) -> ToolMessage:
         """Return the message that reports ``error`` to the model, or raise it."""
-        # Pauses and handoffs are no failures, and a person's bad answer is not the model's.
+        # Pauses and handoffs are not failures, and a person's bad answer is not the model's
+        # mistake.
         for_graph = isinstance(error, GraphBubbleUp) or is_invalid_resume(error)
         if for_graph or not isinstance(error, self._caught):
             raise error

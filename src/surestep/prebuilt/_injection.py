@@ -34,11 +34,11 @@ class InjectedStore(InjectedToolArg):
 
 @attrs.define
 class Injections:
-    """Which of a tool's parameters take what."""
+    """Which of a tool's parameters get the state, the store or the runtime."""
 
     tool: str
     hidden: set[str] = attrs.Factory(set)
-    """All that the model may not set, including those that langchain-core fills in."""
+    """The parameters that the model may not set, including those that langchain-core fills in."""
     state: dict[str, str | None] = attrs.Factory(dict)
     store: set[str] = attrs.Factory(set)
     runtime: set[str] = attrs.Factory(set)
@@ -82,7 +82,7 @@ class Injections:
                 f"Cannot inject store into tool {self.tool!r}, which has an InjectedStore "
                 "parameter: compile your graph with a store."
             )
-        if self.runtime and runtime.state is not state:  # an interceptor replaced it
+        if self.runtime and runtime.state is not state:  # An interceptor replaced the state.
             runtime = replace(runtime, state=state)
         arguments |= dict.fromkeys(self.store, runtime.store)
         return arguments | dict.fromkeys(self.runtime, runtime)
@@ -113,20 +113,20 @@ class Injections:
 
 
 def _parameters(tool: BaseTool) -> Iterator[tuple[str, Any, bool]]:
-    """Yield those of the schema, then those of the function, which the schema may leave out."""
+    """Yield the schema's parameters, then the function's, which the schema may leave out."""
     if not isinstance(tool.args_schema, dict):
         schema = tool.get_input_schema()
         fields, defaults = get_fields(schema), inspect.signature(schema).parameters
         for name, annotation in get_all_basemodel_annotations(schema).items():
-            alias = fields[name].alias or name  # a second name by which the model could set it
+            alias = fields[name].alias or name  # The model could also set it by its alias.
             optional = alias in defaults and _has_default(defaults[alias])
             yield from ((key, annotation, optional) for key in {name, alias})
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
     try:
         signature = inspect.signature(function, eval_str=True)
-    except NameError:  # names that exist only for type checkers
+    except NameError:  # The hints use names that exist only for type checkers.
         signature = inspect.signature(function)
-    except ValueError:  # some builtins have no signature
+    except ValueError:  # Some builtins have no signature.
         return
     for name, parameter in signature.parameters.items():
         yield name, parameter.annotation, _has_default(parameter)

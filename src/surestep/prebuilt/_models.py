@@ -12,7 +12,7 @@ from langchain_core.tools import BaseTool
 
 
 def prepare_model(model: Any, tools: Sequence[BaseTool], builtin: Sequence[dict[str, Any]]) -> Any:
-    """Return a Runnable that knows of the tools. ``builtin`` ones are run by the provider."""
+    """Return a Runnable with the tools bound. The provider runs the ``builtin`` tools."""
     if isinstance(model, str):
         model = _named(model)
     if needs_binding(model, tools, len(builtin)) and (tools or builtin):
@@ -33,7 +33,7 @@ def _named(name: str) -> Any:
 
 
 def needs_binding(model: Any, tools: Sequence[BaseTool], num_builtin: int = 0) -> bool:
-    """Tell whether ``model`` has no tools yet. Raises `ValueError` if it has other ones."""
+    """Tell whether ``model`` has no tools yet. Raises `ValueError` if it has different tools."""
     model = _model_step(model)
     if not isinstance(model, RunnableBinding) or "tools" not in model.kwargs:
         return True

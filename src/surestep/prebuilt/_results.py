@@ -1,4 +1,4 @@
-"""Checks what tools return, and makes one update of it."""
+"""Checks what tools return, and combines the results into one update."""
 
 from __future__ import annotations
 

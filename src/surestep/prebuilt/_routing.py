@@ -45,14 +45,14 @@ class Routes:
         return self._send(reply.tool_calls) if self.task_per_call else "tools"
 
     def post_model_hook_router(self, messages: Sequence[Any]) -> Any:
-        """The hook may have answered some of the calls itself, or all."""
+        """Route after the hook, which may have answered some or all of the calls itself."""
         reply = last_ai_message(messages)
         if reply and (calls := unanswered(reply.tool_calls, messages)):
             return self._send(calls)
         return self.first if messages and isinstance(messages[-1], ToolMessage) else self.last
 
     def route_tool_responses(self, messages: Sequence[Any]) -> str:
-        # A task sees no result but its own, so it looks at what its siblings were asked too.
+        # A task sees only its own result, so it also looks at the calls of the sibling tasks.
         results = list(takewhile(lambda m: isinstance(m, ToolMessage), reversed(messages)))
         asking = messages[-len(results) - 1 :][:1]
         names = {call["name"] for m in asking for call in getattr(m, "tool_calls", ())}

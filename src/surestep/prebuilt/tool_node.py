@@ -61,7 +61,7 @@ class ToolNode(RunnableCallable):
     """Runs the tool calls of the last `AIMessage` at once, and returns a message for each.
 
     Its input is a state, a list of messages or a list of tool calls. In a graph each call has
-    its own interrupts, and one that has finished is not run again when the node is.
+    its own interrupts, and a finished call is not repeated when the node runs again.
 
     Args:
         tools: LangChain tools, or functions with docstrings.
@@ -178,7 +178,7 @@ class ToolNode(RunnableCallable):
             )
             return error_message(call, text)
         known, injections = self._inspected.get(tool.name, (None, None))
-        if injections is None or known is not tool:  # an interceptor brought its own
+        if injections is None or known is not tool:  # An interceptor supplied its own tool.
             injections = Injections.of(tool)
         arguments = injections.arguments(request, self._messages_key)
         filled = {**call, "args": arguments, "type": "tool_call"}

@@ -1,4 +1,4 @@
-"""What every compiled graph and entrypoint is."""
+"""`Pregel`, the class of every compiled graph and entrypoint."""
 
 from surestep._compat_names import add_compat_names
 from surestep.pregel._graph import Pregel

@@ -71,10 +71,10 @@ class Pregel(  # type: ignore[misc]
         return copied.validate()
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self.copy()  # its nodes never change, and its saver and store are to be shared
+        return self.copy()  # The nodes never change, and the saver and store must be shared.
 
     def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> Self:
-        """Return the same graph, with ``config`` beneath that of every call."""
+        """Return a copy of the graph that uses ``config`` as the defaults of every call."""
         merged = merge_configs(self.config, config, kwargs)
         return self.copy({"config": {key: value for key, value in merged.items() if value != {}}})
 
@@ -87,7 +87,7 @@ class Pregel(  # type: ignore[misc]
 
     @property
     def channels(self) -> dict[str, BaseChannel[Any, Any, Any]]:
-        """How each state key takes writes. They hold no run's values."""
+        """The channel of each state key. The channels hold no run's values."""
         return dict(self.topology.channels)
 
     @property
@@ -109,7 +109,7 @@ class Pregel(  # type: ignore[misc]
     def get_subgraphs(
         self, *, namespace: str | None = None, recurse: bool = False
     ) -> Iterator[tuple[str, Pregel[Any, Any, Any, Any]]]:
-        """Yield the graphs that this one's nodes are or call, by node name or ``"outer|inner"``."""
+        """Yield the subgraphs of this graph's nodes, by node name or ``"outer|inner"``."""
         for name, node in self.topology.nodes.items():
             if namespace is not None and name != namespace.partition("|")[0]:
                 continue
@@ -148,7 +148,7 @@ class Pregel(  # type: ignore[misc]
     def get_graph(
         self, config: RunnableConfig | None = None, *, xray: int | bool = False
     ) -> Picture:
-        """Return a drawable graph. ``xray`` opens subgraphs: all, or so many levels."""
+        """Return a drawable graph. ``xray`` opens all subgraphs, or that many levels of them."""
         from surestep.drawing import picture_of
 
         return picture_of(self, xray=xray)

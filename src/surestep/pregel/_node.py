@@ -17,13 +17,13 @@ def runnable_of(action: Action) -> Runnable[Any, Any]:
 
 
 class PregelNode(Node):
-    """Can be called by itself, as in a unit test: without its edges, its policies or a thread."""
+    """A node that can be called alone, as in a unit test, without edges, policies or a thread."""
 
     __slots__ = ()
 
     @property
     def bound(self) -> Runnable[Any, Any]:
-        """What was added, as a Runnable."""
+        """The function or Runnable that was added, as a Runnable."""
         return runnable_of(self.action)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The methods that run a graph or read its threads. Each sync and async pair leads to one body."""
+"""The methods that run a graph or read its threads. Sync and async forms share their code."""
 
 from __future__ import annotations
 
@@ -238,7 +238,7 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
         version: Version = "v1",
         **kwargs: Any,
     ) -> Iterator[Any]:
-        """Run the graph and yield chunks. A step starts only once those before it have been read.
+        """Run the graph and yield chunks. A step starts once all earlier chunks have been read.
 
         Takes the arguments of `invoke`. ``stream_mode`` defaults to ``"updates"``; a list of
         modes gives ``(mode, data)``. With ``subgraphs``, their chunks come too, and each chunk
@@ -371,7 +371,7 @@ class RunMethods(Program, Generic[StateT, ContextT, InputT, OutputT]):
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         """Return a thread as it stands, or at the checkpoint that ``config`` names.
 
-        With ``subgraphs``, each task that runs one has its snapshot as ``state``.
+        With ``subgraphs``, each task that runs a subgraph has the subgraph's snapshot as ``state``.
         """
         return drive(snapshots.get_state(self, config, BLOCKING, subgraphs=subgraphs))
 

@@ -35,7 +35,7 @@ def model_of(schema: Any, name: str) -> type[BaseModel]:
 
 
 def config_model(name: str, context_schema: Any, include: Sequence[str] | None) -> type[BaseModel]:
-    """Describe the context as ``configurable``, and those other keys of a config in ``include``."""
+    """Describe the context as ``configurable``, with the other config keys in ``include``."""
     with needs_extra("pydantic", "A graph's schemas"):
         from pydantic import ConfigDict, create_model
     hints = get_type_hints(RunnableConfig) if include else {}
@@ -49,7 +49,7 @@ def json_schema_of(schema: Any, name: str, *, is_state: bool) -> dict[str, Any]:
     if typing_extensions.is_typeddict(schema):
         return declared_json_schema(schema)
     described = model_of(schema, name).model_json_schema()
-    # A state that is one value has none until it is written.
+    # A state that is one bare value is None until it is written.
     return {"default": None, **described} if is_state and is_root(schema) else described
 
 

@@ -1,4 +1,4 @@
-"""Another home of the payload types in `surestep.types`."""
+"""Re-exports the payload types of `surestep.types`."""
 
 from surestep._compat_names import add_compat_names
 

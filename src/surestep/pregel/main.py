@@ -1,4 +1,4 @@
-"""Another home of `Pregel`."""
+"""Re-exports `Pregel`."""
 
 from surestep._compat_names import add_compat_names
 

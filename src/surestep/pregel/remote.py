@@ -85,7 +85,7 @@ class RemoteGraph(PregelProtocol[Any, Any, Any, Any]):
         return twin
 
     def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> Self:
-        """Return the same graph, with ``config`` beneath that of every call."""
+        """Return a copy of the graph that uses ``config`` as the defaults of every call."""
         return self.copy({"config": merge_configs(self.config, config, kwargs)})
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -163,7 +163,7 @@ def _iterate(items: AsyncGenerator[Any, None]) -> Iterator[Any]:
 
 
 class _Call:
-    """One call, through either client. With the sync one, these methods never suspend."""
+    """One call to the server. With the sync client, these coroutines never suspend."""
 
     def __init__(self, graph: RemoteGraph, config: Any, *, sync: bool = False) -> None:
         self._graph, self._sync = graph, sync
@@ -261,7 +261,7 @@ class _Call:
         subgraphs: bool = False,
         **options: Any,
     ) -> AsyncGenerator[tuple[tuple[str, ...], str, Any], None]:
-        """Yield the chunks of a run. In a node, ask its questions, and go on with the answers."""
+        """Yield a run's chunks. Inside a node, ask the run's questions, and send the answers."""
         modes = [stream_mode] if isinstance(stream_mode, str) else [*(stream_mode or ["updates"])]
         relayed = self._task.subgraph_modes if self._task else ()
         asked_for = dict.fromkeys([*modes, *relayed, "updates"])
@@ -286,7 +286,7 @@ class _Call:
             if not (pauses and self._task):
                 return
             questions = wire.interrupts(question for asked in pauses for question in asked)
-            if not (questions and call):  # It is at a breakpoint, or cannot be continued.
+            if not (questions and call):  # The run is at a breakpoint, or cannot be continued.
                 raise GraphInterrupt(questions)
 
     async def _earlier_call(self, input: Any) -> tuple[str | None, int, Any]:

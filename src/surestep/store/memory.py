@@ -66,11 +66,11 @@ class InMemoryStore(BuiltinStore):
     def __init__(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> None:
         super().__init__(index, ttl)
         self._data: dict[Namespace, dict[str, _Record]] = {}
-        # The same namespaces under each of their prefixes, so that a search meets no others.
+        # Lists the namespaces under each of their prefixes, so that a search visits no others.
         self._under: dict[Namespace, dict[Namespace, dict[str, _Record]]] = {}
         self._ranker = self._index and Ranker(self._index.score, room=16 << 20)
         self._size = 0
-        self._hides = False  # Whether any item may be expired, and must then be passed over.
+        self._hides = False  # Whether any item may have expired, and must be skipped.
         self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -117,7 +117,7 @@ class InMemoryStore(BuiltinStore):
         return results
 
     def _change(self, op: PutOp, vectors: bytes, now: datetime) -> _Record | tuple[Namespace, str]:
-        """Give the record that a put adds, or the address that it deletes."""
+        """Return the record that a put adds, or the address that it deletes."""
         namespace, key, value, _, ttl = op
         if value is None:
             return checked(namespace), key

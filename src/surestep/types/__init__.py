@@ -84,7 +84,7 @@ def ensure_valid_checkpointer(checkpointer: Checkpointer) -> Checkpointer:
     if isinstance(checkpointer, type):
         name = checkpointer.__name__
         raise TypeError(f"Invalid checkpointer provided: the class {name}. Pass {name}(...).")
-    # By shape, because a saver from another package extends LangGraph's base class.
+    # Check for the method, because a saver from another package extends LangGraph's base class.
     if checkpointer is None or isinstance(checkpointer, bool) or hasattr(checkpointer, "get_tuple"):
         return checkpointer
     raise TypeError(

@@ -68,7 +68,7 @@ class Command(Generic[N], ToolOutputMixin):
 
 @dataclass(slots=True)
 class Overwrite:
-    """Set a key to ``value``, passing by its reducer and the step's other writes to it."""
+    """Set a key to ``value``, bypassing its reducer and the step's other writes to the key."""
 
     value: Any
     type: Literal["__overwrite__"] = "__overwrite__"

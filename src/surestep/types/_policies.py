@@ -41,10 +41,10 @@ _LOST_CONNECTIONS = frozenset(
 
 
 def default_retry_on(error: Exception) -> bool:
-    """Retry what may pass by itself: lost connections, HTTP 408, 429 and 5xx, unknown errors.
+    """Retry temporary failures: lost connections, HTTP 408, 429 and 5xx, unknown errors.
 
-    An error's own ``is_retryable`` comes first. An unknown error is judged by the one that it
-    was raised from, if any.
+    An error's own ``is_retryable`` comes first. An unknown error is judged by the error that it was
+    raised from, if any.
     """
     for cause in _causes(error):
         if isinstance(verdict := getattr(cause, "is_retryable", None), bool):

@@ -22,12 +22,12 @@ class Entry(NamedTuple):
 
 
 class BuiltinCache(BaseCache[ValueT]):
-    """The async methods call the sync ones, so that a subclass need override only those."""
+    """A cache whose async methods call the sync methods, which are all a subclass overrides."""
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
         found = {}
         for key, encoded in self._read([(tuple(namespace), key) for namespace, key in keys]):
-            # An entry may outlive the class of its value. Computing it again mends that.
+            # An entry may outlive the class of its value. The node then runs again.
             with suppress(SerializationError):
                 found[key] = self._decode(encoded)
         return found
@@ -56,7 +56,7 @@ class BuiltinCache(BaseCache[ValueT]):
 
     @abstractmethod
     def _read(self, keys: list[FullKey]) -> Iterable[tuple[FullKey, Encoded]]:
-        """Give the entries that are present and have not expired."""
+        """Return the entries that are present and have not expired."""
 
     @abstractmethod
     def _write(self, entries: list[Entry]) -> None:

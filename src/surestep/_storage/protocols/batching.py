@@ -11,7 +11,7 @@ _Call = tuple[Op, asyncio.Future[list[Result]]]
 
 
 class GatheringStore(BaseStore):
-    """A store whose every batch is a round trip, so that it pays to send fewer."""
+    """A store that gathers concurrent calls into one batch, since each batch is a round trip."""
 
     def __init__(self) -> None:
         self._gathered: dict[Hashable, list[_Call]] = {}
@@ -30,12 +30,13 @@ class GatheringStore(BaseStore):
         return answer
 
     def _batch_key(self) -> Hashable:
-        """Return what calls must share to be in one batch, which runs in the first's context."""
+        """Return what calls must share to join a batch, which runs in its first call's context."""
         return None
 
     def _send(self, loop: asyncio.AbstractEventLoop, key: Hashable) -> None:
         if calls := [call for call in self._gathered.pop(key) if not call[1].cancelled()]:
-            # A write whose caller gave up may still land, and must not undo that caller's next.
+            # A write whose caller gave up may still be applied, and must not undo that caller's
+            # next write.
             abandoned = [
                 task
                 for task, sent in self._serving.copy().items()
@@ -67,7 +68,7 @@ class GatheringStore(BaseStore):
 class AsyncBatchedBaseStore(GatheringStore):
     """A base for stores whose client belongs to the asyncio loop on which they are made.
 
-    A subclass writes only ``abatch``, which calls made at the same time reach together. The sync
+    A subclass implements only ``abatch``, which gets concurrent calls as one batch. The sync
     methods work from other threads.
     """
 

@@ -28,7 +28,7 @@ class BaseCache(ABC, Generic[ValueT]):
 
     @abstractmethod
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
-        """Give the values of those keys that are present and have not expired."""
+        """Return the values of the keys that are present and have not expired."""
 
     @abstractmethod
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:

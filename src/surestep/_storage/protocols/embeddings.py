@@ -43,16 +43,16 @@ class EmbeddingsLambda(Embeddings):
         self.func: Callable[[list[str]], Any] = func
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
-        """Give one vector for each text."""
+        """Return one vector for each text."""
         vectors = self.func(texts)
         if inspect.iscoroutine(vectors):
-            # In a fresh context, since the caller's may say that trio is running.
+            # Use a fresh context, since the caller's context may say that trio is running.
             loop = _side_loop(os.getpid())
             vectors = Context().run(asyncio.run_coroutine_threadsafe, vectors, loop).result()
         return list(vectors)
 
     def embed_query(self, text: str) -> list[float]:
-        """Give the vector of one text."""
+        """Return the vector of one text."""
         return self.embed_documents([text])[0]
 
     async def aembed_documents(self, texts: list[str]) -> list[list[float]]:
@@ -60,7 +60,7 @@ class EmbeddingsLambda(Embeddings):
         if inspect.iscoroutinefunction(self.func):
             vectors = self.func(texts)
         else:
-            # In a list, since trio would reject the coroutine that a lambda may return.
+            # Wrap the result in a list, since trio would reject a coroutine that a lambda returns.
             [vectors] = await to_thread.run_sync(lambda: [self.func(texts)], abandon_on_cancel=True)
         return list(await vectors if inspect.isawaitable(vectors) else vectors)
 

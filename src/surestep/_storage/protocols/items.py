@@ -42,7 +42,7 @@ class Item:
         return f"Item({', '.join(f'{name}={value!r}' for name, value in self.dict().items())})"
 
     def dict(self) -> builtins.dict[str, Any]:
-        """Give the fields as a dict, with the namespace as a list and the times as ISO text."""
+        """Return the fields as a dict, with the namespace as a list and the times as ISO text."""
         return {
             "namespace": list(self.namespace),
             "key": self.key,
@@ -77,7 +77,7 @@ class SearchItem(Item):
         self.score = score
 
     def dict(self) -> builtins.dict[str, Any]:
-        """Give the fields of `Item.dict`, and the score."""
+        """Return the fields of `Item.dict`, and the score."""
         return {**super().dict(), "score": self.score}
 
 

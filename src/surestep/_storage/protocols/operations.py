@@ -78,7 +78,7 @@ class InvalidNamespaceError(ValueError):
 
 
 def checked(namespace: tuple[str, ...]) -> tuple[str, ...]:
-    """Give the namespace as a tuple, having made sure that its labels are sound."""
+    """Return the namespace as a tuple, or raise if a label is invalid."""
     if type(namespace) is not tuple:
         if not isinstance(namespace, tuple | list):
             raise InvalidNamespaceError(
@@ -101,7 +101,7 @@ def checked(namespace: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def validate_op_namespace(op: Op) -> None:
-    """Raise `InvalidNamespaceError` if the operation names an unsound label."""
+    """Raise `InvalidNamespaceError` if the operation names an invalid label."""
     if isinstance(op, ListNamespacesOp):
         for condition in op.match_conditions or ():
             checked(condition.path)

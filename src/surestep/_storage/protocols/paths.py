@@ -20,7 +20,7 @@ def tokenize_path(path: str) -> list[str]:
 
 
 def get_text_at_path(obj: Any, path: str | list[str]) -> list[str]:
-    """Give the text of each part of ``obj`` that a path, or a list of its steps, leads to."""
+    """Return the text of each part of ``obj`` that a path, or a list of its steps, leads to."""
     steps = tokenize_path(path) if isinstance(path, str) else path
     return [_text(part) for part in _follow(obj, steps) if part is not None]
 

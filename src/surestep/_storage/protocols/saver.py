@@ -144,8 +144,8 @@ class BaseCheckpointSaver(Generic[V]):
     ) -> None:
         """Store what a task wrote after the named checkpoint.
 
-        A write named in `WRITES_IDX_MAP` replaces the task's earlier one. Of its other
-        writes, the first to be stored stand.
+        A write named in `WRITES_IDX_MAP` replaces the task's earlier write of that name. The task's
+        other writes are stored only the first time.
         """
         raise NotImplementedError
 

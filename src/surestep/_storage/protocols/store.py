@@ -1,4 +1,4 @@
-"""`BaseStore`: convenient methods over the two that a store must write."""
+"""`BaseStore`: convenience methods over `batch` and `abatch`, which a store must implement."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterable, Mapping
@@ -70,7 +70,7 @@ class BaseStore(ABC):
     def get(
         self, namespace: tuple[str, ...], key: str, *, refresh_ttl: bool | None = None
     ) -> Item | None:
-        """Give the item, or ``None`` if there is none."""
+        """Return the item, or ``None`` if there is none."""
         op = self._get_op(namespace, key, refresh_ttl)
         return self.batch([op])[0]  # type: ignore[return-value]
 
@@ -85,7 +85,7 @@ class BaseStore(ABC):
         offset: int = 0,
         refresh_ttl: bool | None = None,
     ) -> list[SearchItem]:
-        """Give a page of the items in a namespace and those below it.
+        """Return a page of the items in a namespace and those below it.
 
         ``filter`` maps fields to the values they must have, or to comparisons such as
         ``{"$gte": 3}``. In a store with an index, ``query`` puts the most similar items first.
@@ -122,7 +122,7 @@ class BaseStore(ABC):
         limit: int = 100,
         offset: int = 0,
     ) -> list[tuple[str, ...]]:
-        """Give a page of the namespaces that hold items, each cut to ``max_depth`` labels.
+        """Return a page of the namespaces that hold items, each cut to ``max_depth`` labels.
 
         In ``prefix`` and ``suffix``, ``"*"`` stands for any one label. Wrap a label of
         ``prefix`` in `LiteralLabel` to match only that very text.
@@ -182,7 +182,7 @@ class BaseStore(ABC):
         return _confined((await self._submit(op))[0], prefix)
 
     def _submit(self, op: Op) -> Awaitable[list[Result]]:
-        """The way from the async methods to `abatch`, on which a subclass may gather calls."""
+        """Pass an async method's operation to `abatch`. A subclass may gather calls here."""
         return self.abatch([op])
 
     def _refreshes(self, refresh_ttl: bool | None) -> bool:

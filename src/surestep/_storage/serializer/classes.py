@@ -1,7 +1,7 @@
 """Which classes are data, what each is called in storage, and how it is found again.
 
-Finding runs no code that stored bytes choose: it looks in dictionaries, and imports only from
-a fixed list and from the list that the user gave.
+Finding a class runs no code that stored bytes choose: the finder looks in dictionaries, and imports
+only from a fixed list and from the list that the user gave.
 """
 
 import inspect
@@ -48,8 +48,9 @@ _BUILT_IN_HINTS: dict[str, Any] = {
     "...": ...,
 }
 
-# For each name that cannot be imported, the classes that this process has stored under it, latest
-# first. One class of each shape is kept, so a class that every request defines does not pile up.
+# For each name that cannot be imported, the classes that this process has stored under that name,
+# latest first. One class of each shape is kept, so a class that every request defines does not pile
+# up.
 _unreachable: dict[str, list[type]] = {}
 
 # The classes of each graph's schemas. Annotations may be unhashable, so the key is their id, and
@@ -60,7 +61,7 @@ _schema_classes: dict[int, tuple[object, dict[str, list[type]]]] = {}
 @lru_cache(maxsize=1024)
 def layout_of(cls: Any) -> Layout | None:
     """Return the layout of a data class, or None for any other class."""
-    # __del__ would run unasked, on whatever state was stored.
+    # A class with __del__ would run code on whatever state was stored.
     if hasattr(cls, "__del__") or issubclass(cls, Enum):
         return None
     # Chat models and tools are pydantic classes too, but hold keys and code.
@@ -87,7 +88,7 @@ def _name_of(cls: type) -> str:
 
 
 def class_namer(cls: type) -> Callable[[], Any]:
-    """Return a function to call for each instance written, which gives the class's name."""
+    """Return a function that gives the class's stored name. Call it for each instance written."""
     if getattr(cls, "__pydantic_generic_metadata__", {}).get("origin"):
         with suppress(ValueError):
             described = _describe(cls)
@@ -135,7 +136,7 @@ def _require_data_class(hint: Any) -> type:
 
 
 def _shape(cls: Any) -> set[str]:
-    """Return the names of the fields or members, which tell namesakes apart."""
+    """Return the field or member names, which tell apart classes of the same name."""
     return set(cls.__members__ if issubclass(cls, Enum) else getattr(layout_of(cls), "fields", ()))
 
 
@@ -248,7 +249,7 @@ def _index(roots: tuple[Any, ...]) -> dict[str, list[type]]:
             seen[id(hint)] = hint
             if isinstance(hint, type) and get_origin(hint) is None:
                 classes.setdefault(_name_of(hint), []).append(hint)
-            # An alias or a bound is evaluated when it is read, and may name what is not there.
+            # An alias or a bound is evaluated when it is read, and may use an undefined name.
             with suppress(NameError):
                 queue += _mentioned_by(hint)
     return classes

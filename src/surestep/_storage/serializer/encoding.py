@@ -38,7 +38,7 @@ Encode = Callable[["Encoder", Any, int], Any]
 
 
 class _TooDeep(Unstorable):
-    """The nesting limit was passed. Cycles end here too, so other values pay nothing for them."""
+    """The nesting limit was passed. This also detects cycles, at no cost to other values."""
 
     def __init__(self) -> None:
         super().__init__(f"a value nested more than {MAX_DEPTH} levels deep", "Flatten it.")
@@ -152,7 +152,7 @@ class Encoder:
         return items
 
     def encode_members(self, owner: Any, members: Parts, depth: int, step: str) -> Parts:
-        """Encode the values of ``members`` in place. ``step`` words their place in an error."""
+        """Encode the values of ``members`` in place. ``step`` formats their path for an error."""
         if depth >= MAX_DEPTH:
             raise _TooDeep
         try:
@@ -175,7 +175,7 @@ class Encoder:
         return self.encode_members(value, parts, depth - 1, "")
 
     def can_store(self, value: Any) -> bool:
-        """Tell whether an attribute can be stored. It cannot if it leads back to its owner."""
+        """Tell whether an attribute can be stored, which it cannot if it refers to its owner."""
         try:
             if self.is_trial:
                 self.encode(value, 0)
@@ -239,7 +239,7 @@ def _only(cls: type, items: list[Any], kinds: set[type]) -> list[Any]:
 
 @lru_cache(maxsize=1024)
 def _choose(cls: Any) -> Encode:
-    """Return what encodes the instances of a class that is not JSON's."""
+    """Return the function that encodes the instances of a class that JSON lacks."""
     if cls is tuple:
         return lambda self, value, depth: {
             "$": "tuple",
@@ -267,7 +267,7 @@ def _choose(cls: Any) -> Encode:
 
 
 def _own_form(cls: type) -> Form | None:
-    """Enums and recipes have no ``join`` here, since a `Builder` must find their class."""
+    """Return a class's form. For enums and recipes, a `Builder` does the work of ``join``."""
     if cls is Recipe:
         return Form("recipe", lambda recipe: {"class": recipe.name, "v": recipe.content}, dict)
     if issubclass(cls, Enum):

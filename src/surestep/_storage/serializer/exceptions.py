@@ -14,5 +14,5 @@ def describe_error(error: BaseException) -> str:
 
 
 def without_surrogates(text: str) -> str:
-    """A message may quote a file's name that is no valid Unicode, which some savers refuse."""
+    """Escape invalid Unicode, as in a quoted file name, which some savers refuse."""
     return text.encode(errors="backslashreplace").decode()

@@ -1,8 +1,8 @@
 """Where the instances of a data class keep their state.
 
 An instance is restored by putting its stored state into a blank object. Its constructor and
-validators ran when it was made, and running them again could change it. The class's own code runs
-only to make an attribute that was not stored.
+validators ran when the instance was made, and running them again could change the instance. The
+class's own code runs only to make an attribute that was not stored.
 """
 
 import dataclasses
@@ -25,7 +25,7 @@ from surestep._values.copying import copy_data
 Default = Callable[[Any], Any]
 """Makes a field's default, given the instance as far as it has been restored."""
 
-# The standard types that a class may extend, each by a sample.
+# A sample of each standard type that a class may extend.
 _IMMUTABLE = ("", b"", 0, 0.0, (), frozenset[Any](), Decimal(), date.min, datetime.min, time.min)
 _SAMPLES: dict[type, Any] = {
     **{type(sample): sample for sample in (*_IMMUTABLE, timedelta(), UUID(int=0))},
@@ -38,7 +38,7 @@ _CACHED_HASH = "_attrs_cached_hash"
 
 
 class Layout:
-    """The state of a class that keeps it in attributes, and perhaps in a standard base."""
+    """Describes a class whose state is in attributes, and perhaps in a standard base class."""
 
     def __init__(self, cls: Any, base: Any = object) -> None:
         self.cls, self.base = cls, base
@@ -49,7 +49,7 @@ class Layout:
         self.post_init: Callable[[Any], object] | None = None
         """Makes the attributes that could not be stored."""
         self.constructor = own_constructor(cls) if base is object else None
-        """May make them too. It is tried first, since it mostly calls `post_init` as well."""
+        """Also makes those attributes. It is tried first, since it usually calls `post_init`."""
         self.aliases: dict[str, str] = {}
         """The keyword by which the constructor takes a field, where that is not its name."""
         self.caches_hash = False
@@ -67,7 +67,7 @@ class Layout:
             self.required.add(name)
 
     def split(self, value: Any) -> Parts:
-        """Return what is stored of an instance. The parts share their items with it."""
+        """Return what is stored of an instance. The parts share their items with the instance."""
         state = dict(getattr(value, "__dict__", ()))
         for name in self.slots:
             if (item := getattr(value, name, _MISSING)) is not _MISSING:
@@ -121,7 +121,7 @@ class Layout:
         return instance
 
     def _run_hooks(self, instance: Any, fields: Parts, attributes: Parts) -> None:
-        """Let the class make what was not stored. Whatever else its hooks change is put back."""
+        """Let the class remake unstored attributes, and undo its hooks' other changes."""
         before, init = copy_data(fields), self.constructor
         if not (init and init.run(instance, fields, self.aliases)) and self.post_init:
             self.post_init(instance)
@@ -147,7 +147,7 @@ class Layout:
     def fill(self, instance: Any, fields: Parts, attributes: Parts) -> None:
         if attributes or not fields.keys() <= self.fields.keys():
             fields = {n: item for n, item in fields.items() if n in self.fields} | attributes
-        # Never through a property's setter, which is code that the stored name would choose.
+        # Never use a property's setter, since the stored name would then choose which code runs.
         state = getattr(instance, "__dict__", {})
         for name, item in fields.items():
             if name in self.slots:
@@ -210,7 +210,7 @@ def _standard_base(cls: type) -> Any:
 
 
 def _convert(value: Any, base: Any, cls: type) -> Any:
-    """Copy what a ``base`` holds into a new ``cls``, past any method that a subclass overrides."""
+    """Copy the content of a ``base`` into a new ``cls``, bypassing overridden methods."""
     if hasattr(base, "__getnewargs__"):
         arguments = base.__getnewargs__(value)
     elif base in (datetime, time):
@@ -281,5 +281,5 @@ def _converting(default: Default, field: Any) -> Default:
 def equal(left: Any, right: Any) -> bool:
     try:
         return left is right or (type(left) is type(right) and bool(left == right))
-    except Exception:  # Arrays and the like have no plain answer.
+    except Exception:  # Comparing arrays and the like gives no single bool.
         return False

@@ -78,7 +78,7 @@ def _split_frame(frame: Any) -> Parts:
 
 
 def _join_frame(columns: Any, index: Any, v: list[Any], attrs: Parts) -> Any:
-    # By position at first, since labels may repeat. Without a dtype pandas would guess one.
+    # Build the columns by position, since labels may repeat. Without a dtype, pandas would guess.
     series = {i: _pandas().Series(column, dtype=column.dtype) for i, column in enumerate(v)}
     frame = _pandas().DataFrame(series, index=range(len(index)))
     frame.columns, frame.index, frame.attrs = columns, index, attrs

@@ -94,7 +94,7 @@ def _blank(cls: Any) -> tuple[dict[str, Any], tuple[tuple[str, Callable[[], Any]
         for name, field in fields
     }
     factories = tuple(
-        (name, field.default_factory().copy)  # quicker than calling the class
+        (name, field.default_factory().copy)  # This is quicker than calling the class.
         for name, field in fields
         if field.default_factory in (list, dict)
     )

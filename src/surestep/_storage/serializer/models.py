@@ -63,7 +63,7 @@ class _Secret(Layout):
 
 
 class _Validating(Layout, ABC):
-    """A class whose aliases and validators may know what became of a stored field."""
+    """The layout of a class whose aliases and validators can convert an old stored field."""
 
     keeps_extra = False
     rewrites_input = False
@@ -131,7 +131,7 @@ class _Validating(Layout, ABC):
                 return self._current_fields(parts | {"fields": fields})
             return None
 
-        # An alias or a validator has used a field if the model comes out otherwise without it.
+        # An alias or a validator has used a field if leaving the field out changes the model.
         whole = outcome(None)
         return [name for name in unknown if equal(outcome(name), whole)]
 
@@ -149,7 +149,7 @@ class _Dataclass(_Validating):
 
 
 class _V1Model(_Validating):
-    """Its ``__fields_set__`` and its extra fields are stored as attributes."""
+    """A pydantic 1 model, whose ``__fields_set__`` and extra fields are stored as attributes."""
 
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
@@ -167,7 +167,7 @@ class _V1Model(_Validating):
 
 
 class _Model(_Validating):
-    """Extra fields count as fields, and private attributes as attributes."""
+    """A pydantic model. Its extra fields count as fields, and its private ones as attributes."""
 
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
@@ -234,7 +234,7 @@ class _Model(_Validating):
         return {"fields": kept | masked, "absent": sorted(self.required - kept.keys())}
 
     def _is_readable(self, parts: Parts) -> bool:
-        """A dump that is accepted only because every field has a default has not been read."""
+        """Tell whether the model can read its dump. Filling in only defaults does not count."""
         try:
             return bool(self._validate(parts))
         except Exception:
@@ -294,7 +294,7 @@ class _Model(_Validating):
             for validator in self.after_validators:
                 validator(instance)
         except Exception as error:
-            # A hook may object to the very field that is excluded, and the rest must still load.
+            # A hook may fail because a field is excluded, but the other fields must still load.
             message = "What was not stored of a %s stays at its default, since its hook raised %s."
             logger.warning(message, type_name(self.cls), type(error).__name__)
 

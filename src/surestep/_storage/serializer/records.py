@@ -1,4 +1,4 @@
-"""Instances of users' classes: enum members, and records, which are what has a `Layout`."""
+"""Stores and loads instances of users' classes: enum members, and objects with a `Layout`."""
 
 import dataclasses
 from collections.abc import Callable
@@ -60,7 +60,7 @@ class Builder:
             return _member(cls, parts["name"], parts.get("v"))
         if "names" in parts:
             return reduce(or_, (_member(cls, name, None) for name in parts["names"]), cls(0))
-        return cls(parts["v"])  # The enum is open to values that it does not list.
+        return cls(parts["v"])  # The enum accepts values that it does not list.
 
     def record(self, parts: Parts) -> Any:
         layout = _require_layout(self._class_of(parts))

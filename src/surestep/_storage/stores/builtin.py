@@ -27,7 +27,7 @@ from surestep.errors import SerializationError
 
 Namespace = tuple[str, ...]
 Vectors = Mapping[int, bytes]
-"""The packed vectors of a batch's operations, by their place in it."""
+"""The packed vectors of a batch's operations, by position in the batch."""
 
 _LONGEST_TTL = 1000 * 365 * 24 * 60
 
@@ -47,7 +47,7 @@ class BuiltinStore(BaseStore):
         self._sweeper: Sweeper | None = None
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        """Carry out operations as one. Reads see the store as it was before the writes."""
+        """Apply operations atomically. Reads see the store as it was before the writes."""
         if self._index is None:
             return self._apply(ops, {})
         texts = Texts(self._index, ops := list(ops))
@@ -62,11 +62,11 @@ class BuiltinStore(BaseStore):
         return await self._aapply(ops, texts.assign(vectors))
 
     def sweep_ttl(self) -> int:
-        """Delete the items that have expired, and give their number."""
+        """Delete the items that have expired, and return their number."""
         return self._sweep()
 
     def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Future[None]:
-        """Sweep in a background thread from now on. The future ends with it, or cancels it."""
+        """Start sweeping in a background thread. Cancel the returned future to stop."""
         if self._sweeper is None or not self._sweeper.running:
             configured = (self.ttl_config or {}).get("sweep_interval_minutes")
             self._sweeper = Sweeper(self._sweep, sweep_interval_minutes or configured or 5)
@@ -89,7 +89,7 @@ class BuiltinStore(BaseStore):
 
 
 def unknown(op: Any) -> ValueError:
-    """The error for something in a batch that is no operation."""
+    """Return the error for a batch item that is not an operation."""
     return ValueError(f"Unknown operation type: {type(op).__name__}, in a store's batch.")
 
 
@@ -99,7 +99,7 @@ def unstorable(namespace: Namespace, key: str, reason: object) -> SerializationE
 
 
 def fields(op: PutOp) -> dict[str, Any]:
-    """Give the value of a put as a dict."""
+    """Return the value of a put as a dict."""
     if type(op.value) is dict:
         return op.value
     try:
@@ -110,7 +110,7 @@ def fields(op: PutOp) -> dict[str, Any]:
 
 
 def lifetime(op: PutOp) -> float | None:
-    """Give the time to live of a put's item in seconds."""
+    """Return the time to live of a put's item in seconds."""
     if op.ttl is None:
         return None
     if not isinstance(op.ttl, int | float) or not abs(op.ttl) <= _LONGEST_TTL:
@@ -122,7 +122,7 @@ def lifetime(op: PutOp) -> float | None:
 
 
 def page(op: SearchOp | ListNamespacesOp) -> tuple[int, int]:
-    """Give the start and the end of the results that an operation asks for."""
+    """Return the start and the end of the results that an operation asks for."""
     limit = 1 << 40 if op.limit is None else op.limit
     if limit < 0 or op.offset < 0:
         raise ValueError(f"limit and offset cannot be negative; got {limit} and {op.offset}.")
@@ -130,7 +130,7 @@ def page(op: SearchOp | ListNamespacesOp) -> tuple[int, int]:
 
 
 def literal_prefix(op: ListNamespacesOp) -> Namespace:
-    """Give labels with which every namespace in a listing must begin."""
+    """Return the labels with which every namespace in a listing must begin."""
     for kind, path in op.match_conditions or ():
         if kind == "prefix":
             return tuple(takewhile(lambda label: not is_wildcard(label), path))
@@ -138,7 +138,7 @@ def literal_prefix(op: ListNamespacesOp) -> Namespace:
 
 
 def listed(op: ListNamespacesOp, namespaces: Iterable[Namespace]) -> Iterator[Namespace]:
-    """Give, in their order, the namespaces that meet a listing's conditions, cut to its depth."""
+    """Yield, in order, the namespaces that meet a listing's conditions, cut to its depth."""
     for condition in op.match_conditions or ():
         namespaces = _meeting(condition, namespaces)
     if op.max_depth is None:

@@ -27,11 +27,11 @@ _ENCRYPTED = bytes(4)  # Begins encrypted vectors. Plain vectors begin with thei
 
 
 class UnloadableItemError(SerializationError):
-    """An item is sound, but this program cannot build its value, as when a class is gone."""
+    """An item is intact, but this program cannot build its value, as when a class is gone."""
 
 
 class Codec:
-    """Uses the two halves of an ``EncryptedSerializer`` apart: its ``serde`` and its ``cipher``.
+    """Uses the ``serde`` and the ``cipher`` of an ``EncryptedSerializer`` separately.
 
     A wrong key can then be told from a class that is gone, and a row can be given a new key
     without being decoded.
@@ -48,7 +48,7 @@ class Codec:
         """Whether every value that has only JSON's types is sure to be readable."""
 
     def value_columns(self, namespace: Namespace, key: str, value: Any) -> Encoded:
-        """Give a row's ``format`` and ``value``."""
+        """Return a row's ``format`` and ``value``."""
         try:
             encoded: Encoded = self._inner.dumps_typed(value)
         except SerializationError as error:
@@ -56,7 +56,7 @@ class Codec:
         return self._encrypt(encoded) if self.encrypts else encoded
 
     def vector_columns(self, vectors: bytes | None) -> tuple[int | None, bytes | None]:
-        """Give a row's ``vectors_id`` and ``vectors``."""
+        """Return a row's ``vectors_id`` and ``vectors``."""
         if not vectors:
             return None, None
         if self.encrypts:  # Much of a text can be recovered from its vector.
@@ -72,7 +72,7 @@ class Codec:
         return self._decrypt(address, name.decode(), ciphertext)
 
     def rewritten(self, row: Row) -> Row:
-        """Give the same row, encrypted with the present key."""
+        """Return the same row, encrypted with the present key."""
         format, value = self._encrypt(self._plaintext(row))
         vectors_id, vectors = self.vector_columns(self.vectors(row[:2], row.vectors))
         return row._replace(format=format, value=value, vectors_id=vectors_id, vectors=vectors)
@@ -80,7 +80,7 @@ class Codec:
     def items(
         self, kind: type[ItemT], rows: Collection[Found | Row]
     ) -> list[ItemT | UnloadableItemError]:
-        """Give each row's item, or why it cannot be built. A wrong key or damage raises."""
+        """Return each row's item, or why it cannot be built. A wrong key or damage raises."""
         encoded = list(map(self._plaintext, rows))
         try:
             values = self._load(encoded)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _OPERATORS = ("$eq", "$ne", *_ORDERINGS)
 _NUMERAL = re.compile(r"[-+]?\.?\d")
-LIKE = "like"  # What a bare list or empty dict asks for: that shape, with matching members.
+LIKE = "like"  # The operator of a bare list or empty dict: the same shape, with matching members.
 
 Test = Callable[[Any], bool]
 
@@ -47,7 +47,7 @@ def matcher(wanted: Any, path: tuple[Any, ...] = ()) -> Test:
 
 
 def as_number(value: Any) -> float | None:
-    """Give the number that a value is or spells, if any."""
+    """Return the number that a value is or spells, if any."""
     if isinstance(value, (int, float)):
         return value
     if not (_NUMERAL.match(value) if isinstance(value, str) else isinstance(value, Number)):
@@ -69,7 +69,7 @@ def _test(condition: Condition, start: int) -> Test:
             value = value[name] if name in value else _dotted(value, name)
         try:
             return bool(holds(value))
-        except (TypeError, ValueError, ArithmeticError):  # These two cannot be compared.
+        except (TypeError, ValueError, ArithmeticError):  # The values cannot be compared.
             return False
 
     return test

@@ -14,7 +14,7 @@ from surestep._storage.stores.vectors import Score, dimensions
 _HAS_NUMPY = find_spec("numpy") is not None
 
 Load = Callable[[list[int]], Iterable[tuple[int, Hashable, bytes]]]
-"""From the places of candidates, gives the place, id and vectors of each that still has any."""
+"""Given candidates' positions, yields the position, id and vectors of each that has vectors."""
 
 
 class Ranker:
@@ -63,7 +63,8 @@ class Ranker:
 
     def _make_room(self, matrix: "_Matrix", needed: set[int]) -> None:
         self._largest = max(self._largest, sum(map(matrix.size_of, needed)))
-        room = max(self._room, self._largest // 2)  # So that a large matrix is seldom copied.
+        # Spare room keeps a large matrix from being copied often.
+        room = max(self._room, self._largest // 2)
         if matrix.size() > self._largest + room:
             # Searches that are under way in other threads keep the old matrix.
             self._matrix = matrix.trimmed(needed, self._largest + room // 2)
@@ -108,8 +109,8 @@ class _Matrix:
         return smaller
 
     def scores(self, score: Score, query: bytes, entries: list[int]) -> Any:
-        """Give the score of each entry, as a numpy array or else as a list."""
-        # To score every row in place is quicker than to copy out more than a few.
+        """Return the score of each entry, as a numpy array or else as a list."""
+        # Scoring every row in place is quicker than copying out more than a few rows.
         if _HAS_NUMPY and 5 * len(entries) > len(self.entries):
             with self._lock:
                 return _with_numpy(score, query, self._rows, self._starts)[entries]

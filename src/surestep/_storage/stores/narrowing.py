@@ -24,9 +24,9 @@ class Clause(NamedTuple):
 
 class Syntax(NamedTuple):
     place: str
-    """Where the bytes ``{part}`` first occur in the bytes ``{whole}``, from 1, or else 0."""
+    """SQL for the position of the bytes ``{part}`` in ``{whole}``, from 1, or else 0."""
     number: str
-    """The JSON number with which the bytes ``{}`` begin."""
+    """SQL for the JSON number with which the bytes ``{}`` begin."""
     digits: str
     """The bytes with which a number can begin."""
 
@@ -43,7 +43,7 @@ POSTGRES = Syntax(
 
 _MOST_TESTS = 8  # More would rule out few more rows.
 _LARGEST = 10**15  # A larger number may be written with an exponent, or be rounded.
-# From a stored number less the operand, gives how far the number is from passing.
+# For each operator, SQL that turns (stored number - operand) into the distance from passing.
 _EXCESS = {"$eq": "abs({})", "$lt": "{}", "$lte": "{}", "$gt": "-({})", "$gte": "-({})"}
 _WORD = re.compile(r"\w\Z")
 _SERDE = JsonPlusSerializer()
@@ -54,8 +54,8 @@ _Test = tuple[str, tuple[Any, ...]]
 def narrowing(filter: dict[str, Any] | None, syntax: Syntax) -> Clause:
     """Rule out the rows whose value is plain JSON, and lacks something that ``filter`` needs.
 
-    A value with a tag always passes, since an enum or a Decimal may equal what it does not spell.
-    So does a value that is encrypted.
+    A value with a tag always passes, since an enum or a Decimal may equal a value that is written
+    differently. An encrypted value always passes too.
     """
     wanted = conditions(filter) if filter else ()
     tests = list(islice((test for each in wanted for test in _tests(each, syntax)), _MOST_TESTS))
@@ -90,7 +90,7 @@ def _tests(condition: Condition, syntax: Syntax) -> Iterator[_Test]:
 
 
 def _spellings(value: Any) -> list[bytes]:
-    """Give texts, one of which begins the JSON of whatever equals ``value``, if any are known."""
+    """Return the possible beginnings of the JSON of any value that equals ``value``, if known."""
     if type(value) is str:
         return [_json(value)]
     if type(value) not in (bool, int, float) or not abs(value) < _LARGEST:
@@ -101,7 +101,7 @@ def _spellings(value: Any) -> list[bytes]:
 
 
 def _compared(field: bytes, operator: str, bound: float, syntax: Syntax) -> _Test:
-    """Hold back a row that lacks the field, or has it only once, with a number that fails."""
+    """Rule out a row that lacks the field, or has it only once, with a number that fails."""
     start = f"nullif({syntax.place.format(whole='value', part='?')}, 0) + {len(field)}"
     is_number = syntax.contains(syntax.digits, f"substr(value, {start}, 1)")
     excess = _EXCESS[operator].format(f"{syntax.number.format(f'substr(value, {start}, 32)')} - ?")

@@ -29,7 +29,7 @@ class Nearest:
         self._ranker = Ranker(index.score, _ROOM)
 
     def search(self, query: bytes, path: str, narrowed: Clause, size: int) -> Iterator[Scored]:
-        """Give the rows under a path and their scores, best first, in pages that grow."""
+        """Yield the rows under a path and their scores, best first, in pages that grow."""
         ids, paths, keys = self._items.embedded(path, narrowed)
 
         def load(missing: list[int]) -> Iterator[tuple[int, str, bytes]]:

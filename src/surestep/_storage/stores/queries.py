@@ -34,7 +34,7 @@ _SEPARATOR = "\\,"
 
 
 def now() -> int:
-    """Return the time in microseconds. It orders writes, so it moves between clock ticks too."""
+    """Return the time in microseconds, increasing even within a tick, since it orders writes."""
     global _last_moment
     clock = time.time_ns() // 1000
     _last_moment = moment = _last_moment + 1 if 0 <= _last_moment - clock < _TICK else clock
@@ -44,7 +44,7 @@ def now() -> int:
 class Items:
     """The table of items. With ``omit_expired``, an expired row counts as absent.
 
-    A read that is told to ``renew`` may start the time to live of the rows that it gives again.
+    A read that is told to ``renew`` may restart the time to live of the rows that it returns.
     """
 
     syntax = SQLITE
@@ -70,7 +70,7 @@ class Items:
     def newest(
         self, path: str, narrowed: Clause, size: int, *, renew: bool = False
     ) -> Iterator[list[Found]]:
-        """Give the rows under a path, newest first, in pages that grow from ``size``."""
+        """Yield the rows under a path, newest first, in pages that grow from ``size``."""
         rest = narrowed
         while True:
             size = min(size, _LARGEST_PAGE)
@@ -87,7 +87,7 @@ class Items:
             size, renew = 8 * size, False  # The caller may use only a part of a later page.
 
     def newest_after(self, path: str, skip: int, size: int) -> list[Found] | None:
-        """Give a page of the rows under a path, or None unless all before it are plain JSON."""
+        """Return a page of the rows under a path, or None unless all before it are plain JSON."""
         skipped, before = self._page(path, Clause(), 0, skip)
         chosen, params = self._page(path, Clause(), skip, size)
         rows = self._query(
@@ -102,7 +102,7 @@ class Items:
         )
 
     def _page(self, path: str, narrowed: Clause, skip: int, size: int) -> Statement:
-        """Give the test that picks a stretch of the rows under a path, newest first."""
+        """Return the SQL condition that picks a page of the rows under a path, newest first."""
         # The index has the namespace's own rows in order. Only those below it need sorting.
         below, bounds = self.under(path, narrowed, path + "\x01")
         row = f"SELECT {self._ROW_ID} AS id, updated_at, namespace, key"
@@ -128,7 +128,7 @@ class Items:
         return [[] if text is None else text.split(_SEPARATOR) for text in texts]
 
     def vectors(self, addresses: Collection[Address]) -> Iterator[tuple[Address, str, bytes]]:
-        """Give the address, the id and the ``vectors`` column of those rows that have vectors."""
+        """Yield the address, the id and the ``vectors`` column of each row that has vectors."""
         for select in self._selects_at("namespace, key, vectors_id, vectors", addresses):
             for namespace, key, id, vectors in self._query(*select):
                 if vectors:
@@ -138,7 +138,8 @@ class Items:
         start, stop = page(op)
         suffixes = [labels for kind, labels in op.match_conditions or () if kind == "suffix"]
         narrowed = Clause()
-        if suffixes:  # The pattern lets through more than it must. `listed` has the last word.
+        # The pattern also lets some other namespaces through, which `listed` filters out.
+        if suffixes:
             pattern = "%" + re.sub(r"[^a-zA-Z0-9.]+", "%", to_path(suffixes[0]))
             narrowed = Clause(" AND namespace LIKE ?", (pattern,))
         names: dict[Namespace, None] = {}
@@ -150,7 +151,7 @@ class Items:
             names |= dict.fromkeys(listed(op, map(from_path, paths)))
             if len(paths) < size or () in names:
                 break
-            # Whatever else lies under the last name would only give that name again.
+            # Deeper namespaces under the last name would only repeat that name.
             cut = from_path(paths[-1])[: op.max_depth]
             done = op.max_depth is not None and len(cut) == op.max_depth and cut in names
             after, size = past(to_path(cut)) if done else paths[-1] + "\x01", 2 * size
@@ -185,7 +186,7 @@ class Items:
             self._commit(statements, filter(None, changes.values()))
 
     def rewrite(self, change: Callable[[Row], Row]) -> int:
-        """Change how each row is encoded, unless it is written meanwhile. Give their number."""
+        """Re-encode each row, unless it is written meanwhile. Return the number of rows."""
         update = (
             "UPDATE surestep_items SET format = ?, value = ?, vectors_id = ?, vectors = ? "
             f"{_AT} AND value = ? AND coalesce(vectors_id, 0) = ?"
@@ -200,7 +201,7 @@ class Items:
         return count
 
     def renew(self, addresses: Collection[Address]) -> None:
-        """Start the time to live of rows again."""
+        """Restart the time to live of these rows."""
         update, moment = f"UPDATE surestep_items SET expires_at = ttl + ? {_AT}", now()
         self._for_each(update, [(moment, *address) for address in addresses])
 
@@ -214,12 +215,12 @@ class Items:
         return sum(iter(lambda: len(self.database.execute(delete, (moment,))), 0))
 
     def under(self, path: str, narrowed: Clause, start: str = "") -> Statement:
-        """Give the ``WHERE`` for the live rows under a path, from the path ``start`` on."""
+        """Return the ``WHERE`` for the live rows under a path, from the path ``start`` on."""
         test, bounds = in_range(path, start)
         return f"WHERE {test}{LIVE}{narrowed.sql}", (*bounds, self.horizon(), *narrowed.params)
 
     def horizon(self) -> int:
-        """Give the parameter of `LIVE`."""
+        """Return the parameter of `LIVE`."""
         return now() if self._omit_expired else -(1 << 62)
 
     def _query(self, sql: str, params: Sequence[Any]) -> Rows:
@@ -242,7 +243,7 @@ class Items:
                 )
 
     def _sources(self, rows: Iterable[Row]) -> Iterator[Statement]:
-        """Give the part of an ``INSERT`` that yields rows, for some of them at a time."""
+        """Yield the part of an ``INSERT`` that yields rows, for some of them at a time."""
         places = f"({','.join('?' * len(Row._fields))})"
         for some in chunks(rows):
             yield f"VALUES {','.join([places] * len(some))}", list(chain.from_iterable(some))
@@ -264,7 +265,7 @@ class Items:
 
 
 def in_range(path: str, start: str = "") -> Statement:
-    """Give the test that a row is under a path, and not before the path ``start``."""
+    """Return the test that a row is under a path, and not before the path ``start``."""
     if not path:
         return "namespace >= ?", (start,)
     return "namespace >= ? AND namespace < ?", (max(path, start), past(path))

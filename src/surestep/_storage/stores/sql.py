@@ -53,7 +53,7 @@ Hit = tuple[Found, SearchItem]
 
 
 class SqlStore(BuiltinStore, GatheringStore, Connected):
-    """A search without a query gives the most recently written items first."""
+    """A store in a SQL database. A search without a query returns the newest writes first."""
 
     _ITEMS: ClassVar[type[Items]] = Items
 
@@ -99,7 +99,7 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
         self._items.write({row[:2]: row for row in rows}, as_given=True)
 
     def export_items(self) -> Iterator[StoredItem]:
-        """Give every item, expired or not, without starting its time to live again."""
+        """Yield every item, expired or not, without starting its time to live again."""
         for row in self._items.everything():
             item = _readable(*self._codec.items(Item, [row]))
             yield StoredItem(
@@ -223,7 +223,7 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
     def _encode(
         self, namespace: Namespace, key: str, value: Any, vectors: bytes | None
     ) -> tuple[str, bytes, int | None, bytes | None]:
-        """Give the last four columns of a row."""
+        """Return the last four columns of a row."""
         check_length(namespace, key)
         columns = self._codec.value_columns(namespace, key, value)
         return columns + self._codec.vector_columns(vectors)
@@ -237,13 +237,13 @@ class AwaitedUpkeep(SqlStore):
         await self._call(super().setup)
 
     async def sweep_ttl(self) -> int:  # type: ignore[override]
-        """Delete the items that have expired, and give their number."""
+        """Delete the items that have expired, and return their number."""
         return await self._call(super().sweep_ttl)
 
     async def start_ttl_sweeper(  # type: ignore[override]
         self, sweep_interval_minutes: float | None = None
     ) -> Future[None]:
-        """Sweep in a background thread from now on. The future ends with it, or cancels it."""
+        """Start sweeping in a background thread. Cancel the returned future to stop."""
         return super().start_ttl_sweeper(sweep_interval_minutes)
 
     async def stop_ttl_sweeper(self, timeout: float | None = None) -> bool:  # type: ignore[override]

@@ -11,7 +11,7 @@ _log = logging.getLogger("surestep.store")
 
 
 class Sweeper:
-    """Calls a method now and then, until it is stopped or the method's store is let go."""
+    """Calls a store's method periodically, until it is stopped or the store is collected."""
 
     def __init__(self, sweep: Callable[[], int], minutes: float) -> None:
         if not minutes > 0:
@@ -37,7 +37,7 @@ class Sweeper:
     def _run(self) -> None:
         while not self._stopping.wait(self._seconds):
             self._sweep_once()
-        with suppress(InvalidStateError):  # It was cancelled.
+        with suppress(InvalidStateError):  # The future was cancelled.
             self.finished.set_result(None)
 
     def _sweep_once(self) -> None:

@@ -14,7 +14,7 @@ from surestep._storage.sql import Schema
 from surestep._storage.stores.builtin import Namespace
 
 Address = tuple[str, str]
-"""A namespace and a key, as the table spells them. A namespace's text is called its path."""
+"""A namespace and a key, as the table stores them. A namespace's text is called its path."""
 
 TAG = b'{"$":'
 """Begins each stored value that JSON has no type for."""
@@ -106,7 +106,7 @@ class StoredItem:
     key: str
     value: dict[str, Any]
     created_at: datetime
-    """Like the other times, it is taken to be in UTC if it has no time zone."""
+    """Like the other times, this is taken to be in UTC if it has no time zone."""
     updated_at: datetime
     ttl: float | None = None
     """The time to live in minutes, which a read starts again."""
@@ -115,7 +115,7 @@ class StoredItem:
 
 
 def check_length(namespace: Namespace, key: str) -> None:
-    """Refuse what Postgres could not index. Every store does, so that a test shows the mistake."""
+    """Refuse an address that Postgres could not index. All stores do, so that tests catch it."""
     text = f"{'.'.join(namespace)}.{key}"
     # No character is stored as more than six bytes.
     if 6 * len(text) <= _LONGEST_ADDRESS:
@@ -146,10 +146,10 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 def to_path(namespace: Namespace) -> str:
-    """End each label with a period, so that a namespace's text begins those of all below it."""
+    """End each label with a period, so that a path is a prefix of the paths below it."""
     try:
         return _to_path(namespace)
-    except TypeError:  # It is or holds a list, which the cache cannot take.
+    except TypeError:  # A list cannot be a cache key.
         return _to_path(checked(namespace))
 
 
@@ -164,7 +164,7 @@ def from_path(path: str) -> Namespace:
 
 
 def past(path: str) -> str:
-    """Give the first text after all the paths that begin with this one."""
+    """Return the first text after all the paths that begin with this one."""
     return path[:-1] + "/"
 
 

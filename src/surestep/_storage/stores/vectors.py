@@ -18,7 +18,7 @@ from surestep._storage.protocols.operations import Op, PutOp, SearchOp
 from surestep._storage.protocols.paths import get_text_at_path, tokenize_path
 
 Score = Callable[[Any, float, Any], Any]
-"""From the dot product of two vectors and their lengths. It works on arrays of them, too."""
+"""Scores two vectors from their dot product and their lengths. It also works on arrays."""
 
 
 def _cosine(dot: Any, a: float, b: Any) -> Any:
@@ -48,7 +48,7 @@ class Index:
         self.score = _SCORES[self.distance]
 
     def texts(self, op: PutOp) -> list[str]:
-        """Give the texts by which an item is to be found."""
+        """Return the texts by which an item is to be found."""
         if op.value is None or op.index is False:
             return []
         paths = _steps(op.index) if isinstance(op.index, str | list | tuple) else self._paths
@@ -56,7 +56,7 @@ class Index:
         return list(dict.fromkeys(filter(None, found)))
 
     def embed(self, documents: list[str], queries: list[str]) -> list[Any]:
-        """Give the vectors of the documents, then those of the queries."""
+        """Return the vectors of the documents, then those of the queries."""
         vectors = list(self.model.embed_documents(documents)) if documents else []
         return vectors + [self.model.embed_query(query) for query in queries]
 
@@ -69,13 +69,13 @@ class Index:
         if not on_asyncio and not isinstance(self.model, EmbeddingsLambda):
             return await to_thread.run_sync(self.embed, documents, queries, abandon_on_cancel=True)
         vectors = list(await self.model.aembed_documents(documents)) if documents else []
-        if on_asyncio and len(queries) > 1:  # They may come from as many callers.
+        if on_asyncio and len(queries) > 1:  # The queries may come from different callers.
             return vectors + await asyncio.gather(*map(self.model.aembed_query, queries))
         return vectors + [await self.model.aembed_query(query) for query in queries]
 
 
 class Texts:
-    """All that one batch needs embedded, each text once."""
+    """The distinct texts that one batch needs embedded."""
 
     def __init__(self, index: Index, ops: Sequence[Op]) -> None:
         self._of_puts = {n: index.texts(op) for n, op in enumerate(ops) if isinstance(op, PutOp)}
@@ -86,7 +86,7 @@ class Texts:
         self.queries = list(dict.fromkeys(self._of_searches.values()))
 
     def assign(self, vectors: list[Any]) -> dict[int, bytes]:
-        """Give the packed vectors of each operation, by its place in the batch."""
+        """Return the packed vectors of each operation, by its place in the batch."""
         if len(vectors) != len(self.documents) + len(self.queries):
             raise ValueError(
                 f"The store's embedding function gave {len(vectors)} vectors for "

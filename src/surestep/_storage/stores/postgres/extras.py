@@ -7,7 +7,7 @@ CREATION_LOCK = f"pg_advisory_xact_lock({int.from_bytes(b'memories')})"
 
 
 def share_rights(table: str) -> str:
-    """Give a statement that lets those who may read or write items do the same in ``table``."""
+    """Return a statement that lets those who may read or write items do the same in ``table``."""
     return f"""
 DO $$ DECLARE given record; BEGIN
   FOR given IN

@@ -44,7 +44,7 @@ class PostgresItems(Items):
         where, params = self.under(path, narrowed)
         select = f"SELECT namespace FROM surestep_items {where}"
         following = "path || chr(1)"
-        if op.max_depth:  # Whatever else lies under a name would only give that name again.
+        if op.max_depth:  # Deeper namespaces under a name would only repeat that name.
             depth = min(op.max_depth, 1 << 20)
             following = (
                 f"CASE split_part(path, '.', {depth:d}) WHEN '' THEN {following} ELSE "
@@ -124,7 +124,7 @@ def _locked_in_order(where: str) -> str:
 
 
 def _renewal(where: str) -> str:
-    """Give an ``UPDATE`` that never shortens a life, and so does no harm if it runs twice."""
+    """Return an ``UPDATE`` that never shortens a time to live, and so is safe to repeat."""
     return (
         "UPDATE surestep_items SET expires_at = greatest(expires_at, ttl + ?) "
         f"WHERE {_locked_in_order(f'{where} AND ttl IS NOT NULL')}"
@@ -139,7 +139,7 @@ def _source(rows: list[Row]) -> Statement:
 
 
 def _meeting(op: ListNamespacesOp) -> Clause:
-    """Give the tests that a path meets a listing's conditions."""
+    """Return the tests that a path meets a listing's conditions."""
     sql, params = "", []
     for kind, labels in op.match_conditions or ():
         to_path(labels)  # Refuses a label with a period, which would be taken for two.

@@ -1,8 +1,8 @@
 """Search by meaning inside Postgres, with the extension pgvector.
 
 The index finds the nearest vectors of the whole table, and a namespace or a filter may then rule
-out most of those. So a few candidates are scored exactly, and so are many if the index runs out
-of results. A search can miss a near item, but it never gives too few items.
+out most of these vectors. So if there are few candidates, or if the index runs out of results, all
+the candidates are scored exactly. A search can miss a near item, but it never gives too few items.
 """
 
 import math
@@ -24,7 +24,7 @@ from surestep.errors import StorageError
 _Method = Literal["exact", "index", "index if many"]
 
 _FEW = 1000  # Up to this many candidates are scored exactly.
-_RECOUNT_AFTER = 10.0  # Seconds. To count many candidates takes as long as to search the index.
+_RECOUNT_AFTER = 10.0  # Seconds. Counting many candidates takes as long as searching the index.
 _LARGEST_INDEXED_PAGE = 2500
 _VECTORS_PER_RESULT = 2  # Several of the nearest vectors may belong to one item.
 _OPERATORS = {"cosine": "<=>", "inner_product": "<#>", "l2": "<->"}
@@ -62,7 +62,7 @@ _IS_CANDIDATE = """EXISTS (SELECT FROM surestep_items {}
 
 
 class Pgvector:
-    """Leaves a search to ``in_process`` whenever the table of vectors cannot serve it."""
+    """Searches with pgvector, or with ``in_process`` if the vector table cannot serve a search."""
 
     def __init__(self, items: PostgresItems, table: VectorTable, in_process: Search) -> None:
         self._items, self._table, self._in_process = items, table, in_process
@@ -71,7 +71,7 @@ class Pgvector:
         self._recount_at = 0.0
 
     def search(self, query: bytes, path: str, narrowed: Clause, size: int) -> Iterator[Scored]:
-        """Give the rows under a path and their scores, best first, in pages that grow."""
+        """Yield the rows under a path and their scores, best first, in pages that grow."""
         seen: set[Address] = set()
         for page in self._overlapping_pages(query, path, narrowed, size):
             yield {row: score for row, score in page.items() if row[:2] not in seen}
@@ -149,7 +149,7 @@ class Pgvector:
             found=FOUND,
         )
         [numbers] = unpack(query)
-        # Nine digits give back the very same float of 32 bits.
+        # Nine digits are enough to give back the same 32-bit float.
         text = f"[{','.join(['%.9g'] * len(numbers)) % tuple(numbers)}]"
         return self._items.database.execute_idempotent(
             sql, (text, *params, *bounds, *params, *params)

@@ -143,7 +143,10 @@ class VectorTable:
         self._closing = threading.Event()
 
     def extension(self) -> Extension | None:
-        """Give pgvector's place if this table exists. The first call makes the table if it can."""
+        """Return where pgvector is, if this table exists.
+
+        The first call tries to make the table.
+        """
         if not self._is_surveyed:
             with self._lock:
                 if not self._is_surveyed:
@@ -155,7 +158,7 @@ class VectorTable:
         self._prepare(wait=True)
 
     def forget(self) -> None:
-        """Have the next search look again, since the table has gone or is out of reach."""
+        """Make the next search check again, since the table has gone or is out of reach."""
         self._extension, self._is_surveyed = None, False
 
     def close(self) -> None:
@@ -212,7 +215,7 @@ class VectorTable:
             "PRIMARY KEY (namespace, key, place))",
             f"ALTER TABLE {name} ALTER embedding SET STORAGE MAIN",
             f"CREATE INDEX ON {name} (namespace) WHERE embedding IS NULL",
-            # To build HNSW afterwards would keep writers out for minutes.
+            # Building HNSW afterwards would keep writers out for minutes.
             *([self._index(extension)] if self.kind == "hnsw" else []),
             share_rights(name),
             function,
@@ -236,7 +239,8 @@ class VectorTable:
         if wait or last is None:
             self._fill(last)
         elif not self._database.source.is_pool:
-            # A thread's statements would become part of the transactions of the connection's owner.
+            # A background thread's statements would join the user's transactions on this
+            # connection.
             _log.warning("Search by meaning will use pgvector once you call the store's setup().")
         elif not (self._filler and self._filler.is_alive()):
             self._filler = threading.Thread(
@@ -271,14 +275,14 @@ class VectorTable:
         self._database.execute_idempotent(script, (), _BUILD_TIMEOUT)
 
     def _fill_some(self, start: Address) -> Address | None:
-        """Give the address at which to go on, or None if all vectors have been copied."""
+        """Return the address at which to go on, or None if all vectors have been copied."""
         fill = _FILL.format(name=self.name, count=_FILLED_AT_ONCE)
         rows = self._database.execute_idempotent(fill, start, _FILL_TIMEOUT)
         return rows[-1][:2] if len(rows) == _FILLED_AT_ONCE else None
 
 
 def _drop_leftovers(name: str) -> str:
-    """Name the schema, since a later schema of the search path may be another tenant's."""
+    """Return SQL that names the schema, since a later schema may be another tenant's."""
     return f"""
 DO $$ BEGIN
   EXECUTE format('DROP FUNCTION IF EXISTS %I.{name}() CASCADE', current_schema());
