@@ -216,6 +216,11 @@ class SqlSaver(Saver):
 
 
 class AsyncSetup(SqlSaver):
+    @property
+    def conn(self) -> Any:
+        """The connection or pool that was given or, from a string, an async connection."""
+        return self._database.async_connection
+
     async def setup(self) -> None:  # type: ignore[override]
         """Create or upgrade the tables now. Otherwise this happens at first use."""
         await self._call(super().setup)

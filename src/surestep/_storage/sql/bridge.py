@@ -5,13 +5,23 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from surestep.errors import StorageError
 
 T = TypeVar("T")
 _WAY_OUT = "or use from_conn_string(), which serves sync and async callers alike"
+
+
+def run_aside(function: Callable[[], Awaitable[T]]) -> T:
+    """Await a call on a loop of its own, for a property or a ``close`` that cannot be async."""
+
+    async def call() -> T:
+        return await function()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, call()).result()
 
 
 class Bridge:

@@ -226,6 +226,11 @@ class Database(ABC):
         with self._transaction() as tx:
             return work(tx)
 
+    @property
+    @abstractmethod
+    def async_connection(self) -> Any:
+        """The user's connection or pool. Given an address, an async connection for the user."""
+
     @abstractmethod
     def _in_users_transaction(self) -> bool: ...
 

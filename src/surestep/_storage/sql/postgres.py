@@ -84,6 +84,11 @@ class PostgresDatabase(Database):
         with self._translating():
             return self.source.for_user()
 
+    @property
+    def async_connection(self) -> Any:
+        with self._translating():
+            return self.source.for_user(is_async=True)
+
     def _place(self) -> object:
         # Between any two calls, the user may point their connection at another tenant.
         return None if self.source.is_pool else self._read(_PLACE)[0][0]

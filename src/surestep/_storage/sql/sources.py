@@ -20,7 +20,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
-from surestep._storage.sql.bridge import Bridge
+from surestep._storage.sql.bridge import Bridge, run_aside
 from surestep.errors import StorageError, StorageUnavailableError
 
 # Keepalives stop a firewall or a load balancer from forgetting an idle connection.
@@ -38,7 +38,7 @@ class Source(ABC):
         """Yield a connection that no other code will use during the block."""
 
     @abstractmethod
-    def for_user(self) -> Any:
+    def for_user(self, *, is_async: bool = False) -> Any:
         """Return the value of the ``conn`` attribute of a saver or a store."""
 
     def close(self) -> None:  # noqa: B027
@@ -97,7 +97,7 @@ class _GivenPool(Source):
                 connection = stack.enter_context(loan)
             yield connection
 
-    def for_user(self) -> Any:
+    def for_user(self, *, is_async: bool = False) -> Any:
         return self._pool
 
 
@@ -141,7 +141,7 @@ class _GivenConnection(Source):
     async def _release(self) -> None:
         self._connection.lock.release()
 
-    def for_user(self) -> Any:
+    def for_user(self, *, is_async: bool = False) -> Any:
         return self._connection
 
 
@@ -163,12 +163,19 @@ class _OwnPool(Source):
         # A pool only logs why it cannot connect. Connect once here, so that a wrong URL raises at
         # once.
         try:
-            psycopg.connect(**self._parameters).close()
+            unused = [psycopg.connect(**self._parameters)]
         except psycopg.Error as error:
             message = f"Cannot connect to Postgres: {str(error).strip()}"
             raise StorageUnavailableError(message) from error
+
+        class Connection(psycopg.Connection[Any]):
+            @classmethod
+            def connect(cls, *args: Any, **kwargs: Any) -> Any:
+                return unused.pop() if unused else psycopg.connect(*args, **kwargs)
+
         # With no reconnect_timeout, callers set the pace of attempts, and not a growing delay.
         return ConnectionPool(
+            connection_class=Connection,
             kwargs=self._parameters,
             min_size=0,
             max_size=self._size,
@@ -190,22 +197,27 @@ class _OwnPool(Source):
         finally:
             pool.putconn(connection)
 
-    def for_user(self) -> Any:
+    def for_user(self, *, is_async: bool = False) -> Any:
         with self._lock:
             if self._users_connection is None or self._users_connection.closed:
-                self._users_connection = psycopg.connect(
-                    **self._parameters, prepare_threshold=None, row_factory=dict_row
-                )
+                options = self._parameters | {"prepare_threshold": None, "row_factory": dict_row}
+                if is_async:
+                    connect = partial(psycopg.AsyncConnection.connect, **options)
+                    self._users_connection = run_aside(connect)
+                else:
+                    self._users_connection = psycopg.connect(**options)
             return self._users_connection
 
     def close(self) -> None:
         with self._lock:
-            opened = self._pool, self._users_connection
+            pool, users_connection = self._pool, self._users_connection
             if self._pool:
                 self._finalizer.detach()
             self._pool = self._users_connection = None
-        for each in filter(None, opened):
-            each.close()
+        if pool:
+            pool.close()
+        if users_connection:
+            users_connection.pgconn.finish()  # This closes an async connection too.
 
     def leave_to_parent(self) -> None:
         if self._pool:

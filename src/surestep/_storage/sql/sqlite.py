@@ -13,7 +13,8 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
-from surestep._storage.sql.bridge import Bridge
+from surestep._extras import needs_extra
+from surestep._storage.sql.bridge import Bridge, run_aside
 from surestep._storage.sql.database import (
     Database,
     Rows,
@@ -54,6 +55,16 @@ class Link:
         opened.execute(f"PRAGMA journal_size_limit = {2**21}")
         return opened
 
+    @cached_property
+    def async_connection(self) -> Any:
+        if self.path is None:
+            return self.connection
+        with needs_extra("aiosqlite", "The conn of an async saver or store"):
+            import aiosqlite
+        # It wraps our own connection, since a second one could not reach a database in memory.
+        shared = self.connection
+        return run_aside(lambda: aiosqlite.connect("", factory=lambda *args, **kwargs: shared))
+
     def check(self) -> None:
         """Raise if the calling thread must not wait for this connection."""
 
@@ -83,6 +94,8 @@ class Link:
 
     def close(self) -> None:
         if self.path is not None and "connection" in vars(self):
+            if wrapper := vars(self).pop("async_connection", None):
+                run_aside(wrapper.close)
             vars(self).pop("connection").close()
 
 
@@ -211,6 +224,11 @@ class SqliteDatabase(Database):
     def connection(self) -> Any:
         with self._using() as link:
             return link.connection
+
+    @property
+    def async_connection(self) -> Any:
+        with self._link.lock:
+            return self._link.async_connection
 
     def _prepare(self, needed: int) -> int:
         with self._using() as link:

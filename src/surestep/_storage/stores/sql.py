@@ -232,6 +232,11 @@ class SqlStore(BuiltinStore, GatheringStore, Connected):
 class AwaitedUpkeep(SqlStore):
     """Makes the methods that have no ``a`` form awaitable, as async programs expect."""
 
+    @property
+    def conn(self) -> Any:
+        """The connection or pool that was given or, from a string, an async connection."""
+        return self.database.async_connection
+
     async def setup(self) -> None:  # type: ignore[override]
         """Create the tables now. Otherwise the first use creates them."""
         await self._call(super().setup)
