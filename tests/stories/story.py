@@ -9,6 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from tests.stories.teller import Teller
 from tests.stories.troubles import (
     Crash,
+    CrashAtEnd,
     Drain,
     FullDisk,
     LostConnection,
@@ -16,7 +17,7 @@ from tests.stories.troubles import (
     Stop,
 )
 from tests.stories.worlds import Served
-from tests.support.programs import editing, programs
+from tests.support.programs import START, Route, editing, programs
 
 # These features end runs with errors, or repeat nodes by design.
 _LEFT_OUT = ("failures", "unsaved", "overwrites", "plain")
@@ -42,13 +43,20 @@ def _eventful(draw):
     def asking(node):
         if node.graph:
             return attrs.evolve(node, graph=with_pauses(node.graph))
+        if not node.calls and draw(st.sampled_from([False] * 5 + [True])):
+            node = attrs.evolve(node, fails=2, attempts=3)
         return attrs.evolve(node, asks=node.asks or draw(st.sampled_from([0, 1, 0])))
 
     def with_pauses(graph):
         return attrs.evolve(graph, nodes=tuple(map(asking, graph.nodes)))
 
-    names = st.sampled_from([(), *((node.name,) for node in program.nodes), ()])
-    return attrs.evolve(with_pauses(program), before=draw(names), after=draw(names))
+    program, names = with_pauses(program), [node.name for node in program.nodes]
+    before, after = (draw(st.sampled_from([(), *zip(names), ()])) for _ in range(2))
+    if len(names) > 1 and draw(st.sampled_from([False, False, False, True])):
+        # A step with a Send beside a plain node is rare too.
+        program = attrs.evolve(program, links=(*program.links, Route(START, names[-1], sends=1)))
+        after = draw(st.sampled_from([(names[-1],), after]))
+    return attrs.evolve(program, before=before, after=after)
 
 
 GRAPHS = _eventful() | editing(_eventful(), unwritten=True)
@@ -63,6 +71,7 @@ def _troubles(is_served, is_postgres):
     return st.one_of(
         st.none(),
         *(st.builds(kind, statements, st.booleans()) for kind in kinds),
+        st.just(CrashAtEnd()),
         st.builds(Drain, nodes),
         st.builds(
             Stop, nodes, st.sampled_from(thens), st.booleans() if is_served else st.just(False)

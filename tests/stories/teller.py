@@ -271,7 +271,9 @@ class Teller:
         expected, acts = calm_twin(self.program, [*self.intents, *intents])
         if first and seen.without_ids() != expected.without_ids():
             return await self._check_late_answer(first)
-        assert seen.without_ids() == expected.without_ids(), f"{seen}\nis not\n{expected}\n{self.intents} {intents}"
+        assert seen.without_ids() == expected.without_ids(), (
+            f"{seen}\nis not\n{expected}\n{self.intents} {intents}"
+        )
         due, done = acts - self._twins_acts, Counter(self.ledger.returned)
         allowed = due + Counter(due.keys()) if may_repeat else due
         assert first or not done - allowed, f"These nodes acted too often: {done - allowed}"

@@ -1,6 +1,7 @@
 """What can go wrong during a request, and the ledger of what nodes did meanwhile."""
 
 import asyncio
+import re
 import sqlite3
 import threading
 
@@ -23,6 +24,13 @@ class AtStatement(Record):
 
 class Crash(AtStatement):
     """The process dies, and another takes its place."""
+
+
+@attrs.frozen(repr=False)
+class CrashAtEnd(Crash):
+    """The process dies when the graph has stored everything, and before anybody is told."""
+
+    number: int = -1
 
 
 class LostConnection(AtStatement):
@@ -62,6 +70,9 @@ class Meanwhile(AtNode):
     """Also "reject", "interrupt", "click twice", "delete" or "expire"."""
 
 
+_ENDS_A_RUN = re.compile(r"UPDATE surestep_server_runs SET .*caller = ")
+
+
 class Fuse:
     """Stands between one process and its database."""
 
@@ -73,8 +84,10 @@ class Fuse:
     def arm(self, trouble):
         self.trouble, self.left, self.blown = trouble, trouble.number, False
 
-    def pass_through(self, statement, refuse, disconnect):
+    def pass_through(self, sql, statement, refuse, disconnect):
         with self._lock:
+            if isinstance(self.trouble, CrashAtEnd) and _ENDS_A_RUN.search(sql):
+                self.left = 0
             trouble, self.left = self.trouble if self.left == 0 else None, self.left - 1
             if trouble:
                 self.blown, self.is_dead = True, isinstance(trouble, Crash)
@@ -94,7 +107,7 @@ class FusedSqlite(sqlite3.Connection):
         if sql.startswith("ROLLBACK"):  # SQLite itself undoes what a dead process left open.
             return method(sql, *params)
         return self.fuse.pass_through(
-            lambda: method(sql, *params), lambda: sqlite3.OperationalError("disk is full"), int
+            sql, lambda: method(sql, *params), lambda: sqlite3.OperationalError("disk is full"), int
         )
 
     def execute(self, *args):
@@ -128,7 +141,8 @@ def fused_run(link, statements, run=Link.run):
         raise psycopg.OperationalError("The connection was lost.")
 
     refuse = lambda: psycopg.errors.DiskFull("disk is full")  # noqa: E731
-    return fuse.pass_through(lambda: run(link, statements), refuse, disconnect)
+    sql = "\n".join(statement[0] for statement in statements)
+    return fuse.pass_through(sql, lambda: run(link, statements), refuse, disconnect)
 
 
 class Ledger(Log):

@@ -19,7 +19,7 @@ from surestep.recovery import RETRYING, Position, input_left
 from surestep.runtime import RunControl
 from surestep.server import create_app
 from surestep.types import Command
-from tests.stories.troubles import Fuse, FusedSqlite, fuses
+from tests.stories.troubles import CrashAtEnd, Fuse, FusedSqlite, fuses
 from tests.support.building import plain
 
 
@@ -128,6 +128,8 @@ class Library(World):
         task, input, place, start = self._calls[id]
         await until(lambda: self.has_ended(id), "a call to end")
         error = None if task.cancelled() else task.exception()
+        if isinstance(self.fuse.trouble, CrashAtEnd):
+            self.fuse.is_dead, error = True, "unknown"
         is_drained, has_crashed = isinstance(error, GraphDrained), self.fuse.is_dead
         if is_drained or has_crashed:
             await self.restart()

@@ -268,8 +268,12 @@ class Run:
         return pause is not None
 
     def _uncommitted_keys(self) -> set[str]:
+        """Return the keys that the finished tasks of an unfinished step may have changed."""
         if not (self.tasks and self.tasks[0].step.number > self.state.step):
             return set()
+        if all(task.outcome and not task.outcome.handed_up for task in self.tasks):
+            return set(self.state.values)
+        # A change to another key may be that of an unfinished task, which will make it again.
         return {key for task in self.tasks if task.outcome for key, _ in task.outcome.writes}
 
     async def _show_pause(self, interrupts: Sequence[Interrupt[Any]]) -> None:

@@ -21,6 +21,7 @@ from surestep._engine.streaming.consumer import Consumer
 from surestep._engine.tasks.task import Scope, Step, Task
 from surestep._scheduling import Cancelled, Scheduler, Semaphore
 from surestep._storage.ownership import Owner, acquire, if_busy_of
+from surestep.channels import BaseChannel, LastValue
 from surestep.constants import CONF
 from surestep.errors import GraphInterrupt, ThreadBusyError
 from surestep.types import Command, Overwrite
@@ -57,7 +58,7 @@ class Attachment(ABC):
             await self._save_changes_in_place(journal, self.step.state.values)
 
     async def _save_changes_in_place(self, journal: Journal, values: dict[str, Any]) -> None:
-        """Store the in-place changes that an unfinished step's finished tasks made to their keys.
+        """Store the in-place changes that an unfinished step's finished tasks made.
 
         The records of these tasks hold only their writes, and the tasks will not run again.
         """
@@ -65,7 +66,7 @@ class Attachment(ABC):
         keys = [
             key
             for key in sorted(topology.keys.intersection(self._written))
-            if topology.channels[key].reducer and topology.channels[key].tracked and key in values
+            if key in values and _can_be_overwritten(topology.channels[key])
         ]
         if not keys:
             return
@@ -271,6 +272,10 @@ class Ownership(Attachment):
 
 def _has_notes(task: Task) -> bool:
     return bool(task.attempt.has_numbers and task.attempt.numbers.noted)
+
+
+def _can_be_overwritten(channel: BaseChannel[Any, Any, Any]) -> bool:
+    return channel.tracked and (bool(channel.reducer) or type(channel) is LastValue)
 
 
 def _differ(stored: Any, present: Any) -> bool:
