@@ -32,7 +32,7 @@ class Renewal(NamedTuple):
     stopping: bool
 
 
-class Lessor(Protocol):
+class LeaseDatabase(Protocol):
     """A database that records leases."""
 
     @property
@@ -49,13 +49,13 @@ class Lessor(Protocol):
 class Lease:
     """An owner's lease, which the heartbeat renews from its creation until `end`."""
 
-    def __init__(self, lessor: Lessor, owner: Owner, seconds: float, since: float) -> None:
-        self.lessor, self.owner, self.seconds = lessor, owner, seconds
+    def __init__(self, database: LeaseDatabase, owner: Owner, seconds: float, since: float) -> None:
+        self.database, self.owner, self.seconds = database, owner, seconds
         self.recorded = since
         """The owner's last sign of life that the database has recorded, by `time.monotonic`."""
         self.context = copy_context()
         """The owner's context variables, by which the user's pool may choose a tenant's tables."""
-        key = lessor.address, seconds
+        key = database.address, seconds
         with _lock:
             if key not in _heartbeats:
                 _start(key, seconds)
@@ -132,7 +132,7 @@ def _renew_together(signs: dict[Lease, float], *, insist: bool) -> dict[Lease, f
         Renewal(lease.owner.thread_id, lease.owner.token, now - sign, lease.owner.stopping)
         for lease, sign in signs.items()
     ]
-    asked = first.context.copy().run(first.lessor.renew, renewals, insist=insist)
+    asked = first.context.copy().run(first.database.renew, renewals, insist=insist)
     for lease, sign in signs.items():
         if lease.owner.token in asked:
             lease.recorded = sign

@@ -20,7 +20,7 @@ from surestep._storage.deltas.unpacking import Unpacker, config_of
 from surestep._storage.ownership import (
     IfBusy,
     Lease,
-    Lessor,
+    LeaseDatabase,
     Owner,
     Rival,
     acquire,
@@ -111,7 +111,9 @@ class Saver(Connected, BaseCheckpointSaver[int]):
             grant = backend.claim(*terms)
         if isinstance(grant, Rival):
             return grant
-        lease = Lease(cast("Lessor", backend), owner, seconds, began) if self.blocking else None
+        lease = (
+            Lease(cast("LeaseDatabase", backend), owner, seconds, began) if self.blocking else None
+        )
         bypassed = self.is_bypassed_by(owner)
         return RowSession(backend, self._unpacker, owner, grant, lease, bypassed=bypassed)
 
