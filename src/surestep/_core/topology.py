@@ -8,10 +8,11 @@ from typing import Any
 import attrs
 
 from surestep._core.action import Action
+from surestep._core.policies import Policies
 from surestep._core.view import View
 from surestep.channels.base import ValueChannel
 from surestep.constants import START
-from surestep.types import CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
+from surestep.types import TracePolicy
 
 
 @attrs.frozen
@@ -41,8 +42,8 @@ def join_target(name: str) -> str:
     return name.rpartition(":")[2]
 
 
-@attrs.define(eq=False)
-class Node:
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
+class Node(Policies):
     name: str
     action: Action
     view: View | None = None
@@ -56,17 +57,15 @@ class Node:
     """The joins that wait for this node."""
     triggers: tuple[str, ...] = ()
     metadata: Mapping[str, Any] | None = None
-    retry_policy: tuple[RetryPolicy, ...] = ()
-    cache_policy: CachePolicy | None = None
-    timeout: TimeoutPolicy | None = None
     trace_policy: TracePolicy | None = None
     handler: Node | None = None
-    """The error handler, which runs in this node's place when the node has failed."""
+    """The node for `error_handler`, which runs in this node's place after a failure."""
 
     read: Callable[[Topology, Node, Any], Any] | None = None
     """Turns the node's result into an outcome, if the result is not a state update."""
 
     guarded: bool = attrs.field(init=False)
+    """Whether the node has any policy, and so runs through `perform_guarded`."""
     blocking: bool = attrs.field(init=False)
     """Whether the node and all its routers are sync, and so can share a worker thread."""
     passive: bool = attrs.field(init=False)
@@ -74,7 +73,7 @@ class Node:
 
     def __attrs_post_init__(self) -> None:
         self.passive = self.name == START and not self.routers
-        self.guarded = bool(self.retry_policy or self.cache_policy or self.timeout or self.handler)
+        self.guarded = self.has_policies()
         actions = [self.action, *(router.action for router in self.routers)]
         self.blocking = self.name != START and not any(a.afunc for a in actions)
 

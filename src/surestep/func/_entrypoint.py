@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, get_args, get_o
 
 from surestep._core.action import action_of, annotations_of, name_of
 from surestep._core.outcome import Outcome, read_result
+from surestep._core.policies import Policies
 from surestep._core.topology import Node, Topology
 from surestep._core.view import View
 from surestep._engine.tasks.policies import sync_timeout_error
@@ -17,7 +18,6 @@ from surestep.channels import LastValue
 from surestep.channels.base import ValueChannel
 from surestep.constants import END, PREVIOUS, START
 from surestep.graph._keywords import renamed, warn_of_unknown
-from surestep.graph._specs import Policies
 from surestep.pregel import Pregel
 from surestep.pregel._node import PregelNode
 from surestep.types import CachePolicy, Checkpointer, Command, RetryPolicy, TimeoutPolicy
@@ -64,7 +64,9 @@ class entrypoint(Generic[ContextT]):
             raise TypeError("Write @entrypoint() with parentheses, even if it has no arguments.")
         self.checkpointer, self.store, self.cache = checkpointer, store, cache
         self.context_schema = context_schema
-        self._policies = Policies(retry_policy, cache_policy, timeout)
+        self._policies = Policies(
+            retry_policy=retry_policy, cache_policy=cache_policy, timeout=timeout
+        )
 
     def __call__(self, func: Callable[..., Any]) -> Pregel[Any, ContextT, Any, Any]:
         if inspect.isgeneratorfunction(func) or inspect.isasyncgenfunction(func):

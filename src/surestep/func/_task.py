@@ -8,12 +8,12 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from surestep._core.action import action_of, name_of
+from surestep._core.policies import Policies
 from surestep._core.topology import Node
 from surestep._engine.tasks.caching import cache_namespace
 from surestep._engine.tasks.calls import read_return, start_call
 from surestep._engine.tasks.policies import sync_timeout_error
 from surestep.graph._keywords import renamed, warn_of_unknown
-from surestep.graph._specs import Policies
 from surestep.types import CachePolicy, RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
@@ -45,14 +45,7 @@ class TaskFunction(Generic[P, T]):
             raise sync_timeout_error(name)
         functools.update_wrapper(self, func, updated=())
         self.func = func
-        self._node = Node(
-            name,
-            action,
-            retry_policy=policies.retry_policy,
-            cache_policy=policies.cache_policy,
-            timeout=policies.timeout,
-            read=read_return,
-        )
+        self._node = Node(name, action, read=read_return, **policies.given())
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         return start_call(self._node, args, kwargs)  # type: ignore[no-any-return]
@@ -98,11 +91,12 @@ def task(
     """Make a function a unit of saved work, to call from an entrypoint, a node or a task.
 
     Calls run at the same time as their caller. Each result is saved, so a caller that runs
-    again gets it back without repeating the call. Calls are recognised by their order.
+    again gets it back without repeating the call. Calls are recognised by their arguments and
+    their order.
     """
     retry_policy = renamed(kwargs, "retry", retry_policy)
     warn_of_unknown(kwargs)
-    policies = Policies(retry_policy, cache_policy, timeout)
+    policies = Policies(retry_policy=retry_policy, cache_policy=cache_policy, timeout=timeout)
     if __func_or_none__ is None:
         return lambda func: TaskFunction(func, name, policies)
     return TaskFunction(__func_or_none__, name, policies)

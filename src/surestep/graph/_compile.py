@@ -80,12 +80,13 @@ def build_topology(builder: Builder) -> Topology:
         START: PregelNode(START, take, triggers=(START,), **edges_of(START, builder.state_schema))
     }
     defaults = builder.node_defaults
+    default_policies = defaults.given()
     for name, spec in builder.nodes.items():
         own, view, handler = spec.policies, views[spec.input_schema], None
-        timeout = own.timeout or defaults.timeout
-        if timeout and not spec.action.afunc:
+        policies = default_policies | own.given()
+        if "timeout" in policies and not spec.action.afunc:
             raise sync_timeout_error(name)
-        if function := own.error_handler or defaults.error_handler:
+        if function := policies.get("error_handler"):
             label = f"__error_handler__{name}" if own.error_handler else _DEFAULT_HANDLER
             if label in builder.nodes:
                 raise ValueError(f"Node name `{label}` is needed for an error handler. Rename it.")
@@ -105,11 +106,9 @@ def build_topology(builder: Builder) -> Topology:
             view,
             triggers=(f"branch:to:{name}", *sorted(triggers.get(name, ()))),
             metadata=spec.metadata,
-            retry_policy=own.retry_policy or defaults.retry_policy,
-            cache_policy=own.cache_policy or defaults.cache_policy,
-            timeout=timeout,
             trace_policy=spec.trace_policy,
             handler=handler,
+            **policies,
             **edges_of(name, spec.input_schema),
         )
     schemas = builder.read_schemas

@@ -6,13 +6,12 @@ import inspect
 import types
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from datetime import timedelta
 from typing import Any, Literal, Union, get_args, get_origin
 
 import attrs
 
 from surestep._core.action import Action, action_of, annotations_of, name_of
-from surestep._core.mixing import refuse_langgraphs
+from surestep._core.policies import Policies
 from surestep._core.schema import Schema
 from surestep._engine.program import Program
 from surestep._langchain.bases import Runnable
@@ -23,29 +22,6 @@ from surestep.pregel._node import runnable_of
 from surestep.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy, TracePolicy
 
 _GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
-
-
-def _retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
-    if isinstance(given, RetryPolicy):
-        return (given,)
-    # LangGraph's RetryPolicy is a tuple, and would pass for several policies.
-    refuse_langgraphs(type(given), "retry_policy")
-    if given and not isinstance(given, list | tuple):
-        raise TypeError(f"retry_policy takes RetryPolicy(...) or a list of them, not {given!r}.")
-    return tuple(given or ())
-
-
-def _timeout(given: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
-    refuse_langgraphs(type(given), "timeout")
-    return None if given is None else TimeoutPolicy.coerce(given)
-
-
-@attrs.frozen
-class Policies:
-    retry_policy: tuple[RetryPolicy, ...] = attrs.field(default=(), converter=_retry_policies)
-    cache_policy: CachePolicy | None = None
-    timeout: TimeoutPolicy | None = attrs.field(default=None, converter=_timeout)
-    error_handler: Any = None
 
 
 @attrs.frozen

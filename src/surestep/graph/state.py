@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 
 from surestep._compat_names import add_compat_names
 from surestep._core.harmless import harmless_check
+from surestep._core.policies import Policies
 from surestep._core.schema import ROOT, Schema, has_fields, read_schema
 from surestep._core.view import View
 from surestep._engine.program import breakpoints
@@ -23,7 +24,6 @@ from surestep.graph._specs import (
     BranchSpec,
     Builder,
     NodeSpec,
-    Policies,
     destinations_in,
     hints_of,
     label_of,
@@ -172,15 +172,15 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         """Add a function, Runnable or compiled graph, under a name or under its own.
 
         Args:
-            defer: Run it only once nothing else is due.
-            metadata: Added to its config, for traces and streams.
-            input_schema: The keys that it reads, by default those of its parameter's type.
-            retry_policy: When to try it again. Of several, the first that matches applies.
-            cache_policy: When to reuse its result, if the graph is compiled with a cache.
-            error_handler: Runs in its place, without its edges, once its retries are used up.
-            destinations: Where its Commands may go, for pictures and checks.
+            defer: Run the node only once nothing else is due.
+            metadata: Added to the node's config, for traces and streams.
+            input_schema: The keys that the node reads, by default those of its parameter's type.
+            retry_policy: When to try the node again. Of several, the first that matches applies.
+            cache_policy: When to reuse the node's result, if the graph is compiled with a cache.
+            error_handler: Runs in the node's place, without its edges, once retries are used up.
+            destinations: Where the node's Commands may go, for pictures and checks.
             timeout: A limit on each attempt. The node must be async.
-            trace_policy: What tracers are told of its input and output.
+            trace_policy: What tracers are told of the node's input and output.
         """
         retry_policy = renamed(kwargs, "retry", retry_policy)
         input_schema = renamed(kwargs, "input", input_schema)
@@ -212,7 +212,12 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
             destinations_in(returns) if destinations is None else destinations,
             defer,
             metadata,
-            Policies(retry_policy, cache_policy, timeout, error_handler),
+            Policies(
+                retry_policy=retry_policy,
+                cache_policy=cache_policy,
+                timeout=timeout,
+                error_handler=error_handler,
+            ),
             trace_policy,
         )
         return self
@@ -226,13 +231,13 @@ class StateGraph(Builder, Generic[StateT, ContextT, InputT, OutputT]):
         timeout: float | timedelta | TimeoutPolicy | None = None,
     ) -> Self:
         """Set the policies of every node that has none of its own. Subgraphs keep theirs."""
-        old = self.node_defaults
-        self.node_defaults = Policies(
-            retry_policy or old.retry_policy,
-            cache_policy or old.cache_policy,
-            old.timeout if timeout is None else timeout,
-            error_handler or old.error_handler,
+        new = Policies(
+            retry_policy=retry_policy,
+            cache_policy=cache_policy,
+            timeout=timeout,
+            error_handler=error_handler,
         )
+        self.node_defaults = Policies(**self.node_defaults.given() | new.given())
         return self
 
     def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
