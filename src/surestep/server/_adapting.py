@@ -6,6 +6,7 @@ import importlib
 import json
 from types import ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import anyio.to_thread
 import attrs
@@ -17,10 +18,14 @@ from surestep._runs.records import Json, Run
 from surestep._runs.tables import Where
 from surestep.server import _threads
 from surestep.server._errors import Refusal
+from surestep.server._graphs import Graph
 from surestep.server._http import Call, reply_to_error
 from surestep.server._records import Assistant, Thread
 from surestep.server._routes import assistants
 from surestep.types import StateSnapshot
+
+_input_schemas: WeakKeyDictionary[Graph, Json] = WeakKeyDictionary()
+"""A schema takes milliseconds to make, and a page of MCP's tools needs a hundred."""
 
 
 async def import_extra(module: str, extra: str) -> ModuleType:
@@ -41,10 +46,12 @@ def as_refusal(error: Exception) -> Refusal:
 async def input_schema(call: Call, assistant: Assistant) -> Json:
     """Return the JSON Schema of an assistant's input. An empty schema allows anything."""
     async with assistants.open_graph(call, assistant) as (_, graph):
-        try:
-            return graph.get_input_jsonschema()
-        except Exception:  # A state may hold types that JSON Schema cannot describe.
-            return {}
+        if graph not in _input_schemas:
+            try:
+                _input_schemas[graph] = graph.get_input_jsonschema()
+            except Exception:  # A state may hold types that JSON Schema cannot describe.
+                _input_schemas[graph] = {}
+        return _input_schemas[graph]
 
 
 class Result(NamedTuple):
