@@ -383,8 +383,7 @@ def test_an_indescribable_value_is_shared_only_by_its_global_name():
 
 def test_an_attribute_that_a_call_changes_does_not_hide_the_others():
     class Node:
-        def __init__(self):
-            self.calls, self.prompt = 0, "old"
+        calls, prompt = 0, "old"
 
         def __call__(self, state):
             self.calls += 1
@@ -394,4 +393,16 @@ def test_an_attribute_that_a_call_changes_does_not_hide_the_others():
     node({})
     assert identity.digest() == first
     node.prompt = "new"
+    assert identity.digest() != first
+
+
+@pytest.mark.parametrize("make", [attrs.define, dataclass, lambda cls: cls])
+def test_replacing_a_string_of_an_object_changes_a_node(make):
+    @make
+    class Settings:
+        prompt: str = "old"
+
+    identity = NodeIdentity(closure(settings := Settings()))
+    first = identity.digest()
+    settings.prompt = "new"
     assert identity.digest() != first

@@ -17,12 +17,14 @@ from contextlib import suppress
 from enum import Enum
 from functools import cached_property, lru_cache, partial
 from hashlib import blake2b
+from itertools import islice
 from types import (
     BuiltinFunctionType,
     CellType,
     CodeType,
     FunctionType,
     MappingProxyType,
+    MemberDescriptorType,
     MethodType,
     ModuleType,
 )
@@ -305,11 +307,13 @@ class _Code(_Request):
         Numbers and lists there are left out, since nodes keep counts and logs in them.
         """
         owner = value.__self__ if type(value) is MethodType else value
-        entries = owner if isinstance(owner, dict) else getattr(owner, "__dict__", None)
-        if isinstance(entries, dict) and len(entries) <= _MOST_SETTINGS:
-            for key, item in entries.items():
-                if type(item) is str:
-                    self.settings.append(_Setting(partial(entries.get, key), item))
+        if isinstance(owner, dict):
+            read, keys = partial(dict.get, owner), list(islice(owner, _MOST_SETTINGS + 1))
+        else:
+            read, keys = partial(_read_attribute, owner), _attribute_names(owner)
+        for key in keys if len(keys) <= _MOST_SETTINGS else ():
+            if type(item := read(key)) is str:
+                self.settings.append(_Setting(partial(read, key), item))
 
     def _object(self, value: Any) -> str:
         key = id(value), self._in_global
@@ -378,6 +382,18 @@ def _variables(function: FunctionType) -> dict[str, Callable[[], Any]]:
                 if _is_users_module(value) and not any(vars(value) is seen for seen in scopes):
                     scopes.append(vars(value))
     return found
+
+
+def _attribute_names(owner: Any) -> list[str]:
+    """List an object's attributes, with its slots and the strings that its class supplies."""
+    members = _members(owner if isinstance(owner, type) else type(owner))
+    inherited = [name for name, member in members if type(member) in (str, MemberDescriptorType)]
+    return [*_read_attribute(owner, "__dict__") or (), *inherited]
+
+
+def _read_attribute(owner: Any, name: str) -> Any:
+    with suppress(Exception):  # A proxy object may raise anything.
+        return getattr(owner, name)
 
 
 def _read_cell(cell: CellType) -> Any:
