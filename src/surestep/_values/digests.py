@@ -388,7 +388,7 @@ def _attribute_names(owner: Any) -> list[str]:
     """List an object's attributes, with its slots and the strings that its class supplies."""
     members = _members(owner if isinstance(owner, type) else type(owner))
     inherited = [name for name, member in members if type(member) in (str, MemberDescriptorType)]
-    return [*_read_attribute(owner, "__dict__") or (), *inherited]
+    return [*(_read_attribute(owner, "__dict__") or ()), *inherited]
 
 
 def _read_attribute(owner: Any, name: str) -> Any:
