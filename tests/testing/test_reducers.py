@@ -77,6 +77,22 @@ def test_commutativity_is_checked_only_on_request():
     assert "add(add([], [0]), [1]) == [0, 1]" in str(failure.value)
 
 
+def test_commutativity_includes_the_first_update_of_a_key_that_has_no_empty_value():
+    def first(old, new):
+        return old
+
+    class State(TypedDict):
+        zero: Annotated[int, first]
+        nothing: Annotated[int | None, first]
+
+    message = r"first is not commutative\.\s+first\(.*starts from its first update"
+    with pytest.raises(AssertionError, match=f"(?s){message}"):
+        check_reducer(first, st.integers(), commutative=True)
+    with pytest.raises(AssertionError, match=f"(?s)At key 'nothing', {message}"):
+        check_reducers(State, commutative=["nothing"], max_examples=20)
+    assert check_reducers(State, commutative=["zero"], max_examples=20) == ["zero", "nothing"]
+
+
 def test_a_strategy_can_be_given_for_a_key():
     @dataclass
     class State:

@@ -16,6 +16,7 @@ from surestep._core.action import name_of
 from surestep._core.schema import read_schema
 from surestep._extras import needs_extra
 from surestep.channels import DeltaChannel
+from surestep.channels.base import MISSING
 from surestep.testing._values import fresh_copy, picture
 
 if TYPE_CHECKING:
@@ -40,13 +41,22 @@ def check_reducer(
         values: A Hypothesis strategy for both.
         updates: A strategy for updates, if they are of another type than values. Two such
             updates cannot be combined, so associativity is then not checked.
-        commutative: Also check that the order of two updates makes no difference.
+        commutative: Also check that the order of two updates makes no difference. Unless
+            ``updates`` is given, that includes the case in which the first becomes the value.
         idempotent: Also check that an update which comes twice counts once.
         max_examples: How many cases to try. They are the same each time.
 
     Raises:
         AssertionError: With the smallest case that breaks a law.
     """
+    alike = updates is None
+    laws = _Laws(reducer, alike, commutative, idempotent, starts_from_update=alike)
+    _search(laws, values, updates, max_examples)
+
+
+def _search(
+    laws: _Laws, values: SearchStrategy[Any], updates: SearchStrategy[Any] | None, max_examples: int
+) -> None:
     with needs_extra("testing", "check_reducer"):
         from hypothesis import HealthCheck, find, settings, strategies
         from hypothesis.errors import NoSuchExample
@@ -54,7 +64,6 @@ def check_reducer(
     if not isinstance(values, strategies.SearchStrategy):
         make = "sampled_from" if isinstance(values, list | tuple) else "from_type"
         raise TypeError(f"values must be a Hypothesis strategy, such as st.{make}({values!r}).")
-    laws = _Laws(reducer, updates is None, commutative, idempotent)
     updates = values if updates is None else updates
     how = settings(
         max_examples=max_examples,
@@ -130,14 +139,17 @@ def check_reducers(
         is_chat = bool(channel.prepare) or (is_untyped and "message" in key.lower())
         other = None if channel.prepare else _update_type(channel.reducer, channel.typ)
         try:
-            check_reducer(
+            own = values[key] if key in values else CHATS if is_chat else strategy_for(channel.typ)
+            given = updates[key] if key in updates else other and strategy_for(other)
+            default = channel.default() if channel.default else None
+            laws = _Laws(
                 channel.reducer,
-                values[key] if key in values else CHATS if is_chat else strategy_for(channel.typ),
-                updates=updates[key] if key in updates else other and strategy_for(other),
+                associative=given is None,
                 commutative=key in commutative,
                 idempotent=key in idempotent,
-                max_examples=max_examples,
+                starts_from_update=channel.value is MISSING and default is None,
             )
+            _search(laws, own, given, max_examples)
         except AssertionError as error:
             raise AssertionError(
                 f"At key {key!r}, {error}\nIf the key never meets such values, pass a strategy for "
@@ -190,13 +202,18 @@ class _Broken(Exception):
     pass
 
 
+@attrs.frozen
 class _Laws:
-    def __init__(
-        self, reducer: Reducer, associative: bool, commutative: bool, idempotent: bool
-    ) -> None:
-        self._reducer, self._name = reducer, name_of(reducer).replace("<lambda>", "reducer")
-        self._associative, self._commutative = associative, commutative
-        self._idempotent = idempotent
+    _reducer: Reducer
+    _associative: bool
+    _commutative: bool
+    _idempotent: bool
+    _starts_from_update: bool
+    """Whether the key may have no empty value, so that its first update becomes its value."""
+
+    @property
+    def _name(self) -> str:
+        return name_of(self._reducer).replace("<lambda>", "reducer")
 
     def broken_by(self, case: tuple[Any, Any, Any]) -> str | None:
         """Return the story of the first law that a value and two updates break."""
@@ -212,6 +229,9 @@ class _Laws:
             if self._commutative:
                 why = "The result depends on the order of updates, and so on the names of nodes."
                 self._agree("commutative", in_turn, _Call(_Call(a, c), b), why)
+                if self._starts_from_update:
+                    why = f"A key with no empty value starts from its first update. {why}"
+                    self._agree("commutative", _Call(b, c), _Call(c, b), why)
             if self._idempotent:
                 why = "An update that is sent twice counts twice."
                 self._agree("idempotent", once, _Call(once, b), why)
