@@ -33,6 +33,28 @@ def test_input_goes_through_a_reducer_once_whether_or_not_the_parent_has_it(oute
     assert seen == [{"path": "/root"}]
 
 
+def adding(extra):
+    return lambda old, new: old + new + extra
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "log"),
+    [
+        (lambda a, b: a + b, lambda old, new: old + new, ["in", "a"]),
+        (lambda a, b: [x for x in a + b if x], lambda a, b: [x for x in a + b if x], ["in", "a"]),
+        (lambda a, b: a + b, lambda a, b: b + a, ["in", "a", "in"]),
+        (adding([]), adding(["!"]), ["in", "in", "!", "a", "!"]),
+    ],
+    ids=["same", "same with inner code", "other code", "other closure"],
+)
+def test_a_reducer_that_is_written_out_in_both_schemas_is_shared(outer, inner, log):
+    def schema(reducer):
+        return TypedDict("Schema", {"log": Annotated[list, reducer]})
+
+    graph = chain(schema(outer), inner=chain(schema(inner), a=logs("a")).compile()).compile()
+    assert graph.invoke({"log": ["in"]}) == {"log": log}
+
+
 def test_log_has_each_write_to_a_reducer_and_the_name_of_each_other_key_written():
     class Wide(Log):
         echoed: int

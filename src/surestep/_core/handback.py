@@ -14,6 +14,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
+from inspect import iscode
+from types import CodeType, FunctionType
 from typing import Any
 
 from surestep._core.outcome import Outcome, Write, prepare
@@ -31,7 +33,26 @@ _KEY = operator.itemgetter(0)
 
 def shares(parent: Topology, child: Topology, key: str) -> bool:
     both = key in child.repeating and key in parent.channels
-    return both and child.channels[key].reducer == parent.channels[key].reducer
+    return both and _are_alike(child.channels[key].reducer, parent.channels[key].reducer)
+
+
+def _are_alike(one: object, other: object) -> bool:
+    """Tell whether two reducers do the same, as a lambda does that is written in two schemas."""
+    if one == other:
+        return True
+    if not (isinstance(one, FunctionType) and isinstance(other, FunctionType)):
+        return False
+    if one.__closure__ or other.__closure__:
+        return False
+    return _meaning_of(one, one.__code__) == _meaning_of(other, other.__code__)
+
+
+def _meaning_of(function: FunctionType, code: CodeType) -> tuple[object, ...]:
+    """Return a function's instructions and the objects that they use, but not its name or line."""
+    constants = [_meaning_of(function, c) if iscode(c) else repr(c) for c in code.co_consts]
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    used = [*map(function.__globals__.get, code.co_names), *defaults]
+    return code.co_code, code.co_names, constants, [*map(id, used)]
 
 
 def hand_down(
