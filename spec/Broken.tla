@@ -26,13 +26,12 @@ HandBackLast(task, final) == <<Last(final.log)>>
 AnswersToNode(question, answers) ==
     {a \in answers : Last(a.to.path).node = Last(question.path).node}
 
-ReopenAll(run, t, again) == Under(t, run.asked)
+AcceptOnlyTheFirst(saved, offered) == {a \in offered : a.to \in Waiting(saved)}
 
-AcceptAll(saved, offered) == offered
+OpenUntilTheOutermostFinishes(saved, q) ==
+    q \in saved.asked /\ \A o \in saved.done : o.path[1] # q.path[1]
 
 NeverResent(saved, command, answered) == FALSE
-
-ChangeAndPutNobodyOut(c) == Holds(c) /\ UNCHANGED holders
 
 DropFinished(saved) == saved.state
 

@@ -14,13 +14,11 @@ CONSTANTS
     Steering     \* whether a caller may once send Command(update=..., goto=...), and repeat it
 
 Programs ==
-    CASE Family = "shapes"    -> Shapes(1) \cup Shapes(2) \cup Shapes(3)
-      [] Family = "routes"    -> Routes
-      [] Family = "pairs"     -> Pairs
-      [] Family = "picked"    -> Picked
-      [] Family = "endings"   -> {Endless, Both(Asking(1), Plain), Lone(Sub(Lone(Asking(1))))}
-      [] Family = "siblings"  -> {Both(Asking(1), Plain), AskBesideAct}
-      [] Family = "contested" -> {Lone(Asking(1))}
+    CASE Family = "picked"   -> Picked
+      [] Family = "answers"  -> {Lone(Asking(2)), Both(Asking(1), Asking(1)), AskThenAct}
+      [] Family = "varying"  -> {Fickle, Lone(Sub(Varying(Then(Plain, Plain))))}
+      [] Family = "endings"  -> {Endless, Both(Asking(1), Plain), Lone(Sub(Lone(Asking(1))))}
+      [] Family = "siblings" -> {Both(Asking(1), Plain), AskBesideAct}
 
 \* Callers give up on a loop without end.  Every other graph has ended by then.
 Horizon == IF graph.limit = Never THEN Never ELSE 4
@@ -37,9 +35,15 @@ Commands(offered) ==
     ELSE IF Update \notin Range(Thread.state.log)
     THEN {[update |-> <<Update>>, goto |-> goto] : goto \in {{}, {1}}}
     ELSE {sent[1] : sent \in {sent \in Thread.commands :
-                                 \E a \in offered : a.to = sent[2] /\ a.to \in Waiting(Thread)}}
+                                 \E a \in Accepted(Thread, offered) : a.to = sent[2]}}
 
 CommandsApplyOnce == Len(SelectSeq(Thread.state.log, LAMBDA write : write = Update)) <= 1
+
+\* No answer is ignored.  Unless its call is refused, it is the one that the call's tasks hear.
+NewestAnswerIsHeard ==
+    [][\A c \in Clients : ~InCall(c) /\ InCall(c)' =>
+          \A offered \in Offers :
+              Resume(c, offered, NoCommand) => offered \subseteq runs'[Top(c)].answers]_vars
 
 Call(c) ==
     /\ ~InCall(c) /\ Thread.state.step < Horizon

@@ -58,7 +58,7 @@ Due            == [is |-> "due"]
 Running(input) == [is |-> "running", input |-> input, approved |-> FALSE]
 Done(outcome)  == [is |-> "done", outcome |-> outcome]
 Paused(asked)  == [is |-> "paused", asked |-> asked]
-Failed(asked)  == [is |-> "failed", asked |-> asked]
+Failed         == [is |-> "failed"]
 
 TasksIn(run, is) == {t \in DOMAIN run.tasks : run.tasks[t].is = is}
 
@@ -91,6 +91,7 @@ NewRun(saved, steps, queue) ==
      tasks   |-> Restore(saved),
      asked   |-> saved.asked,
      answers |-> saved.answers,
+     spent   |-> {},        \* the questions of the tasks that have finished in this call
      queue   |-> queue,     \* the journal's entries that are yet to be saved
      stop    |-> IF graph.limit = Never THEN Never
                  ELSE saved.state.step + steps + graph.limit,
@@ -118,8 +119,15 @@ Begin(c, value) ==
         entry == [step |-> state.step + 2, node |-> START, send |-> 0]
     IN  Open(c, RunOnInput(state, <<Write(<<entry>>, value)>>))
 
-\* Answers to questions that are not waiting are repeats, and are dropped.
-Accepted(saved, offered) == {a \in offered : a.to \in Waiting(saved)}
+\* A second answer replaces the first, until its task has finished or asked its next question.
+IsOpen(saved, q) == q \in saved.asked /\ ~HasFinished(store, q.path)
+
+\* After that, the same answer is a repeat and is dropped.  Another one has its call refused.
+IsTooLate(saved, a) ==
+    a.to \in Answered(saved) /\ a \notin saved.answers /\ ~IsOpen(saved, a.to)
+
+Accepted(saved, offered) ==
+    {a \in offered : a.to \in Waiting(saved) \/ (a.to \in saved.asked /\ a \notin saved.answers)}
 
 \* A failure reopens a question, so a request that is sent again is accepted.
 IsResent(saved, command, answered) == \E q \in answered : <<command, q>> \in saved.commands
@@ -132,7 +140,7 @@ Resume(c, offered, given) ==
         asking  == {a.to : a \in new}
         command == IF IsResent(saved, given, asking) THEN NoCommand ELSE given
         If(needed, entry) == IF needed THEN <<entry>> ELSE <<>>
-    IN  /\ Root \in DOMAIN store
+    IN  /\ Root \in DOMAIN store /\ \A a \in offered : ~IsTooLate(saved, a)
         /\ Open(c, NewRun([saved EXCEPT !.state = Steered(graph, @, command),
                                         !.answers = answers],
                           2,
@@ -198,14 +206,17 @@ SubgraphEnded(r, t, how) ==
     /\ Ending(runs[Child(r, t)]) = how /\ Flushed(Child(r, t))
 
 End(r, t, status, entries) ==
-    /\ runs' = [Without(Child(r, t)) EXCEPT ![r].tasks[t] = status,
-                                            ![r].queue = @ \o entries]
-    /\ InMemory
+    LET heard == IF status.is = "done" THEN Range(status.outcome.heard) ELSE {}
+    IN  /\ runs' = [Without(Child(r, t)) EXCEPT
+                       ![r].tasks[t] = status,
+                       ![r].queue = @ \o entries,
+                       ![Top(r.client)].spent = @ \cup {a.to : a \in heard}]
+        /\ InMemory
 
 \* The writes and the routing are one entry, so are saved together.
-Succeed(r, t, heard, writes) ==
+Succeed(r, t, heard, draw, writes) ==
     \E outcome \in {Outcome(GraphOf(r), Path(r, t), runs[r].state.log,
-                            runs[r].tasks[t].input, heard, writes)} :
+                            runs[r].tasks[t].input, heard, draw, writes)} :
         /\ End(r, t, Done(outcome), <<OutcomeEntry(outcome)>>)
         /\ unshown' = [unshown EXCEPT ![r.client] = @ \cup {outcome}]
 
@@ -213,12 +224,12 @@ Finish(r, t) ==
     /\ runs[r].tasks[t].is = "running"
     /\ LET input == runs[r].tasks[t].input
        IN  \/ /\ t.node = START
-              /\ Succeed(r, t, <<>>, input)
+              /\ Succeed(r, t, <<>>, 0, input)
            \/ /\ IsFunction(r, t) /\ Len(Heard(r, t)) = Len(Asks(r, t))
-              /\ \E heard \in {Heard(r, t)} :
-                     Succeed(r, t, heard, Writes(GraphOf(r), Path(r, t), input, heard))
+              /\ \E heard \in {Heard(r, t)}, draw \in Draws(GraphOf(r), t.node) :
+                     Succeed(r, t, heard, draw, Writes(GraphOf(r), Path(r, t), input, heard, draw))
            \/ /\ SubgraphEnded(r, t, "finished")
-              /\ Succeed(r, t, <<>>, HandBack(t, runs[Child(r, t)].state))
+              /\ Succeed(r, t, <<>>, 0, HandBack(t, runs[Child(r, t)].state))
 
 AtRoot(r, entry) == IF r.ns = Root THEN <<entry>> ELSE <<>>
 
@@ -231,25 +242,17 @@ Pause(r, t) ==
               /\ With(AskedIn(runs[Child(r, t)]))
         /\ UNCHANGED unshown
 
-\* The function that raised will ask its own questions `again`, so they may be
-\* given better answers.  Any other answer may have been spent.
-StillOpen(run, t, again) == {q \in Under(t, run.asked) : q \in again \/ q \notin Answered(run)}
+\* A failure shows the task's questions again, so that they may be given better answers.
+StillOpen(run, t) == Under(t, run.asked) \ run.spent
 
-FailWith(r, t, again) ==
-    /\ End(r, t, Failed(again), AtRoot(r, ErrorEntry(t, StillOpen(runs[r], t, again))))
+Failure(r, t) ==
+    /\ End(r, t, Failed, AtRoot(r, ErrorEntry(t, StillOpen(runs[r], t))))
     /\ UNCHANGED unshown
 
 \* A function may raise at any time: before, between or after its questions.
-Raise(r, t) ==
-    /\ runs[r].tasks[t].is = "running" /\ IsFunction(r, t)
-    /\ \E count \in 0..Len(Heard(r, t)) : FailWith(r, t, {Asks(r, t)[n] : n \in 1..count})
+Raise(r, t) == runs[r].tasks[t].is = "running" /\ IsFunction(r, t) /\ Failure(r, t)
 
-Fail(r, t) ==
-    \/ SubgraphEnded(r, t, "limit") /\ FailWith(r, t, {})
-    \/ /\ SubgraphEnded(r, t, "failed")
-       /\ LET inner == runs[Child(r, t)]
-          IN  \E culprit \in TasksIn(inner, "failed") :
-                  FailWith(r, t, inner.tasks[culprit].asked)
+Fail(r, t) == (SubgraphEnded(r, t, "limit") \/ SubgraphEnded(r, t, "failed")) /\ Failure(r, t)
 
 -----------------------------------------------------------------------------
 (* Saving, showing and committing.                                         *)
@@ -291,6 +294,7 @@ Commit(r) ==
                                 ![r].tasks   = Restore(Fresh(next)),
                                 ![r].asked   = {},
                                 ![r].answers = {},
+                                ![r].spent   = {},
                                 ![r].queue   = Append(@, CheckpointEntry(next)),
                                 ![r].halt    = Halt(GraphOf(r), runs[r], next)]
     /\ InMemory /\ UNCHANGED unshown

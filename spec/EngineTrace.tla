@@ -29,7 +29,9 @@ Matches(e, seen) ==
               IN  /\ Last(o.path) = TaskFrom(seen[2])
                   /\ Tail(Tail(seen)) = <<Digest(o.writes), o.goto, SendsSeen(o.sends)>>
          [] e.kind \in {"pause", "error"} ->
-              e.task = TaskFrom(seen[2]) /\ e.asked = AskedFrom(seen[3])
+              \* An error that is stored without questions leaves those that were there.
+              /\ e.task = TaskFrom(seen[2])
+              /\ e.asked = IF Len(seen) = 3 THEN AskedFrom(seen[3]) ELSE Under(e.task, Thread.asked)
          [] e.kind = "answers" -> e.answers = AnswersFrom(seen[2])
          [] e.kind = "command" -> e.command = CommandFrom(seen[2])
          [] e.kind = "retry"   -> TRUE

@@ -1,5 +1,5 @@
 ------------------------------- MODULE Graphs -------------------------------
-(* The graphs that are checked: all the small ones, and some larger.       *)
+(* The graphs that are checked.  The Lean proof covers all the others.     *)
 EXTENDS Nodes, FiniteSets
 
 Plain     == [writes |-> TRUE, asks |-> 0, inner |-> <<>>]
@@ -8,7 +8,7 @@ Sub(g)    == [Plain EXCEPT !.inner = <<g>>]
 
 Graph(nodes, edges) ==
     [nodes |-> nodes, edges |-> edges, jumps |-> <<>>, joins |-> {}, deferred |-> {},
-     before |-> {}, after |-> {}, limit |-> Never]
+     before |-> {}, after |-> {}, varying |-> {}, limit |-> Never]
 
 Route(source, target) ==
     [source |-> source, target |-> target, routed |-> TRUE, odds |-> 1, until |-> Never,
@@ -20,57 +20,13 @@ Back(source, target, step) == [Route(source, target) EXCEPT !.until = step]
 
 Join(sources, target) == [sources |-> sources, target |-> target]
 
+Varying(g) == [g EXCEPT !.varying = DOMAIN g.nodes]
+
 Lone(node) == Graph(<<node>>, {<<START, 1>>})
 Both(a, b) == Graph(<<a, b>>, {<<START, 1>>, <<START, 2>>})
 Then(a, b) == Graph(<<a, b>>, {<<START, 1>>, <<1, 2>>})
 
 -----------------------------------------------------------------------------
-(* Every shape: n plain nodes, with any edges that make no cycle and reach *)
-(* every node, at most one join, and any of the nodes deferred.            *)
-
-RECURSIVE Reached(_, _, _)
-Reached(g, from, steps) ==
-    IF steps = 0 THEN from
-    ELSE Reached(g, from \cup {e[2] : e \in {e \in g.edges : e[1] \in from}}
-                         \cup {j.target : j \in {j \in g.joins : j.sources \subseteq from}},
-                 steps - 1)
-
-\* Links lead down, against the order of merging.  START counts as the top.
-Shapes(n) ==
-    LET edges == {e \in (0..n) \X (1..n) : e[1] = START \/ e[1] > e[2]}
-        joins == UNION {{Join(S, t) : S \in {S \in SUBSET (t + 1..n) : Cardinality(S) > 1}} :
-                           t \in 1..n}
-        all   == {[Graph([i \in 1..n |-> Plain], E) EXCEPT !.joins = J, !.deferred = D] :
-                     E \in SUBSET edges, J \in {{}} \cup {{j} : j \in joins}, D \in SUBSET (1..n)}
-    IN  {g \in all : Reached(g, {START}, n) = 0..n}
-
------------------------------------------------------------------------------
-(* Every routing of two plain nodes: each of these links is absent, a      *)
-(* router or a Send.  Cycles go round once.                                *)
-
-Routes ==
-    LET links == <<<<START, 1>>, <<START, 2>>, <<1, 1>>, <<1, 2>>, <<2, 1>>>>
-        Jump(link, how) == IF how = "absent" THEN <<>>
-                           ELSE <<[Back(link[1], link[2], 1)
-                                      EXCEPT !.sends = IF how = "send" THEN 1 ELSE 0]>>
-    IN  {[Graph(<<Plain, Plain>>, {}) EXCEPT
-             !.jumps = Gather(Sorted(DOMAIN links), LAMBDA i : Jump(links[i], hows[i]))] :
-            hows \in [DOMAIN links -> {"absent", "router", "send"}]}
-
------------------------------------------------------------------------------
-(* Every pair: two nodes of any kind, side by side or one after the other, *)
-(* each reached by an edge or by a Send.                                   *)
-
-Kinds == {Plain, Asking(1), Sub(Lone(Plain)), Sub(Lone(Asking(1)))}
-
-Pairs ==
-    {LET links == <<<<START, 1>>, <<source, 2>>>>
-     IN  [Graph(<<a, b>>, {links[i] : i \in {1, 2} \ sent}) EXCEPT
-             !.jumps = Gather(Sorted(sent), LAMBDA i : <<Send(links[i][1], links[i][2], 1)>>)] :
-        a \in Kinds, b \in Kinds, source \in {START, 1}, sent \in SUBSET {1, 2}}
-
------------------------------------------------------------------------------
-(* Hand-picked.                                                            *)
 
 \* A join of a short branch and a long one, beside a deferred node.
 Uneven ==
@@ -89,6 +45,9 @@ Agent ==
 
 \* Only the recursion limit stops it.
 Endless == [Lone(Plain) EXCEPT !.jumps = <<Route(1, 1)>>, !.limit = 2]
+
+\* Each run of either node may write another value, and node 1 may then go elsewhere.
+Fickle == [Varying(Both(Asking(1), Plain)) EXCEPT !.jumps = <<Maybe(1, 2)>>]
 
 Nested == Then(Plain, Sub(Then(Sub(Lone(Asking(2))), Plain)))
 

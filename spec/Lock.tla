@@ -20,8 +20,11 @@ Change(c) == Holds(c) /\ holders' = {c}
 
 Lose(some) == UNCHANGED store /\ holders' = holders \ some
 
+\* A call's last write may free the thread too.  That is Change and Lose, with nothing between.
+ChangeAndLeave(c) == Holds(c) /\ holders' = {}
+
 LockNext ==
-    \/ \E c \in Clients : Acquire(c) \/ Change(c)
+    \/ \E c \in Clients : Acquire(c) \/ Change(c) \/ ChangeAndLeave(c)
     \/ \E some \in SUBSET Clients : Lose(some)
 
 LockSpec == [][LockNext]_<<store, holders>>

@@ -4,7 +4,8 @@
 (*                                                                         *)
 (* The state has one key, a log, whose reducer is concatenation: so the    *)
 (* order of merging shows.  What a node writes and where it goes depend on *)
-(* all that it has read and heard: so any wrong input shows too.           *)
+(* all that it has read and heard: so any wrong input shows too.  A node   *)
+(* that varies also depends on a draw, which it makes anew at each run.    *)
 (*                                                                         *)
 (* Beyond what Frontier needs, a graph has:                                *)
 (*                                                                         *)
@@ -15,6 +16,7 @@
 (*           is taken in one state out of `odds`, up to step `until`.  It  *)
 (*           makes `sends` Sends, or with none, goes to its target.        *)
 (*   before, after   the nodes that have breakpoints                       *)
+(*   varying         the nodes that may give another result next time      *)
 (*                                                                         *)
 (* A task is [step, node, send].  Its path is the tasks that it is inside, *)
 (* outermost first, and then itself.  The paths of subgraph tasks serve as *)
@@ -57,13 +59,15 @@ Hear(questions, answers) ==
     ELSE <<CHOOSE a \in AnswersTo(questions[1], answers) : TRUE>>
              \o Hear(Tail(questions), answers)
 
-Writes(g, path, input, heard) ==
+Draws(g, node) == IF node \in g.varying THEN {0, 1} ELSE {0}
+
+Writes(g, path, input, heard, draw) ==
     IF ~g.nodes[Last(path).node].writes THEN <<>>
-    ELSE <<Write(path, Mix(Digest(input \o heard), Last(path).node))>>
+    ELSE <<Write(path, Mix(Digest(input \o heard), Last(path).node + draw))>>
 
 \* A Command is decided by the node's own input, and a router by the state.
 \* Either also sees the node's own writes.
-Outcome(g, path, log, input, heard, writes) ==
+Outcome(g, path, log, input, heard, draw, writes) ==
     LET task     == Last(path)
         Basis(j) == Mix(Digest((IF j.routed THEN log ELSE input) \o writes), j.target)
         taken    == SelectSeq(g.jumps, LAMBDA j : /\ j.source = task.node
@@ -74,6 +78,7 @@ Outcome(g, path, log, input, heard, writes) ==
     IN  [path   |-> path,
          node   |-> task.node,
          heard  |-> heard,
+         draw   |-> draw,
          writes |-> writes,
          goto   |-> {j.target : j \in {j \in Range(taken) : j.sends = 0}},
          sends  |-> Gather(taken, Sends)]

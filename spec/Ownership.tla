@@ -102,7 +102,11 @@ NewRevision(call) == fresh
 
 Statement(c, update) ==
     [client |-> c, token |-> calls[c].token, seen |-> calls[c].seen, view |-> calls[c].view,
-     update |-> update, to |-> IF update = None THEN None ELSE NewRevision(calls[c])]
+     update |-> update, to |-> IF update = None THEN None ELSE NewRevision(calls[c]),
+     frees |-> FALSE]
+
+\* A call's last write frees the thread as well.
+LastStatement(c, update) == [Statement(c, update) EXCEPT !.frees = TRUE]
 
 Result(s) == IF s.update = None THEN <<>> ELSE Append(s.view, s.update)
 
@@ -113,8 +117,9 @@ Passes(s) ==
 
 Execute(s) ==
     /\ Passes(s) /\ store' = Result(s) /\ revision' = s.to
-    /\ age' = IF backend = "postgres" THEN 0 ELSE age
-    /\ UNCHANGED <<backend, token>>
+    /\ IF s.frees /\ token = s.token THEN token' = None /\ age' = 0
+       ELSE token' = token /\ age' = IF backend = "postgres" THEN 0 ELSE age
+    /\ UNCHANGED backend
 
 MayWrite(c) == calls[c].is = "owning" /\ Passes(Statement(c, fresh))
 
@@ -127,15 +132,21 @@ Write(c, update, copied) ==
         /\ (copied => backend = "postgres") /\ late' = IF copied THEN {s} ELSE late
         /\ torn' = (torn \/ (update = None /\ \E d \in Clients \ {c} : calls[d].is # "none"))
 
+WriteLast(c, update, copied) ==
+    LET s == LastStatement(c, update)
+    IN  /\ calls[c].is = "owning" /\ Execute(s) /\ fresh' = fresh + 1
+        /\ calls' = [calls EXCEPT ![c] = NoCall] /\ UNCHANGED torn
+        /\ (copied => backend = "postgres") /\ late' = IF copied THEN {s} ELSE late
+
 -----------------------------------------------------------------------------
 (* Faults.                                                                 *)
 
 Kill(c) == Forget(c) /\ UNCHANGED <<lease, late, fresh>>
 
 \* The process dies, or gives up, with a write on its way.
-WriteLate(c, update) ==
+WriteLate(c, s) ==
     /\ backend = "postgres" /\ calls[c].is = "owning" /\ Forget(c)
-    /\ late' = {Statement(c, update)} /\ fresh' = fresh + 1 /\ UNCHANGED lease
+    /\ late' = {s} /\ fresh' = fresh + 1 /\ UNCHANGED lease
 
 Arrive == \E s \in late : Execute(s) /\ UNCHANGED <<calls, late, fresh, torn>>
 
@@ -152,7 +163,10 @@ Next ==
     \/ \E c \in Clients :
           \/ Claim(c) \/ Displace(c) \/ Read(c) \/ Renew(c) \/ Release(c) \/ Kill(c)
           \/ \E update \in {fresh, None} :
-                WriteLate(c, update) \/ \E copied \in BOOLEAN : Write(c, update, copied)
+                \/ WriteLate(c, Statement(c, update))
+                \/ \E copied \in BOOLEAN : Write(c, update, copied)
+          \/ WriteLate(c, LastStatement(c, fresh))
+          \/ \E copied \in BOOLEAN : WriteLast(c, fresh, copied)
     \/ Tick \/ Evict \/ Arrive
     \/ \E old \in Sent : ClaimLate(old.token)
 

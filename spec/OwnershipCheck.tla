@@ -12,7 +12,7 @@ UpToRenaming ==
     LET s == IF late = {} THEN Statement(1, None) ELSE CHOOSE s \in late : TRUE
         a == calls[1]
         b == calls[2]
-    IN  <<backend, age, backend = "sqlite" /\ torn, late = {}, s.client,
+    IN  <<backend, age, backend = "sqlite" /\ torn, late = {}, s.client, s.frees,
           a.is, a.lapsed, b.is, b.lapsed,
           Pattern(<<None, token, a.token, b.token, s.token>>),
           Pattern(<<None, revision, a.seen, b.seen, s.seen, s.to>>),
@@ -27,7 +27,8 @@ Anywhere ==
             Others == {[NoCall EXCEPT !.is = is, !.token = t, !.lapsed = TRUE] :
                           is \in {"displacing", "reading", "leaving"}, t \in 1..2}
             Writes == {[client |-> 1, token |-> o.token, seen |-> o.seen, view |-> o.view,
-                        update |-> to, to |-> to] : o \in Owners, to \in 0..3}
+                        update |-> to, to |-> to, frees |-> frees] :
+                          o \in Owners, to \in 0..3, frees \in BOOLEAN}
         IN  /\ backend \in Backends /\ fresh = 4 /\ torn = TRUE
             /\ revision \in {None, 1} /\ store = content[revision]
             /\ token \in {None, 1} /\ age \in 0..Lease + 1

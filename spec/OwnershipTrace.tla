@@ -11,7 +11,8 @@ Happens(action, c, update) ==
       [] action = "Renew"      -> Renew(c)
       [] action = "Write"      -> Write(c, update, FALSE)
       [] action = "WriteTwice" -> Write(c, update, TRUE)
-      [] action = "WriteLate"  -> WriteLate(c, update)
+      [] action = "WriteLast"  -> WriteLast(c, update, backend = "postgres")
+      [] action = "WriteLate"  -> WriteLate(c, Statement(c, update))
       [] action = "Arrive"     -> Arrive
       [] action = "ClaimLate"  -> ClaimLate(calls[c].token)
       [] action = "Release"    -> Release(c)

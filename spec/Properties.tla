@@ -7,15 +7,16 @@ Thread == Load(store, Root)
 -----------------------------------------------------------------------------
 (* Determinism.  Whatever the schedule and the faults, the stored thread   *)
 (* takes the steps of the sequential semantics, given the same inputs and  *)
-(* answers.  Steering is left out: what it does to a step depends on which *)
-(* tasks had finished.                                                     *)
+(* answers, and the draws that were saved.  Steering is left out: what it  *)
+(* does to a step depends on which tasks had finished.                     *)
 
 Reference == INSTANCE Sequential WITH
     state   <- [step     |-> Thread.state.step,
                 log      |-> Thread.state.log,
                 input    |-> Thread.state.input,
                 frontier |-> Thread.state.frontier],
-    answers <- Thread.answers
+    answers <- Thread.answers,
+    ones    <- {o.path : o \in {o \in kept : o.draw = 1}}
 
 Determinism == Reference!Spec
 
@@ -65,27 +66,16 @@ AnswersReachTheirQuestion ==
     \A o \in kept : \A n \in DOMAIN o.heard :
         o.heard[n].to = [path |-> o.path, number |-> n]
 
-\* No question is waiting once its task is done, where its answer would be lost.
-NoAnswerIsSpentTwice ==
-    \A q \in Waiting(Thread) : \A o \in kept : o.path # q.path
-
-\* An answer stands until its step is over, unless its task fails.
+\* An answer stands once its task is saved, or has asked its next question.
 AnswersStand ==
     [][\A a \in Thread.answers :
           \/ a \in Thread'.answers
-          \/ a.to \in Thread.reopened
+          \/ a.to \in Thread.asked /\ \A o \in kept : o.path # a.to.path
           \/ Thread'.state.step > Thread.state.step]_vars
 
 \* No call fails while a task that has used an answer is still running.
 ApprovedTasksFinish ==
     \A r \in DOMAIN runs : Ending(runs[r]) = "failed" => Approved(runs[r]) = {}
-
------------------------------------------------------------------------------
-(* Ownership.  Each checkpoint builds on the one before, whoever made it.  *)
-
-NoUpdateIsLost ==
-    [][/\ IsPrefix(Thread.state.log, Thread'.state.log)
-       /\ Thread'.state.step \in {Thread.state.step, Thread.state.step + 1}]_vars
 
 -----------------------------------------------------------------------------
 (* Progress.  Every call finishes, pauses, fails or reaches its limit,     *)

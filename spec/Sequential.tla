@@ -8,9 +8,10 @@ EXTENDS Nodes
 
 VARIABLES graph,
           state,     \* [step, log, input, frontier]
-          answers    \* those that have been given for the step that is due
+          answers,   \* those that have been given for the step that is due
+          ones       \* the paths of the tasks whose draw is 1
 
-vars == <<graph, state, answers>>
+vars == <<graph, state, answers, ones>>
 
 Empty == [step |-> -2, log |-> <<>>, input |-> <<>>, frontier |-> NothingDue]
 
@@ -23,7 +24,8 @@ RECURSIVE RunTask(_, _, _), RunStep(_, _, _), RunGraph(_, _, _)
 RunTask(g, path, s) ==
     LET task  == Last(path)
         input == IF task.send = 0 THEN s.log ELSE s.frontier.sends[task.send].arg
-        Gives(heard, writes) == <<Outcome(g, path, s.log, input, heard, writes)>>
+        draw  == IF path \in ones THEN 1 ELSE 0
+        Gives(heard, writes) == <<Outcome(g, path, s.log, input, heard, draw, writes)>>
     IN  IF task.node = START THEN Gives(<<>>, s.input)
         ELSE IF IsSubgraph(g, task.node) THEN
             LET final == RunGraph(Subgraph(g, task.node), path, Given(Empty, input))
@@ -33,7 +35,7 @@ RunTask(g, path, s) ==
         ELSE
             LET heard == Hear(Questions(g, path), answers)
             IN  IF Len(heard) < g.nodes[task.node].asks THEN <<>>
-                ELSE Gives(heard, Writes(g, path, input, heard))
+                ELSE Gives(heard, Writes(g, path, input, heard, draw))
 
 RunStep(g, ns, s) ==
     LET plan     == Plan(s.frontier)
@@ -51,7 +53,7 @@ RunGraph(g, ns, s) ==
 
 -----------------------------------------------------------------------------
 
-Init == state = Empty /\ answers = {}
+Init == state = Empty /\ answers = {} /\ ones = {}
 
 \* New input comes after any of the tasks that were due.
 Begin ==
@@ -63,14 +65,15 @@ Begin ==
             IN  /\ state' = Given([state EXCEPT !.log = @ \o writes], state'.input)
                 /\ answers' = {}
 
-Answer == UNCHANGED state
+\* The caller answers, or a node makes its draw.
+Choose == UNCHANGED state /\ ones \subseteq ones'
 
 Step ==
     /\ ~IsIdle(state.frontier)
     /\ <<state'>> = RunStep(graph, <<>>, state)
     /\ answers' = {}
 
-Next == (Answer \/ Step \/ Begin) /\ UNCHANGED graph
+Next == (Choose \/ Step \/ Begin) /\ UNCHANGED graph
 
 Spec == Init /\ [][Next]_vars
 

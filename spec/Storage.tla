@@ -27,10 +27,17 @@ Under(task, questions) == {q \in questions : q.path[1] = task}
 
 Answered(saved) == {a.to : a \in saved.answers}
 
-\* The questions that an answer may be given to.
+\* The questions that callers are shown.
 Waiting(saved) ==
     {q \in saved.asked : /\ q \notin Answered(saved) \/ q \in saved.reopened
                          /\ \A o \in saved.done : o.path[1] # q.path[1]}
+
+\* Whether the store shows that this task has finished, or one that it is inside.
+HasFinished(store, path) ==
+    \E depth \in DOMAIN path :
+        LET saved == Load(store, SubSeq(path, 1, depth - 1))
+        IN  \/ saved.state.step >= path[depth].step
+            \/ \E o \in saved.done : Last(o.path) = path[depth]
 
 -----------------------------------------------------------------------------
 

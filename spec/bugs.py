@@ -28,25 +28,30 @@ BUGS = [
     Bug("a deferred node does not wait for Sends", "if due or state.sends:", "if due:"),
     Bug(
         "a router's preview leaks into its step",
-        "return merge(topology, *_expendable(topology, values, outcome.writes))[0]",
-        "return values.update(merge(topology, values, outcome.writes)[0]) or values",
+        "return merge(topology, *_expendable(",
+        "values.update(merge(topology, values, outcome.writes)[0]); return values; ((",
     ),
     Bug("an in-place reducer changes what others hold", "current = current.copy()", "pass"),
     Bug("a subgraph hands back its parent's writes", "own = wrote.get(key, [])", "own = [value]"),
     Bug("a resumed subgraph forgets its writes", "state.wrote = list(wrote)", "state.wrote = []"),
     Bug("a resumed subgraph starts over", "(remembers or parent.revisit)", "remembers"),
-    Bug("an answer is reused for a node's next question", "{self.id}?{number}", "{self.id}?"),
-    Bug("a repeated answer replaces the first", "if record.error or not self.answers:", "if True:"),
+    Bug("two questions share an id", "{task_id}?{number}", "{task_id}?"),
+    Bug(
+        "the first answer stands",
+        "{id: old for id, old in earlier if id not in answers} | answers",
+        "answers | dict(earlier)",
+    ),
+    Bug("an answer that comes too late is taken", "if is_late:", "if False:"),
     Bug(
         "a resent Command is applied again", "if digest and earlier.has_applied(", "if False and ("
     ),
     Bug(
         "concurrent calls are known only by their order",
-        "self._find(name, arguments, follows)",
-        "self._first_expected(name, follows)",
+        "self._find(call, may_go_by_order)",
+        "next((note for note in self._unclaimed.values() if note.name == name), None)",
         "traces/calls",
     ),
-    Bug("a failure reopens a spent question", "if i.id in again or", "if True or"),
+    Bug("a failure reopens a spent question", "if i.id not in spent", "if True"),
     Bug(
         "a task is reported before it is saved",
         "await scope.journal.save(scheduler)",

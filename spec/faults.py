@@ -111,6 +111,9 @@ class _Worker:
     def block(self):
         time.sleep(random.randrange(4) / 1000)
 
+    def draw(self):
+        return random.randrange(2)
+
     def maybe_raise(self):
         if random.random() < 0.03:
             raise Flaky

@@ -45,6 +45,7 @@ class Graph(NamedTuple):
     before: set[int]
     after: set[int]
     limit: int = NEVER
+    varying: frozenset[int] = frozenset()
 
 
 def draw_graphs(count, seed):
@@ -90,6 +91,7 @@ def _describe(program):
         deferred=numbers(node.name for node in nodes if node.defer),
         before=numbers(program.before),
         after=numbers(program.after),
+        varying=numbers(node.name for node in nodes[::2]),
     )
 
 
@@ -128,7 +130,7 @@ def _schema(reducer):
 
 
 def build(graph, reducer, world):
-    """Compile ``graph``. The ``world`` says whether nodes are async, how slow, and which raise."""
+    """Compile ``graph``. The ``world`` says whether nodes are async, how slow, and how they end."""
     builder = StateGraph(_schema(reducer))
     for number, node in enumerate(graph.nodes, 1):
         if node.inner:
@@ -179,7 +181,8 @@ def _function(graph, number, world):
 
     def act(state, config, heard):
         world.maybe_raise()
-        writes = [mix(digest(state["log"] + heard), number)] if node.writes else []
+        draw = world.draw() if number in graph.varying else 0
+        writes = [mix(digest(state["log"] + heard), number + draw)] if node.writes else []
         update = {"log": writes} if writes else None
         goto = [target for j in jumps for target in _targets(j, state["log"] + writes, config)]
         return Command(update=update, goto=goto) if goto else update

@@ -17,17 +17,17 @@ from spec.replay import Trace
 from surestep._ids import observe
 from surestep.errors import ThreadBusyError
 from tests.support.postgres import Cluster
-from tests.support.savers import Claim, open_saver, thread, write
+from tests.support.savers import Claim, open_saver, pack, thread, write
 
 TICKS = 1
 """How many a lease lasts."""
 _TICK, _EVENTS = 1000, 50
 _DELETE = 0
 _OWNER_MAY = {
-    "sqlite": ["Write"] * 7 + ["Renew", "Release"] * 2 + ["Delete"],
+    "sqlite": ["Write"] * 7 + ["Renew", "Release"] * 2 + ["Delete", "WriteLast"],
     "postgres": ["Write", "WriteTwice"] * 3
     + ["Renew", "Release", "ClaimLate"] * 2
-    + ["Delete", "WriteLate", "Evict"],
+    + ["Delete", "WriteLast", "WriteLate", "Evict"],
 }
 
 
@@ -45,25 +45,22 @@ class _Client:
             return False, None
 
     def _sending(self, work, *, held_back=False):
-        """Do some work on Postgres, and return its last statement."""
-        send = None if held_back else self._database.execute_idempotent
-        with patch.object(self._database, "execute_idempotent", wraps=send) as spy:
+        """Do some work, and on Postgres return the statements of its last round trip."""
+        send = None if held_back else self._database.batch
+        with patch.object(self._database, "batch", wraps=send) as spy:
             work()
-        return spy.call_args.args
+        return spy.call_args.args[0] if self._database.dialect == "postgres" else None
 
     def _claim(self, thread_id, _):
         def claim():
             self._session = Claim(self._saver, thread_id)
 
-        if self._database.dialect == "sqlite":
-            claim()
-        else:
-            self._its_claim = self._sending(claim)
+        self._its_claim = self._sending(claim)
         self._session._lease.end()
         self._view = _updates(self._session.load("", None))
 
     def _claimlate(self, thread_id, _):
-        [(_, _, rival, *_)] = self._database.execute_idempotent(*self._its_claim)
+        [(_, _, rival, *_)], _ = self._database.batch(self._its_claim)
         if rival not in (None, self._session.owner.token):
             raise ThreadBusyError(thread_id)
 
@@ -80,11 +77,17 @@ class _Client:
     def _writetwice(self, thread_id, update):
         return self._sending(lambda: self._write(thread_id, update))
 
+    def _writelast(self, thread_id, update):
+        row = pack(self._session.packer("", {}), {"updates": [*self._view, update]})
+        sent = self._sending(lambda: self._session.write([row], release=True))
+        self._session.release()
+        return sent
+
     def _writelate(self, thread_id, update):
         return self._sending(lambda: self._write(thread_id, update), held_back=True)
 
-    def _arrive(self, thread_id, statement):
-        if not self._database.execute_idempotent(*statement):
+    def _arrive(self, thread_id, statements):
+        if self._database.batch(statements) == [[]]:
             raise ThreadBusyError(thread_id)
 
     def _release(self, thread_id, _):
@@ -168,7 +171,7 @@ class _Store(ExitStack):
             if action in ("Kill", "WriteLate"):
                 self._clients[number].kill()
                 self._clients[number] = _Process(self._location)
-            if action in ("Kill", "WriteLate", "Release"):
+            if action in ("Kill", "WriteLate", "Release") or (action == "WriteLast" and worked):
                 owners.remove(number)
             elif action == "Claim" and worked:
                 owners.add(number)

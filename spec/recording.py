@@ -13,8 +13,9 @@ from spec.graphs import Join, digest, number_of
 from spec.tapping import Tap
 from surestep import _ids
 from surestep._core.records import caller_id
+from surestep._engine.saving.failures import FAILED_RUN
 from surestep._engine.settings import PROBE
-from surestep._keys import ERROR, FRONTIER, INTERRUPT, RESUME, ROUTE, WROTE
+from surestep._keys import ERROR, FRONTIER, INTERRUPT, NOTE, RESUME, ROUTE, WROTE
 from surestep._storage.ownership import Rival
 from surestep.checkpoint.base import BaseCheckpointSaver
 from surestep.errors import StorageError, ThreadBusyError
@@ -54,6 +55,19 @@ class Tape:
             if action in ("Pause", "Save") and details[0] == ():
                 return action == "Pause"
         return False
+
+    def unfinished(self):
+        """Return the questions, answered or not, that the step's unfinished tasks asked last."""
+        asked = {}
+        for event in self.events:
+            match event:
+                case ("Save", _, (), ("checkpoint", *_)):
+                    asked.clear()
+                case ("Save", _, (), ("pause" | "error", task, questions)):
+                    asked[task] = questions
+                case ("Save", _, (), ("outcome", task, *_)):
+                    asked.pop(task, None)
+        return set().union(*asked.values())
 
     def asked(self, interrupts):
         return {self.question(interrupt.id, interrupt.value) for interrupt in interrupts}
@@ -126,6 +140,8 @@ class Call(Tap):
         return path, _checkpoint(metadata["step"], values)
 
     def on_writes(self, ns, task_id, writes):
+        if task_id == FAILED_RUN or NOTE in dict(writes):  # The models have neither record.
+            return None
         path, entry = self._enter(ns), self._entry(task_id, writes)
         if action := {"outcome": "Finish", "pause": "Pause", "error": "Fail"}.get(entry[0]):
             self.note(action, path, entry[1])
@@ -143,9 +159,11 @@ class Call(Tap):
             return "command", (log, goto)
         if special.keys() == {ERROR} and special[ERROR] is None:
             return ("retry",)
-        if ERROR in special or INTERRUPT in special:
-            asked = {tape.question(i["id"], i["value"]) for i in special.get(INTERRUPT, ())}
+        if INTERRUPT in special:
+            asked = {tape.question(i["id"], i["value"]) for i in special[INTERRUPT]}
             return "error" if special.get(ERROR) else "pause", tape.tasks[task_id], asked
+        if ERROR in special:
+            return "error", tape.tasks[task_id]
         return "outcome", tape.tasks[task_id], digest(log), goto, sends
 
     def on_saved(self, entries):

@@ -4,6 +4,7 @@ import random
 import time
 from contextlib import aclosing, closing
 from functools import partial
+from itertools import count
 from unittest.mock import patch
 
 import anyio
@@ -31,11 +32,11 @@ class Flaky(Exception):
     """What a node raises."""
 
 
-def record(count, seed):
-    """Return ``count`` traces, each of several calls on one thread of a random graph."""
-    graphs = draw_graphs(count, seed)
+def record(number, seed):
+    """Return ``number`` traces, each of several calls on one thread of a random graph."""
+    graphs = draw_graphs(number, seed)
     with patch.object(rule, "GRACE", 0):  # Or each refusal would take a second.
-        return [World(graphs[n % len(graphs)], f"{seed}/{n}").play() for n in range(count)]
+        return [World(graphs[n % len(graphs)], f"{seed}/{n}").play() for n in range(number)]
 
 
 class World:
@@ -57,6 +58,9 @@ class World:
         """Nodes suspend fewer times than this."""
         self._flakiness = pick([0, 0, 0.1, 0.25])
         self._tape = Tape(InMemorySaver())
+        self._numbers = count(self._random.randrange(100), 101)
+        self._said = {}
+        """By question: the last answer that was offered."""
         compiled = build(self._graph, pick(REDUCERS), self)
         self._processes = [
             compiled.copy({"checkpointer": Process(self._tape, blocking=self._blocking)})
@@ -78,6 +82,9 @@ class World:
 
     def note(self, *event):
         current_call.get().note(*event)
+
+    def draw(self):
+        return self._random.randrange(2)
 
     def maybe_raise(self):
         if self._random.random() < self._flakiness:
@@ -116,7 +123,7 @@ class World:
     def _request(self, graph, role):
         """Return an input for the graph, and the event that says the same."""
         state = graph.get_state({"configurable": _THREAD})
-        tape, value = self._tape, self._random.randrange(1000)
+        tape, value = self._tape, next(self._numbers)
         waiting = tape.asked(state.interrupts)
         if state.created_at is None or self.one_in(12 if state.tasks else 2):
             return {"log": [value]}, ("Begin", value)
@@ -126,13 +133,16 @@ class World:
         # it is kept for one that is yet to be asked.
         unsure = self.threaded or self._blocking or tape.is_pausing()
         certain = role == "alone" or (role == "racing" and not unsure)
-        single = len(waiting) == 1 or not (waiting or _has_breakpoints(self._graph))
-        if certain and single and self.one_in(2):
-            resume, offered = value, {(question, value) for question in waiting}
+        meant = waiting or tape.unfinished()
+        early = not meant and _has_breakpoints(self._graph)
+        certain &= len(meant) < 2 and not early and (role == "alone" or bool(waiting))
+        if certain and self.one_in(2):
+            resume, offered = value, {(question, value) for question in meant}
         elif not self.one_in(6):
-            chosen = [id for id, q in tape.questions.items() if (q in waiting) != self.one_in(4)]
-            resume = {id: value + index for index, id in enumerate(chosen)} or None
+            chosen = [id for id, q in tape.questions.items() if (q in meant) != self.one_in(4)]
+            resume = {id: self._answer(tape.questions[id]) for id in chosen} or None
             offered = {(tape.questions[id], resume[id]) for id in chosen}
+        self._said.update(offered)
         if self._resendable and any(task.error for task in state.tasks):
             value, goto = self._resendable
         elif self.one_in(4 if resume is not None and waiting else 10):
@@ -143,6 +153,11 @@ class World:
         self._resendable = (value, goto) if offered else None
         input = Command(resume=resume, update={"log": [value]}, goto=[*map(name_of, goto)])
         return input, ("Resume", offered, ([value], goto))
+
+    def _answer(self, question):
+        """Repeat the last answer to a question, or give another."""
+        is_repeat = question in self._said and self.one_in(2)
+        return self._said[question] if is_repeat else next(self._numbers)
 
     async def _call(self, client, graph, role):
         """Make a call that is "alone", "racing" another, or "inside" the loop over a stream."""

@@ -142,6 +142,15 @@ theorem fenced :
     ((world.clients 0).jobs [one]).isSome ∧ (world.next app ⟨0, .save [one]⟩).isNone := by
   decide +kernel
 
+def plain : Schema Nat := ⟨[0], fun _ => none, fun _ => none⟩
+def steered := (steer plain {} { values := fun _ => some 1 } (writes 2)).get (by decide +kernel)
+def echo : Outcome Nat := { writes 1 with task := two, echoes := [0] }
+
+/-- A Command changes a plain key to 2, and then a subgraph hands back its old value of 1. -/
+theorem updated : ((commit plain {} steered [echo]).get (by decide +kernel)).values 0 = some 2 :=
+  (echoesUndoNoCommand _ plain _ _ steered _ _ [echo] 0 (Option.some_get _).symm
+    (Option.some_get _).symm (by decide) (by decide)).trans (by decide +kernel)
+
 theorem grouped (values) : merge schema values [⟨0, 2⟩, ⟨0, 3⟩] = merge schema values [⟨0, 5⟩] :=
   groupingChangesNothing _ schema values 0 (· + ·) [] [2, 3] 5 [] rfl Nat.add_assoc rfl
 
@@ -156,7 +165,7 @@ theorem renamed :
     fun node _ => by rw [show swap (swap node) = node by grind [swap]]; rfl
 
 /-- The premise about keys with no empty value is needed. A reducer that keeps the first value has
-both laws of `check_reducer`, and yet the names of the nodes then decide the result. -/
+both of the other laws, and yet the names of the nodes then decide the result. -/
 theorem lawsAreNotEnough :
     let first : Nat → Nat → Nat := fun old _ => old
     let result g code :=

@@ -168,13 +168,22 @@ def Promise.NoUpdateIsLost : Prop :=
       before.store.results path = some result → after.store.results path = some result) ∧
     (after.store.history []).filterMap Move.request = (events ++ later).filterMap Event.request
 
+/-- A key that a Command has written keeps that value through the step, if all that the step's tasks
+give the key is what subgraphs hand back without having written it. -/
+def Promise.EchoesUndoNoCommand : Prop :=
+  ∀ (V : Type) (schema : Schema V) g s steered next command outcomes key,
+    steer schema g s command = some steered → commit schema g steered outcomes = some next →
+    key ∈ command.writes.map (·.key) →
+    (∀ o ∈ outcomes, ∀ write ∈ o.writes, write.key = key → isEcho schema o write) →
+    next.values key = steered.values key
+
 /-! ## 5. What the reducer laws buy -/
 
 /-- The law that `check_reducer` tests by default. -/
 def Associative (reducer : V → V → V) : Prop :=
   ∀ a b c, reducer (reducer a b) c = reducer a (reducer b c)
 
-/-- The law that `check_reducer(commutative=True)` tests. -/
+/-- The order of two updates makes no difference to a key that has a value. -/
 def Commutative (reducer : V → V → V) : Prop :=
   ∀ a b c, reducer (reducer a b) c = reducer (reducer a c) b
 
@@ -206,7 +215,8 @@ def stateAfter (schema : Schema V) (g : Graph) (code : Node → View V → Reply
       outcomeOf task (viewOf s task) (code task.node (viewOf s task))
 
 /-- If every reducer is commutative, renaming the nodes changes no value at any step. A key with no
-empty value starts from its first write, so its reducer must also have `f(a, b) == f(b, a)`. -/
+empty value starts from its first write, so its reducer must also have `f(a, b) == f(b, a)`.
+These are the laws that `check_reducers` tests for the keys that are listed as `commutative`. -/
 def Promise.RenamingChangesNothing : Prop :=
   ∀ (V : Type) (schema : Schema V) g (name : Node → Node) code renamedCode input steps,
     (∀ key reducer, schema.reducer key = some reducer →

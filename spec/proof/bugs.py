@@ -30,9 +30,11 @@ IN_CODE = [
     _known("a deferred node does not wait for Sends", "steps"),
     _known("a subgraph hands back its parent's writes", "steps"),
     _known("a subgraph's echo competes", "steps"),
+    Bug("an echo undoes a Command", "if changed in outcome.echoes:", "if False:", "steps"),
     _known("a saved task runs again", "traces"),
+    _known("the first answer stands", "traces"),
     _known("a task is reported before it is saved", "traces"),
-    Bug("two questions share an id", "{task_id}?{number}", "{task_id}?", "traces"),
+    _known("two questions share an id", "traces"),
 ]
 
 IN_MODEL = [

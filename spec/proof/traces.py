@@ -79,30 +79,12 @@ class _VaryingWorld(scenarios.World):
 
 def _to_case(trace):
     case, calls = Case(trace.name, trace.setting, _KEYS), {}
-    for action, client, *details in _without_ignored_answers(trace.events):
+    for action, client, *details in trace.events:
         if action in ("Begin", "Resume"):
             calls[client] = _Call(case, client)
         if read := getattr(calls.get(client), f"on_{action.lower()}", None):
             read(*details)
     return case
-
-
-def _without_ignored_answers(events):
-    """Leave out the one kind of answer on which the engine is known to differ from the model.
-
-    When a task fails, `_still_open` drops each answered question that the failing node had not
-    reached. The engine then ignores a newer answer to that question, though its task is unfinished.
-    """
-    listed, dropped = {}, set()
-    for event in events:
-        match event:
-            case ("Save", _, _, ("pause", task, questions)):
-                listed[task] = questions
-            case ("Save", _, _, ("error", task, questions)):
-                dropped |= listed.get(task, set()) - questions
-            case ("Resume", client, offered, command):
-                event = "Resume", client, {a for a in offered if a[0] not in dropped}, command
-        yield event
 
 
 class _Call:

@@ -20,6 +20,8 @@ structure State (V : Type) where
   /-- Input that START has yet to take. -/
   input : List (Write V) := []
   frontier : Frontier V := {}
+  /-- The keys that callers' Commands have written since this step became due. -/
+  steered : List Key := []
   /-- What this graph's own nodes have written, for a subgraph to hand back. -/
   wrote : List (Write V) := []
 
@@ -47,11 +49,13 @@ def conflict (schema : Schema V) (writes : List (Write V)) : Bool :=
 def isEcho (schema : Schema V) (o : Outcome V) (write : Write V) : Bool :=
   schema.isPlain write.key && write.key ∈ o.echoes
 
-/-- All the writes of a step, except echoes of a key that another task also writes. -/
-def competing (schema : Schema V) (outcomes : List (Outcome V)) : List (Write V) :=
+/-- All the writes of a step, except echoes of a key that a caller or another task also writes. -/
+def competing (schema : Schema V) (steered : List Key) (outcomes : List (Outcome V)) :
+    List (Write V) :=
   let all := outcomes.flatMap (·.writes)
   outcomes.flatMap fun o =>
-    o.writes.filter fun write => !(isEcho schema o write && (writesTo write.key all).length > 1)
+    o.writes.filter fun write =>
+      !(isEcho schema o write && (write.key ∈ steered || (writesTo write.key all).length > 1))
 
 def withoutInput (outcomes : List (Outcome V)) : List (Outcome V) :=
   outcomes.filter (·.task.node ≠ START)
@@ -59,7 +63,7 @@ def withoutInput (outcomes : List (Outcome V)) : List (Outcome V) :=
 /-- Finishes a step, or gives `none` if its writes conflict. -/
 def commit (schema : Schema V) (g : Graph) (s : State V) (outcomes : List (Outcome V)) :
     Option (State V) :=
-  let writes := competing schema outcomes
+  let writes := competing schema s.steered outcomes
   if conflict schema writes then none else some {
     values := merge schema s.values writes
     step := s.step + 1
@@ -70,16 +74,17 @@ def commit (schema : Schema V) (g : Graph) (s : State V) (outcomes : List (Outco
 /-- Takes new input. The step that was due is abandoned, except for the writes of `finished`. -/
 def begin (schema : Schema V) (s : State V) (input : List (Write V))
     (finished : List (Outcome V) := []) : State V :=
-  let writes := competing schema finished
+  let writes := competing schema s.steered finished
   let kept := if conflict schema writes then finished.flatMap (·.writes) else writes
   { s with values := merge schema s.values kept, step := s.step + 1, input,
-           frontier := s.frontier.enter }
+           frontier := s.frontier.enter, steered := [] }
 
 /-- Applies a caller's `Command` to the step that is due, without finishing that step. -/
 def steer (schema : Schema V) (g : Graph) (s : State V) (command : Reply V) : Option (State V) :=
   if conflict schema command.writes then none else some { s with
     values := merge schema s.values command.writes
-    frontier := redirect g s.frontier command }
+    frontier := redirect g s.frontier command
+    steered := s.steered ++ command.writes.map (·.key) }
 
 /-! ## Tasks and subgraphs -/
 

@@ -77,8 +77,8 @@ theorem writesTo_filter {keep : Write V → Bool} {writes}
   congr 1
   exact List.filter_congr (by grind [Schema.isPlain])
 
-theorem writesTo_competing (outcomes) :
-    writesTo key (competing app.toSchema outcomes) =
+theorem writesTo_competing (steered outcomes) :
+    writesTo key (competing app.toSchema steered outcomes) =
     writesTo key (outcomes.flatMap (·.writes)) := by
   simp only [competing, writesTo_flatMap]
   exact flatMap_congr fun _ _ => writesTo_filter reduced (by grind [isEcho])
@@ -189,5 +189,14 @@ theorem writesAreMergedOnce : Promise.WritesAreMergedOnce := by
     simp only [Move.writes]
     rw [writesTo_flatMap, writesTo_flatMap]
     exact flatMap_congr each
+
+theorem echoesUndoNoCommand : Promise.EchoesUndoNoCommand := by
+  intro V schema g s steered next command outcomes key h committed written echoed
+  have none : writesTo key (competing schema steered.steered outcomes) = [] := by
+    have : key ∈ steered.steered := by simp only [steer_eq h, List.mem_append, written, or_true]
+    simp only [writesTo, competing, List.map_eq_nil_iff, List.filter_eq_nil_iff, List.mem_flatMap,
+      List.mem_filter]
+    grind
+  simp [(commit_eq committed).1, merge, none, reduce]
 
 end Surestep

@@ -157,7 +157,7 @@ def outcomesOf (code : Node → View V → Reply V) (s : State V) : List (Outcom
   (plan s).map fun task => outcomeOf task (viewOf s task) (code task.node (viewOf s task))
 
 theorem competing_outcomesOf (schema code) (s : State V) :
-    competing schema (outcomesOf code s) = (outcomesOf code s).flatMap (·.writes) := by
+    competing schema s.steered (outcomesOf code s) = (outcomesOf code s).flatMap (·.writes) := by
   have quiet task reply : (outcomeOf task (viewOf s task) reply).echoes = [] := by
     grind [outcomeOf, viewOf]
   simp [competing, outcomesOf, flatMap_map, isEcho, quiet, filter_eq_self.2]

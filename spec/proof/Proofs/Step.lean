@@ -56,7 +56,8 @@ theorem nodup_plan {s : State V} (h : s.frontier.nodes.Nodup) : (plan s).Nodup :
 
 theorem commit_eq {schema g} {s next : State V} {outcomes}
     (h : commit schema g s outcomes = some next) :
-    next.values = merge schema s.values (competing schema outcomes) ∧ next.step = s.step + 1 ∧
+    next.values = merge schema s.values (competing schema s.steered outcomes) ∧
+    next.step = s.step + 1 ∧
     next.frontier = advance g s.frontier outcomes ∧ next.wrote = s.wrote ++
       (withoutInput outcomes).flatMap fun o => o.writes.filter (!isEcho schema o ·) := by
   simp only [commit, Option.ite_none_left_eq_some, Option.some.injEq] at h
@@ -65,7 +66,8 @@ theorem commit_eq {schema g} {s next : State V} {outcomes}
 theorem steer_eq {schema g} {s next : State V} {command}
     (h : steer schema g s command = some next) :
     next = { s with values := merge schema s.values command.writes
-                    frontier := redirect g s.frontier command } := by
+                    frontier := redirect g s.frontier command
+                    steered := s.steered ++ command.writes.map (·.key) } := by
   grind [steer]
 
 /-- A Command takes no task out of the step that is due. -/
