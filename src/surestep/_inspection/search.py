@@ -15,7 +15,9 @@ _AROUND = 40
 """The characters that are shown on each side of a match."""
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SHORTEST_ID = 4
-_BOOKKEEPING = re.compile(r"(source|step|parents|run_id|run_attempt|thread_id)$|(ls|lc|langgraph)_")
+_BOOKKEEPING = re.compile(
+    r"(source|step|parents|run_id|run_attempt|thread_id|created_by)$|(ls|lc|langgraph)_"
+)
 
 
 class Term(NamedTuple):

@@ -45,7 +45,7 @@ def record_failure(
     """Queue the run's own ``error``, if it has one, and the traceback of each failed task."""
     raised = [*of_tasks, *([(FAILED_RUN, error)] if error else [])]
     tracebacks = {id: text for id, one in raised if (text := _traceback_of(one))}
-    failure = Failure(error and describe_error(error), tracebacks)
+    failure = Failure(describe_error(error) if error else None, tracebacks)
     journal.add_writes(FAILED_RUN, [(ERROR, failure._asdict())], at=checkpoint_id)
 
 

@@ -23,8 +23,8 @@ from surestep._inspection.excerpts import without_classes
 from surestep._inspection.sources import source_of
 from surestep._inspection.steps import Json
 from surestep.errors import StorageError, ThreadBusyError
-from surestep.server import _threads
-from surestep.server._bodies import Id, Update
+from surestep.server import _thread_ids, _threads
+from surestep.server._bodies import Update
 from surestep.server._errors import Refusal, explain, not_found
 from surestep.server._http import Call, reply
 from surestep.server._inspector.reading import AtStep
@@ -36,7 +36,6 @@ _JSON_TYPES = (dict, list, str, int, float, bool, type(None))
 
 
 class Edit(AtStep):
-    thread: Id
     value: Any
     key: str | None = None
     """The key of the state that the value replaces. Without one, the value is an update."""
@@ -49,10 +48,12 @@ class Edit(AtStep):
 
 async def edit(call: Call) -> Response:
     body, services = await call.body(Edit), call.services
-    thread = await call.access.thread(body.thread, "update", {"metadata": {}})
+    id = await _thread_ids.resolve(services.db, body.thread)
+    thread = await call.access.thread(id, "update", {"metadata": {}})
+    await call.access.thread(id)  # A refusal may quote the state, so the caller must be a reader.
     if thread.status == "busy":
         raise Refusal(409, "The thread is running. Stop it, or wait for its run to end.")
-    source = source_of(services.saver, body.thread)
+    source = source_of(services.saver, id)
     step = await anyio.to_thread.run_sync(
         source.step, body.ns, None if body.keeps_results else body.step
     )
@@ -136,12 +137,13 @@ def _fields_with_types(live: Any, shown: Json, typed: Json) -> dict[Any, Any]:
         old = dict(zip(shown, live.items()))
     else:
         old = {name: (name, getattr(live, name, value)) for name, value in shown.items()}
-    return dict(
-        (old[name][0], with_types(old[name][1], shown[name], value))
-        if name in old
-        else (name, _new(value))
-        for name, value in typed.items()
-    )
+    # A browser moves the keys that look like integers to the front, so the old order is used.
+    kept = {
+        key: with_types(value, shown[name], typed[name])
+        for name, (key, value) in old.items()
+        if name in typed
+    }
+    return kept | {name: _new(value) for name, value in typed.items() if name not in old}
 
 
 def _items_with_types(live: Any, shown: list[Any], typed: list[Any]) -> list[Any]:

@@ -11,12 +11,17 @@ const STREAMING = {
   strict_resume: true,
 };
 
+export const schemasOf = (assistant) => get(`assistants/${encodeURIComponent(assistant)}/schemas`);
+
+/** Return the path of a thread's runs. A thread's id may be any text. */
+export const runsPath = (thread) => `threads/${encodeURIComponent(thread)}/runs`;
+
 /** Return a thread's newest runs. */
-export const runsOf = (thread) => get(`threads/${encodeURIComponent(thread)}/runs`);
+export const runsOf = (thread) => get(runsPath(thread));
 export const isActive = (run) => ["pending", "running"].includes(run.status);
 
 export function start(thread, assistant, given) {
-  return post(`threads/${encodeURIComponent(thread)}/runs`, { ...STREAMING, assistant_id: assistant, ...given });
+  return post(runsPath(thread), { ...STREAMING, assistant_id: assistant, ...given });
 }
 
 /**
@@ -43,7 +48,7 @@ export function isUnchanged(view) {
 
 export async function stop(view) {
   for (const { run_id } of view.runs.filter(isActive)) {
-    await post(`threads/${encodeURIComponent(view.id)}/runs/${run_id}/cancel?wait=1`).catch((error) => {
+    await post(`${runsPath(view.id)}/${run_id}/cancel?wait=1`).catch((error) => {
       if (error.status !== 404) throw error; // Otherwise it has just ended by itself.
     });
   }

@@ -29,7 +29,9 @@ export async function openEdit(view, { entry, place, isPresent }, path) {
   function fields(draft) {
     const value = jsonControl(path ? "Value" : "Update", { draft, path: ["value"], initial });
     const next = choiceControl("Run next", { draft, path: ["next"] }, [[due], ...choices]);
-    const note = "The steps so far are kept, and conditional edges see the new values.";
+    const note =
+      "The steps so far are kept, and conditional edges see the new values. " +
+      "A task that has not finished starts again.";
     function read() {
       if (value.read() === undefined) throw new Error("Give a value.");
       return { value: value.read(), as_node: next.read() };

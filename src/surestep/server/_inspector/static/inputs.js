@@ -1,15 +1,13 @@
 // The forms that start a run: with new input, on a new thread, or with another context.
 
-import { isUnchanged, run, start } from "./acting.js";
-import { get, isObject, link, linkToList, parseExactly, post, read, readWhole } from "./api.js";
+import { isUnchanged, run, schemasOf, start } from "./acting.js";
+import { isObject, link, linkToList, parseExactly, post, read, readWhole } from "./api.js";
 import { h } from "./dom.js";
 import { formOrJson, resolved, textControl } from "./fields.js";
 import { picture } from "./picture.js";
 import { cancel, form, Loaded } from "./widgets.js";
 
 const MASK = '"**********"';
-
-const schemasOf = (assistant) => get(`assistants/${encodeURIComponent(assistant)}/schemas`);
 
 function messageControl(place) {
   const { view, read } = textControl("Message", place);
@@ -47,7 +45,11 @@ function runControl(draft, schemas, { context, ...place } = {}) {
   const input = inputControl({ draft, path: ["input"], ...place }, schemas.input_schema);
   const settings = contextControl(draft, schemas, context);
   return {
-    view: [input.view, h("details", {}, h("summary", {}, "Context"), settings.view)],
+    view: [
+      h("span.hint", {}, "Input"),
+      input.view,
+      h("details", {}, h("summary", {}, "Context"), settings.view),
+    ],
     read: () => ({ input: input.read(), context: settings.read() }),
   };
 }

@@ -1,5 +1,6 @@
 // The tokens of a run, as they come.
 
+import { runsPath } from "./acting.js";
 import { request } from "./api.js";
 import { h, redraw } from "./dom.js";
 
@@ -21,7 +22,7 @@ export class Live {
     Object.assign(this, { runId: run?.run_id, messages: new Map() });
     if (!run) return;
     const { signal } = (this.controller = new AbortController());
-    const path = `../threads/${encodeURIComponent(this.thread)}/runs/${run.run_id}/stream?stream_mode=messages-tuple`;
+    const path = `../${runsPath(this.thread)}/${run.run_id}/stream?stream_mode=messages-tuple`;
     try {
       const response = await request(path, { signal, headers: { "Last-Event-ID": "-1" } });
       for await (const [name, data] of events(response)) {

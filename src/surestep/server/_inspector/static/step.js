@@ -42,6 +42,7 @@ export function stepDetail(view, shown) {
   }
   return [
     heading,
+    step.error && section("Why the run ended", raised(step, values)),
     !entry.isDue && section("What changed", changes.length ? changes : hint("Nothing.")),
     step.task_count > 0 &&
       section(
@@ -111,15 +112,30 @@ function task(view, { place, shape }, one, isRunning) {
       label && h("code.line.hint", { title: label }, label),
       pill(isRunning && status === "unfinished" ? "running" : status),
     ),
-    error &&
-      (status === "done"
-        ? field("got past", values.show(error))
-        : h("div.problem", {}, values.show(error))),
+    error && (status === "done" ? field("got past", values.show(error)) : raised(one, values)),
     one.questions.map((asked) => question(view, asked, values)),
     one.input && input(one, shape, values),
     result && field("result", values.show(result)),
     goto && field("goes to", goto),
     one.handoffs.map(handoff),
+  );
+}
+
+function raised({ error, traceback }, values) {
+  return [
+    h("div.problem.raised", {}, values.show(error)),
+    traceback && h("details", {}, h("summary.hint", {}, "Traceback"), frames(traceback)),
+  ];
+}
+
+/** The frames of libraries are faint, so that the program's own stand out. */
+function frames(traceback) {
+  const parts = traceback.split(/^(?! {4})/m);
+  const isLibrary = (part) => /^ {2}File .*[/\\]((site|dist)-packages|lib.python3)/.test(part);
+  return h(
+    "pre.traceback",
+    {},
+    parts.map((part) => h(isLibrary(part) ? "span.library" : "span", {}, part)),
   );
 }
 

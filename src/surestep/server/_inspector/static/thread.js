@@ -1,7 +1,7 @@
 // One thread: its timeline, the chosen step, and the graph. It keeps up with the thread by asking
 // for its revision, which also notices runs that others make.
 
-import { isActive, runsOf, stop } from "./acting.js";
+import { isActive, runsOf, schemasOf, stop } from "./acting.js";
 import { link, linkToList, parseExactly, read } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { openInput } from "./inputs.js";
@@ -80,6 +80,7 @@ export class ThreadView {
     if (isAnotherRun && this.about.can_act) this.runs = await runsOf(this.id);
     if (isAnotherRun) this.shapes.clear(); // The server may have loaded new code for it.
     if (thread.status !== this.thread?.status) this.loadMetadata();
+    if (isAnotherRun && this.runs.length) this.loadDefaults(this.assistantOf(thread));
     await this.timeline.refresh();
     await this.choose(thread);
     Object.assign(this, { revision: thread.revision, missing: null });
@@ -89,6 +90,15 @@ export class ThreadView {
   /** The server reads all the steps for it, so nothing waits for it. */
   async loadMetadata() {
     this.metadata = await read("metadata", { thread: this.id }).then(parseExactly, () => null);
+    redraw();
+  }
+
+  /** A field of the context that a run leaves out has its default. */
+  async loadDefaults(assistant) {
+    const schemas = assistant && (await schemasOf(assistant).catch(() => null));
+    const fields = Object.entries(schemas?.context_schema?.properties ?? {});
+    const defaults = fields.filter(([, field]) => "default" in field);
+    this.defaults = Object.fromEntries(defaults.map(([key, field]) => [key, field.default]));
     redraw();
   }
 
@@ -277,7 +287,7 @@ export class ThreadView {
     return [
       this.shown?.step &&
         pictureOfStep(this.shown, this.statusOf(this.shown.entry, this.shown.timeline)),
-      facts("Context", this.context),
+      facts("Context of the last run", { ...this.defaults, ...this.context }),
       facts("Metadata", this.metadata),
       h("span.spacer"),
       h(

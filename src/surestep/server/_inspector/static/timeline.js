@@ -242,19 +242,17 @@ function entriesOf(steps, ns, startsAtNewest) {
     const { due } = step;
     const isNewest = startsAtNewest && index === 0;
     const shared = { ns, id: step.id, isNewest, next: due.title };
-    const title = nodeName(step.title);
-    const isEdit = step.source === "update";
     const made = {
       ...shared,
       key: key(step.id),
       parent: key(folded.has(step.parent_id) ? folded.get(step.parent_id) : step.parent_id),
       isDue: false,
-      isEdit,
+      isEdit: step.source === "update",
       status: "done",
       number: step.number,
-      title: isEdit && title ? `edit as ${title}` : (SOURCES[step.source] ?? (title || "step")),
+      title: SOURCES[step.source] ?? (nodeName(step.title) || "step"),
       text: step.status === "sealed" ? "sealed" : step.changed,
-      names: isEdit ? [] : step.ran,
+      names: step.ran,
       edges: step.edges,
       seconds: step.seconds,
       toolFailed: step.tool_failed,
