@@ -60,6 +60,13 @@ def test_a_commands_update_stands_when_new_input_abandons_the_step():
     assert summary(graph.invoke({"approved": ""}, thread())) == ("new", ["kept", "new"])
 
 
+def test_an_amendment_stands():
+    graph = paused("finished")
+    graph.update_state(thread(), EDIT, as_node="__amend__")
+    graph.invoke(None, thread())
+    assert summary(graph.invoke(Command(resume="yes"), thread())) == ("new", ["kept", "new"])
+
+
 def test_the_subgraphs_router_sees_the_update():
     seen = []
     builder = chain(Order, inner=chain(Order, ask=approve).compile())

@@ -25,6 +25,7 @@ _FLAGS = [
     "--disable-quic",
 ]
 on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgres"])
+on_postgres = pytest.mark.parametrize("database", ["postgres"])
 
 
 @contextmanager

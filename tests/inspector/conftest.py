@@ -1,6 +1,7 @@
 """One browser, and one server for each database. Each test makes its own threads."""
 
 import os
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
@@ -68,4 +69,4 @@ def sdk(served):
 
 @pytest.fixture
 def visit(page, served):
-    return lambda thread: page.goto(f"{served.url}/inspector/#/thread?id={thread}")
+    return lambda thread: page.goto(f"{served.url}/inspector/#/thread?id={quote(thread)}")

@@ -4,10 +4,19 @@ import re
 import threading
 
 from tests.support.fake_services import Reply, call
+from tests.support.serving import PATIENCE
 
 LETTER = "Dear Ana,\n" + "We are sorry about the kettle. " * 60 + "\nYour account is now closed."
 LARGE_ID = 2**62 + 1
-speech = threading.Event()
+
+
+class Gate(threading.Event):
+    def wait(self, timeout=None):
+        """The stand-in stalls for only 20 s by itself, which a loaded machine may outlast."""
+        return super().wait(2 * PATIENCE)
+
+
+speech = Gate()
 """A model that is asked to ramble stalls near its end, until this is set."""
 
 
@@ -25,7 +34,8 @@ def _script(question, tools, last):
     if tools in (["hand_over"], ["find_order"]):
         return [call("hand_over", worker="order_clerk"), call("find_order", **order), done, done]
     if "Ramble" in question:
-        return [Reply("word " * 900 + "latest end", hold=speech, hold_after=901)]
+        words = Reply("a-long-word " * 300 + "latest end", hold=speech, hold_after=301)
+        return [call("find_order", number=7), words]
     if "twice" in question:
         return [call("refund", number=1, amount=1), call("refund", number=2, amount=2), done]
     if "Close" in question:

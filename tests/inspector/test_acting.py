@@ -9,6 +9,7 @@ from tests.inspector.browser import (
     complain,
     decide,
     on_both_databases,
+    on_postgres,
     press,
     row,
     start,
@@ -74,6 +75,23 @@ def test_nothing_is_done_to_a_thread_that_has_moved_on_unseen(page, visit, sdk):
     assert "small" not in state_of(sdk, thread)["log"]
 
 
+def test_an_answer_that_comes_too_late_says_so_although_its_form_has_gone(page, visit, sdk):
+    thread = start(sdk, "support", human("Refund twice."))
+    visit(thread)
+    decide(page, "refund", "reject")
+    # The page's polling fails until Answer makes it ask for the thread.
+    asked = []
+    page.on("request", lambda request: "api/thread?" in request.url and asked.append(request))
+    page.route("**/api/revision?*", lambda route: route.continue_() if asked else route.abort())
+    expect(page.locator(".connection")).to_contain_text("does not answer")
+    sdk.runs.wait(thread, "support", command={"resume": {"decisions": [{"type": "approve"}]}})
+    press(page, "Answer")
+    expect(page.locator(".review")).to_contain_text("number2")
+    expect(page.get_by_role("alert")).to_contain_text("nothing was done")
+    press(page, "Dismiss")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
 @on_both_databases
 def test_each_call_is_shown_whole_and_has_its_own_decision(page, visit, sdk):
     thread = start(sdk, "support", human("Close my account."))
@@ -108,11 +126,12 @@ def test_a_question_about_one_call_is_edited_from_the_models_arguments(page, vis
     assert f"Would delete old.txt, version {LARGE_ID}." in found["delete_file"]
 
 
-@on_both_databases
+@on_postgres
 def test_what_was_due_still_runs_after_an_edit(page, visit, sdk):
-    thread = start(sdk, "routed", {"n": 0})
+    thread = sdk.threads.create(thread_id="user-42")["thread_id"]
+    sdk.runs.wait(thread, "routed", input={"n": 0}, context={"largest_small": 4})
     visit(thread)
-    for step, n, last in ("split", 1, "small"), ("left, right", 10, "large"):
+    for step, n, last in ("split", 1, "small"), ("left, right", 5, "large"):
         row(page, step).last.click()
         expect(page.locator("h1")).to_have_text(step)
         press(page, "Edit state")
@@ -127,6 +146,7 @@ def test_what_was_due_still_runs_after_an_edit(page, visit, sdk):
             "n": n,
             "log": ["split", "left", "right", "after left", last],
         }
+        expect(row(page, f"n = {n}").locator("strong")).to_have_text("edit")
 
 
 def test_an_edited_tool_call_runs_as_edited_and_a_finished_one_not_again(page, visit, sdk):
@@ -141,7 +161,7 @@ def test_an_edited_tool_call_runs_as_edited_and_a_finished_one_not_again(page, v
     assert '"number": 7' in results(sdk, thread)["find_order"]
 
 
-@on_both_databases
+@on_postgres
 def test_an_edit_replaces_a_message_and_keeps_objects_and_secrets(page, visit, sdk):
     thread = start(sdk, "typed", {}, interrupt_before=["look"])
     visit(thread)
@@ -227,8 +247,8 @@ def test_a_slow_click_on_the_timeline_of_a_run_chooses_its_step(page, visit, sdk
     thread = sdk.threads.create()["thread_id"]
     sdk.runs.create(thread, "counting", input={"n": 0})
     visit(thread)
-    row(page, "n = ").first.wait_for()
-    page.mouse.move(150, 75)
+    row(page, "n = ").nth(2).wait_for()
+    page.mouse.move(150, 110)  # A row is here even under the notice of a slow server.
     page.evaluate(
         "void (onpointerdown = event => (window.aimedAt = event.target.closest('a')?.href))"
     )

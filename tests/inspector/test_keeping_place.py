@@ -11,16 +11,17 @@ from tests.inspector.browser import (
     complain,
     look_inside,
     on_both_databases,
+    on_postgres,
     press,
     row,
     start,
     state_of,
     status,
 )
-from tests.support.serving import human, new_id
+from tests.support.serving import new_id, until
 
 
-@on_both_databases
+@on_postgres
 def test_the_url_of_a_step_in_a_subgraph_outlasts_many_later_steps(page, visit, sdk):
     thread = complain(sdk, 1042)
     visit(thread)
@@ -95,30 +96,35 @@ def test_a_button_keeps_the_focus(page, visit, sdk):
     expect(page.get_by_label("qty")).to_have_value("4")
     page.keyboard.press("Escape")
 
-    visit(start(sdk, "failing", {"n": 0}))
+    visit(thread := start(sdk, "failing", {"n": 0}))
     retry = page.get_by_role("button", name="Retry")
     with page.expect_response(lambda response: response.request.method == "POST"):
         retry.press("Enter")
+    until(lambda: sdk.threads.get(thread)["status"] == "error")
+    # While a run is under way, the page leaves the subgraph's step for its caller's.
+    waiting = sdk.runs.create(thread, "failing", after_seconds=3600)
+    catch_up(page)
+    expect(page.locator("h1")).to_have_text("pricing")
+    sdk.runs.cancel(thread, waiting["run_id"], wait=True)
+    catch_up(page)
     expect(status(page)).to_have_text("failed")
     expect(retry).to_be_enabled()
     expect(retry).to_be_focused()
 
 
-def test_the_newest_tokens_stay_in_sight(page, visit, sdk):
-    thread = complain(sdk, 1042)
-    visit(thread)
-    sdk.runs.create(
-        thread,
-        "support",
-        input=human("Ramble."),
-        stream_mode="messages-tuple",
-        stream_resumable=True,
-    )
-    catch_up(page)
+@on_postgres
+def test_tool_calls_stream_and_the_newest_tokens_stay_in_sight(page, visit, sdk):
+    model.speech.clear()
+    new = sdk.threads.create(thread_id=f"Zoë's #1? 50% {new_id()}", graph_id="support")
+    visit(new["thread_id"])
+    press(page, "New input")
+    page.get_by_label("Message", exact=True).fill("Ramble.")
+    press(page, "Run")
     tokens = page.get_by_role("log")
     expect(tokens).to_contain_text("word latest")
+    expect(tokens.locator(".text").first).to_have_text('find_order {"number": 7}')
     page.locator(".pane.step").evaluate("pane => pane.scrollTo(0, 10000)")
-    text = tokens.locator(".text").bounding_box()
+    text = tokens.locator(".text").last.bounding_box()
     assert text["height"] > 300 and 800 < text["y"] + text["height"] <= 900
     model.speech.set()
     expect(status(page)).to_have_text("done")

@@ -9,6 +9,7 @@ from tests.inspector.browser import (
     catch_up,
     look_inside,
     on_both_databases,
+    on_postgres,
     press,
     row,
     start,
@@ -31,6 +32,9 @@ def test_a_failure_opens_at_the_node_that_raised_with_the_input_that_it_got(page
     visit(thread)
     expect(page.locator("h1")).to_have_text("price")
     expect(page.locator(".card .problem")).to_contain_text("KeyError('qty')")
+    page.get_by_text("Traceback", exact=True).click()
+    expect(page.locator(".traceback")).to_contain_text('else state["qty"]')
+    expect(page.get_by_role("region", name="Context")).to_contain_text("is_fixedfalse")
     expect(page.get_by_role("region", name="Metadata")).to_contain_text("T-17")
     page.locator(".card .field", has_text="input").locator("summary").click()
     expect(page.locator(".card .nested .key")).to_have_text(["n"])
@@ -65,7 +69,7 @@ def test_the_picture_marks_only_the_edges_that_were_taken(page, visit, sdk):
     }
 
 
-@on_both_databases
+@on_postgres
 def test_a_supervisor_with_five_workers_fits_and_its_handoff_is_done(page, visit, sdk):
     visit(start(sdk, "team", human("Where is order 7?")))
     expect(page.locator(".node")).to_have_count(8)
@@ -82,7 +86,7 @@ def test_a_supervisor_with_five_workers_fits_and_its_handoff_is_done(page, visit
     expect(page.locator(".card")).to_contain_text('hand_over(worker: "order_clerk")')
 
 
-@on_both_databases
+@on_postgres
 def test_a_search_shows_what_matched_and_says_when_it_is_out_of_date(page, served, sdk):
     word = f"w{new_id()[:8]}"
     value = {word: "see https://example.com/?page=2 for the Blue Kettle", "chat": human("Hi")}

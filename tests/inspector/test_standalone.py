@@ -14,10 +14,12 @@ import psycopg
 import pytest
 from playwright.sync_api import expect
 
+from surestep.checkpoint.postgres import PostgresSaver
 from surestep.checkpoint.serde.encrypted import EncryptedSerializer
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.cli import main
 from surestep.graph import START, MessagesState, StateGraph
+from tests.inspection.failing import charge, side_by_side
 from tests.inspector.browser import catch_up, press, row
 from tests.support.savers import thread
 
@@ -133,6 +135,29 @@ def test_a_database_that_is_deleted_and_made_again_is_followed(page, tmp_path):
         make("new")
         catch_up(page)
         expect(page.locator(".thread .id")).to_have_text(["new"])
+
+
+def test_every_kind_of_failure_shows_its_error_on_postgres(page, postgres_url):
+    def write(**result):
+        return lambda state: result
+
+    failures = {
+        "PaymentError: card declined": side_by_side(charge=charge),
+        "can only concatenate list": side_by_side(a=write(log="no list")),
+        "only one value per step": side_by_side(a=write(value=1), b=write(value=2)),
+        "Recursion limit of 3": side_by_side(a=write()).add_edge("a", "a"),
+    }
+    with PostgresSaver(postgres_url) as saver:
+        for number, (message, builder) in enumerate(failures.items()):
+            config = thread(f"shop/{number}") | {"recursion_limit": 3}
+            with pytest.raises(Exception, match=message.removeprefix("PaymentError: ")):
+                builder.compile(saver).invoke({"log": ["first"]}, config)
+    with inspecting(postgres_url) as url:
+        page.goto(f"{url}#/?status=failed")
+        for message in failures:
+            page.locator(".thread", has_text=message).click()
+            expect(page.locator(".raised")).to_contain_text(message)
+            page.keyboard.press("Escape")
 
 
 def test_pages_of_threads_join_up_while_threads_change(tmp_path):

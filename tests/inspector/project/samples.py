@@ -76,8 +76,18 @@ fan_out = (
     .compile()
 )
 
+
+@dataclass
+class Sizes:
+    largest_small: int = 9
+
+
+def size_of(state, runtime):
+    return "large" if state["n"] > runtime.context.largest_small else "small"
+
+
 routed = (
-    StateGraph(State, Mode)
+    StateGraph(State, Sizes)
     .add_node("split", lambda state: Command(goto=["left", "right"], update={"log": ["split"]}))
     .add_node("left", note("left"))
     .add_node("right", note("right"))
@@ -86,7 +96,7 @@ routed = (
     .add_node("large", note("large"))
     .add_edge(START, "split")
     .add_edge("left", "after_left")
-    .add_conditional_edges("right", lambda state: "large" if state["n"] > 9 else "small")
+    .add_conditional_edges("right", size_of)
     .compile()
 )
 

@@ -10,7 +10,15 @@ from surestep._core.checkpoints import DueTask, Saved, check_readable, check_rep
 from surestep._core.handback import note_writes
 from surestep._core.outcome import Outcome, read_result
 from surestep._core.records import Record, dump_outcome
-from surestep._core.step import begin, commit, forget_missing_nodes, new_state, plan, steer
+from surestep._core.step import (
+    begin,
+    commit,
+    forget_missing_nodes,
+    fresh_writes,
+    new_state,
+    plan,
+    steer,
+)
 from surestep._core.topology import Node
 from surestep._engine.config import address, recursion_limit_of
 from surestep._engine.program import Program, without_ids
@@ -158,10 +166,10 @@ class _Editor:
         edit = read_result(topology, self._nobody, values)
         check_replaceable(topology, state.values, edit.writes)
         due = self._due()
-        finished: dict[tuple[str, str], list[Record]] = {}
+        finished: dict[tuple[str, str], list[tuple[Record, Outcome]]] = {}
         for task in due if self._keeps_results(due) else ():
             if task.outcome and (work := self._work_of(task.name, task.position)):
-                finished.setdefault(work, []).append(task.record)
+                finished.setdefault(work, []).append((task.record, task.outcome))
 
         ran = [] if state.start else [*journal.writers, *journal.sent]
         ran = [name for name in dict.fromkeys(ran) if name in topology.nodes]
@@ -182,7 +190,9 @@ class _Editor:
         for name, position, _ in plan(state) if finished else ():
             if (work := self._work_of(name, position)) and finished.get(work):
                 id = journal.lineage.task_id(journal.id, name, position)
-                journal.add_writes(id, finished[work].pop(0).dump())
+                record, outcome = finished[work].pop(0)
+                writes = fresh_writes(topology, state, outcome)
+                journal.add_writes(id, Record(writes, record.route or {}).dump())
 
     def _work_of(self, name: str, position: int | None) -> tuple[str, str] | None:
         """Return what identifies a due task across an edit: its node, and its Send's input."""

@@ -10,7 +10,7 @@ import { NewThreadView } from "./inputs.js";
 import { checkNow, connection, keepChecking } from "./polling.js";
 import { ThreadView } from "./thread.js";
 import { ThreadsView } from "./threads.js";
-import { button, cancel, Dialog, form, loading } from "./widgets.js";
+import { button, cancel, Dialog, form, loading, strayProblem } from "./widgets.js";
 
 let about, view;
 let isSigningIn = false;
@@ -82,13 +82,14 @@ function account() {
 function page() {
   const icon = h("img", { src: "static/icon.svg", alt: "" });
   const home = h("a.home", { href: linkToList() }, icon, "Threads");
+  const trouble = h("div.connection", { role: "status" }, connection.trouble?.message);
   const onClose = () => {
     isSigningIn = false;
     redraw();
   };
   return [
     h("header", {}, home, h("div.bar", {}, view?.bar()), account()),
-    h("div.connection", { role: "status" }, connection.trouble?.message),
+    h("div", {}, trouble, strayProblem()),
     h("main", { key: view?.title }, view ? view.main() : !connection.trouble && loading()),
     isSigningIn && h(Dialog, { title: "Sign in", content: signInForm, onClose }),
   ];

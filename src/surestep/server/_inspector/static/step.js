@@ -10,8 +10,9 @@ import { button, field, notice, pill } from "./widgets.js";
 
 const SHORT = 40; // A change between texts of this length takes one line.
 
+/** The heading outlasts a change of step, so its buttons keep the focus while a run moves on. */
 export function stepDetail(view, shown) {
-  const { entry, place, step } = shown;
+  const { entry, step } = shown;
   const status = view.statusOf(entry, shown.timeline);
   const facts = [
     entry.number !== null && `step ${entry.number}`,
@@ -26,10 +27,17 @@ export function stepDetail(view, shown) {
     facts.map((fact) => fact && h("span.hint", {}, fact)),
     view.canAct && actions(view, shown),
   );
+  return [heading, h("div", { key: entry.key, ref: scrollToTop }, sections(view, shown, status))];
+}
+
+const scrollToTop = (element) => element?.closest(".pane").scrollTo(0, 0);
+
+function sections(view, shown, status) {
+  const { entry, place, step } = shown;
   if (step.is_sealed) {
     const advice =
       "It is encrypted, or has a serializer of its own. Look at it through a server that has the key.";
-    return [heading, notice("This step is sealed", advice)];
+    return notice("This step is sealed", advice);
   }
   const values = new Values(place);
   const edit = view.canAct && !view.isRunning ? (path) => openEdit(view, shown, path) : null;
@@ -41,7 +49,6 @@ export function stepDetail(view, shown) {
     );
   }
   return [
-    heading,
     step.error && section("Why the run ended", raised(step, values)),
     !entry.isDue && section("What changed", changes.length ? changes : hint("Nothing.")),
     step.task_count > 0 &&

@@ -261,7 +261,7 @@ export class ThreadView {
       { "data-pane": this.pane },
       h("nav.tabs", { "aria-label": "Panes" }, Object.entries(PANES).map(tab)),
       h("nav.pane.steps", { "aria-label": "Steps", onKeyDown }, this.timeline.render()),
-      h("section.pane.step", { "aria-label": "Step", key: this.shown?.entry.key }, this.detail()),
+      h("section.pane.step", { "aria-label": "Step" }, this.detail()),
       h("aside.pane.graph", { "aria-label": "Graph" }, this.sidebar()),
       this.live.render(),
       this.dialog && h(Dialog, { ...this.dialog }),

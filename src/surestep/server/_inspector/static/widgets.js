@@ -9,9 +9,18 @@ let isActing = false;
 
 export const isSettling = () => isActing;
 
+/** The failure of a control that had left the page by then, which must not pass for success. */
+let strayFailure = null;
+addEventListener("hashchange", () => (strayFailure = null));
+
+export function strayProblem() {
+  const dismiss = button("Dismiss", () => (strayFailure = null), "link");
+  return strayFailure && h("p.problem", { role: "alert" }, strayFailure.message, " ", dismiss);
+}
+
 /** Change something on the server. The page then changes, so a second click must not count. */
 async function act(action) {
-  isActing = true;
+  [isActing, strayFailure] = [true, null];
   redraw();
   try {
     await action();
@@ -30,6 +39,10 @@ class Control extends Component {
     return Boolean(this.isBusy || this.props.isOff || (this.props.acts && isActing));
   }
 
+  componentWillUnmount() {
+    this.isGone = true;
+  }
+
   /** `read` gives the action its argument, and throws if what has been typed is not valid. */
   async perform(action, read = () => {}) {
     if (this.isOff) return;
@@ -39,7 +52,8 @@ class Control extends Component {
       const given = read();
       await (this.props.acts ? act(() => action(given)) : action(given));
     } catch (failure) {
-      this.setState({ failure });
+      if (this.isGone) strayFailure = failure;
+      else this.setState({ failure, failedAt: location.hash });
     }
     this.isBusy = false;
     redraw();
@@ -47,13 +61,14 @@ class Control extends Component {
 }
 
 class Button extends Control {
-  render({ label, action, look, acts, isOff, ...attributes }, { failure }) {
+  render({ label, action, look, acts, isOff, ...attributes }, { failure, failedAt }) {
     const own = {
       type: "button",
       "aria-disabled": this.isOff,
       onClick: () => this.perform(action),
     };
-    return [h(`button.${look}`, { ...own, ...attributes }, label), failure && problem(failure)];
+    const reason = failure && failedAt === location.hash && problem(failure);
+    return [h(`button.${look}`, { ...own, ...attributes }, label), reason];
   }
 }
 
