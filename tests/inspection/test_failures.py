@@ -74,3 +74,18 @@ def test_the_error_of_a_handler_stands_beside_that_of_its_node(saver):
     step = newest(saver)
     assert [error.split("Error")[0] for error in step.errors] == ["ZeroDivision", "Payment"]
     assert "1 / 0" in step.traceback and "raise PaymentError" in step.tasks[0].traceback
+
+
+def test_failures_open_as_each_release_has_stored_them(saver):
+    graph = side_by_side(charge=charge).compile(saver)
+    graph.invoke({}, thread(), interrupt_before=["charge"])
+    state = graph.get_state(thread())
+    [task] = state.tasks
+    saver.put_writes(state.config, [("__error__", "PaymentError()")], task.id)  # Up to 0.2.0.
+    assert (newest(saver).errors, newest(saver).tasks[0].traceback) == (["PaymentError()"], None)
+    run = "00000000-0000-0000-0000-ffffffffffff"
+    stored = {"error": "TimeoutError()", "tracebacks": {run: "of the run", task.id: "of the task"}}
+    saver.put_writes(state.config, [("__error__", stored)], run)
+    step = newest(saver)
+    assert (step.error, step.traceback) == ("TimeoutError()", "of the run")
+    assert [task.traceback for task in step.tasks] == ["of the task"]

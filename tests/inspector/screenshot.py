@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from tests.inspector.browser import chromium, complain, press, serve_project
+from tests.inspector.browser import chromium, complain, look_inside, serve_project
 
 PICTURE = Path(__file__).parents[2] / "docs" / "inspector.png"
 
@@ -16,9 +16,9 @@ if __name__ == "__main__":
         serve_project(folder) as server,
         chromium() as browser,
     ):
-        page = browser.new_page(viewport={"width": 1240, "height": 690})
+        page = browser.new_page(viewport={"width": 1240, "height": 780})
         page.goto(f"{server.url}/inspector/#/thread?id={complain(server.client(), 1042)}")
-        press(page, "inside tools")
+        look_inside(page, "tools")
         page.locator(".subgraph .row").first.wait_for()
         page.locator(".node.chosen").wait_for()
         page.mouse.click(900, 20)  # This takes the pointer and the focus off the timeline.
