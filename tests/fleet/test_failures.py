@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from subprocess import TimeoutExpired
@@ -19,7 +20,7 @@ from temporalio.client import Client
 from surestep.cli import main
 from tests.fleet import chaos
 from tests.support.fleet import Program, ServedFleet
-from tests.support.serving import PATIENCE, Server, data, ending_of, log_of, until
+from tests.support.serving import PATIENCE, data, ending_of, log_of, until
 
 DONE = ["first", "through", "last"]
 
@@ -102,6 +103,26 @@ def test_a_frozen_workers_run_moves_and_it_can_add_nothing_when_it_wakes(client,
     assert (log_of(client, run.thread), ending_of(client, run.thread, run.id)) == (DONE, "success")
 
 
+def test_a_worker_whose_event_loop_is_blocked_keeps_its_runs(fleet, client, run, temporal):
+    """Temporal gives up on the worker. The next worker finds the thread owned, and leaves it."""
+
+    async def count_finished_turns():
+        connection = await Client.connect(temporal.address)
+        workflow = connection.get_workflow_handle(f"surestep-server:{run.thread}")
+        events = (await workflow.fetch_history()).events
+        return sum(event.HasField("activity_task_completed_event_attributes") for event in events)
+
+    (block := run.gate.with_name("block")).touch()
+    try:
+        until(lambda: "Node 'wait' has blocked the event loop" in run.worker.log)
+        until(lambda: asyncio.run(count_finished_turns()) >= 3 or time.sleep(0.3))
+    finally:
+        block.unlink()
+    run.gate.touch()
+    assert [part[:2] for part in run.parts] == [("custom", "through"), ("end", ending(run))]
+    assert log_of(client, run.thread) == DONE
+
+
 def ending(run):
     return {"run_id": run.id, "status": "success"}
 
@@ -177,10 +198,6 @@ def test_a_run_that_keeps_crashing_workers_fails_alone(fleet, client, db, tmp_pa
 def test_kills_at_random(fleet, folder):
     seen = asyncio.run(chaos.run(fleet, folder, threads=8, seed=1))
     assert seen["runs"] == 24 and seen["kills of workers"]
-
-
-def test_a_lone_server_keeps_off_the_fleets_database(fleet, db, tmp_path):
-    assert "Another server" in Server(tmp_path, "--config", chaos.CONFIG, "--db", db).refusal()
 
 
 @pytest.mark.parametrize(

@@ -17,10 +17,8 @@ from tests.protocols.test_commands import (
     test_a_repeated_answer_does_not_reach_the_next_question,
     test_a_run_is_told_as_blocks_tools_and_subagents,
     test_a_run_that_is_replaced_ends_before_the_next_begins,
-    test_every_connection_gives_an_event_the_same_id_and_number,
-)
-from tests.protocols.test_two_users import (
     test_a_subscription_that_is_older_than_its_thread_shows_only_its_users_runs,
+    test_every_connection_gives_an_event_the_same_id_and_number,
 )
 from tests.support.fleet import ServedFleet
 

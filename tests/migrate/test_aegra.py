@@ -234,7 +234,7 @@ def test_what_is_not_carried_as_it_was_is_named(source, postgres_url, capsys):
             UPDATE thread SET metadata_json = '{{"owner": "bob"}}' WHERE thread_id = 'chat';
             DELETE FROM thread WHERE thread_id = 'unannounced';
             UPDATE checkpoint_writes SET type = 'pickle' WHERE thread_id = '{story.HEX_ID}';
-            UPDATE crons SET schedule = '@daily', payload = '{{"webhook": "/hook"}}';
+            UPDATE crons SET schedule = '30 0 9 * * *', payload = '{{"webhook": "/hook"}}';
             INSERT INTO crons (cron_id, assistant_id, user_id, schedule)
               VALUES ('odd', 'bobs-bot', 'bob', 'H H * * *');
             INSERT INTO thread_ttl (thread_id, ttl_minutes, expires_at)
@@ -247,7 +247,7 @@ def test_what_is_not_carried_as_it_was_is_named(source, postgres_url, capsys):
     for expected in (
         "was running, and will not go on here",
         "thread 'chat': Its metadata's 'owner' was 'bob'",
-        "'@daily' is written '0 0 * * *'",
+        "'30 0 9 * * *' is written '0 9 * * * 30'",
         "Its webhook",
         f"Left behind: thread '{story.HEX_ID}'",
         "Its thread is left behind",

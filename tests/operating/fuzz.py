@@ -1,13 +1,16 @@
 """Sends a server requests that are made from its /openapi.json, and looks for server errors.
 
-``python -m tests.operating.fuzz [ROUNDS [SEED]]``. A round has one request for each operation, and
-the default is 500. Values mostly fit their schema, and ids mostly name records that exist, so that
-requests get past validation. The server is in this process, and allows a webhook to no host.
+``python -m tests.operating.fuzz [ROUNDS [SEED [PATHS]]]``. A round has one request for each
+operation whose path matches the pattern PATHS, and the default is 500 rounds.
+
+Values mostly fit their schema, and ids mostly name records that exist, so that requests get past
+validation. The server is in this process, and allows a webhook to no host.
 """
 
 import json
 import logging
 import random
+import re
 import sys
 import tempfile
 import uuid
@@ -21,7 +24,7 @@ import httpx
 from surestep.checkpoint.postgres import PostgresSaver
 from surestep.checkpoint.sqlite import SqliteSaver
 from surestep.graph import START, MessagesState, StateGraph
-from surestep.server import create_app
+from surestep.server import _openapi, create_app
 from surestep.store.postgres import PostgresStore
 from surestep.store.sqlite import SqliteStore
 from surestep.types import interrupt
@@ -29,6 +32,7 @@ from tests.inspector.browser import listening
 from tests.support.postgres import Cluster
 from tests.support.serving import PATIENCE
 
+ROWS = {key: row for rows in _openapi.OPERATIONS.values() for key, row in rows.items()}
 TEXTS = [
     "",
     " ",
@@ -50,6 +54,8 @@ NUMBERS = [0, 1, 2, -1, 1000, 2**31 - 1, 2**31, 2**63, -(2**63) - 1, 10**400, 0.
 KEYS = ["a", "", "\0", "\ud800", "a.b", "messages", "graph_id", "user_id", "$eq", "$gt", "$or"]
 KEYS += ["configurable", "metadata", "tags", "recursion_limit", "checkpoint_id", "checkpoint_ns"]
 KEYS += ["thread_id", "__interrupt__", "__pregel_runtime", "type", "role", "content", "$contains"]
+OPTIONS = ["config", "context", "metadata", "checkpoint", "update", "goto", "responses", "cursor"]
+OPTIONS += ["requestState", "contextId", "taskId", "configuration", "pageToken", "data", "raw"]
 
 
 def _graph():
@@ -65,17 +71,22 @@ def serving(db):
     kinds = (PostgresSaver, PostgresStore) if is_postgres else (SqliteSaver, SqliteStore)
     with closing(kinds[0](str(db))) as saver, closing(kinds[1](str(db))) as store:
         server = create_app(
-            {"a": _graph()}, saver, store, webhooks={"url": {"allowed_domains": []}}
+            {"a": _graph(), "agent": _graph()},
+            saver,
+            store,
+            webhooks={"url": {"allowed_domains": []}},
         )
         # On a connection that is kept, Nagle's algorithm would hold each reply back for 40 ms.
-        options = {"timeout": PATIENCE, "headers": {"connection": "close"}}
+        headers = {"connection": "close", "content-type": "application/json", "a2a-version": "1.0"}
+        headers["accept"] = "application/json, text/event-stream"
+        options = {"timeout": PATIENCE, "headers": headers}
         with listening(server) as url, httpx.Client(base_url=url, **options) as http:
             yield server, http
 
 
 def send(http, method, url, **options):
     """Return a reply. If it follows a run that is delayed, leave without waiting for the rest."""
-    may_last = method.upper() == "GET" or "after_seconds" in str(options)
+    may_last = method.upper() == "GET" or "after_seconds" in str(options) or "/events" in url
     with http.stream(method, url, **options) as reply:
         if not (may_last and "x-accel-buffering" in reply.headers):
             reply.read()
@@ -106,7 +117,7 @@ def ordinary_request(http, method, template):
     """Return a path and the options of a request that succeeds."""
     ids = new_records(http)
     ids = _with_run(http, ids) if "{run_id}" in template or "cancel" in template else ids
-    item = {"namespace": "a", "key": "a"}
+    item = {"namespace": "a", "key": "a", "assistant_id": "a"}
     body = {"assistant_id": "a", "graph_id": "a", "schedule": "0 0 1 1 *", "version": 1}
     body |= {"thread_ids": [], "value": {}, "key": "a", "namespace": ["a"]}
     special = {
@@ -114,7 +125,10 @@ def ordinary_request(http, method, template):
         "/runs/batch": [{"assistant_id": "a"}],
         "/runs/cancel": {"status": "all"},
         "/threads/{thread_id}/state": {"values": {}, "as_node": "inner"},
+        "/threads/{thread_id}/stream/events": {"channels": ["values"]},
     }
+    if examples := ROWS[f"{method} {template}"].examples:
+        body = examples[0]
     return template.format(**ids), {"json": special.get(template, body), "params": item}
 
 
@@ -168,6 +182,18 @@ class Maker:
                 return None
         return self.anything()
 
+    def altered(self, example):
+        """Replace a part here and there, and now and then add a key."""
+        if self._chance.random() < 0.07:
+            return self.anything()
+        if isinstance(example, list):
+            return [*map(self.altered, example)]
+        if isinstance(example, dict):
+            more = {self._chance.choice(OPTIONS): self.anything()}
+            more = more if self._chance.random() < 0.3 else {}
+            return {key: self.altered(value) for key, value in example.items()} | more
+        return example
+
     def request(self, template, operation):
         """Return a URL, and the options of a request."""
         in_path, query = {}, []
@@ -181,9 +207,11 @@ class Maker:
                 query += [f"{name}={_quoted(one)}" for one in values]
         options = {"headers": {"last-event-id": self._chance.choice(["", "-1", "1-1", "x"])}}
         if body := operation.get("requestBody"):
-            options["content"] = json.dumps(
-                self.value(body["content"]["application/json"]["schema"])
-            )
+            body = body["content"]["application/json"]
+            if examples := [example["value"] for example in body.get("examples", {}).values()]:
+                options["content"] = json.dumps(self.altered(self._chance.choice(examples)))
+            else:
+                options["content"] = json.dumps(self.value(body["schema"]))
         return f"{template.format(**in_path)}?{'&'.join(query)}", options
 
 
@@ -200,11 +228,17 @@ class _Errors(logging.Handler):
         self.heard = []
 
     def emit(self, record):
-        if not record.msg.startswith("Run %s of thread %s failed"):
+        is_of_sdk = record.name.startswith(("a2a.", "mcp."))  # They log a client's mistakes too.
+        if not (is_of_sdk or str(record.msg).startswith("Run %s of thread %s failed")):
             self.heard.append(self.format(record)[-1500:])
 
 
-def run(db, *, rounds, seed):
+def _is_internal_error(reply):
+    """JSON-RPC reports one with the status 200."""
+    return b'"code":-32603' in getattr(reply, "_content", b"")
+
+
+def run(db, *, rounds, seed, paths=""):
     """Return a count of each status, and the requests that met a fault."""
     statuses, faults, errors = Counter(), [], _Errors()
     logging.root.addHandler(errors)
@@ -213,6 +247,7 @@ def run(db, *, rounds, seed):
             document = http.get("/openapi.json").json()
             maker = Maker(document, chance := random.Random(seed))
             operations = [(p, m, o) for p, by in document["paths"].items() for m, o in by.items()]
+            operations = [found for found in operations if re.search(paths, found[0])]
             for _ in range(rounds):
                 maker.ids = new_records(http)
                 for template, method, operation in chance.sample(operations, len(operations)):
@@ -220,9 +255,10 @@ def run(db, *, rounds, seed):
                         maker.ids = _with_run(http, maker.ids)
                     url, options = maker.request(template, operation)
                     try:
-                        status = send(http, method, url, **options).status_code
+                        reply = send(http, method, url, **options)
                     except httpx.InvalidURL:  # It is too long to send.
                         continue
+                    status = 500 if _is_internal_error(reply) else reply.status_code
                     statuses[status] += 1
                     if status >= 500 or errors.heard:
                         said = f"{method} {url[:300]} {options.get('content', '')[:600]}"
@@ -235,16 +271,16 @@ def run(db, *, rounds, seed):
     return statuses, faults
 
 
-def main(rounds=500, seed=1):
+def main(rounds=500, seed=1, paths=""):
     logging.root.addHandler(logging.NullHandler())
     with Cluster() as postgres, tempfile.TemporaryDirectory() as folder:
         found = []
         for db in Path(folder, "db"), postgres.create_database():
-            statuses, faults = run(db, rounds=rounds, seed=seed)
+            statuses, faults = run(db, rounds=int(rounds), seed=int(seed), paths=paths)
             print(*faults, sorted(statuses.items()), sep="\n\n")
             found += faults
     sys.exit(bool(found))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

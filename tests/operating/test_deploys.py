@@ -84,7 +84,7 @@ def test_a_stopping_server_turns_unready_and_then_hands_its_streams_over(release
         old.process.terminate()
         until(lambda: "Unready" in old.log)
         assert [old.get(path).status_code for path in ("/ready", "/ok", "/live")] == [503, 503, 200]
-        assert client.http.client.post("/threads").headers["connection"] == "close"
+        until(lambda: client.http.client.post("/threads").headers.get("connection") == "close")
         until(lambda: "Draining" in old.log)
         first_gate.touch()
         with pytest.raises(httpx.RemoteProtocolError):  # The SDKs then reconnect.

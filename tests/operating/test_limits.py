@@ -18,7 +18,7 @@ def limited(tmp_path_factory):
     """It has two places, by a variable in the project's own ``env``."""
     folder, jobs = tmp_path_factory.mktemp("limited"), CONFIG.with_name("jobs.py")
     project = {"graphs": {name: f"{jobs}:{name}" for name in ("act", "parent")}}
-    project["env"] = {"N_JOBS_PER_WORKER": 2}
+    project["env"] = {"N_JOBS_PER_WORKER": 2, "LOG_JSON": True}
     (config := folder / "langgraph.json").write_text(json.dumps(project))
     with Served(folder, folder / "db", config=config) as server:
         yield server.ready()
@@ -41,6 +41,10 @@ def test_runs_beyond_the_limit_wait_in_order_and_can_be_cancelled(limited, tmp_p
     gate.touch()
     endings = [ending_of(client, *run) for run in runs]
     assert endings == ["success", "success", "interrupted", "success", "success"]
+
+
+def test_the_projects_variables_hold_from_the_first_line_of_the_log(limited):
+    assert json.loads(limited.log.splitlines()[0])["message"].startswith("The database is")
 
 
 def test_runs_that_wait_for_other_runs_leave_their_places(limited):

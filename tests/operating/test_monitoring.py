@@ -44,7 +44,9 @@ def test_each_line_is_json_with_its_run_thread_and_node(server, client):
     assert {(line["thread_id"], line["graph_id"], line["level"]) for line in lines} == {
         (thread, "act", "INFO")
     }
-    assert "The project is being imported." in [line["message"] for line in lines_of(server)]
+    first, second, *_ = [line["message"] for line in lines_of(server)]
+    assert first.startswith("The database is Postgres (host=127.0.0.1 ")
+    assert second == "The project is being imported."
 
 
 def test_a_failure_is_one_line_and_is_counted(server, client):

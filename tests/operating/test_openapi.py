@@ -17,9 +17,9 @@ from surestep.server._http import Call
 from tests.inspector.browser import listening
 from tests.inspector.conftest import browser, page  # noqa: F401
 from tests.operating import fuzz
+from tests.operating.fuzz import ROWS
 
 PAGES = re.compile("/(docs|openapi.json|inspector)")
-ROWS = {key: row for rows in _openapi.OPERATIONS.values() for key, row in rows.items()}
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +49,10 @@ def test_a_route_parses_the_models_and_gives_the_reply_that_it_is_said_to(key, s
 
         monkeypatch.setattr(Call, part, noting)
     reply = fuzz.send(served[1], method, path, **options)
-    # This route merges its body with the stored cron, and then parses the two together.
-    body = None if row.body is _openapi.CronChange else row.body
-    assert parsed == {"body": {body} - {None}, "query": {row.query} - {None}}
+    only_described = {None, _openapi.CronChange, _openapi.JsonRpc, _openapi.Naming}
+    assert parsed == {"body": {row.body} - only_described, "query": {row.query} - only_described}
     assert reply.status_code in row.statuses, reply.text
+    assert not row.examples or "result" in reply.json(), reply.text
     assert reply.status_code != 200 or reply.headers["content-type"].startswith(row.media_type)
 
 

@@ -20,6 +20,7 @@ from surestep.errors import (
 from surestep.func import entrypoint, task
 from surestep.graph import START, StateGraph
 from surestep.temporal import Fleet, RemoteError, RunCancelledError, RunNotFoundError
+from surestep.temporal._workflow import workflow_id
 from surestep.types import Command, interrupt
 from tests.support.fleet_graphs import Log, asks, collect, in_sequence, logs, until
 
@@ -234,7 +235,7 @@ async def test_values_far_past_temporals_limits_never_reach_it(fleet_of, client,
     assert (
         len(
             (
-                await run._client.get_workflow_handle(f"surestep:{run.thread_id}").fetch_history()
+                await run._client.get_workflow_handle(workflow_id(run.thread_id)).fetch_history()
             ).to_json()
         )
         < 20_000

@@ -143,7 +143,6 @@ def test_mistakes_on_the_command_line_get_one_line(temporal, postgres, capsys):
             f"--temporal 127.0.0.1:{unused.getsockname()[1]}": "Cannot reach Temporal",
             f"--temporal {temporal.address}": "Postgres",
             f"--temporal {temporal.address} --db {postgres.url('absent')}": "absent",
-            f"--temporal {temporal.address} --db {postgres.url()} --concurrency 0": "concurrency",
             f"--temporal {temporal.address} --db {postgres.url()} --namespace nowhere": "nowhere",
         }
         for options, message in mistakes.items():

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from surestep._extras import needs_extra
+from surestep._storage.sql.addresses import is_postgres
 from surestep.cli import CommandError
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def dispatcher(arguments: argparse.Namespace, source: str | Path) -> TemporalDis
         raise CommandError("A fleet's front ends and workers share a langgraph.json. Name one.")
     if not (redis := redis_url(arguments)):
         raise CommandError("A fleet needs --redis URL.")
-    if arguments.db and not arguments.db.startswith(("postgres://", "postgresql://")):
+    if arguments.db and not is_postgres(arguments.db):
         raise CommandError("A fleet needs --db with a postgresql:// URL.")
     with needs_extra("fleet", "A fleet"):
         from surestep.temporal._dispatcher import TemporalDispatcher

@@ -7,6 +7,7 @@ import ipaddress
 import os
 import socket
 import sys
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -89,57 +90,72 @@ def _serve_until_changed(arguments: argparse.Namespace) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
+    source = arguments.graph or arguments.config
+    options = {"inspector": arguments.inspector, "allowed_hosts": arguments.allow_host}
+    if arguments.temporal or arguments.redis:
+        options["dispatcher"] = _fleet_options.dispatcher(arguments, source)
+    run_project(source, arguments, options, _listen)
+
+
+def run_project(
+    source: str | Path,
+    arguments: argparse.Namespace,
+    options: dict[str, Any],
+    main: Callable[[Server, argparse.Namespace, Process], Awaitable[None]],
+) -> None:
+    """Make the server of a project with ``options`` and the limits' flags, and run ``main``."""
+    from surestep.cli._logs import Log
     from surestep.cli._process import Process
     from surestep.server import ConfigError
+    from surestep.server._project import import_project, load_app
 
-    process = Process()
+    async def load_and_run() -> None:
+        async with load_app(project, **_limit_options.given(arguments), **options) as app:
+            await main(app, arguments, process)
+
+    log, process = Log(), Process()
     try:
-        process.run(_listen(arguments, process))
+        # The import comes before the event loop and is on the main thread, since a module may call
+        # `asyncio.run`, `asyncio.get_event_loop` or `signal.signal`.
+        project = import_project(source, arguments.db, on_environment=log.follow_variables)
+        process.run(load_and_run())
     except ConfigError as error:
         raise CommandError(str(error)) from error
 
 
-async def _listen(arguments: argparse.Namespace, process: Process) -> None:
+async def _listen(app: Server, arguments: argparse.Namespace, process: Process) -> None:
     import asyncio
 
     from surestep.cli._http_server import HttpServer
-    from surestep.cli._logs import Log, notices
-    from surestep.server import load_app
+    from surestep.cli._logs import notices
     from surestep.server._aegra import checks_callers
 
-    log = Log()
     family, address = resolve(arguments.host, arguments.port)
-    source, hosts = arguments.graph or arguments.config, [*arguments.allow_host]
-    options = _limit_options.given(arguments) | {"inspector": arguments.inspector}
-    if arguments.temporal or arguments.redis:
-        options["dispatcher"] = _fleet_options.dispatcher(arguments, source)
-    async with load_app(source, arguments.db, allowed_hosts=hosts, **options) as app:
-        log.follow_variables()
-        settings = app.services.settings
-        is_private = ipaddress.ip_address(address[0]).is_loopback
-        if not (is_private or checks_callers(app.services.auth) or arguments.no_auth):
-            raise CommandError(
-                f"Anyone who can reach {arguments.host} could read every thread and run every "
-                "graph. Add `auth` to langgraph.json, or pass --no-auth if a proxy guards it."
-            )
-        with bind(family, address) as listener:
-            async with app.lifespan():
-                process.stop_on_signals(settings.grace)
-                server = HttpServer(app, listener, access_log=arguments.access_log)
-                if settings.has_inspector:
-                    prefix = settings.http.mount_prefix.rstrip("/")
-                    notices.info("Inspector: %s%s/inspector/", server.url, prefix)
-                notices.info("Serving %s at %s", ", ".join(app.services.graphs.names), server.url)
-                async with server.serving():
-                    await process.until_stopping()
-                    app.health.phase = "stopping"
-                    linger = _linger(arguments.linger, app, process)
-                    server.stop(after=linger, within=settings.grace - linger)
-                    if linger:
-                        notices.info("Unready. The port will close in %d s.", linger)
-                        await asyncio.sleep(linger)
-                    notices.info("Draining. Unfinished runs will go on in the next server.")
-                    await app.drain(settings.grace - linger)
+    settings = app.services.settings
+    is_private = ipaddress.ip_address(address[0]).is_loopback
+    if not (is_private or checks_callers(app.services.auth) or arguments.no_auth):
+        raise CommandError(
+            f"Anyone who can reach {arguments.host} could read every thread and run every "
+            "graph. Add `auth` to langgraph.json, or pass --no-auth if a proxy guards it."
+        )
+    with bind(family, address) as listener:
+        async with app.lifespan():
+            process.stop_on_signals(settings.grace)
+            server = HttpServer(app, listener, access_log=arguments.access_log)
+            if settings.has_inspector:
+                prefix = settings.http.mount_prefix.rstrip("/")
+                notices.info("Inspector: %s%s/inspector/", server.url, prefix)
+            notices.info("Serving %s at %s", ", ".join(app.services.graphs.names), server.url)
+            async with server.serving():
+                await process.until_stopping()
+                app.health.phase = "stopping"
+                linger = _linger(arguments.linger, app, process)
+                server.stop(after=linger, within=settings.grace - linger)
+                if linger:
+                    notices.info("Unready. The port will close in %d s.", linger)
+                    await asyncio.sleep(linger)
+                notices.info("Draining. Unfinished runs will go on in the next server.")
+                await app.drain(settings.grace - linger)
 
 
 def _linger(asked_for: int | None, app: Server, process: Process) -> int:

@@ -6,15 +6,16 @@ import argparse
 import os
 from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from surestep.cli import CommandError, _fleet_options, _limit_options
 from surestep.cli._load import TARGET_HELP, load_graph
-from surestep.cli.serve import bind, resolve
+from surestep.cli.serve import bind, resolve, run_project
 
 if TYPE_CHECKING:
-    from surestep.cli._logs import Log
     from surestep.cli._process import Process
+    from surestep.server import Server
+    from surestep.temporal._dispatcher import TemporalDispatcher
 
 _CONCURRENCY = 100
 
@@ -39,42 +40,35 @@ def _run(arguments: argparse.Namespace) -> None:
 
     if arguments.graph and arguments.config:
         raise CommandError("Give a graph or --config, not both.")
-    process = Process()
     if arguments.graph and not arguments.graph.endswith(".json"):
         if arguments.port is not None:
             raise CommandError("Only the worker of a langgraph.json has routes for --port.")
         Log()
+        process = Process()
         return process.run(_serve_graph(load_graph(arguments.graph), arguments, process))
     config = _fleet_options.find_config(arguments.graph or arguments.config)
     _fleet_options.enter_project(config)
-    dispatcher = _fleet_options.dispatcher(arguments, config)
-    return process.run(_serve_project(config, dispatcher, arguments, process, Log()))
+    options = {"dispatcher": _fleet_options.dispatcher(arguments, config)}
+    return run_project(config, arguments, options, _serve_project)
 
 
-async def _serve_project(
-    config: Path, dispatcher: Any, arguments: argparse.Namespace, process: Process, log: Log
-) -> None:
+async def _serve_project(app: Server, arguments: argparse.Namespace, process: Process) -> None:
     from surestep.cli._http_server import HttpServer
     from surestep.cli._logs import notices
-    from surestep.server import ConfigError, load_app
 
-    options = _limit_options.given(arguments) | {"dispatcher": dispatcher}
-    try:
-        async with load_app(config, arguments.db, **options) as app, AsyncExitStack() as stack:
-            log.follow_variables()
-            settings, server = app.services.settings, None
-            dispatcher.concurrency = settings.concurrency or _CONCURRENCY
-            if arguments.port is not None:
-                listener = stack.enter_context(bind(*resolve(arguments.host, arguments.port)))
-                server = HttpServer(app.monitoring_app(), listener)
-            await stack.enter_async_context(app.lifespan())
-            if server:
-                await stack.enter_async_context(server.serving())
-                notices.info("Probes and metrics are at %s", server.url)
-            await _until_stopping(process, settings.grace, ", ".join(app.services.graphs.names))
-            await app.drain()
-    except ConfigError as error:
-        raise CommandError(str(error)) from error
+    settings, server = app.services.settings, None
+    dispatcher = cast("TemporalDispatcher", app.services.dispatcher)
+    dispatcher.concurrency = settings.concurrency or _CONCURRENCY
+    async with AsyncExitStack() as stack:
+        if arguments.port is not None:
+            listener = stack.enter_context(bind(*resolve(arguments.host, arguments.port)))
+            server = HttpServer(app.monitoring_app(), listener)
+        await stack.enter_async_context(app.lifespan())
+        if server:
+            await stack.enter_async_context(server.serving())
+            notices.info("Probes and metrics are at %s", server.url)
+        await _until_stopping(process, settings.grace, ", ".join(app.services.graphs.names))
+        await app.drain()
 
 
 async def _serve_graph(graph: Any, arguments: argparse.Namespace, process: Process) -> None:

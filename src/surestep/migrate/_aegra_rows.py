@@ -20,18 +20,9 @@ from surestep.server._bodies import Config, CronBody
 from surestep.server._configs import configurable_of
 from surestep.server._errors import Refusal, explain
 from surestep.server._records import Assistant, Cron, Thread
-from surestep.server._schedules import next_time
+from surestep.server._schedules import next_time, reader_for
 
 _ENDED = ("success", "error", "timeout", "interrupted")
-_SCHEDULES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 
 
 def time(text: str | None) -> Any:
@@ -133,7 +124,7 @@ def assistant(row: Json, version: Json, notes: list[str]) -> Assistant:
 
 def cron(row: Json, notes: list[str]) -> Cron:
     """The cron has no next time, so it does not fire until it is given one."""
-    schedule: str = _SCHEDULES.get(row["schedule"].lower()) or row["schedule"]
+    schedule: str = row["schedule"]
     if len(fields := schedule.split()) == 6:
         schedule = " ".join([*fields[1:], fields[0]])  # Aegra has the seconds first.
     if schedule != row["schedule"]:
@@ -151,6 +142,7 @@ def cron(row: Json, notes: list[str]) -> Cron:
         thread_id=row["thread_id"],
         user_id=row["user_id"],
         schedule=schedule,
+        read_by=reader_for(schedule),  # Aegra reads schedules with croniter too.
         timezone=payload.get("timezone"),
         end_time=time(row["end_time"]),
         enabled=row["enabled"],

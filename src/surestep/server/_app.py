@@ -150,8 +150,8 @@ class Server:
     def _enabled_routes(self) -> list[_http.Route]:
         settings = self.services.settings
         described = _http.Routes([*_routes.enabled(settings.http), *self.health.routes])
-        others = _other_protocols(settings.http)
-        others += inspector_routes if settings.has_inspector else []
+        described += _other_protocols(settings.http)
+        others = inspector_routes if settings.has_inspector else []
         if settings.http.disable_meta:
             return [*described, *others]
         described += self._metrics.routes
@@ -197,7 +197,7 @@ class Server:
         services = self.services
         try:
             for part in services.saver, services.store:
-                if database := getattr(part, "_database", None):
+                if database := getattr(part, "_database", None) or getattr(part, "database", None):
                     await services.db.call(database.setup)
             await services.db.call(keys.check, services.db)
             await _assistants.add_defaults(services, self._descriptions)

@@ -1,14 +1,14 @@
 """Describes the server's routes in OpenAPI 3.1, from the models with which they parse requests.
 
-A new route needs a row in `OPERATIONS`. tests/server/test_openapi.py checks each row against what
-its route really parses.
+A new route needs a row in `OPERATIONS`. tests/operating/test_openapi.py checks each row against
+what its route really parses.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, create_model
 from pydantic.json_schema import models_json_schema
@@ -16,6 +16,8 @@ from pydantic.json_schema import models_json_schema
 from surestep._runs.records import Json
 from surestep.server._access import PUBLIC
 from surestep.server._bodies import CronBody, NewThread, Paging, RunBody, ThreadChange
+from surestep.server._commands.routes import Command
+from surestep.server._commands.subscription import Filter
 from surestep.server._health import Checking
 from surestep.server._http import Route
 from surestep.server._routes import assistants, crons, following, runs, state, store, threads
@@ -34,6 +36,8 @@ class Operation(NamedTuple):
     statuses: Sequence[int] = (200,)
     """The statuses of success. Only 200 has content."""
     media_type: str = _JSON
+    examples: Sequence[Json] = ()
+    """For a body whose ``params`` depend on its ``method``, which its schema does not show."""
 
 
 class CronChange(CronBody):
@@ -43,6 +47,41 @@ class CronChange(CronBody):
     schedule: str = ""
 
 
+class JsonRpc(BaseModel):
+    """The protocol's own SDK parses it."""
+
+    jsonrpc: Literal["2.0"]
+    id: int | str | None = None
+    method: str
+    params: Json = {}
+
+
+class Naming(BaseModel):
+    assistant_id: str
+
+
+def _calls(params_by_method: Json, **envelope: str) -> list[Json]:
+    return [
+        {**envelope, "id": 1, "method": method, "params": params}
+        for method, params in params_by_method.items()
+    ]
+
+
+_HELLO = {"messages": "Hello"}
+_COMMANDS = {
+    "run.start": {"assistant_id": "agent", "input": _HELLO},
+    "input.respond": {"interrupt_id": "the question's id", "response": "yes"},
+}
+_MCP_CALLS = {"tools/list": {}, "tools/call": {"name": "agent", "arguments": _HELLO}}
+_A2A_MESSAGE = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "Hello"}]}
+_A2A_CALLS = {
+    "SendMessage": {"message": _A2A_MESSAGE},
+    "ListTasks": {"pageSize": 10},
+    "GetTask": {"id": "the task's id"},
+    "CancelTask": {"id": "the task's id"},
+}
+_MCP = Operation("Call assistants as tools", JsonRpc, examples=_calls(_MCP_CALLS, jsonrpc="2.0"))
+_AGENT, _CARD = "/a2a/{assistant_id}", "/.well-known/agent-card.json"
 _A, _T = "/assistants/{assistant_id}", "/threads/{thread_id}"
 _R, _C = f"{_T}/runs/{{run_id}}", "/runs/crons/{cron_id}"
 _NOTHING = (204,)
@@ -121,6 +160,23 @@ OPERATIONS: dict[str, dict[str, Operation]] = {
         "POST /store/items/search": Operation("Search items", store.Search),
         "POST /store/namespaces": Operation("List namespaces", store.Listing),
     },
+    "Commands": {
+        f"POST {_T}/commands": Operation(
+            "Start a run, or answer a question", Command, examples=_calls(_COMMANDS)
+        ),
+        f"POST {_T}/stream/events": Operation("Follow a thread", Filter, media_type=_EVENTS),
+    },
+    "MCP": {"POST /mcp": _MCP, "POST /mcp/": _MCP},
+    "A2A": {
+        f"POST {_AGENT}": Operation(
+            "Talk to an assistant, with the header A2A-Version: 1.0",
+            JsonRpc,
+            examples=_calls(_A2A_CALLS, jsonrpc="2.0"),
+        ),
+        f"GET {_AGENT}": Operation("Get an assistant's agent card"),
+        f"GET {_AGENT}{_CARD}": Operation("Get an assistant's agent card"),
+        f"GET {_CARD}": Operation("Get an assistant's agent card", None, Naming),
+    },
     "Server": {
         "GET /info": Operation("Get the server's version and features"),
         "GET /live": Operation("Ask whether the process should be kept"),
@@ -160,14 +216,17 @@ def describe(routes: Iterable[Route], *, has_auth: bool) -> Json:
         entry: Json = {
             "tags": [tag],
             "summary": operation.summary,
-            "operationId": "_".join(re.findall(r"\w+", f"{route.method.lower()} {route.path}")),
+            "operationId": re.sub(r"\W+", "_", route.method.lower() + route.path.rstrip("}")),
             "parameters": [*_path_parameters(route.path)],
             "responses": _responses(operation, reference_to[Problem]),
         }
         if operation.query:
             entry["parameters"] += _query_parameters(schemas[_full_name(operation.query)])
         if operation.body:
-            entry["requestBody"] = {"content": {_JSON: {"schema": reference_to[operation.body]}}}
+            body: Json = {"schema": reference_to[operation.body]}
+            if operation.examples:
+                body["examples"] = {call["method"]: {"value": call} for call in operation.examples}
+            entry["requestBody"] = {"content": {_JSON: body}}
         if has_auth and route.rule != PUBLIC:
             # The project's own code decides what counts as credentials, so these are only offered.
             entry["security"] = [{"bearer": []}, {"apiKey": []}]

@@ -3,6 +3,7 @@
 import asyncio
 import operator
 import os
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -49,6 +50,8 @@ async def wait(state):
     get_stream_writer()(os.getpid())
     while not Path(state["gate"]).exists():
         await asyncio.sleep(0.02)
+        while Path(state["gate"]).with_name("block").exists():
+            time.sleep(0.02)
     get_stream_writer()("through")
     return {"log": ["through"]}
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import operator
 import os
+import signal
 import time
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +17,8 @@ from surestep.graph import START, StateGraph
 
 log = logging.getLogger("jobs")
 log.info("The project is being imported.")
+asyncio.run(asyncio.sleep(0))  # As a module that loads its tools does.
+signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Only the main thread may.
 
 STEPS, TOKENS = ("one", "two", "three"), 5
 
