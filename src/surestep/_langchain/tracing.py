@@ -155,6 +155,11 @@ class _ChainSpan(Span):
                 if tap and type(handler) is not StreamListener:
                     async for _ in tap(run.run_id, _once(output)):
                         pass
+        elif work.kind == "task":  # A sync entrypoint may be running under astream_events.
+            for handler in run.handlers:
+                tap = getattr(handler, "tap_output_iter", None)
+                if tap and type(handler) is not StreamListener:
+                    list(tap(run.run_id, iter([output])))
         recorded = partial(work.recorded_output, output)
         for audience, told in _audiences(run.handlers, "on_chain_end", work, output, recorded):
             if audience:
