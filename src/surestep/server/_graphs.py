@@ -119,7 +119,7 @@ def _config_for_factory(config: Json, purpose: str) -> Any:
 def _settings_added(asked_for: Json, config: Json) -> Json:
     """As on LangGraph, a factory may set a limit or callbacks in its config and not bind them."""
     keys = {"recursion_limit", "max_concurrency", "callbacks", "tags"} - asked_for.keys()
-    unset = None, [], DEFAULT_RECURSION_LIMIT
+    unset: tuple[Any, ...] = None, [], DEFAULT_RECURSION_LIMIT
     return {key: config[key] for key in keys if config.get(key) not in unset}
 
 

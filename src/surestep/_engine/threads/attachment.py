@@ -21,7 +21,8 @@ from surestep._engine.streaming.consumer import Consumer
 from surestep._engine.tasks.task import Scope, Step, Task
 from surestep._scheduling import Cancelled, Scheduler, Semaphore
 from surestep._storage.ownership import Owner, acquire, if_busy_of
-from surestep.channels import BaseChannel, LastValue
+from surestep.channels import LastValue
+from surestep.channels.base import ValueChannel
 from surestep.constants import CONF
 from surestep.errors import GraphInterrupt, ThreadBusyError
 from surestep.types import Command, Overwrite
@@ -274,7 +275,7 @@ def _has_notes(task: Task) -> bool:
     return bool(task.attempt.has_numbers and task.attempt.numbers.noted)
 
 
-def _can_be_overwritten(channel: BaseChannel[Any, Any, Any]) -> bool:
+def _can_be_overwritten(channel: ValueChannel[Any]) -> bool:
     return channel.tracked and (bool(channel.reducer) or type(channel) is LastValue)
 
 

@@ -200,7 +200,8 @@ class _OwnPool(Source):
     def for_user(self, *, is_async: bool = False) -> Any:
         with self._lock:
             if self._users_connection is None or self._users_connection.closed:
-                options = self._parameters | {"prepare_threshold": None, "row_factory": dict_row}
+                options: dict[str, Any] = {"prepare_threshold": None, "row_factory": dict_row}
+                options = self._parameters | options
                 if is_async:
                     connect = partial(psycopg.AsyncConnection.connect, **options)
                     self._users_connection = run_aside(connect)
