@@ -1,10 +1,11 @@
 # Each target sets up what it needs in a virtual environment of its own folder.
 PYTHON ?= python3
 VENV ?= .venv
+STORIES ?= 1000
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo serve test lint prove verify verify-deep mutants mutation-score windows conformance rehearsal bench
+.PHONY: demo serve test lint prove verify verify-deep stories mutants mutation-score windows conformance rehearsal bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -29,6 +30,9 @@ verify: $(VENV)/ready
 
 verify-deep: $(VENV)/ready
 	$(BIN)/python -m spec.verify --deep
+
+stories: $(VENV)/ready
+	SURESTEP_EXAMPLES=$(STORIES) $(BIN)/python -m pytest -q -n 2 tests/stories $(ARGS)
 
 windows: $(VENV)/ready
 	.ci/windows

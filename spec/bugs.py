@@ -11,6 +11,8 @@ class Bug(NamedTuple):
     """The check of verify.py, or the file of tests, that must catch it."""
 
 
+_STORIES = "tests/stories/test_stories.py"
+
 BUGS = [
     Bug(
         "writes merged in finish order",
@@ -131,6 +133,49 @@ BUGS = [
         "'synchronous_commit', 'off', false",
         "tests/spec/test_flushing.py",
     ),
+    Bug(
+        "an answer after a Stop is ignored",
+        "if not answers:\n            return waiting\n",
+        "if True:\n            return waiting\n",
+        _STORIES,
+    ),
+    Bug(
+        "a restart goes back to the checkpoint that an answer named",
+        "{} if is_applied else run.options.checkpoint",
+        "run.options.checkpoint",
+        _STORIES,
+    ),
+    Bug(
+        "a restart passes the breakpoint of a Send",
+        "names = [*journal.writers, *journal.sent]",
+        "names = journal.writers",
+        _STORIES,
+    ),
+    Bug(
+        "a change in place is not stored",
+        "if type(value) not in (str, bytes):",
+        "if False:",
+        _STORIES,
+    ),
+    Bug(
+        "the first retry policy that matches is kept",
+        "policy = next((p for p in policies if _matches(p, error)), None)",
+        "policy = policy if number > 1 else next((p for p in policies if _matches(p, error)), None)",
+        _STORIES,
+    ),
+    Bug(
+        "a drain is checked before interrupt_before",
+        "        if breaks:\n",
+        "        if breaks and scope.control._reason is None:\n",
+        _STORIES,
+    ),
+    Bug(
+        "deleting a thread leaves its crons",
+        "db.crons.delete(tx, Where(thread_id=thread_id))",
+        "pass",
+        _STORIES,
+    ),
+    Bug("the expiry sweep deletes a busy thread", " AND status <> 'busy'", "", _STORIES),
 ]
 
 

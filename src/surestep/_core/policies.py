@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import timedelta
 from itertools import compress
 from operator import attrgetter
 from typing import Any
@@ -26,7 +25,7 @@ def _retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[
     return tuple(given)
 
 
-def _timeout(given: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
+def _timeout(given: Any) -> TimeoutPolicy | None:
     if given is None:
         return None
     refuse_langgraphs(type(given), "timeout")
