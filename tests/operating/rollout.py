@@ -76,6 +76,14 @@ class Customer:
         self._seen["cancels"] += 1
 
 
+async def watch(client, thread, over):
+    """Follow a busy thread through every deploy, and then hear one more of its runs end."""
+    async for part in await client.threads.join_stream(thread, stream_mode="lifecycle"):
+        if over.is_set() and part.data.get("status") == "run_done":
+            return
+    raise AssertionError("The thread's stream ended.")
+
+
 async def run(folder, db, *options, deploys, clients):
     """Return counts of what happened."""
     seen, over = Counter(), asyncio.Event()
@@ -102,6 +110,7 @@ async def run(folder, db, *options, deploys, clients):
             cron = await client.crons.create_for_thread(clock, "act", input={}, **timing)
             customers = [Customer(client, receiver.url, seen) for _ in range(clients)]
             async with asyncio.TaskGroup() as group:
+                group.create_task(watch(client, clock, over))
                 for number, customer in enumerate(customers):
                     group.create_task(customer.keep_going(number, over))
                 for _ in range(deploys):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import httpx
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from surestep.cli._process import AFTER_GRACE
 from tests.operating import rollout
 from tests.operating.parts import CONFIG, Served, start
-from tests.support.serving import PATIENCE, data, ending_of, until
+from tests.support.serving import PATIENCE, data, ending_of, events_in, until
 
 DONE = ["on_loop", "in_thread"]
 
@@ -55,6 +56,37 @@ def test_a_run_is_joined_through_the_other_server(releases, gate):
     assert [part.event for part in parts.result()] == ["gap", "values", "end"]
     assert data(parts.result(), "values")[0]["log"] == DONE
     assert len(releases[0].notes(run)) == 1
+
+
+def test_a_threads_stream_tells_of_a_run_on_the_other_server(releases):
+    old, new = (server.client() for server in releases)
+    thread = old.threads.create()["thread_id"]
+    new.runs.wait(thread, "act", input={})
+    with old.http.client.stream("GET", f"/threads/{thread}/stream?stream_mode=lifecycle") as reply:
+        here, there = (start_and_join(client, thread) for client in (old, new))
+        heard = [(name, content) for name, content, _ in islice(events_in(reply), 4)]
+    assert heard == [
+        ("metadata", {"run_id": here, "attempt": 1}),
+        ("metadata", {"run_id": here, "status": "run_done"}),
+        ("gap", {"reason": "unavailable"}),
+        ("metadata", {"run_id": there, "status": "run_done"}),
+    ]
+
+
+def start_and_join(client, thread):
+    run = client.runs.create(thread, "act", input={})["run_id"]
+    client.runs.join(thread, run)
+    return run
+
+
+def test_a_threads_stream_shows_nothing_of_a_later_thread_with_its_id(releases):
+    old, new = (server.client() for server in releases)
+    old.threads.create(thread_id="reused")
+    with old.http.client.stream("GET", "/threads/reused/stream") as reply:
+        new.threads.delete("reused")
+        new.threads.create(thread_id="reused")
+        start_and_join(old, "reused")
+        assert next(events_in(reply), None) is None
 
 
 def test_the_old_release_leaves_a_new_graph_to_the_new_release(releases, gate):

@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import subprocess
@@ -6,18 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.serving import EMPTY, data, ending_of, human, new_id, start_gated
-
-
-def events_in(reply):
-    fields = {}
-    for line in reply.iter_lines():
-        if line:
-            name, _, value = line.partition(": ")
-            fields[name] = value
-        elif "event" in fields:
-            yield fields["event"], json.loads(fields["data"]), fields.get("id")
-            fields = {}
+from tests.support.serving import EMPTY, data, ending_of, events_in, human, new_id, start_gated
 
 
 def hang_up(http, thread, gate, **body):

@@ -1,5 +1,6 @@
 """Runs `surestep serve` on loopback, and helps to talk to it."""
 
+import json
 import os
 import re
 import subprocess
@@ -105,6 +106,17 @@ def status_of(call, *args, **kwargs):
 
 def log_of(client, thread):
     return client.threads.get_state(thread)["values"].get("log", [])
+
+
+def events_in(reply):
+    fields = {}
+    for line in reply.iter_lines():
+        if line:
+            name, _, value = line.partition(": ")
+            fields[name] = value
+        elif "event" in fields:
+            yield fields["event"], json.loads(fields["data"]), fields.get("id")
+            fields = {}
 
 
 def ending_of(client, thread, run):

@@ -20,7 +20,16 @@ from surestep.server._commands.routes import Command
 from surestep.server._commands.subscription import Filter
 from surestep.server._health import Checking
 from surestep.server._http import Route
-from surestep.server._routes import assistants, crons, following, runs, state, store, threads
+from surestep.server._routes import (
+    assistants,
+    crons,
+    following,
+    runs,
+    state,
+    store,
+    threads,
+    watching,
+)
 from surestep.version import __version__
 
 Model = type[BaseModel]
@@ -115,7 +124,7 @@ OPERATIONS: dict[str, dict[str, Operation]] = {
         f"DELETE {_T}": Operation("Delete a thread, and cancel its runs", statuses=_NOTHING),
         f"POST {_T}/copy": Operation("Copy a thread"),
         f"GET {_T}/stream": Operation(
-            "Follow all of a thread's runs", None, following.Watching, media_type=_EVENTS
+            "Follow all of a thread's runs", None, watching.Watching, media_type=_EVENTS
         ),
     },
     "State": {

@@ -14,11 +14,13 @@ from typing_extensions import TypedDict
 
 from surestep.config import get_config, get_stream_writer
 from surestep.graph import START, StateGraph
+from surestep.server._routes import watching
 
 log = logging.getLogger("jobs")
 log.info("The project is being imported.")
 asyncio.run(asyncio.sleep(0))  # As a module that loads its tools does.
 signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Only the main thread may.
+watching.SILENCE = 0.5  # A thread's stream hears of another server's runs that much sooner.
 
 STEPS, TOKENS = ("one", "two", "three"), 5
 

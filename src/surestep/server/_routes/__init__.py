@@ -4,7 +4,16 @@ from starlette.responses import Response
 
 from surestep.server._access import PUBLIC
 from surestep.server._http import Call, Routes, reply
-from surestep.server._routes import assistants, crons, following, runs, state, store, threads
+from surestep.server._routes import (
+    assistants,
+    crons,
+    following,
+    runs,
+    state,
+    store,
+    threads,
+    watching,
+)
 from surestep.server._settings import Http
 from surestep.version import __version__
 
@@ -19,8 +28,8 @@ async def info(call: Call) -> Response:
 
 def enabled(http: Http) -> Routes:
     groups = [
-        (http.disable_threads, [*threads.routes, *state.routes, *following.thread_routes]),
-        (http.disable_runs, [*crons.routes, *following.run_routes, *runs.routes]),
+        (http.disable_threads, [*threads.routes, *state.routes, *watching.routes]),
+        (http.disable_runs, [*crons.routes, *following.routes, *runs.routes]),
         (http.disable_assistants, assistants.routes),
         (http.disable_store, store.routes),
         (http.disable_meta, meta),
