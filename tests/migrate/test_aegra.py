@@ -202,6 +202,20 @@ def test_crons_fire_on_one_side_only(source, postgres_url):
     assert due() == []
 
 
+def test_a_rehearsal_after_the_move_starts_and_stops_no_cron(source, postgres):
+    def due(database):
+        return len(column(database, "crons", "cron_id", "next_run_date IS NOT NULL"))
+
+    real, trial = postgres.create_database(), postgres.create_database()
+    outcomes(source, real, final=True)
+    outcomes(source, real)
+    crons = [one for name, one in outcomes(source, trial).items() if name.startswith("cron")]
+    assert (due(real), due(trial)) == (2, 0)
+    assert ["--final" in cron.notes[-1] for cron in crons] == [True, True]
+    outcomes(source, trial, final=True)
+    assert due(trial) == 2
+
+
 def test_the_last_run_follows_what_aegra_did_since_the_rehearsal(source, postgres_url):
     outcomes(source, postgres_url)
     execute(

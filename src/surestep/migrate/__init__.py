@@ -78,7 +78,7 @@ def migrate(
         fingerprint = reader.fingerprint() if final and reader.open_tables else None
         # The saver and the store are in one database, so one ledger serves both.
         ledger = Ledger(next(iter(databases.values())), encrypts=cipher is not None)
-        threads = _thread_copier(reader, saver, ledger, labels)
+        threads = _thread_copier(reader, saver, ledger, labels, final=final)
         total = len(threads) + reader.count_items()
         # The tables whose deletions count. Emptying a closed table is only tidying up.
         followed = [] if deleted == "keep" else reader.open_tables
@@ -101,7 +101,9 @@ def migrate(
         if fingerprint and (complete or partial):
             _close(source, fingerprint)
             reader.find_tables()
-        threads.hand_over(is_source_closed=not reader.open_tables)
+        # A rehearsal from a closed source starts nothing, since an earlier target has taken over.
+        if final or reader.open_tables:
+            threads.hand_over(is_source_closed=not reader.open_tables)
         _hand_over(target, databases)
 
 
@@ -123,7 +125,7 @@ def reopen(database: str) -> None:
 
 
 def _thread_copier(
-    source: Source, saver: SqlSaver, ledger: Ledger, labels: dict[str, str]
+    source: Source, saver: SqlSaver, ledger: Ledger, labels: dict[str, str], *, final: bool
 ) -> ThreadCopier:
     """A team that has no server needs neither the server's records nor its extra."""
     if source.is_aegras:
@@ -131,7 +133,7 @@ def _thread_copier(
             raise StorageError("Aegra's threads have their graphs and owners. Name neither.")
         from surestep.migrate._aegra import AegraCopier
 
-        return AegraCopier(source, saver, ledger)
+        return AegraCopier(source, saver, ledger, final=final)
     try:
         from surestep.migrate._serving import ServingCopier
     except ModuleNotFoundError:

@@ -24,6 +24,7 @@ from surestep.server._graphs import default_assistant_id
 from surestep.server._schedules import next_time
 
 _UNLISTED = "Aegra does not list it, so it is copied but not served. See `surestep adopt`."
+_IDLE = "It may be firing in an earlier target, so it fires here only if you migrate with --final."
 _TABLES = {"thread": "thread", "assistant": "assistant", "cron": "crons"}
 """Aegra's table for each kind of record. On both sides, its key is the kind and ``_id``."""
 
@@ -33,8 +34,9 @@ def _entry(kind: str, id: str) -> str:
 
 
 class AegraCopier(ServingCopier):
-    def __init__(self, source: Source, saver: SqlSaver, ledger: Ledger) -> None:
+    def __init__(self, source: Source, saver: SqlSaver, ledger: Ledger, *, final: bool) -> None:
         super().__init__(source, saver, ledger, {})
+        self._is_spare_copy = not (final or source.open_tables)
         db = self._db
         self._targets: dict[str, list[Table[Any]]] = {
             "thread": [db.threads, db.runs],
@@ -156,6 +158,8 @@ class AegraCopier(ServingCopier):
         if self._is_due("cron", id, mark):
             marks = Marks(mark, cron.updated_at)
             status = self._replace("cron", id, marks, lambda tx: self._db.crons.insert(tx, cron))
+            if self._is_spare_copy:
+                notes.append(_IDLE)
         return Result(f"cron {id!r}", status, notes=tuple(notes))
 
     def _is_due(self, kind: str, id: str, source_mark: str) -> bool:
@@ -213,8 +217,6 @@ class AegraCopier(ServingCopier):
                 continue
             if not is_source_closed:
                 db.crons.update(db.sql, this, next_run_date=None)
-            elif next_time(
-                cron
-            ):  # A cron that has fired for the last time has no next time either.
+            elif next_time(cron):  # A cron that has had its last run has no next time either.
                 due = convert.time(self._row("cron", id)["next_run_date"])
                 db.crons.update(db.sql, this.also("next_run_date IS NULL"), next_run_date=due)
