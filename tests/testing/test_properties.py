@@ -425,3 +425,44 @@ def test_bad_arguments(arguments, options, phrase):
     with pytest.raises(Exception, match=phrase) as failure:
         check_properties(graph, {}, *arguments, **options)
     assert failure.type is not AssertionError
+
+
+def test_a_list_of_the_models_texts_is_seen_to_be_handed_back():
+    def extends(state):
+        return {"log": [*state["log"], Provider().invoke("Hi").text]}
+
+    graph = wire("START>a>b", a=extends, b=extends).compile()
+    assert "b hands state['log'] its own items" in failure_of(graph, {}, text=["yes"], without=CALM)
+
+
+@pytest.mark.parametrize("text", ["yes", "y", ""])
+def test_a_model_that_says_the_same_again_does_not_hand_a_list_back(text):
+    def adds(count):
+        return lambda state: {"log": [Provider().invoke("Hi").text for _ in range(count)]}
+
+    graph = wire("START>a>b", a=adds(1), b=adds(2)).compile()
+    check_properties(graph, {}, text=[text], without=CALM)
+
+
+def test_work_in_a_nodes_own_thread_is_told_under_the_nodes_name():
+    async def offloads(state):
+        await asyncio.get_running_loop().run_in_executor(None, Provider().invoke, "Hi")
+
+    graph = wire("START>first>a", a=wire("START>x", x=offloads).compile()).compile()
+    failure = failure_of(graph, {}, lambda s: True, lambda s: not s.model_calls, without=CALM)
+    assert failure.startswith("Property 2 is broken") and "a/x: the model says" in failure
+
+
+def test_an_async_node_that_looks_up_a_host_is_named():
+    async def connects(state):
+        await asyncio.get_running_loop().getaddrinfo("localhost", None)
+
+    with pytest.raises(RuntimeError, match="node 'a' ran, the program tried to reach localhost"):
+        check_properties(wire("START>a", a=connects).compile(), {})
+
+
+def test_a_pass_tells_a_tool_that_a_node_deals_with_from_one_that_was_never_asked_for():
+    graph = loop(first_only).compile()
+    script = {"model in agent": [{"calls": [("refund", {"order": "A1"})]}, "Done."]}
+    report = check_properties(graph, HI, replay=script)
+    assert (report.bypassed_tools, report.uncalled_tools) == (("refund",), ("look_up",))

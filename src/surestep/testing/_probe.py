@@ -116,7 +116,8 @@ class Probe:
     longest = 0.0
     """The seconds that the slowest task took."""
     failed = ""
-    """The first task that raised an error."""
+    failed_node: Place = ()
+    """The first task that raised an error, and its node."""
     state = Picture("dict", parts={})
 
     def __init__(self, conductor: Conductor, watcher: Watcher, *, watch: bool) -> None:
@@ -145,7 +146,7 @@ class Probe:
 
     @contextmanager
     def following_a_run(self) -> Iterator[None]:
-        self.crashed, self.failed, self._outermost = False, "", None
+        self.crashed, self.failed, self.failed_node, self._outermost = False, "", (), None
         self.conductor.dismiss()
         self._halts.append(halt := threading.Event())
         token = _halt_of_run.set(halt)
@@ -249,8 +250,8 @@ class Probe:
         elif step := self._steps.get(run):
             step.live.discard(turn)
             self._await_tasks(run, step)
-        if task.error:
-            self.failed = self.failed or turn.label
+        if task.error and not self.failed:
+            self.failed, self.failed_node = turn.label, _place(task)
         if turn.began:
             self.longest = max(self.longest, monotonic() - turn.began)
         self.conductor.rest(turn.label)

@@ -79,8 +79,8 @@ class Difference:
         return shorten("..." + old[start - 20 :]), shorten("..." + new[start - 20 :])
 
 
-def shorten(text: str) -> str:
-    return text if len(text) <= _WIDTH else text[: _WIDTH - 3] + "..."
+def shorten(text: str, width: int = _WIDTH) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
 
 
 def listing(names: Collection[str], limit: int = 12, mark: str = ", ") -> str:

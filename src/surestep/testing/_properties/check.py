@@ -33,9 +33,14 @@ class PropertyReport:
     unreached_edges: tuple[str, ...]
     """Declared edges, as ``"a -> b"``, that were never taken although their source ran."""
     uncalled_tools: tuple[str, ...]
-    """Tools that a model was offered or a property asked about, but that were never called."""
+    """Tools that no model asked for, or that a property looked for and no story called."""
     played_tools: tuple[str, ...]
     """The tools whose code did not run, and whose results were made up."""
+    bypassed_tools: tuple[str, ...]
+    """Tools that a model asked for, where no LangChain tool was then called.
+
+    A node may have refused the call or dealt with it itself. `Story.tool_calls` has none of these.
+    """
 
     def __str__(self) -> str:
         lines = [f"The properties held in {self.stories} different stories."]
@@ -43,6 +48,7 @@ class PropertyReport:
             ("Nodes never reached", self.unreached_nodes),
             ("Edges never taken", self.unreached_edges),
             ("Tools never called", self.uncalled_tools),
+            ("Tools asked for, but not called as LangChain tools", self.bypassed_tools),
             ("Tools that were played, not run", self.played_tools),
         ):
             lines += [f"{heading}: {listing(names, 30)}."] * bool(names)
@@ -152,8 +158,9 @@ def check_properties(
         len(stories.cut_short),
         stories.coverage.nodes,
         stories.coverage.edges,
-        tuple(sorted(stories.coverage.named_tools - stories.coverage.called_tools)),
+        stories.coverage.uncalled_tools,
         tuple(sorted(setting.played_tools)),
+        stories.coverage.bypassed_tools,
     )
     print(report)
     return report

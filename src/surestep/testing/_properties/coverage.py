@@ -16,7 +16,10 @@ from surestep.testing._values import path_text
 class Coverage:
     def __init__(self, graph: Graph) -> None:
         self.named_tools: set[str] = set()
-        """The tools that a model was offered, or that a property asked about."""
+        """The tools that a property asked about."""
+        self.offered_tools: set[str] = set()
+        self.asked_tools: set[str] = set()
+        """The tools that a model was offered, and those that it asked for."""
         self.called_tools: set[str] = set()
         self._nodes: dict[Place, None] = {}
         self._edges: dict[tuple[Place, str], None] = {}
@@ -58,6 +61,15 @@ class Coverage:
             for place, target in self._edges
             if self._is_entered(place)
         )
+
+    @property
+    def uncalled_tools(self) -> tuple[str, ...]:
+        unasked = self.offered_tools - self.asked_tools
+        return tuple(sorted((self.named_tools | unasked) - self.called_tools))
+
+    @property
+    def bypassed_tools(self) -> tuple[str, ...]:
+        return tuple(sorted((self.offered_tools & self.asked_tools) - self.called_tools))
 
     def _is_entered(self, place: Place) -> bool:
         return all(place[:size] not in self._nodes for size in range(1, len(place) + 1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import traceback
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from types import NoneType
 from typing import Any
 
@@ -19,6 +19,7 @@ from surestep.testing._properties.story import Outage
 from surestep.testing._values import shorten
 
 _SLIPS = (AttributeError, LookupError, NameError, TypeError)
+_ERROR_WIDTH = 500
 
 
 @attrs.frozen
@@ -80,7 +81,7 @@ def unknown_key(node: str, key: str) -> Fault:
     )
 
 
-def repeats_list(update: Update, key: str, old: Values, new: Values, played: Iterable[str]) -> bool:
+def repeats_list(update: Update, key: str, old: Values, new: Values) -> bool:
     """Tell whether a node wrote a key's own items back to it, and the reducer added them again."""
     writes = dict(update.writes)
     own, written, merged = old.get(key), writes[key], new.get(key)
@@ -94,10 +95,13 @@ def repeats_list(update: Update, key: str, old: Values, new: Values, played: Ite
     if not ((is_whole_state or written[len(own) :]) and all(map(operator.is_, own, written))):
         return False
     # A constant is the same object each time, so to write "tick" in every lap proves nothing.
-    texts = {*played, *words_in(update.code)}
+    # Python also keeps one object for each string of one character.
+    texts = words_in(update.code)
     shared = {id(part) for part in parts_of(update.code)}
     return not all(
-        id(it) in shared or type(it) in (int, bool, NoneType) or (type(it) is str and it in texts)
+        id(it) in shared
+        or type(it) in (int, bool, NoneType)
+        or (type(it) is str and (len(it) < 2 or it in texts))
         for it in own
     )
 
@@ -139,7 +143,7 @@ def raised(error: Exception, node: str) -> Fault:
     kind = type(error).__name__
     return Fault(
         (kind, frame.filename, frame.lineno),
-        f"{node or 'The run'} raises {shorten(f'{kind}: {error}')}",
+        f"{node or 'The run'} raises {shorten(f'{kind}: {error}', _ERROR_WIDTH)}",
         f"If that is meant, pass ignore=[{kind}].",
         error,
     )

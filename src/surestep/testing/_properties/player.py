@@ -20,7 +20,6 @@ from surestep.testing._properties import faults
 from surestep.testing._properties.choices import Choices, Exhausted, Strategy
 from surestep.testing._properties.coverage import Coverage
 from surestep.testing._properties.replies import ERROR, Request, message_of
-from surestep.testing._properties.schemas import texts_in
 from surestep.testing._properties.setting import Setting, strategy_of
 from surestep.testing._properties.story import (
     Answer,
@@ -39,6 +38,7 @@ from surestep.testing._values import fresh_copy
 from surestep.types import Interrupt
 
 MODEL = "model in "
+_UNKNOWN = "an unknown node"
 
 _ORDERS = st.integers(1, 20)
 """1 starts parallel tasks backwards. Any other number seeds a random order."""
@@ -66,6 +66,8 @@ class Player(Director):
         self.turns = self._calls = 0
         self.trial: Trial | None = None
         self._ended, self._last_actor = False, "START"
+        self._unfinished: list[Place] = []
+        """The nodes of the present run that have started and have not finished."""
         if "reordering" not in setting.without and (order := choices.maybe("order", _ORDERS, [2])):
             self.schedule = Schedule(Random(order).choice if order > 1 else itemgetter(-1))
 
@@ -74,6 +76,16 @@ class Player(Director):
         return Story(
             self.events, self._ended, self.trial and self.trial.output, self._coverage.named_tools
         )
+
+    @property
+    def node(self) -> str:
+        """The node that the calling code works for, or "" if that cannot be told."""
+        if place := running_node():
+            return _name(place)
+        # A node's own worker threads lack its context, but usually only one node is running.
+        places = {*self._unfinished}
+        innermost = places - {place[:size] for place in places for size in range(len(place))}
+        return _name(*innermost) if len(innermost) == 1 else ""
 
     @property
     def is_backing_off(self) -> bool:
@@ -108,7 +120,7 @@ class Player(Director):
                 raise self.give_up(error) from None
 
     def _take(self, place: str, kind: str, strategy: Callable[[], Strategy]) -> Any:
-        return fresh_copy(self._choices.take(place, kind, strategy))
+        return fresh_copy(_with_new_texts(self._choices.take(place, kind, strategy)))
 
     def _take_turn(self) -> None:
         self.turns += 1
@@ -135,11 +147,12 @@ class Player(Director):
 
     def go_on(self, subject: Subject, trial: Trial) -> Any:
         probe = trial.probe
+        self._unfinished.clear()
         if self._has_given_up:
             return NOTHING
         if trial.error and not self._is_expected(trial.error):
             if not isinstance(trial.error, self._setting.ignored_errors):
-                self._find(faults.raised(trial.error, probe.failed))
+                self._find(faults.raised(trial.error, _name(probe.failed_node)))
             return NOTHING
         if trial.error or probe.halted:
             kind = "error" if trial.error else "crash" if probe.crashed else "stop"
@@ -189,7 +202,7 @@ class Player(Director):
     # The model and the tools
 
     def reply_to(self, messages: list[Any], options: Mapping[str, Any]) -> Any:
-        setting, node = self._setting, _name(running_node())
+        setting, node = self._setting, self.node or _UNKNOWN
         call = ModelCall(node, list(messages))
         with self._choosing():
             if fault := faults.bad_prompt(node, messages, setting.ignore):
@@ -198,13 +211,14 @@ class Player(Director):
                 raise self.give_up()
             self._take_turn()
             request = Request.read(options)
-            self._coverage.named_tools.update(() if request.is_parsed else request.tools)
+            self._coverage.offered_tools.update(() if request.is_parsed else request.tools)
             reply = self._take(MODEL + node, repr(request), lambda: setting.replies_to(request))
             self.events.append(call)
             if reply == ERROR:
                 call.error = Outage("The model is unavailable.")
             else:
                 call.reply = message_of(reply, self._calls + 1)
+                self._coverage.asked_tools.update(it["name"] for it in call.reply.tool_calls)
                 self._calls += len(call.reply.tool_calls) + len(call.reply.invalid_tool_calls)
         if call.error:
             raise call.error
@@ -213,7 +227,7 @@ class Player(Director):
     @contextmanager
     def calling(self, tool: Any, args: dict[str, Any]) -> Iterator[tuple[ToolCall, bool]]:
         setting = self._setting
-        call = ToolCall(_name(running_node()), tool.name, fresh_copy(args))
+        call = ToolCall(self.node or _UNKNOWN, tool.name, fresh_copy(args))
         is_real = setting.runs(tool.name)
         with self._choosing():
             options = setting.results_of(tool, call.args)
@@ -255,10 +269,13 @@ class Player(Director):
 
     def node_started(self, node: Place) -> None:
         self._last_actor = _name(node)
+        self._unfinished.append(node)
         self._coverage.started(node)
         self.events.append(NodeRun(_name(node)))
 
     def node_finished(self, node: Place, targets: Sequence[str], *, failed: bool) -> None:
+        if node in self._unfinished:
+            self._unfinished.remove(node)
         self._coverage.finished(node, targets, failed=failed)
 
     def wrote_unknown_key(self, node: Place, key: str) -> None:
@@ -267,9 +284,7 @@ class Player(Director):
 
     def merged(self, update: Update, old: Values, new: Values) -> None:
         for key in dict(update.writes) if update.node[-1] != START else ():
-            played = texts_in([it.value for it in self._choices.made if it.place != "input"])
-            is_repeated = faults.repeats_list(update, key, old, new, played)
-            if is_repeated and key not in self._setting.ignore:
+            if key not in self._setting.ignore and faults.repeats_list(update, key, old, new):
                 self._find(faults.repeated_list(_name(update.node), key))
 
     def reached_state(self, state: Any) -> None:
@@ -277,4 +292,16 @@ class Player(Director):
 
 
 def _name(node: Place) -> str:
-    return "/".join(node) or "a thread"
+    return "/".join(node)
+
+
+def _with_new_texts(value: Any) -> Any:
+    """Make each string a new object, as it would be if it came over a network.
+
+    `faults.repeats_list` tells by identity whether an item is old, or only equal to an old one.
+    """
+    if type(value) is str:
+        return "".join([*value])
+    if type(value) is dict:
+        return {key: _with_new_texts(item) for key, item in value.items()}
+    return type(value)(map(_with_new_texts, value)) if type(value) in (list, tuple) else value

@@ -99,14 +99,16 @@ class Stories:
             yield
 
     def _refuse(self, host: str) -> BaseException:
-        node = "/".join(running_node())
+        node, is_in_node = self._player.node, bool(running_node())
+        # asyncio looks a host up in a worker thread, which cannot be told from unrelated threads.
+        program = f"While node {node!r} ran, the program" if node else "The program"
         text = (
-            f"{f'Node {node!r}' if node else 'The program'} tried to reach {host}, and was "
+            f"{f'Node {node!r}' if is_in_node else program} tried to reach {host}, and was "
             "stopped. Only LangChain's chat models and tools are played. Replace any other "
             f"client with a fake, or pass allow_hosts=[{host!r}]."
         )
         halt = self._player.give_up(RuntimeError(text))
-        return halt if node else ConnectionRefusedError(text)  # Another thread must survive.
+        return halt if is_in_node else ConnectionRefusedError(text)  # Another thread must survive.
 
     async def play(self, choices: Choices) -> Failure | None:
         player = self._player = Player(self._setting, choices, self.coverage, self._max_turns)
@@ -141,8 +143,13 @@ class Stories:
         )
         return True
 
+    def _name_of(self, property: Property) -> str:
+        number = self._properties.index(property) + 1
+        unnamed = f"Property {number}" if self._properties[1:] else "The property"
+        return name_of(property).replace("<lambda>", unnamed)
+
     def _apply(self, property: Property, story: Story) -> Fault | None:
-        name = name_of(property).replace("<lambda>", "The property")
+        name = self._name_of(property)
         try:
             verdict = property(story)
         except NotEnded:
@@ -213,8 +220,8 @@ class Stories:
             )
         for property in self._unapplied:
             raise AssertionError(
-                f"{name_of(property)} checked nothing: it reads story.result, but no story ended "
-                f"{limit}. Use story.states, or pass answers that lead to the end."
+                f"{self._name_of(property)} checked nothing: it reads story.result, but no story "
+                f"ended {limit}. Use story.states, or pass answers that lead to the end."
             )
 
 
