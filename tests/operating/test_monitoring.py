@@ -1,10 +1,18 @@
 """Logs, metrics and probes, also while Postgres is away."""
 
+import asyncio
 import json
 import time
 
 import pytest
+from starlette.testclient import TestClient
 
+from surestep._runs.queue import Queue
+from surestep.checkpoint.memory import InMemorySaver
+from surestep.errors import StorageUnavailableError
+from surestep.graph import START, StateGraph
+from surestep.server import create_app
+from surestep.server._routes import following
 from tests.operating.parts import Served, start
 from tests.support.proxy import Proxy
 from tests.support.serving import ending_of, until
@@ -127,6 +135,29 @@ def test_in_an_outage_it_is_alive_but_unready_and_its_runs_wait(
     until(lambda: server.get("/ready").is_success)
     assert ending_of(client, thread, run) == "success"
     assert len(server.notes(run)) == 1
+
+
+@pytest.mark.parametrize("route", ["wait", "stream"])
+def test_a_client_outlasts_an_outage_with_its_run(route, monkeypatch):
+    """A real query would take 25 seconds to fail."""
+    looks = []
+
+    async def has_ended(queue, run):
+        looks.append(run)
+        raise StorageUnavailableError("The database is down.")
+
+    async def node(state):
+        while len(looks) < 2:
+            await asyncio.sleep(0.01)
+        return {"said": "done"}
+
+    monkeypatch.setattr(Queue, "has_ended", has_ended)
+    monkeypatch.setattr(following, "SILENCE", 0.01)
+    graph = StateGraph(dict).add_node(node).add_edge(START, "node")
+    app = create_app({"g": graph}, InMemorySaver(), grace=0)
+    with TestClient(app, base_url="http://localhost") as http:
+        reply = http.post(f"/runs/{route}", json={"assistant_id": "g", "input": {}})
+    assert '{"said":"done"}' in reply.text
 
 
 TERMINATE = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname ="
