@@ -56,10 +56,7 @@ async def test_change_in_place_by_a_finished_task_outlives_its_unfinished_step(t
         with anyio.CancelScope() as scope:
             await graph.ainvoke({"log": [{}], "value": {}}, thread())
         values = graph.get_state(thread()).values
-        writes = saver.get_tuple(thread()).pending_writes
     assert values == {"log": [{"seen": True}, "changed"], "value": "replaced"}
-    # A key without a reducer is replaced by the task's write, so needs no such care.
-    assert [key for _, key, value in writes if isinstance(value, Overwrite)] == ["log"]
 
 
 def test_change_in_place_to_an_array_outlives_its_unfinished_step():

@@ -20,7 +20,6 @@ import attrs
 
 from surestep._storage.serializer.base import Parts, inherits
 from surestep._storage.serializer.constructors import own_constructor
-from surestep._values.copying import copy_data
 
 Default = Callable[[Any], Any]
 """Makes a field's default, given the instance as far as it has been restored."""
@@ -122,6 +121,9 @@ class Layout:
 
     def _run_hooks(self, instance: Any, fields: Parts, attributes: Parts) -> None:
         """Let the class remake unstored attributes, and undo its hooks' other changes."""
+        # The copier imports langchain-core, which takes half a second.
+        from surestep._values.copying import copy_data
+
         before, init = copy_data(fields), self.constructor
         if not (init and init.run(instance, fields, self.aliases)) and self.post_init:
             self.post_init(instance)
