@@ -96,6 +96,15 @@ def test_a_limit_that_a_factory_puts_in_its_config_holds_unless_the_run_has_one(
         assert wait(http, config={"recursion_limit": 5})["out"] == 5
 
 
+def test_the_tags_of_a_factory_join_those_of_its_graph_and_of_the_run():
+    def factory(config):
+        config["tags"] = ["factory"]
+        return graph_of(lambda state, config: {"out": config["tags"]}).with_config(tags=["graph"])
+
+    with serve(factory) as http:
+        assert sorted(wait(http, config={"tags": ["run"]})["out"]) == ["factory", "graph", "run"]
+
+
 def test_a_factory_finds_the_store():
     def factory():
         tone = get_store().get(("profiles",), "first").value

@@ -15,7 +15,7 @@ from uuid import UUID, uuid5
 
 from langgraph_sdk.runtime import _ExecutionRuntime, _ReadRuntime
 
-from surestep._engine.config import DEFAULT_RECURSION_LIMIT
+from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
 from surestep._runs.records import Json
 from surestep.graph import StateGraph
 from surestep.pregel import Pregel
@@ -72,7 +72,7 @@ class Graphs:
         self, graph_id: str, config: Json, purpose: Any, context: Json, stack: AsyncExitStack
     ) -> Graph:
         factory, parameters = self._factories[graph_id]
-        asked_for, config = config, _config_for_factory(config, purpose)
+        config = _config_for_factory(config, purpose)
         user = config["configurable"].get("langgraph_auth_user")
         shared = {"access_context": purpose, "user": user, "store": self._store}
         runtime: Any = _ReadRuntime(**shared)
@@ -92,8 +92,8 @@ class Graphs:
             elif hasattr(made, "__enter__"):
                 made = stack.enter_context(made)
         graph = self._equip(graph_id, made)
-        if added := _settings_added(asked_for, config):
-            graph = graph.copy({"config": added | (graph.config or {})})
+        if added := _settings_in(config):
+            graph = graph.copy({"config": merge_configs(added, graph.config)})
         return graph
 
     def _equip(self, name: str, graph: Any) -> Graph:
@@ -116,9 +116,12 @@ def _config_for_factory(config: Json, purpose: str) -> Any:
     return with_keys(whole, __is_for_execution__=purpose == RUNNING)
 
 
-def _settings_added(asked_for: Json, config: Json) -> Json:
-    """As on LangGraph, a factory may set a limit or callbacks in its config and not bind them."""
-    keys = {"recursion_limit", "max_concurrency", "callbacks", "tags"} - asked_for.keys()
+def _settings_in(config: Json) -> Json:
+    """As on LangGraph, a factory may set a limit or callbacks in its config and not bind them.
+
+    A run's own limits still win, as they do over any that are bound to a graph.
+    """
+    keys = "recursion_limit", "max_concurrency", "callbacks", "tags"
     unset: tuple[Any, ...] = None, [], DEFAULT_RECURSION_LIMIT
     return {key: config[key] for key in keys if config.get(key) not in unset}
 
