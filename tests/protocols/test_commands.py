@@ -2,7 +2,9 @@
 
 import httpx
 import pytest
+from langchain_core.messages import AIMessageChunk
 
+from surestep.server._commands.messages import Messages
 from tests.protocols.talking import (
     command,
     data_of,
@@ -59,6 +61,32 @@ def test_a_run_is_told_as_blocks_tools_and_subagents(server):
     numbers = [event["seq"] for event in events]
     assert numbers == sorted(set(numbers)) and numbers[-1] < 2**53
     assert len({event["event_id"] for event in events}) == len(events)
+
+
+def test_anthropics_chunks_give_one_block_for_each_call_of_either_kind():
+    def chunk(block, **call):
+        calls = [call | {"index": block["index"]}] if call else []
+        about = {"model_provider": "anthropic"}
+        return AIMessageChunk([block], id="m", tool_call_chunks=calls, response_metadata=about)
+
+    def piece(index, text):
+        return {"type": "input_json_delta", "partial_json": text, "index": index}
+
+    chunks = [
+        chunk({"type": "server_tool_use", "id": "s", "name": "search", "input": {}, "index": 0}),
+        chunk(piece(0, '{"for": ')),
+        chunk(piece(0, '"cats"}')),
+        chunk({"type": "tool_use", "id": "c", "name": "add", "index": 1}, id="c", name="add"),
+        chunk(piece(1, '{"a": '), args='{"a": '),
+        chunk(piece(1, "1}"), args="1}"),
+        AIMessageChunk([], id="m", chunk_position="last"),
+    ]
+    messages = Messages()
+    events = [event for one in chunks for _, event in messages.add([], one.model_dump(), {})]
+    assert [e["content"] for e in events if e["event"] == "content-block-finish"] == [
+        {"type": "server_tool_call", "id": "s", "name": "search", "args": {"for": "cats"}},
+        {"type": "tool_call", "id": "c", "name": "add", "args": {"a": 1}},
+    ]
 
 
 def test_every_connection_gives_an_event_the_same_id_and_number(server, gate):

@@ -11,7 +11,12 @@ from langchain_core.messages.ai import UsageMetadata, add_usage
 
 from surestep._runs.records import Json
 
-_GROWING = {"text": "text", "reasoning": "reasoning", "tool_call_chunk": "args"}
+_GROWING = {
+    "text": "text",
+    "reasoning": "reasoning",
+    "tool_call_chunk": "args",
+    "server_tool_call_chunk": "args",
+}
 """For each type of block that arrives in pieces, the key of the text that grows."""
 _CALLS = ("tool_call", "tool_call_chunk", "invalid_tool_call")
 
@@ -43,8 +48,9 @@ class _Message:
         index = self._places[place]
         fields, pieces = self._blocks[index]
         fields |= given
-        if key and piece:
-            pieces.append(piece)
+        pieces.append(piece)
+        # A client would take a delta of a provider's own tool for a call that the graph must make.
+        if key and piece and kind != "server_tool_call_chunk":
             if key == "args":  # The client for JavaScript reads "content", and Python's "delta".
                 more = {"type": "tool-call-delta", key: piece}
                 content = {"content": given | {key: piece}}
@@ -68,7 +74,7 @@ def _tool_call(chunk: Json) -> Json:
     except (ValueError, RecursionError):
         args = None
     if isinstance(args, dict):
-        return call | {"type": "tool_call", "args": args}
+        return call | {"type": chunk["type"].removesuffix("_chunk"), "args": args}
     error = "The arguments are not a JSON object."
     return call | {"type": "invalid_tool_call", "args": chunk["args"], "error": error}
 
@@ -93,8 +99,10 @@ class Messages:
         if kind == "ai" and "ls_model_type" in metadata:
             yield from self.whole(namespace, node, AIMessage(**given))
         elif kind == "AIMessageChunk":
-            # Without its tool calls, which need no parsing until they are complete.
+            # The constructor would parse the tool calls, which is of no use until they are whole.
+            # Anthropic's blocks need them, to tell the graph's tools from the provider's own.
             chunk = AIMessageChunk(**given | {"tool_call_chunks": [], "tool_calls": []})
+            chunk.tool_call_chunks = given["tool_call_chunks"]
             blocks = [b for b in _blocks_of(chunk) if b["type"] not in _CALLS]
             blocks += [call | {"type": "tool_call_chunk"} for call in given["tool_call_chunks"]]
             is_last = chunk.chunk_position == "last"
