@@ -5,7 +5,7 @@ STORIES ?= 1000
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo serve test lint prove verify verify-deep stories mutants mutation-score windows conformance rehearsal bench
+.PHONY: demo serve test lint prove verify verify-deep stories mutants mutation-score windows conformance compare rehearsal bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -46,6 +46,9 @@ mutation-score: $(VENV)/ready
 
 conformance: $(VENV)/ready
 	$(BIN)/python tests/conformance/run.py $(ARGS)
+
+compare: $(VENV)/ready
+	$(BIN)/python -m tests.comparison $(ARGS)
 
 rehearsal: $(VENV)/ready
 	.ci/rehearsal $(ARGS)

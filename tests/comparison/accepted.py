@@ -80,7 +80,6 @@ row(
     r"/(threads|{thread}|search) body(\[\])?\.(values|extracted)",
     mentioning("'(busy|error)'", "whole"),
 )
-
 row(r" body(\[\])?\.interrupts\.#", mentioning("seen before", "theirs"))
 
 row = partial(accept, "The status of a copy of a paused or failed thread")
@@ -98,10 +97,15 @@ row(rf"{_READING}\.config\.(tags|recursion_limit|metadata|configurable\.{_SETTIN
 row(r"\.lingers$", only_theirs)
 
 row = partial(accept, "`metadata` in an assistant's `config`")
-row(r"\.metadata\.in_config$", only_ours)
+row(r"(\.metadata|events\.messages\S*\[\])\.in_config$", only_ours)
 
 row = partial(accept, "The keys of a run's `context`")
 row(rf"(configurable|metadata)\.{_SETTINGS}$", only_ours)
+
+row = partial(accept, "Labels for LangSmith")
+row(r"\.langgraph_(api_url|api_version|host|plan|version|request_id)$", only_theirs)
+row(r"\.__(request_start_time_ms|after_seconds|context_provided)__$", only_theirs)
+row(r"\.(langsmith_session_name|__pregel_node_finished)$", only_theirs)
 
 row = partial(accept, "A checkpoint's metadata")
 row(r" (body|events).*\.metadata\.(deep|extra|checkpoint_\w+|langgraph_\w+)$", only_theirs)
@@ -109,11 +113,6 @@ row(r" events\.(checkpoints|debug).*\.metadata\.thread_id$", only_theirs)
 
 row = partial(accept, "Keys of `configurable` in metadata")
 row(rf"metadata\.({_SETTINGS}|user_id|langgraph_auth_user_id|checkpoint_(id|ns))$", only_theirs)
-
-row = partial(accept, "Labels for LangSmith")
-row(r"\.langgraph_(api_url|api_version|host|plan|version|request_id)$", only_theirs)
-row(r"\.__(request_start_time_ms|after_seconds|context_provided)__$", only_theirs)
-row(r"\.(langsmith_session_name|__pregel_node_finished)$", only_theirs)
 
 row = partial(accept, "The user in replies and events")
 row(r" (body|events|given\.webhook).*\.langgraph_auth_", only_theirs)
@@ -128,15 +127,13 @@ row(r"given\.factory\.runtime\.context\.", lambda d: ABSENT in (d.theirs, d.ours
 
 row = partial(accept, "Which auth handlers are asked")
 row(r" given\.(threads\.(create|create_run|read)|assistants\.read)$", only_ours)
-row(r"^(GET /threads/{thread}/runs|POST /runs/crons/\w+) given\.threads\.search$", only_theirs)
-row(r"^POST /runs(/wait|/stream)? given\.threads\.read$", only_theirs)
+row(r"^POST /(threads|runs(/wait|/stream)?) given\.threads\.read$", only_theirs)
 
 row = partial(accept, "What auth handlers are given")
 row(r" given\.(authenticate\.path_params|\w+\.\w+\.value)\.", only_ours)
 row(r"\.value\.\w+_id$", lambda d: str(d.ours).startswith("UUID"))
 row(r"\.value\.end_time$", lambda d: str(d.ours).startswith("datetime"))
 row(r"\.value\.context$", lambda d: d.theirs is None)
-row(r"\.value\.if_not_exists$", values("create", "reject"))
 row(r"/crons given\.threads\.read\.value\.metadata$", only_theirs)
 row(r"/count given.*\.value\.limit$", values(0, 10))
 row(r"\.value\.kwargs\.config\.configurable\.(langgraph_auth_|thread_id|checkpoint)", only_theirs)
@@ -147,12 +144,11 @@ row(r"^DELETE /assistants/{id} given\.threads\.update$", only_theirs)
 row = partial(accept, "A run without a thread")
 row(r"^POST /runs.*headers\.content-location$", mentioning("/threads/", "ours"))
 
-row = partial(accept, "Keys outside the output schema, with the `events` mode")
+row = partial(accept, "Keys outside the output schema")
 row(
     r"/stream (events\.|order)",
     lambda d: "'scratch'" in repr(d.whole) and "'events'" in repr(d.request),
 )
-
 row(r"/join body\.(scratch|text)$", lambda d: only_theirs(d) and "scratch" in d.whole["body"])
 
 row = partial(accept, "Both modes of messages at once")
@@ -167,11 +163,9 @@ row(
     lambda d: d.theirs == [] and "'sparing'" in repr(d.whole),
 )
 
-row = partial(accept, "A graph's own `recursion_limit`, with the `events` mode")
+row = partial(accept, "The default `recursion_limit`")
+row(r"\.config\.recursion_limit$", lambda d: d.theirs == 10011 and d.ours in (10007, ABSENT))
 row(r"\.config\.recursion_limit$", lambda d: d.theirs == 25 and "'events'" in repr(d.request))
-
-row = partial(accept, "An interrupt with no `response_schema`")
-row(r"\.response_schema$", values(None, ABSENT))
 
 row = partial(accept, "Values that JSON lacks")
 row(r"events\.custom\[\]\.value$", lambda d: d.theirs is None)
@@ -189,6 +183,7 @@ row(r" status$", values(500, 200))
 row(r"/copy status$", values(409, 404))
 row(r"/versions status$", values(404, 200))
 row(r"/crons status$", values(400, 422))
+row(r"}/runs/crons status$", values(422, 404))  # Both the schedule and the thread are wrong.
 row(r"headers\.x-pagination-total$", lambda d: d.whole["body"] == [])
 
 row = partial(accept, "The state that a project's lifespan yields")
@@ -212,6 +207,7 @@ row(r" events\.(checkpoints|debug).*\.(checkpoint|parent_checkpoint|state)$", on
 row(r"\.checkpoint\.checkpoint_ns$", only_ours)
 
 row = partial(accept, "Fields that say nothing")
+row(r"\.response_schema$", values(None, ABSENT))
 row(r"^GET /ok body\.services$", only_theirs)
 row(r"/cancel headers\.(content-)?location$", only_theirs)
 row(r"/crons.*\.payload\.(config|metadata\.owner)$", only_theirs)
@@ -222,4 +218,3 @@ row(r" events\..*\.__is_for_execution__$", only_theirs)
 row(r" events\.events:.*\.metadata\.tags$", only_theirs)
 row(r"\.input\.goto$", values(None, []))
 row(r"\.config\.configurable\.checkpoint_(id|ns)$", only_theirs)
-row(r"\.config\.recursion_limit$", lambda d: d.theirs == 10011 and d.ours in (10007, ABSENT))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import operator
 import re
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
@@ -64,7 +65,7 @@ class Client:
             self.compare(route, theirs, ours, request)
         if method == "POST" and not is_refused and isinstance(theirs.get("body"), dict):
             self._marks |= {o["body"].get("thread_id") or self.name for o in (theirs, ours)}
-        if settled:
+        if settled or is_refused:
             given = [self._new_notes(0), self._new_notes(1)]
             if not is_refused:
                 self.compare(f"{route} given", *given, request)
@@ -105,6 +106,10 @@ class Client:
         elif isinstance(theirs, list) and isinstance(ours, list) and len(theirs) == len(ours):
             if place.endswith(".tags"):
                 theirs, ours = sorted(theirs), sorted(ours)
+            elif place.endswith(".items") and not any(item.get("score") for item in theirs):
+                # Without a query, LangGraph's own stores do not agree on the order.
+                address = operator.itemgetter("namespace", "key")
+                theirs, ours = sorted(theirs, key=address), sorted(ours, key=address)
             for both in zip(theirs, ours):
                 yield from self._differences(f"{place}[]", *both)
         elif isinstance(theirs, str) and isinstance(ours, str):
