@@ -6,6 +6,7 @@ the database decides which runs have ended, and whether the thread is still the 
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from contextlib import suppress
 from time import monotonic
 from typing import Annotated, Literal
@@ -45,7 +46,7 @@ class Watching(Body):
 
 
 class _Watch:
-    def __init__(self, call: Call, thread: Thread, modes: set[str]) -> None:
+    def __init__(self, call: Call, thread: Thread, modes: Collection[str]) -> None:
         self._services, self._db = call.services, call.services.db
         self._thread, self._modes = thread, modes
         self._since = now(-_LOOK_BACK)
