@@ -203,6 +203,21 @@ def test_the_summary_and_the_options(shop, monkeypatch):
     assert shop.check(options=["--json", "--metadata", "customer=ana"])[1]["counts"]["threads"] == 1
 
 
+def test_a_check_of_no_thread_does_not_pass(shop, tmp_path, capsys):
+    def error_of(code, *options):
+        assert main(["check-threads", code, shop.db, *options]) == 2
+        return capsys.readouterr().err
+
+    shop.fill(SqliteSaver(shop.db))
+    assert "No thread has that" in error_of(f"{shop.file}:graph", "--metadata", "customer=bo")
+    assert "or as app.py:graph" in error_of(str(shop.file))
+    project = tmp_path / "langgraph.json"
+    project.write_text(json.dumps({"graphs": {"shop": "./shop.py:graph"}}))
+    command = [sys.executable, "-m", "surestep", "check-threads", project, shop.db]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and "No thread has a graph_id" in done.stderr
+
+
 def test_a_router_is_kept_off_the_network(shop):
     shop.fill(SqliteSaver(shop.db))
     with socket.create_server(("127.0.0.1", 0)) as listener:

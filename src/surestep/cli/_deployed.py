@@ -25,8 +25,10 @@ def load_code(target: str) -> tuple[Mapping[str | None, Program], Any]:
     if re.search(r":[\w.]+$", target):
         graphs = {None: (graph := load_graph(target))}
         serde = getattr(graph.checkpointer, "serde", None)
-    else:
+    elif target.endswith(".json"):
         graphs, serde = _load_project(Path(target).resolve())
+    else:
+        raise CommandError(f"Name the code as langgraph.json or as app.py:graph, not {target}.")
     if os.environ.get("LANGGRAPH_AES_KEY") and not isinstance(serde, EncryptedSerializer):
         try:
             serde = EncryptedSerializer.from_pycryptodome_aes(serde)

@@ -11,6 +11,7 @@ from contextlib import nullcontext, redirect_stdout
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TextIO
 
+from surestep.cli import CommandError
 from surestep.cli._database import DATABASE_HELP, open_database
 from surestep.cli._deployed import load_code
 from surestep.cli.threads import _pair, _printable
@@ -73,9 +74,18 @@ def _check(arguments: argparse.Namespace) -> int:
                 replayer,
                 lambda it: all(has_value(it, *pair) for pair in arguments.metadata),
             )
+            has_found_graph = None in graphs
             for report in filter(None, map(checker.check, _with_progress(saver))):
                 output.add(report)
+                has_found_graph |= report.graph_id is not None or report.status == "unreadable"
     output.close()
+    # A check that compared nothing has not passed, unless the database is simply empty.
+    if arguments.metadata and not output.counts["threads"]:
+        raise CommandError("No thread has that metadata, so nothing was checked.")
+    if output.counts["threads"] and not has_found_graph:
+        raise CommandError(
+            "No thread has a graph_id, so nothing was checked. Name the graph as app.py:graph."
+        )
     return int(bool(output.counts["stuck"] or (arguments.strict and output.counts["changed"])))
 
 
