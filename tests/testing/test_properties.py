@@ -466,3 +466,14 @@ def test_a_pass_tells_a_tool_that_a_node_deals_with_from_one_that_was_never_aske
     script = {"model in agent": [{"calls": [("refund", {"order": "A1"})]}, "Done."]}
     report = check_properties(graph, HI, replay=script)
     assert (report.bypassed_tools, report.uncalled_tools) == (("refund",), ("look_up",))
+
+
+def test_the_model_calls_one_tool_many_times_at_once():
+    replies = []
+
+    def notes(story):
+        replies.extend([it["name"] for it in call.reply.tool_calls] for call in story.model_calls)
+
+    graph = wire("START>a", a=lambda state: {"out": len(MODEL.invoke("Hi").tool_calls)}).compile()
+    check_properties(graph, {}, notes, without=CALM, max_stories=40)
+    assert ["refund"] * 6 in replies or ["look_up"] * 6 in replies

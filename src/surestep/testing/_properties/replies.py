@@ -21,6 +21,8 @@ from surestep.testing._properties.schemas import Stock
 ERROR = {"error": "unavailable"}
 
 _MAX_CALLS = 3
+_BATCH_SIZES = (3, 6)
+"""Models often call one tool many times at once. Code that limits them often stops at five."""
 _SCHEMA_OPTIONS = (
     "ls_structured_output_format",
     "structured_output_format",
@@ -70,15 +72,16 @@ class Request:
             usual += [structured if self.output else stock.text] * 4
         odd: list[Strategy] = [st.just(ERROR)] * ("model errors" not in without)
         if self.tools:
-            call = st.one_of(
-                [st.tuples(st.just(n), stock.fitting(s)) for n, s in self.tools.items()]
-            )
+            by_tool = [st.tuples(st.just(n), stock.fitting(s)) for n, s in self.tools.items()]
+            call = st.one_of(by_tool)
             usual += [_calling(st.tuples(call), stock)] * 5
             if self.parallel and "parallel calls" not in without:
                 usual += [_calling(st.lists(call, min_size=2, max_size=_MAX_CALLS), stock)] * 3
+                batches = [st.tuples(*[it] * size) for size in _BATCH_SIZES for it in by_tool]
+                usual += [_calling(st.one_of(batches), stock)] * 2
             if "malformed calls" not in without and not self.is_parsed:
                 odd += [call.flatmap(_spoilt).map(lambda it: {"malformed": [it]})] * 2
-        usual *= 12 // len(usual)
+        usual *= max(1, 12 // len(usual))
         return st.sampled_from(usual + odd).flatmap(lambda strategy: strategy)
 
 
@@ -110,11 +113,22 @@ def outline_of(reply: Any) -> object:
     return reply.keys() - {"text"}, [name for name, _ in reply.get("calls", [])]
 
 
-def fewer_calls(reply: Any) -> list[Any]:
-    """List the replies that have one call, or the text beside the calls, left out."""
-    calls = reply.get("calls", []) if isinstance(reply, dict) else []
-    fewer = [calls[:index] + calls[index + 1 :] for index in range(len(calls)) if calls[1:]]
-    return [{"calls": it} for it in [*fewer, *[calls] * (bool(calls) and "text" in reply)]]
+def shorter_replies(reply: Any) -> Iterator[Any]:
+    """Yield a reply without one of its calls, the text beside them, or an item of its output."""
+    if not isinstance(reply, dict):
+        return
+    if calls := reply.get("calls"):
+        yield from ({"calls": fewer} for fewer in _without_one(calls) if fewer)
+        if "text" in reply:
+            yield {"calls": calls}
+    if isinstance(output := reply.get("output"), dict):
+        for key, value in output.items():
+            if isinstance(value, list):
+                yield from ({"output": output | {key: fewer}} for fewer in _without_one(value))
+
+
+def _without_one(items: list[Any]) -> Iterator[list[Any]]:
+    return (items[:index] + items[index + 1 :] for index in range(len(items)))
 
 
 def _calling(calls: Strategy, stock: Stock) -> Strategy:

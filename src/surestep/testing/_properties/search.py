@@ -26,7 +26,7 @@ from surestep.testing._properties.choices import Choice, Choices, Script, Search
 from surestep.testing._properties.coverage import Coverage
 from surestep.testing._properties.faults import Fault
 from surestep.testing._properties.player import MODEL, Player
-from surestep.testing._properties.replies import ERROR, fewer_calls, outline_of
+from surestep.testing._properties.replies import ERROR, outline_of, shorter_replies
 from surestep.testing._properties.setting import Setting
 from surestep.testing._properties.story import (
     Disruption,
@@ -236,8 +236,8 @@ def _shorter(choices: Sequence[Choice]) -> Iterator[list[Choice]]:
     made = [index for index, it in enumerate(choices) if it.kind is not None or it.value]
     for index in made:
         place, kind, value, _ = choice = choices[index]
-        plainer = [None] if kind is None else fewer_calls(value) if place.startswith(MODEL) else []
-        for other in plainer:
+        replies = shorter_replies(value) if place.startswith(MODEL) else ()
+        for other in [None] if kind is None else replies:
             yield [*choices[:index], choice._replace(value=other), *choices[index + 1 :]]
     for start, end in sorted(combinations([*made, len(choices)], 2), key=lambda it: it[1] - it[0]):
         yield [*choices[:start], *choices[end:]]
