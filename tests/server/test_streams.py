@@ -73,7 +73,7 @@ def test_rejoining_loses_and_repeats_nothing(client, http, thread, gate):
         "custom",
         "end",
     ]
-    assert join("1-1")[0][:2] == ("gap", {"reason": "unknown_id"})
+    assert join(f"{10**17}-1")[0][:2] == ("gap", {"reason": "unknown_id"})
     assert join(None) == []
 
 
