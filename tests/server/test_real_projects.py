@@ -10,7 +10,7 @@ from tests.support.serving import PATIENCE, Server, until
 ORIGIN = "https://chat.example.test"
 CONFIG = {
     "dependencies": ["."],
-    "graphs": {"agent": "./src/flow.py:graph"},
+    "graphs": {"agent": "./src/flow.py:graph", "endless": "./src/flow.py:endless"},
     "http": {"app": "./src/routes.py:app"},
     "env": ".env",
     "$schema": "https://langgra.ph/schema.json",
@@ -32,6 +32,7 @@ def work(state):
     return {"tools": TOOLS, "retry": [hasattr(m, "retry") for m in (tenacity, src.tenacity)]}
 
 graph = StateGraph(dict).add_node(work).add_edge(START, "work").compile()
+endless = StateGraph(dict).add_node("a", lambda _: {}).add_edge(START, "a").add_edge("a", "a")
 """
 ROUTES = """
 from contextlib import asynccontextmanager
@@ -73,6 +74,7 @@ def server(tmp_path_factory, database):
         "CORS_ALLOW_ORIGINS": ORIGIN,
         "REDIS_URI": "unused",
         "BG_JOB_ISOLATED_LOOPS": "true",
+        "LANGGRAPH_DEFAULT_RECURSION_LIMIT": "7",
     }
     env = "".join(f"{name}='{value}'\n" for name, value in variables.items())
     for name, text in (FILES | {".env": env}).items():
@@ -112,6 +114,12 @@ def test_variables_work_or_are_named(server):
     reply = httpx.post(f"{server.url}/threads", headers={"origin": ORIGIN}, timeout=PATIENCE)
     assert reply.headers["access-control-allow-origin"] == ORIGIN
     assert "no effect on the server: REDIS_URI, BG_JOB_ISOLATED_LOOPS." in server.log
+
+
+def test_the_env_file_may_set_the_default_recursion_limit(server):
+    body = {"assistant_id": "endless", "input": {}}
+    reply = httpx.post(f"{server.url}/runs/wait", json=body, timeout=PATIENCE)
+    assert "limit of 7 " in reply.json()["__error__"]["message"]
 
 
 def test_threads_are_kept_in_the_database_of_the_variable(server, database, thread):

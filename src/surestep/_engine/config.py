@@ -11,7 +11,13 @@ from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER
 
 Config = dict[str, Any]
 
-DEFAULT_RECURSION_LIMIT = int(os.environ.get("LANGGRAPH_DEFAULT_RECURSION_LIMIT", "10007"))
+
+def default_recursion_limit() -> int:
+    """It is read at each use, since a server sets its project's variables after this import."""
+    return int(os.environ.get("LANGGRAPH_DEFAULT_RECURSION_LIMIT", "10007"))
+
+
+DEFAULT_RECURSION_LIMIT = default_recursion_limit()
 
 _SETTINGS = {"callbacks", "max_concurrency", "recursion_limit", "run_id", "run_name"}
 
@@ -46,7 +52,7 @@ def configurable_of(config: Any) -> Config:
 
 
 def recursion_limit_of(config: Config) -> int:
-    limit: int = config.get("recursion_limit", DEFAULT_RECURSION_LIMIT)
+    limit: int = config.get("recursion_limit", default_recursion_limit())
     if limit < 1:
         raise ValueError("recursion_limit must be at least 1")
     return limit

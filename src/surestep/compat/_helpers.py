@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Any, TypedDict
 
-from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
+from surestep._engine.config import default_recursion_limit, merge_configs
 from surestep._engine.program import without_ids
 from surestep._langchain.bases import Runnable
 from surestep._langchain.runnables import RunnableCallable, as_runnable
@@ -49,7 +49,7 @@ def ensure_config(*configs: Any) -> Any:
     with suppress(RuntimeError):  # No graph is running.
         configs = get_config(), *configs
     defaults: dict[str, Any] = {"tags": [], "metadata": {}, "callbacks": None}
-    return {**defaults, "recursion_limit": DEFAULT_RECURSION_LIMIT, **merge_configs(*configs)}
+    return {**defaults, "recursion_limit": default_recursion_limit(), **merge_configs(*configs)}
 
 
 def patch_configurable(config: Mapping[str, Any] | None, patch: Mapping[str, Any]) -> Any:

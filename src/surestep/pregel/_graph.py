@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Self, cast
 from warnings import warn
 
 from surestep._core.topology import Topology
-from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
+from surestep._engine.config import default_recursion_limit, merge_configs
 from surestep._engine.program import breakpoints, subgraph_of
 from surestep._engine.saving.protocol import call_saver
 from surestep._engine.streaming.consumer import Consumer
@@ -230,7 +230,7 @@ class Pregel(  # type: ignore[misc]
             import langchain_core  # noqa: F401
         kwargs.pop("transformers", None)
         # LangChain would fill in its own limit of 25 steps.
-        limit = (self.config or {}).get("recursion_limit", DEFAULT_RECURSION_LIMIT)
+        limit = (self.config or {}).get("recursion_limit", default_recursion_limit())
         config = {"recursion_limit": limit, **(config or {})}
         reader = Consumer()
         events = super().astream_events(

@@ -15,7 +15,7 @@ from uuid import UUID, uuid5
 
 from langgraph_sdk.runtime import _ExecutionRuntime, _ReadRuntime
 
-from surestep._engine.config import DEFAULT_RECURSION_LIMIT, merge_configs
+from surestep._engine.config import default_recursion_limit, merge_configs
 from surestep._runs.records import Json
 from surestep.graph import StateGraph
 from surestep.pregel import Pregel
@@ -110,7 +110,7 @@ class Graphs:
 def _config_for_factory(config: Json, purpose: str) -> Any:
     """Return a config with all the usual keys, and without the id of the run's trace."""
     usual: Json = {"tags": [], "metadata": {}, "callbacks": None}
-    whole = usual | {"recursion_limit": DEFAULT_RECURSION_LIMIT} | config
+    whole = usual | {"recursion_limit": default_recursion_limit()} | config
     whole.pop("run_id", None)
     # A factory that builds a cheap stand-in, except for a run, looks for this key.
     return with_keys(whole, __is_for_execution__=purpose == RUNNING)
@@ -122,7 +122,7 @@ def _settings_in(config: Json) -> Json:
     A run's own limits still win, as they do over any that are bound to a graph.
     """
     keys = "recursion_limit", "max_concurrency", "callbacks", "tags"
-    unset: tuple[Any, ...] = None, [], DEFAULT_RECURSION_LIMIT
+    unset: tuple[Any, ...] = None, [], default_recursion_limit()
     return {key: config[key] for key in keys if config.get(key) not in unset}
 
 
