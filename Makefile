@@ -5,7 +5,7 @@ STORIES ?= 1000
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo serve test lint prove verify verify-deep stories mutants mutation-score windows conformance compare rehearsal bench
+.PHONY: demo serve test lint prove verify verify-deep stories mutants mutation-score windows conformance compare rehearsal soak bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -52,6 +52,12 @@ compare: $(VENV)/ready
 
 rehearsal: $(VENV)/ready
 	.ci/rehearsal $(ARGS)
+
+# With a longer linger, the old server's short runs would all end before they had to move.
+soak: $(VENV)/ready
+	$(BIN)/python -m tests.operating.rollout 10 24 --linger 1
+	$(BIN)/python -m tests.operating.fuzz
+	$(BIN)/python -m tests.fleet.chaos
 
 bench: $(VENV)/ready
 	$(BIN)/python -m benchmarks $(ARGS)
