@@ -89,7 +89,7 @@ async def draft(
         "metadata": dict(body.metadata),
         "prevent_insert_if_inflight": body.multitask_strategy == "reject",
         "multitask_strategy": body.multitask_strategy,
-        "if_not_exists": body.if_not_exists if thread_id else "create",
+        "if_not_exists": body.if_not_exists,
         "after_seconds": body.after_seconds,
         "kwargs": kwargs,
     }
