@@ -142,7 +142,9 @@ def test_without_redis_runs_still_start_end_answer_and_can_be_cancelled(fleet, c
     client.runs.cancel(run.thread, run.id, wait=True)
     assert run.finish() == [("end", ending(run) | {"status": "interrupted"})]
     assert client.runs.wait(run.thread, "gated")["log"] == DONE
-    assert client.runs.wait(None, "gated", input={"gate": str(run.gate)})["log"] == DONE
+    # The gap that comes at once is not the end of the run.
+    threading.Timer(1.5, (later := run.gate.with_name("later")).touch).start()
+    assert client.runs.wait(None, "gated", input={"gate": str(later)})["log"] == DONE
 
 
 def test_a_run_outlasts_the_loss_of_its_workflow(temporal, client, run):

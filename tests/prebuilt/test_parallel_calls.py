@@ -156,3 +156,24 @@ async def test_cancelling_a_run_cancels_its_async_tools():
         group.cancel_scope.cancel()
 
     assert ended == ["cancelled"]
+
+
+WAYS = {
+    "invoke": lambda graph, input: graph.invoke(input, THREAD),
+    "ainvoke": lambda graph, input: anyio.run(graph.ainvoke, input, THREAD),
+}
+
+
+@pytest.mark.parametrize("people", [["ann"], ["ann", "bob"]], ids=["one", "two"])
+@pytest.mark.parametrize("resume", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize("pause", WAYS.values(), ids=WAYS)
+def test_answers_arrive_through_either_interface(pause, resume, people):
+    def pay(to: str) -> str:
+        """Pay."""
+        return interrupt(f"Pay {to}?") + interrupt(f"Really {to}?")
+
+    graph = graph_of(ToolNode([pay]), saver=InMemorySaver())
+    result = pause(graph, asking(*(call("pay", to, to=to) for to in people)))
+    for way in resume, pause:
+        result = way(graph, Command(resume={id: text for text, id in asked(result).items()}))
+    assert said(result)[1:] == [f"Pay {to}?Really {to}?" for to in people]

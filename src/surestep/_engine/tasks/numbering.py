@@ -31,11 +31,13 @@ logger = logging.getLogger("surestep")
 Key = tuple[str | None, ...]
 _OWN = "own"
 """The caller that is recorded for calls which the node makes directly."""
+_CONCURRENT = "concurrent"
+"""In a key, this stands for any caller but the node itself."""
 _RETIRED = ""
 """The name in a note whose number must never be used again."""
 
 
-def _keys_of(note: Note, *, may_go_by_order: bool) -> Iterator[Key]:
+def _keys_of(note: Note, *, may_go_by_order: bool, may_have_moved: bool) -> Iterator[Key]:
     """Yield the ways in which a call can fit a note, the best first."""
     _, name, arguments, parameters, names = note
     yield name, arguments, parameters, names
@@ -43,6 +45,9 @@ def _keys_of(note: Note, *, may_go_by_order: bool) -> Iterator[Key]:
     yield name, arguments, parameters, None
     # Only a note of 0.2.0 has this key. It names no caller, and has the first part of the digest.
     yield name, arguments.partition(".")[0], None, None
+    # A sync tool's call is the node's own under `invoke`, and a worker thread's under `ainvoke`.
+    if may_have_moved:
+        yield name, arguments, None, _CONCURRENT if names == _OWN else _OWN
     # The arguments may hold a time or a fresh id. The same caller's calls then go by their order.
     if may_go_by_order or parameters not in ("", _OWN):
         yield name, None, parameters, None
@@ -51,7 +56,9 @@ def _keys_of(note: Note, *, may_go_by_order: bool) -> Iterator[Key]:
 
 
 def _index_of(note: Note) -> list[Key]:
-    keys = [*_keys_of(note, may_go_by_order=True)]
+    keys = [*_keys_of(note, may_go_by_order=True, may_have_moved=False)]
+    if note.names != _OWN:
+        keys.append((note.name, note.arguments, None, _CONCURRENT))
     return keys if note.parameters is None else [key for key in keys if key[2:] != (None, None)]
 
 
@@ -111,7 +118,7 @@ class Numbering:
             return earlier.number
 
     def _find(self, call: Note, may_go_by_order: bool) -> Note | None:
-        for key in _keys_of(call, may_go_by_order=may_go_by_order):
+        for key in _keys_of(call, may_go_by_order=may_go_by_order, may_have_moved=may_go_by_order):
             notes = self._index.get(key)
             while notes and notes[0].number not in self._unclaimed:
                 notes.popleft()

@@ -120,7 +120,8 @@ async def _run_result(call: Call, run: Run, listener: Listener, *, joined: bool)
         if results := [event.data for event in events if event.name == RESULT]:
             yield results[0]
             return
-        if events or ended:
+        # A gap says only that events were lost, so the database must say whether the run has ended.
+        if ended or any(event.name == END for event in events):
             break
         if listener.closed:
             # This is read only if an application around the server finishes the reply after all.
