@@ -54,7 +54,7 @@ async def in_thread(work: Callable[..., T], *args: Any, node: object = None) -> 
     scheduler, running = current_scheduler(), find_running()
     done: list[T] = []
     try:
-        pool = running.pool if isinstance(running, Attempt) else None
+        pool = running.task.pool if isinstance(running, Attempt) else None
         await scheduler.to_thread(lambda: done.append(work(*args)), pool=pool)
     except BaseException:
         task = running.task if isinstance(running, Attempt) else None

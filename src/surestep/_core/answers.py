@@ -29,13 +29,15 @@ from surestep.types import Command
 def merge_pauses(pauses: Iterable[BaseException | None]) -> BaseException | None:
     """Return one pause for tasks that ran side by side: with all their questions, if any asked.
 
-    A drain comes first, since the run has work left that waits for no answer.
+    A drain comes before questions, since the run has work left that waits for no answer. It never
+    hides a breakpoint, which the call that continues the run would pass.
     """
     found = [pause for pause in pauses if isinstance(pause, GraphBubbleUp)]
-    if drained := [pause for pause in found if isinstance(pause, GraphDrained)]:
+    asked = [pause.args[0] for pause in found if isinstance(pause, GraphInterrupt)]
+    if all(asked) and (drained := [pause for pause in found if isinstance(pause, GraphDrained)]):
         return drained[0]
-    if asked := [pause for pause in found if isinstance(pause, GraphInterrupt)]:
-        return GraphInterrupt(tuple({q.id: q for pause in asked for q in pause.args[0]}.values()))
+    if asked:
+        return GraphInterrupt(tuple({q.id: q for questions in asked for q in questions}.values()))
     return found[0] if found else None
 
 

@@ -23,7 +23,6 @@ from surestep._langchain.context import RUNTIME, TASK
 from surestep._langchain.listeners import ProgressListener, add_listener
 from surestep._scheduling import (
     Scheduler,
-    ThreadPool,
 )
 from surestep.channels.base import MISSING
 from surestep.constants import CONF, CONFIG_KEY_CHECKPOINTER, PREVIOUS
@@ -76,14 +75,6 @@ class Attempt:
     @property
     def watched(self) -> bool:
         return self.watchdog is not None and self.watchdog.counts_all
-
-    @property
-    def pool(self) -> ThreadPool | None:
-        """The pool for sync code. A call never queues behind a sync caller that waits for it."""
-        caller = self.task.caller
-        while caller and caller.attempt.scheduler.is_async:
-            caller = caller.caller
-        return ThreadPool(1) if caller else self.scope.concurrency.pool
 
     @lazy
     def numbers(self) -> Numbers:

@@ -28,22 +28,12 @@ async def perform(task: Task, scheduler: Scheduler, watchdog: Watchdog | None = 
     if node.passive:  # The node runs no code, so it needs no context, worker, span or cache.
         task.outcome = read_result(scope.topology, node, task.input())
         return
+    if node.blocking and scheduler.is_async and not scope.tracers:
+        # The outcome is set in the thread, so it is kept even if we are cancelled meanwhile.
+        return await scheduler.to_thread(_perform_here, task, pool=task.pool)
     attempt = Attempt(task, scheduler)
     if watchdog:
         attempt.watchdog = watchdog
-    if node.blocking and scheduler.is_async and not scope.tracers:
-        # The outcome is set in the thread, so it is kept even if we are cancelled meanwhile.
-        return await scheduler.to_thread(_perform_here, attempt, pool=attempt.pool)
-    return await _perform(attempt)
-
-
-def _perform_here(attempt: Attempt) -> None:
-    attempt.scheduler = BLOCKING
-    drive(_perform(attempt))
-
-
-async def _perform(attempt: Attempt) -> None:
-    task, scope, scheduler = attempt.task, attempt.scope, attempt.scheduler
     enter(attempt)
     arg = task.input()
     spans = await open_task_spans(attempt, arg) if scope.tracers else ()
@@ -56,7 +46,7 @@ async def _perform(attempt: Attempt) -> None:
             outcome = await _run_node(attempt, arg)
         else:
             outcome = await cached(attempt, arg, _run_node)
-        if task.node.routers and not outcome.handed_up:
+        if node.routers and not outcome.handed_up:
             await ask_routers(attempt, outcome)
     except BaseException as error:
         if attempt.returned and scope.journal and not isinstance(error, Exception | GeneratorExit):
@@ -75,6 +65,10 @@ async def _perform(attempt: Attempt) -> None:
         task.step.resumption.spent.update(attempt.used_answers)
     if spans:
         await close_spans(scheduler, spans, attempt.result, None)
+
+
+def _perform_here(task: Task) -> None:
+    drive(perform(task, BLOCKING))
 
 
 def enter(attempt: Attempt) -> None:
@@ -185,7 +179,7 @@ def _call(
         bound = _bind(attempt, action, func, action.wants, arg)
         if action is attempt.task.node.action:
             bound = partial(_keeping_result, attempt, bound)
-        return None, scheduler.to_thread(bound, pool=attempt.pool)
+        return None, scheduler.to_thread(bound, pool=attempt.task.pool)
     if action.wants or action.spreads:
         return _bind(attempt, action, func, action.wants, arg)(), None
     return func(arg), None

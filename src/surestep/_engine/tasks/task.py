@@ -215,6 +215,14 @@ class Task:
             task = task.caller
         return bool(task.node.retry_policy or self.scope.graph.retry_policy)
 
+    @property
+    def pool(self) -> ThreadPool | None:
+        """The pool for sync code. A call never queues behind a sync caller that waits for it."""
+        caller = self.caller
+        while caller and caller.attempt.scheduler.is_async:
+            caller = caller.caller
+        return ThreadPool(1) if caller else self.scope.concurrency.pool
+
     @lazy
     def id(self) -> str:
         step = self.step
