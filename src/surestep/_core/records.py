@@ -59,6 +59,10 @@ class Note(NamedTuple):
     parameters: str | None = None
     names: str | None = None
     """Digests that identify the code that made the call. Release 0.2.0 did not store them."""
+    details: str | None = None
+    """A short digest of each of that code's variables, with spaces between them."""
+    heard: dict[str, str] | None = None
+    """Digests of the answers used before the call, by question, unless an earlier note has them."""
 
 
 @attrs.define
@@ -160,7 +164,7 @@ def load_progress(pending_writes: Iterable[tuple[str, str, Any]] | None) -> Prog
             progress.answers = dict(value)
             continue
         if key == NOTE:
-            progress.notes[task] = Note(*value[: 5 if len(value) == 5 else 3])
+            progress.notes[task] = Note(*(value if len(value) > 4 else value[:3]))
             continue
         record = progress.records.get(task) or progress.records.setdefault(task, Record())
         if key == INTERRUPT:

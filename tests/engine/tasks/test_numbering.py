@@ -144,6 +144,11 @@ def test_a_new_call_that_overtakes_an_earlier_one_gets_nothing_of_its(kind):
     assert answer_all(graph, run(graph, {})) == {"a": "a for a", "b": "b for b"}
 
 
+@dataclass(slots=True)
+class Seat:
+    number: int
+
+
 def tickets(callers, orders):
     """Each caller draws a ticket by the very same call. Return what each attempt saw."""
     numbers, seen = count(), []
@@ -166,8 +171,15 @@ def tickets(callers, orders):
 
 @pytest.mark.parametrize(
     "callers",
-    [{"a": "ann", "b": "bob"}, {"a": 1, "b": 2}, {"a": {"name": "ann"}, "b": {"name": "bob"}}],
-    ids=["names", "numbers", "records"],
+    [
+        {"a": "ann", "b": "bob"},
+        {"a": 1, "b": 2},
+        {"a": {"name": "ann"}, "b": {"name": "bob"}},
+        {"a": {"id": 1}, "b": {"id": 2}},
+        {"a": [("order", "A1")], "b": [("order", "A2")]},
+        {"a": Seat(1), "b": Seat(2)},
+    ],
+    ids=["names", "numbers", "records", "ids", "nested", "slots"],
 )
 def test_equal_calls_are_told_apart_by_who_makes_them(callers):
     assert tickets([callers] * 2, ["ab", "ba"]) == [{"a": 0, "b": 1}] * 2
@@ -176,6 +188,71 @@ def test_equal_calls_are_told_apart_by_who_makes_them(callers):
 def test_equal_calls_that_cannot_be_told_apart_are_never_swapped_in_silence():
     with pytest.raises(RuntimeError, match="could not be told from those of its earlier attempt"):
         tickets([{"a": 1, "b": 2}, {"a": 3, "b": 4}], ["ab", "ba"])
+
+
+def test_an_equal_call_that_takes_the_result_of_a_later_one_is_reported():
+    with pytest.raises(RuntimeError, match="could not be told from those of its earlier attempt"):
+        tickets([{"a": {"id": 1}, "b": {"id": 2}}] * 2, ["a", "ba"])
+
+
+@pytest.mark.parametrize("kind", [as_subgraph, as_remembering, as_task])
+@pytest.mark.parametrize("where", ["node", "async task", "task"])
+@pytest.mark.parametrize(
+    "answers", [["yes", "no"], ["yes", "no", "yes"], ["yes", "no", "later", "no"]], ids="-".join
+)
+def test_a_new_answer_is_not_undone_by_a_call_that_was_given_the_old_one(kind, where, answers):
+    made, results = [], []
+    call = kind(lambda item: made.append(item) or item)
+
+    async def node(state):
+        answer = interrupt("Pay?")
+
+        async def act():
+            results.append([await call(answer), await call("either way")])
+            raise ConnectionError
+
+        if where == "async task":
+            await asyncio.create_task(act())
+        await (task(act)() if where == "task" else act())
+
+    graph = chain(node=node).compile(InMemorySaver())
+    run(graph, {})
+    for answer in answers:
+        with pytest.raises(ConnectionError):
+            run(graph, Command(resume=answer))
+    assert results == [[answer, "either way"] for answer in answers]
+    assert sorted(made) == sorted({*answers, "either way"})
+
+
+def test_a_subgraph_keeps_its_memory_when_an_answer_is_replaced():
+    def work(state):
+        if state["value"] == "yes":
+            raise ConnectionError
+        return {"log": [state["value"]]}
+
+    inner = chain(work=work).compile(True)
+    graph = chain(
+        node=lambda state: {"value": inner.invoke({"value": interrupt("?")})["log"]}
+    ).compile(InMemorySaver())
+    for input in {}, Command(resume="first"), {}:
+        run(graph, input)
+    with pytest.raises(ConnectionError):
+        run(graph, Command(resume="yes"))
+    for input in Command(resume="no"), {}:
+        run(graph, input)
+    assert run(graph, Command(resume="last"))["value"] == ["first", "no", "last"]
+
+
+def test_an_answer_that_stands_keeps_a_call_whose_arguments_change():
+    made = []
+    call = as_task(made.append)
+
+    async def node(state):
+        await call([interrupt("Pay?"), uuid.uuid4()])
+        return {"log": [interrupt("Again?")]}
+
+    assert answered_in_turn(node, ("yes", 1), "no") == ["no"]
+    assert len(made) == 1
 
 
 def test_a_wrong_guess_is_reported_and_both_calls_are_made_afresh():

@@ -7,6 +7,9 @@ Only branches, whose order the state fixes, are just counted until the first not
 In a rerun, a call takes the number of the note that fits it best: see `_keys_of`. If no note fits,
 or several fit that came from different callers, the call is new. An inexact fit is a guess, so the
 attempt fails if the call that fits the note exactly comes later.
+
+If an answer has been replaced, the notes of the calls that followed it are outdated. Such a note
+fits only a call with the same arguments, or else the node would go on with the old answer.
 """
 
 from __future__ import annotations
@@ -14,8 +17,8 @@ from __future__ import annotations
 import logging
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterable, Iterator
+from itertools import count, islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -35,11 +38,15 @@ _CONCURRENT = "concurrent"
 """In a key, this stands for any caller but the node itself."""
 _RETIRED = ""
 """The name in a note whose number must never be used again."""
+RENEWAL = 1_000_000
+"""A call that replaces an outdated call adds this to that call's number. So the new call has no
+records, while the remainder still leads to the memory of a subgraph that remembers."""
+_MOST_COMPARED = 200
 
 
 def _keys_of(note: Note, *, may_go_by_order: bool, may_have_moved: bool) -> Iterator[Key]:
     """Yield the ways in which a call can fit a note, the best first."""
-    _, name, arguments, parameters, names = note
+    name, arguments, parameters, names = note[1:5]
     yield name, arguments, parameters, names
     yield name, arguments, None, names
     yield name, arguments, parameters, None
@@ -62,6 +69,27 @@ def _index_of(note: Note) -> list[Key]:
     return keys if note.parameters is None else [key for key in keys if key[2:] != (None, None)]
 
 
+def _closest(call: Note, notes: Iterable[Note]) -> Note:
+    """Return the first note, unless another shares the same details with the call, and more."""
+    details = set((call.details or "").split())
+    best, shared = call, set[str]()
+    for note in islice(notes, _MOST_COMPARED):
+        common = details.intersection((note.details or "").split())
+        if best is call or common > shared:
+            best, shared = note, common
+        if shared == details:
+            break
+    return best
+
+
+def _outline(note: Note) -> Note:
+    return Note(-1, *note[1:5])
+
+
+def _in_full(note: Note) -> Note:
+    return Note(-1, *note[1:6])
+
+
 class Numbering:
     """Numbers the concurrent calls of one kind, in one attempt of a task."""
 
@@ -74,8 +102,22 @@ class Numbering:
         self._lock = threading.Lock()
         self._ids = (task_id(f"{task.id}|{kind}", "note", index) for index in count())
         self._notes: dict[int, Note] = {}
+        self._task = task
+        self._outdated: set[int] = set()
+        """The numbers of the calls that followed an answer which has since been replaced."""
+        self._confirmed: set[str] = set()
+        """The questions whose present answers the notes record."""
+        replaced: set[str] = set()
         while note := self._stored.get(id := next(self._ids)):
             self._notes[note.number] = note
+            for question, digest in (note.heard or {}).items():
+                is_same = self._digest_answer(question) in (digest, None)
+                (replaced.discard if is_same else replaced.add)(question)
+                self._confirmed.add(question)
+            if replaced and kind != "question":
+                self._outdated.add(note.number)
+        self._confirmed -= replaced
+        self._renewed: set[int] = set()
         self._next_id = id
         self._counted = range(min(self._notes, default=0))
         """The numbers of the node's own calls that came before the first note."""
@@ -84,7 +126,8 @@ class Numbering:
         self._index: dict[Key, deque[Note]] = defaultdict(deque)
         for note in self._unclaimed.values():
             for key in _index_of(note):
-                self._index[key].append(note)
+                if key[1] is not None or note.number not in self._outdated:
+                    self._index[key].append(note)
         self._guessed: dict[Note, Note] = {}
         """The calls that got a number by a guess, keyed by the matched note without its number."""
         self._new: set[tuple[str, str]] = set()
@@ -107,14 +150,16 @@ class Numbering:
         call = Note(-1, name, arguments, *caller)
         with self._lock:
             earlier = self._find(call, may_go_by_order)
-            if (not earlier or earlier[1:] != call[1:]) and call in self._guessed:
-                return self._start_over(call, self._guessed.pop(call))
+            for view in _outline, _in_full:
+                if not (earlier and view(earlier) == view(call)) and view(call) in self._guessed:
+                    return self._start_over(call, self._guessed.pop(view(call)))
             if earlier is None:
                 self._new.add((name, arguments))
-                return self._note(call._replace(number=self._new_number()))
+                return self._note(call._replace(number=self._renew(name) or self._new_number()))
             del self._unclaimed[earlier.number]
-            if earlier[1:] != call[1:]:
-                self._guessed[earlier._replace(number=-1)] = call._replace(number=earlier.number)
+            view = _in_full if _outline(earlier) == _outline(call) else _outline
+            if view(earlier) != view(call):
+                self._guessed[view(earlier)] = call._replace(number=earlier.number)
             return earlier.number
 
     def _find(self, call: Note, may_go_by_order: bool) -> Note | None:
@@ -124,12 +169,40 @@ class Numbering:
                 notes.popleft()
             if not notes:
                 continue
+            unclaimed = (note for note in notes if note.number in self._unclaimed)
+            if key[1:] == (None, None, None):
+                return notes[0]
             if key[1] is None or None not in key:
-                return notes[0]
-            rivals = {note[3:] for note in notes if note.number in self._unclaimed}
-            if len(rivals) == 1:
-                return notes[0]
+                return _closest(call, unclaimed)
+            rivals = [*unclaimed]
+            if len({note[3:5] for note in rivals}) == 1:
+                return _closest(call, rivals)
         return None
+
+    def _renew(self, name: str) -> int | None:
+        """Return a number in place of that of the first outdated call of this name, if any."""
+        for number in sorted(self._outdated - self._renewed):
+            if number in self._unclaimed and self._notes[number].name == name:
+                self._renewed.update(n for n in self._outdated if n % RENEWAL == number % RENEWAL)
+                return next(n for n in count(number, RENEWAL) if n not in self._notes)
+        return None
+
+    def _digest_answer(self, question: str) -> str | None:
+        answers = self._task.step.resumption.progress.answers
+        return digest_arguments(answers[question]) if question in answers else None
+
+    def _newly_heard(self) -> dict[str, str] | None:
+        """Return the answers, used by the task or by those around it, that the notes lack."""
+        heard: dict[str, str] = {}
+        task: Task | None = self._task
+        while task:
+            # After a resume, an error handler runs without an attempt of the task that failed.
+            for question in task.attempt.used_answers if task.attempts else ():
+                if question not in self._confirmed:
+                    self._confirmed.add(question)
+                    heard[question] = self._digest_answer(question) or ""
+            task = task.outer
+        return heard or None
 
     def finish(self) -> bool:
         """Tell whether calls were made anew while earlier calls of that name were never claimed."""
@@ -140,7 +213,7 @@ class Numbering:
                 if (note.name, note.arguments) in self._new:  # Only the caller was in doubt.
                     self.has_erred = True
                     self._note(note._replace(name=_RETIRED))
-            return bool(passed_over)
+            return any(note.number not in self._outdated for note in passed_over)
 
     def _new_number(self) -> int:
         return next(n for n in self._counter if n not in self._notes and n not in self._counted)
@@ -154,6 +227,7 @@ class Numbering:
 
     def _note(self, note: Note) -> int:
         id, self._next_id = self._next_id, next(self._ids)
+        note = note._replace(heard=self._newly_heard())
         self._notes[note.number] = self._stored[id] = note
         if self._journal:
             self._journal.add_notes({id: note})
@@ -206,7 +280,8 @@ class Numbers:
             caller = describe_caller(async_task)
             if kind == "question":  # One caller's answers must never change places.
                 place = self._asked[async_task] = self._asked.get(async_task, 0) + 1
-                caller = Caller(*(part and f"{part}.{place}" for part in caller))
+                parameters, names = (part and f"{part}.{place}" for part in caller[:2])
+                caller = Caller(parameters, names, caller.details)
         by_order = is_ordered or self._had_all_its_calls()
         number = numbering.take(name, digest, caller, may_go_by_order=by_order)
         self._raise_if_erred()
