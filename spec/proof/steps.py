@@ -74,7 +74,9 @@ class _Player:
         if not due or rng.random() < 0.1:
             finished = [done[task[:2]] for task in due if task[:2] in done]
             return self._take_input(topology, state, finished)
-        if rng.random() < 0.1:
+        # A Command that comes while a subgraph is due must outlast the subgraph's echoes.
+        has_subgraph = any(topology.nodes[name].action.graph for name in state.nodes)
+        if rng.random() < (0.5 if has_subgraph else 0.1):
             self._steer(topology, state)
         self._step(topology, state, (), done)
 
@@ -88,7 +90,8 @@ class _Player:
         self._expect_checkpoint(event, topology, state)
 
     def _steer(self, topology, state):
-        writes, goto = self._writes(), self._targets(topology)
+        writes = self._writes() if self._random.random() < 0.5 else [*self._update().items()]
+        goto = self._targets(topology)
         self._case.add(0, "load")
         event = self._case.add(0, "command", command=self._case.reply(writes, goto))
         event.real = REFUSED
