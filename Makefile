@@ -5,7 +5,7 @@ STORIES ?= 1000
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo serve test lint prove verify verify-deep stories mutants mutation-score windows conformance compare rehearsal soak bench
+.PHONY: demo serve test lint prove verify verify-deep stories two-users mutants mutation-score windows conformance compare rehearsal soak bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -33,6 +33,9 @@ verify-deep: $(VENV)/ready
 
 stories: $(VENV)/ready
 	SURESTEP_EXAMPLES=$(STORIES) $(BIN)/python -m pytest -q -n 2 tests/stories $(ARGS)
+
+two-users: $(VENV)/ready
+	$(BIN)/python -m tests.support.two_users.check $(ARGS)
 
 windows: $(VENV)/ready
 	.ci/windows

@@ -1,4 +1,7 @@
-"""Two users of one server cannot tell that the other exists. See `tests.support.two_users`."""
+"""Two users of one server cannot tell that the other exists. See `tests.support.two_users`.
+
+Only the story on Postgres is whole. `make two-users` plays many whole stories in every style.
+"""
 
 import asyncio
 from contextlib import contextmanager
@@ -19,9 +22,9 @@ def test_every_route_is_driven():
     assert served == {request.route for request in REQUESTS}
 
 
-@pytest.mark.parametrize(("seed", "style"), enumerate(STYLES))
+@pytest.mark.parametrize(("seed", "style"), [*enumerate(STYLES)])
 def test_users_are_apart(seed, style):
-    found, _ = asyncio.run(faults(STYLES[style], seed, sqlite))
+    found, _ = asyncio.run(faults(STYLES[style], seed, sqlite, is_short=True))
     assert not found, "\n".join(found[:5])
 
 

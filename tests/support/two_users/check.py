@@ -1,6 +1,6 @@
 """Plays a story with both users and with each alone, and reports what differs.
 
-For a long run: python -m tests.support.two_users.check --seeds 50
+For a long run: make two-users ARGS="--seeds 50"
 """
 
 import argparse
@@ -72,12 +72,19 @@ def _aims(style, request):
     return ["own", "foreign", *(["mixed"] if "{run_id}" in request.route else [])]
 
 
-def story(style, seed):
-    """Return steps in which each user sends every request with every aim that suits it."""
+def story(style, seed, *, is_short=False):
+    """Return steps in which each user sends every request with every aim that suits it.
+
+    A short story has each intrusion once, by either user, and about a quarter of the other
+    requests, which cost the most.
+    """
     steps = []
     for user in (0, 1):
+        lots = random.Random(seed)  # Both users must draw the same lots.
         for request in REQUESTS:
-            steps += [(user, aim, request) for aim in _aims(style, request)]
+            for aim in _aims(style, request):
+                if not is_short or lots.randrange(4 if aim == "own" else 2) == user:
+                    steps.append((user, aim, request))
         steps += [(user, "own", edited) for edited in (False, True, True)]
     random.Random(seed).shuffle(steps)
     return [(f"{seed} {number}", *step) for number, step in enumerate(steps)]
@@ -141,12 +148,12 @@ def _difference(first, second):
     return f"\n  together: {first[start : start + 300]}\n  alone:    {second[start : start + 300]}"
 
 
-async def faults(style, seed, open_database):
+async def faults(style, seed, open_database, *, is_short=False):
     """Return what is wrong, in words, and the users of the story that both took part in.
 
     ``open_database`` is a context manager that gives a new saver and store.
     """
-    steps, played = story(style, seed), {}
+    steps, played = story(style, seed, is_short=is_short), {}
     for present in (0, 1), (0,), (1,):
         with open_database() as (saver, store):
             async with World(saver, store, style).serving() as world:
@@ -179,7 +186,7 @@ def sqlite():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=50, help="how many stories for each style")
+    parser.add_argument("--seeds", type=int, default=20, help="how many stories for each style")
     parser.add_argument("--first", type=int, default=1, help="the first story's seed")
     parser.add_argument("--style", action="append", choices=STYLES, help="by default, all")
     arguments = parser.parse_args()
