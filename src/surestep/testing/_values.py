@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from surestep._messages import is_message
+from surestep._values.copying import copy_data
 from surestep.constants import END, START
 
 Path = tuple[Any, ...]
@@ -104,9 +105,7 @@ def fresh_copy(value: Any) -> Any:
     try:
         return copy.deepcopy(value)
     except Exception:
-        if type(value) is dict:
-            return {key: fresh_copy(item) for key, item in value.items()}
-        return type(value)(map(fresh_copy, value)) if type(value) in (list, tuple) else value
+        return copy_data(value, everything=True)
 
 
 def picture(value: Any, around: tuple[int, ...] = (), objects: int = 3) -> Picture:
