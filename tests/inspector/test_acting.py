@@ -106,6 +106,11 @@ def test_each_call_is_shown_whole_and_has_its_own_decision(page, visit, sdk):
     press(page, "Answer")
     expect(status(page)).to_have_text("done")
     found = results(sdk, thread)
+    row(page, "reject send_email, edit delete_file").click()
+    expect(row(page, "tool error")).to_have_count(0)
+    expect(page.locator(".decided")).to_contain_text(
+        ["decisionrejectmessageToo harsh.", f"pathold.txtversion{LARGE_ID}"]
+    )
     assert "with reason: Too harsh." in found["send_email"]
     assert f"Would delete old.txt, version {LARGE_ID}." in found["delete_file"]
 
@@ -122,6 +127,7 @@ def test_a_question_about_one_call_is_edited_from_the_models_arguments(page, vis
     press(page, "Answer")
     expect(status(page)).to_have_text("done")
     found = results(sdk, thread)
+    expect(row(page, "respond send_email, edit delete_file")).to_be_visible()
     assert found["send_email"] == "Phoned instead."
     assert f"Would delete old.txt, version {LARGE_ID}." in found["delete_file"]
 
@@ -151,6 +157,14 @@ def test_what_was_due_still_runs_after_an_edit(page, visit, sdk):
 
 def test_an_edited_tool_call_runs_as_edited_and_a_finished_one_not_again(page, visit, sdk):
     thread = complain(sdk, 500)
+
+    def stored_result():
+        """The call that fails may cancel the other call, which then needs another run."""
+        if result := sdk.threads.get_state(thread)["tasks"][1]["result"]:
+            return result["messages"][0]["content"]
+        sdk.runs.wait(thread, "support", raise_error=False)
+
+    tracked = until(stored_result)
     visit(thread)
     press(page.locator(".stacked .message", has_text="Let me look it up."), "Edit")
     message = json.loads(page.get_by_label("Value").input_value())
@@ -159,6 +173,7 @@ def test_an_edited_tool_call_runs_as_edited_and_a_finished_one_not_again(page, v
     press(page, "Save and run")
     expect(row(page, "Allow 2 calls")).to_be_visible()
     assert '"number": 7' in results(sdk, thread)["find_order"]
+    assert results(sdk, thread)["track_parcel"] == tracked
 
 
 @on_postgres

@@ -16,9 +16,9 @@ _DECISIONS = ("approve", "edit", "reject", "respond")
 
 
 def review_of(question: Json) -> Json | None:
-    """Return each call with all its arguments, and the decisions that it allows."""
+    """Return each call with all its arguments, the decisions that it allows, and the one made."""
     value, schema = question["value"], question["response_schema"] or {}
-    is_batch = isinstance(value, dict) and "action_requests" in value
+    is_batch = _is_batch(value)
     try:
         calls = [
             {"name": str(call["name"]), "args": as_json(call["args"]), "note": _note_of(call)}
@@ -27,8 +27,32 @@ def review_of(question: Json) -> Json | None:
         ]
     except (AttributeError, LookupError, TypeError):  # The question only looks like LangChain's.
         return None
-    is_usable = calls and all(call["decisions"] for call in calls)
-    return {"is_batch": is_batch, "calls": calls} if is_usable else None
+    if not (calls and all(call["decisions"] for call in calls)):
+        return None
+    for call, decision in zip(calls, _decisions_in(question, len(calls))):
+        call["decided"] = as_json(decision)
+    return {"is_batch": is_batch, "calls": calls}
+
+
+def preview_decisions(question: Json) -> list[str]:
+    """Say what was decided on each call, as in "approve refund"."""
+    calls = calls_to_review(question["value"])
+    decisions = _decisions_in(question, len(calls))
+    return [f"{decision['type']} {call['name']}" for call, decision in zip(calls, decisions)]
+
+
+def _is_batch(value: Any) -> bool:
+    return isinstance(value, dict) and "action_requests" in value
+
+
+def _decisions_in(question: Json, count: int) -> list[Json]:
+    """Return a decision for each call, or none if the answer has any other form."""
+    answer, is_batch = question.get("answer"), _is_batch(question["value"])
+    given = answer.get("decisions") if is_batch and isinstance(answer, dict) else [answer]
+    if not isinstance(given, list) or len(given) != count:
+        return []
+    is_regular = all(isinstance(one, dict) and one.get("type") in _DECISIONS for one in given)
+    return given if is_regular else []
 
 
 def _note_of(call: Json) -> str:

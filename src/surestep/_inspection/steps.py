@@ -35,7 +35,7 @@ class Task:
     handoffs: list[Json]
     """The ``update`` and ``goto`` of each Command that it gave to the parent graph."""
     error: str | None
-    """Its last error, which a task that is done has got past."""
+    """The last error, which a task that is done has got past."""
     traceback: str | None
     questions: list[Json]
     """What it asked last: each has an id, a value and a response_schema, and may have an answer."""
@@ -80,7 +80,7 @@ class Step:
             id = saved.lineage.task_id(saved.id, name, position)
             task = _task(id, name, records.pop(id, Record()), progress)
             tasks.append(attrs.evolve(task, input=send.arg if send else values, is_sent=bool(send)))
-        records.pop(caller_id(0), None)  # It only marks a stop at a breakpoint.
+        records.pop(caller_id(0), None)  # This record only marks a stop at a breakpoint.
         records.pop(FAILED_RUN, None)
         tasks += [_task(id, None, record, progress) for id, record in records.items()]
         return cls(

@@ -16,6 +16,7 @@ from surestep._inspection.previews import (
     preview_state,
 )
 from surestep._inspection.reports import trouble_of
+from surestep._inspection.reviews import preview_decisions
 from surestep._inspection.sources import Entry, Source
 from surestep._inspection.steps import Json, Step, by_trouble
 from surestep._inspection.transitions import Transition, transitions
@@ -35,7 +36,7 @@ def timeline(source: Source, ns: str, before: str | None, since: str, limit: int
     steps = [step for one in page for step in (one.step, one.parent) if step]
     # A subgraph's checkpoints are younger than the checkpoint whose task called it.
     oldest = min((step.seed or step.id for step in steps), default="")
-    # Those of a task that never finished may be younger than any on this page.
+    # The checkpoints under a task that never finished may be younger than any on this page.
     entries = source.entries(before if page[0].step.is_settled else None) if page else ()
     calls = _Calls(source, ns, takewhile(lambda entry: entry.id > oldest, entries))
     return {"steps": [_line(one, calls) for one in page], "has_more": has_more}
@@ -102,6 +103,10 @@ class _Calls:
 def _line(transition: Transition, calls: _Calls) -> Json:
     step, parent = transition.step, transition.parent
     changed = [*islice(transition.changes(), _CHANGES)]
+    questions = (asked for task in transition.ran for asked in task.questions)
+    decided = [decision for asked in questions for decision in preview_decisions(asked)]
+    # LangChain records a rejected call as a failed one, although the tool never ran.
+    rejected = sum(decision.startswith("reject ") for decision in decided)
     return {
         "id": step.id,
         "parent_id": step.parent_id,
@@ -112,7 +117,8 @@ def _line(transition: Transition, calls: _Calls) -> Json:
         "title": preview_names(transition.names),
         "seconds": transition.seconds,
         "changed": preview_changes(changed),
-        "tool_failed": any(map(_adds_failed_result, changed)),
+        "decided": preview_names(decided),
+        "tool_failed": sum(map(_count_failed_results, changed)) > rejected,
         "subgraphs": calls.of(parent) if parent and transition.ran else [],
         "status": step.status,
         "due": {
@@ -128,7 +134,7 @@ def _line(transition: Transition, calls: _Calls) -> Json:
     }
 
 
-def _adds_failed_result(change: Change) -> bool:
+def _count_failed_results(change: Change) -> int:
     added = change.after if change.items and change.kind == "added" else ()
     results = (item for item in added if isinstance(item, dict) and "tool_call_id" in item)
-    return any(result.get("status") == "error" for result in results)
+    return sum(result.get("status") == "error" for result in results)

@@ -1,5 +1,7 @@
 """Agents made by LangChain: one with a helper agent and approvals, and a team with a supervisor."""
 
+from collections import Counter
+
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.tools import ToolRuntime
@@ -36,10 +38,15 @@ def find_order(number: int) -> dict:
     return {"number": number, "item": "Copper kettle", "paid": 64.5, "delivered": "2 days ago"}
 
 
+tracked = Counter()
+
+
 @tool
-def track_parcel(number: int) -> str:
+def track_parcel(number: int, runtime: ToolRuntime) -> str:
     """Ask the carrier about a parcel."""
-    raise ToolException("The carrier has no record of this parcel.")
+    tracked[runtime.tool_call_id] += 1
+    times = f" Times asked: {tracked[runtime.tool_call_id]}." if number == 500 else ""
+    raise ToolException(f"The carrier has no record of this parcel.{times}")
 
 
 track_parcel.handle_tool_error = True

@@ -34,7 +34,7 @@ def _contents() -> dict[str, bytes]:
 def serve(request: Request) -> Response:
     name = request.path_params.get("name", "index.html")
     if not (request.path_params or request.url.path.endswith("/")):
-        return RedirectResponse("inspector/")  # It is relative, so any prefix is kept.
+        return RedirectResponse("inspector/")  # The URL is relative, so any prefix is kept.
     if name not in _contents():
         raise not_found("File", name)
     return Response(_contents()[name], 200, _HEADERS, _TYPES[name.split(".")[-1]])

@@ -33,7 +33,9 @@ export function question(view, asked, values) {
   const answer = asked.answer && field("answer", values.show(asked.answer));
   const calls = review?.calls.map((call) => ({ ...call, args: parseExactly(call.args) }));
   if (!view.thread.open_questions.includes(id)) {
-    return h("div.question", { key: id }, field("asked", values.show(asked.value)), answer);
+    const isDecided = calls?.[0].decided;
+    const parts = calls?.map(decidedCall) ?? field("asked", values.show(asked.value));
+    return h("div.question", { key: id }, parts, !isDecided && answer);
   }
 
   function send(value, draft) {
@@ -95,6 +97,13 @@ function decisionControl(place, call) {
     view: toolCall(call, h("div.decisions", group, call.decisions.map(option)), details?.view),
     read: () => ({ type: needed(type, `a decision on ${call.name}`), ...details.read() }),
   };
+}
+
+/** A call whose question has closed, with the decision on it if there was one. */
+function decidedCall(call) {
+  if (!call.decided) return toolCall(call);
+  const { type, ...details } = parseExactly(call.decided);
+  return toolCall(call, h("div.decided", {}, wholeValue({ decision: type, ...details })));
 }
 
 /** The arguments are never cut short, since all of them are about to be approved. */

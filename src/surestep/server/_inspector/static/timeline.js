@@ -251,7 +251,7 @@ function entriesOf(steps, ns, startsAtNewest) {
       status: "done",
       number: step.number,
       title: SOURCES[step.source] ?? (nodeName(step.title) || "step"),
-      text: step.status === "sealed" ? "sealed" : step.changed,
+      text: step.status === "sealed" ? "sealed" : summaryOf(step),
       names: step.ran,
       edges: step.edges,
       seconds: step.seconds,
@@ -278,3 +278,5 @@ function entriesOf(steps, ns, startsAtNewest) {
     return [pending, made];
   });
 }
+
+const summaryOf = (step) => [step.decided, step.changed].filter(Boolean).join("; ");
