@@ -93,6 +93,8 @@ def test_threads_are_listed_and_removed(folder, python, surestep):
     ("package", "extra", "arguments"),
     [
         ("starlette", "server", ["serve", "app.py:builder"]),
+        ("temporalio", "fleet", ["fleet"]),
+        ("temporalio", "fleet", ["worker"]),
         ("ormsgpack", "migrate", ["migrate", "old.db", "new.db"]),
         ("grandalf", "draw", ["draw", "app.py:builder", "--ascii"]),
     ],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,14 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--task-queue", help="by default 'surestep-server', or made from a lone graph's name")
     silence = "seconds after which a dead worker's runs move (default: 30)"
     add("--heartbeat-timeout", type=float, default=30, metavar="SECONDS", help=silence)
+
+
+def require_extra() -> None:
+    """Name the whole extra at once, before anything is started or one of its parts is missed."""
+    with needs_extra("fleet", "A fleet"):
+        for package in ("langgraph_sdk", "psycopg", "redis", "temporalio"):
+            if find_spec(package) is None:
+                raise ModuleNotFoundError(name=package)
 
 
 def find_config(given: str | Path | None) -> Path:
@@ -52,8 +61,8 @@ def dispatcher(arguments: argparse.Namespace, source: str | Path) -> TemporalDis
         raise CommandError("A fleet needs --redis URL.")
     if arguments.db and not is_postgres(arguments.db):
         raise CommandError("A fleet needs --db with a postgresql:// URL.")
-    with needs_extra("fleet", "A fleet"):
-        from surestep.temporal._dispatcher import TemporalDispatcher
+    require_extra()
+    from surestep.temporal._dispatcher import TemporalDispatcher
 
     return TemporalDispatcher(
         connect=partial(connect, arguments),

@@ -36,6 +36,7 @@ def register(commands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
+    _fleet_options.require_extra()
     config = _fleet_options.find_config(arguments.config)
     if arguments.workers < 1:
         raise CommandError(f"--workers must be at least 1, not {arguments.workers}.")

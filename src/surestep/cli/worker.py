@@ -46,6 +46,7 @@ def _run(arguments: argparse.Namespace) -> None:
         Log()
         process = Process()
         return process.run(_serve_graph(load_graph(arguments.graph), arguments, process))
+    _fleet_options.require_extra()
     config = _fleet_options.find_config(arguments.graph or arguments.config)
     _fleet_options.enter_project(config)
     options = {"dispatcher": _fleet_options.dispatcher(arguments, config)}
