@@ -137,6 +137,7 @@ EDIT = {"thread": "<idle>", "step": "<step>", "value": {"text": "changed"}}
 STARTING = {"id": 1, "method": "run.start", "params": RUN}
 MESSAGE = {"messageId": "1", "role": "ROLE_USER", "parts": [{"data": {}}], "contextId": "<thread>"}
 SAME = {"if_exists": "do_nothing"}
+FIRST_STEP = {"updates": [{"values": {"text": "first"}, "as_node": "__start__"}]}
 
 
 def a2a(method, **params):
@@ -146,6 +147,7 @@ def a2a(method, **params):
 NEEDS = [
     # A rule, and a request that needs it besides, or in place of, the rule of its route.
     ("threads.read", "POST /threads/<idle>/state", {"values": {"text": "changed"}}),
+    ("threads.read", "POST /inspector/api/edit", EDIT),
     ("threads.read", "POST /threads", SAME | {"thread_id": "<thread>"}),
     ("threads.read", "POST /threads/<thread>/runs/crons", CRON),
     ("threads.read", "POST /threads/<thread>/runs", RUN | {"webhook": "/hook"}),
@@ -208,6 +210,7 @@ def test_each_rule_holds_although_all_others_allow(ann, anns, idle, verdicts, ru
     ("rule", "path", "body"),
     [
         ("threads.create", "/threads", {}),
+        ("threads.update", "/threads", {"metadata": {"graph_id": "g"}, "supersteps": [FIRST_STEP]}),
         ("threads.create", "/threads/{thread}/copy", {}),
         ("threads.create", "/runs", RUN | {"on_completion": "keep"}),
         ("threads.create", f"/threads/{UNUSED_ID}/runs", RUN | {"if_not_exists": "create"}),
@@ -230,6 +233,51 @@ def test_who_may_run_but_not_read_sees_no_output(ann, anns, verdicts, route, ver
     got = ann.post(f"{runs}/{route}", json={"assistant_id": "g"}, headers=BEN)
     assert "Forbidden" in got.text and "private" not in got.text
     assert len(ann.get(runs).json()) == 3
+
+
+def test_with_no_handler_for_runs_only_a_reader_may_run(auth, ann, anns):
+    @auth.on.threads.read
+    async def only_ann(ctx, value):
+        return ctx.user.identity == "ann"
+
+    runs = f"/threads/{anns['thread']}/runs"
+    assert ann.post(runs, json=RUN, headers=BEN).status_code == 403
+    assert len(ann.get(runs).json()) == 2
+
+
+def test_a2a_tells_nothing_of_a_thread_that_the_caller_may_not_read(ann, anns, verdicts):
+    def call(user, method, **params):
+        headers = {"authorization": user, "a2a-version": "1.0"}
+        return ann.post("/a2a/g", json=a2a(method, **params), headers=headers).json()
+
+    message = MESSAGE | {"contextId": "chat"}
+    assert "result" in call("ann", "SendMessage", message=message)
+    verdicts["threads.read"] = HIDING
+    assert call("ben", "ListTasks")["result"]["tasks"] == []
+    guessed, unsent = (call("ben", "SendMessage", message=message | {"messageId": n}) for n in "12")
+    assert "error" in guessed and guessed == unsent
+
+
+def test_a_filter_alone_does_not_open_the_store(auth, verdicts):
+    store = InMemoryStore()
+    store.put(("ann",), "key", {"text": "private"})
+    verdicts["store.search"] = {"owner": "ben"}
+    with serve(auth, store=store) as http:
+        assert http.post("/store/items/search", json={}, headers=BEN).status_code == 403
+        assert "private" in http.post("/store/items/search", json={}).text
+
+
+def test_a_user_who_is_called_star_lists_only_their_own_namespaces(auth):
+    @auth.on.store
+    async def own_prefix(ctx, value):
+        return value["namespace"][0] == ctx.user.identity
+
+    store = InMemoryStore()
+    for label in "*", "ann":
+        store.put((label, "notes"), "key", {})
+    with serve(auth, store=store) as http:
+        got = http.post("/store/namespaces", json={"prefix": ["*"]}, headers={"authorization": "*"})
+    assert got.json() == {"namespaces": [["*", "notes"]]}
 
 
 def test_deleting_an_assistant_leaves_what_the_caller_may_not_delete(ann, anns, verdicts):
