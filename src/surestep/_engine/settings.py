@@ -15,7 +15,7 @@ from surestep._engine.program import Program
 from surestep._engine.spans import tracers
 from surestep._engine.streaming.audience import Audience
 from surestep._engine.streaming.stream import Printer, Stream
-from surestep._engine.tasks.numbering import RENEWAL
+from surestep._engine.tasks.numbering import RENEWAL, renewal_suffix
 from surestep._engine.tasks.task import Concurrency, Resources, Scope, Task
 from surestep._langchain.bases import var_child_runnable_config
 from surestep._langchain.context import RUNTIME, TASK, LazyConfig, current_attempt
@@ -83,9 +83,7 @@ def make_scope(
         if parent and not node_of:
             arguments = _arguments(scope, options, input)
             number = parent.attempt.number_call("subgraph", "graph", arguments)
-            renewals, number = divmod(number, RENEWAL)
-            # What follows a colon is an id, which the namespace of a subgraph's memory leaves out.
-            scope.suffix = parent.subgraph_suffix(number) + (f":{renewals}" if renewals else "")
+            scope.suffix = parent.subgraph_suffix(number % RENEWAL) + renewal_suffix(number)
     elif around:
         scope.resources = Resources(around.context, around.store)
     if graph.store is not None or graph.cache is not None or options.context is not None:

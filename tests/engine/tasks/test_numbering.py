@@ -243,6 +243,20 @@ def test_a_subgraph_keeps_its_memory_when_an_answer_is_replaced():
     assert run(graph, Command(resume="last"))["value"] == ["first", "no", "last"]
 
 
+def test_a_snapshot_shows_the_subgraph_that_was_given_the_new_answer():
+    def work(state):
+        raise ConnectionError
+
+    inner = chain(work=work).compile()
+    builder = chain(node=lambda state: inner.invoke({"value": interrupt("?")}))
+    graph = builder.compile(InMemorySaver())
+    run(graph, {})
+    for answer in "yes", "no":
+        with pytest.raises(ConnectionError):
+            run(graph, Command(resume=answer))
+        assert graph.get_state(thread(), subgraphs=True).tasks[0].state.values["value"] == answer
+
+
 def test_an_answer_that_stands_keeps_a_call_whose_arguments_change():
     made = []
     call = as_task(made.append)

@@ -17,8 +17,8 @@ from __future__ import annotations
 import logging
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
-from itertools import count, islice
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count, islice, takewhile
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -90,6 +90,26 @@ def _in_full(note: Note) -> Note:
     return Note(-1, *note[1:6])
 
 
+def _note_ids(task: str, kind: str) -> Iterator[str]:
+    return (task_id(f"{task}|{kind}", "note", index) for index in count())
+
+
+def renewal_suffix(number: int) -> str:
+    """Return what a renewed subgraph adds to its namespace.
+
+    What follows a colon is an id, which the namespace of a subgraph's memory leaves out.
+    """
+    return f":{number // RENEWAL}" if number >= RENEWAL else ""
+
+
+def first_subgraph_suffix(task: str, notes: Mapping[str, Note]) -> str:
+    """Return the `renewal_suffix` of the newest call in the place of a task's first subgraph."""
+    numbers = (
+        notes[id].number for id in takewhile(notes.__contains__, _note_ids(task, "subgraph"))
+    )
+    return renewal_suffix(max((n for n in numbers if n % RENEWAL == 0), default=0))
+
+
 class Numbering:
     """Numbers the concurrent calls of one kind, in one attempt of a task."""
 
@@ -100,7 +120,7 @@ class Numbering:
         self._counter, self._journal = counter, task.scope.journal
         self._stored = task.step.progress.notes
         self._lock = threading.Lock()
-        self._ids = (task_id(f"{task.id}|{kind}", "note", index) for index in count())
+        self._ids = _note_ids(task.id, kind)
         self._notes: dict[int, Note] = {}
         self._task = task
         self._outdated: set[int] = set()

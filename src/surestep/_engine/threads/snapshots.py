@@ -19,6 +19,7 @@ from surestep._engine.config import (
 from surestep._engine.program import Program, graph_at, subgraph_of, without_ids
 from surestep._engine.saving.protocol import Pages, read_checkpoint
 from surestep._engine.streaming.audience import task_result
+from surestep._engine.tasks.numbering import first_subgraph_suffix
 from surestep._scheduling import Scheduler
 from surestep.constants import CONF
 from surestep.types import PregelTask, StateSnapshot
@@ -103,6 +104,8 @@ def _snapshot(graph: Program, saved: Saved, *, current: bool) -> StateSnapshot:
     tasks = []
     for name, position, id, record, _ in due:
         node, ns = topology.nodes.get(name), f"{saved.ns}|{name}:{id}".removeprefix("|")
+        if saved.progress.notes:
+            ns += first_subgraph_suffix(id, saved.progress.notes)
         is_over = current and record.done and not record.handling
         tasks.append(
             PregelTask(
