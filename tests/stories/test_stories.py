@@ -3,6 +3,7 @@
 import logging
 from contextlib import closing
 
+import attrs
 import pytest
 from hypothesis.stateful import run_state_machine_as_test
 
@@ -52,7 +53,8 @@ TOLD = {
     "yes, Stop, no": (line(ASKING), True, [None, Stop(0, "answer otherwise")]),
     "a restart after an answer": (line(ASKING, PLAIN), True, [None, Drain(0)]),
     "a crash at a Send's breakpoint": (SENT_BESIDE, True, [CrashAtEnd()]),
-    "a change in place": (line(EDITING, PLAIN), True, [None, Drain(0)]),
+    "a change in place": (line(attrs.evolve(EDITING, asks=0), PLAIN), True, [Drain(0)]),
+    "a change in place after an answer": (line(EDITING, PLAIN), True, [None, Drain(0)]),
     "a Stop beside a change in place": (line(EDITING, PLAIN), False, [None, Stop(0)]),
     "two retry policies": (line(Node("c", fails=2, attempts=3)), True, [None]),
     "a drain at a breakpoint": (line(Node("c"), PLAIN, before=("a",)), True, [Drain(0)]),

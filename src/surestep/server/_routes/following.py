@@ -138,7 +138,8 @@ async def _run_result(call: Call, run: Run, listener: Listener, *, joined: bool)
         yield _json.dumps({"__error__": stored.error})
         return
     thread = await services.db.get(services.db.threads, Where(thread_id=run.thread_id))
-    if thread is None and stored is None and run.options.temporary and not events:
+    has_heard_end = any(event.name == END for event in events)
+    if thread is None and stored is None and run.options.temporary and not has_heard_end:
         lost = {"error": "NotFound", "message": "The run has ended, and its result was not kept."}
         yield _json.dumps({"__error__": lost})
         return
