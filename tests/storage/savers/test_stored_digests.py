@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from surestep.func import task
-from surestep.types import Command, interrupt
-from tests.support.graphs import chain, thread
+from surestep.types import Command, Send, interrupt
+from tests.support.graphs import chain, logs, thread
 from tests.support.savers import open_saver
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format-2-digests.db"
@@ -44,3 +44,46 @@ def test_stored_calls_and_commands_are_recognised(tmp_path):
     with open_saver(str(shutil.copy(FIXTURE, tmp_path))) as saver:
         done = asyncio.run(graph_of(saver, "ba", fails=False).ainvoke(REQUEST, thread()))
     assert done == {"log": ["approved"], "value": {"a": "aa", "b": "bb"}}
+
+
+NOTES = FIXTURE.with_name("format-2-notes.db")
+
+
+def booking(saver, order, booked):
+    """Its notes name their callers, and the answers that came before them."""
+
+    @task
+    def book(seat):
+        booked.append(seat)
+        return len(booked)
+
+    async def book_for(guest, seat):
+        return await book(seat)
+
+    async def node(state):
+        seat = interrupt("Which seat?")
+        tickets = await asyncio.gather(*(book_for({"id": id}, seat) for id in order))
+        interrupt("Send them?")
+        return {"value": dict(zip(order, tickets))}
+
+    builder = chain(node=node, pack=logs("pack"), post=logs("post")).add_node("copy", logs("copy"))
+    builder.add_conditional_edges("node", lambda _: Send("copy", {}))
+    return builder.compile(saver, interrupt_after=["copy"])
+
+
+def write_notes_fixture(path):
+    """Never make it again."""
+    with open_saver(path) as saver:
+        for name, answers in ("asking", ["aisle"]), ("stopped", ["aisle", "yes"]):
+            graph = booking(saver, [1, 2], [])
+            for input in {}, *(Command(resume=answer) for answer in answers):
+                asyncio.run(graph.ainvoke(input, {**thread(name), "max_concurrency": 1}))
+
+
+def test_stored_notes_tell_equal_calls_apart(tmp_path):
+    with open_saver(str(shutil.copy(NOTES, tmp_path))) as saver:
+        graph = booking(saver, [2, 1], booked := [])
+        done = asyncio.run(graph.ainvoke(Command(resume="yes"), thread("asking")))
+        stopped = graph.get_state(thread("stopped"))
+    assert (stopped.values, stopped.next) == (done, ("post",))
+    assert (done["value"], booked) == ({1: 1, 2: 2}, [])
