@@ -159,8 +159,8 @@ BUGS = [
     ),
     Bug(
         "the first retry policy that matches is kept",
-        "policy = next((p for p in policies if _matches(p, error)), None)",
-        "policy = policy if number > 1 else next((p for p in policies if _matches(p, error)), None)",
+        "policy = next((p for p in policies",
+        "policy = policy if number > 1 else next((p for p in policies",
         _STORIES,
     ),
     Bug(
