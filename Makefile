@@ -3,9 +3,12 @@ PYTHON ?= python3
 VENV ?= .venv
 STORIES ?= 1000
 BIN := $(VENV)/bin
+# Many tests wait for other processes, so there are more workers than a small machine has cores.
+PYTEST := $(BIN)/python -m pytest -q -n 4 --dist loadfile
+DEPLOYED := $(addprefix tests/,compat fleet inspector migrate operating protocols temporal)
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo serve test lint prove verify verify-deep stories two-users mutants mutation-score windows conformance compare rehearsal soak bench
+.PHONY: demo serve test test-deployed lint prove verify verify-deep stories two-users mutants mutation-score windows conformance compare rehearsal soak bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -14,7 +17,11 @@ serve: .venv-serve/ready
 	.venv-serve/bin/surestep serve --config examples/served/langgraph.json $(ARGS)
 
 test: $(VENV)/ready
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) $(addprefix --ignore=,$(DEPLOYED)) $(ARGS)
+
+# .ci/ecosystem runs the tests that this leaves out, on the newest packages.
+test-deployed: $(VENV)/ready
+	$(PYTEST) $(DEPLOYED) --deselect=tests/compat/test_ecosystem.py $(ARGS)
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

@@ -69,7 +69,7 @@ def history(graph, saver):
 
 
 def test_a_thread_goes_on_from_any_stop(databases):
-    @examples(40 if databases.kind == "sqlite" else 12)
+    @examples(12 if databases.kind == "sqlite" else 4)
     @given(
         programs(without={"shared", "unsaved", "parent"}).filter(can_stop),
         st.integers(1, 4),

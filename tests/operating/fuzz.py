@@ -7,6 +7,7 @@ Values mostly fit their schema, and ids mostly name records that exist, so that 
 validation. The server is in this process, and allows a webhook to no host.
 """
 
+import gc
 import json
 import logging
 import random
@@ -241,6 +242,7 @@ def _is_internal_error(reply):
 def run(db, *, rounds, seed, paths=""):
     """Return a count of each status, and the requests that met a fault."""
     statuses, faults, errors = Counter(), [], _Errors()
+    gc.collect()  # An earlier test's failed asyncio tasks would be logged as they are collected.
     logging.root.addHandler(errors)
     try:
         with serving(db) as (_, http):

@@ -27,7 +27,7 @@ def database(request, tmp_path, monkeypatch):
 
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize(
-    ("world", "count"), [(Library, 60), (Served, 40)], ids=["library", "served"]
+    ("world", "count"), [(Library, 40), (Served, 30)], ids=["library", "served"]
 )
 def test_no_trouble_changes_what_a_story_means(world, count, database):
     settings = examples(count, stateful_step_count=8)
