@@ -387,9 +387,9 @@ SLOW_MODEL = _row("Slow model: `create_agent` turn with two calls of 0.2 s", age
 def measure(text="", *, brief=False):
     """Return the table of the rows with ``text`` in their names, and the targets that are missed.
 
-    ``brief`` leaves out the columns in which LangGraph has ``durability="sync"`` too.
+    ``brief`` leaves out the column in which LangGraph has ``durability="sync"`` too.
     """
-    columns = [(mode, scale) for mode in (None, "sync")[: 1 if brief else 2] for scale in SCALES]
+    columns = [(None, scale) for scale in SCALES] + ([] if brief else [("sync", SCALES[0])])
     results = [
         [compare(workload, durability=mode, scale=scale) for mode, scale in columns]
         for workload in WORKLOADS
@@ -402,7 +402,7 @@ def measure(text="", *, brief=False):
     ]
     means = [statistics.geometric_mean(r.ratio for r in column) for column in zip(*results)]
     rows.append(["**Geometric mean**", "", "", *(f"**{mean:.2f}**" for mean in means)])
-    titles = ["Times faster", "At ten times the size", 'Both on `"sync"`', "At ten times the size"]
+    titles = ["Times faster", "At ten times the size", 'Both on `"sync"`']
     table = report.table(["Workload", "surestep", "LangGraph", *titles[: len(columns)]], rows)
     missed = [row[0].name for row in results if any(r.missed for r in row[: len(SCALES)])]
     if results:

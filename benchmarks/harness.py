@@ -81,7 +81,7 @@ def rounds(workload):
     yield 0
     began = time.perf_counter()
     for done in range(workload.rounds or 25):
-        if done >= 5 and time.perf_counter() - began > 8:
+        if done >= 5 and time.perf_counter() - began > 4:
             return
         yield done + 1
 
