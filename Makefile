@@ -3,8 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 STORIES ?= 1000
 BIN := $(VENV)/bin
-# Many tests wait for other processes, so there are more workers than a small machine has cores.
-PYTEST := $(BIN)/python -m pytest -q -n 4 --dist loadfile
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile
 DEPLOYED := $(addprefix tests/,compat fleet inspector migrate operating protocols temporal)
 export PATH := $(abspath $(BIN)):$(PATH)
 
