@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 STORIES ?= 1000
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile
+# Many tests wait for other processes, so there is one more worker than a small machine has cores.
+PYTEST := $(BIN)/python -m pytest -q -n 3 --dist loadfile
 DEPLOYED := $(addprefix tests/,compat fleet inspector migrate operating protocols temporal)
 export PATH := $(abspath $(BIN)):$(PATH)
 

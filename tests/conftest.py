@@ -1,6 +1,5 @@
 """Fixtures for the whole suite."""
 
-import gc
 import os
 
 import pytest
@@ -15,11 +14,6 @@ for name in [name for name in os.environ if name.startswith(("LANGSMITH_", "LANG
 # Hypothesis also draws constants from whatever modules are loaded, so seeded examples would
 # depend on which tests had run before.
 providers._get_local_constants = lambda: providers._local_constants
-
-
-def pytest_collection_finish():
-    """Spare each full garbage collection the modules and the thousands of collected tests."""
-    gc.freeze()
 
 
 @pytest.fixture(

@@ -13,8 +13,10 @@ import tempfile
 from contextlib import contextmanager
 from itertools import zip_longest
 from pathlib import Path
+from unittest.mock import patch
 
 from surestep.checkpoint.sqlite import SqliteSaver
+from surestep.server._inspector import reading
 from surestep.store.sqlite import SqliteStore
 from tests.support.two_users.project import ADMIN, STYLES
 from tests.support.two_users.requests import (
@@ -155,7 +157,8 @@ async def faults(style, seed, open_database, *, is_short=False):
     """
     steps, played = story(style, seed, is_short=is_short), {}
     for present in (0, 1), (0,), (1,):
-        with open_database() as (saver, store):
+        # On a busy machine, the inspector's time limit for a search would shorten its pages.
+        with open_database() as (saver, store), patch.object(reading, "_SEARCH_SECONDS", 60):
             async with World(saver, store, style).serving() as world:
                 await play(world, steps, present)
                 played[present] = world.users, list(world.rows())
