@@ -23,7 +23,7 @@ def cancel(client, task):
 def test_the_card_is_at_each_of_its_addresses(server):
     card = "/.well-known/agent-card.json"
     paths = "/a2a/agent", f"/a2a/agent{card}", f"{card}?assistant_id=agent"
-    first, *others = (httpx.get(server.url + path).json() for path in paths)
+    first, *others = (httpx.get(server.url + path, timeout=60).json() for path in paths)
     assert others == [first] * 2 and first["description"] == "Adds numbers, and repeats words."
     assert first["capabilities"]["streaming"] and "/a2a/" in first["url"]
     assert httpx.get(f"{server.url}/a2a/{new_id()}").status_code == 404

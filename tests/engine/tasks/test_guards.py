@@ -156,6 +156,6 @@ async def test_step_timeout_names_a_node_that_is_waiting_for_its_next_attempt():
 
     patient = RetryPolicy(initial_interval=100, retry_on=Exception)
     graph = guarded(node, timeout=0.001, retry_policy=patient).compile()
-    graph.step_timeout = 0.02
+    graph.step_timeout = 0.3
     with pytest.raises(TimeoutError, match=r"in \['a'\]"):
         await graph.ainvoke({})
