@@ -121,7 +121,8 @@ async def _run_result(call: Call, run: Run, listener: Listener, *, joined: bool)
             yield results[0]
             return
         # A gap says only that events were lost, so the database must say whether the run has ended.
-        if ended or any(event.name == END for event in events):
+        has_heard_end = any(event.name == END for event in events)
+        if ended or has_heard_end:
             break
         if listener.closed:
             # This is read only if an application around the server finishes the reply after all.
@@ -138,7 +139,6 @@ async def _run_result(call: Call, run: Run, listener: Listener, *, joined: bool)
         yield _json.dumps({"__error__": stored.error})
         return
     thread = await services.db.get(services.db.threads, Where(thread_id=run.thread_id))
-    has_heard_end = any(event.name == END for event in events)
     if thread is None and stored is None and run.options.temporary and not has_heard_end:
         lost = {"error": "NotFound", "message": "The run has ended, and its result was not kept."}
         yield _json.dumps({"__error__": lost})
